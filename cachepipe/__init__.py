@@ -1,0 +1,1 @@
+"""Machine-learning datasets from a URL to a training loop."""

@@ -1,0 +1,17 @@
+"""What goes wrong with data, the network or the cache."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class CachepipeError(Exception):
+    """A failure whose message names the thing, what was expected and found, and what to do."""
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """Return a sentence that offers the nearest right spelling, or lists them if none is near."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1, cutoff=0.5)
+    if nearest:
+        return f"Did you mean {by_folded[nearest[0]]!r}?"
+    return f"Choose from: {', '.join(by_folded.values())}."

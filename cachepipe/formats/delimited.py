@@ -1,0 +1,206 @@
+"""CSV and its kin: the `csv` module's rows, or an error where it would misread the file."""
+
+import csv
+import io
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import Any, BinaryIO
+
+from cachepipe.errors import CachepipeError
+from cachepipe.formats.text import line_blocks
+from cachepipe.limits import LINE_BYTES
+
+_DELIMITERS = {",": '","', ";": '";"', "\t": '"\\t"', "|": '"|"'}
+_SAMPLE_ROWS = 20
+_PLAIN_QUOTES = "If quotes are ordinary text in this file, set quoting=csv.QUOTE_NONE."
+
+
+def read_csv(
+    stream: BinaryIO,
+    name: str,
+    *,
+    encoding: str = "utf-8",
+    skip: int = 0,
+    header: bool = False,
+    strict: bool = True,
+    **dialect: Any,
+) -> Iterator[list[Any]]:
+    """Yield rows as lists of fields, or with `header` as dicts. Empty lines are dropped.
+
+    `strict=False` takes the file as the `csv` module does, without asking whether its quotes
+    pair up, its delimiter is the stated one, or its first line is a title.
+    """
+    if not isinstance(header, bool):
+        raise TypeError(f"header is True or False, not {header!r}. To pass over lines, set skip=.")
+    blocks = line_blocks(stream, name, encoding, skip)
+    first = next(blocks, None)
+    if first is None:
+        return
+    # The module has one limit for the whole process, of 128 KB. _Lines bounds a row instead.
+    csv.field_size_limit(2**31 - 1)
+    if strict:
+        _check_layout(first[1], name, skip, header, dialect)
+    lines = _Lines(chain([first], blocks), name)
+    names = None
+    rows: list[Any] = []
+    for line, row in _rows(lines, name, skip, strict, dialect):
+        if not header:
+            rows.append(row)
+        elif names is None:
+            names = _Header(row, name, line)
+        else:
+            rows.append(names.label(row, line))
+        if lines.block_ended and rows:
+            yield rows
+            rows, lines.block_ended = [], False
+    if rows:
+        yield rows
+
+
+class _Lines:
+    """Feeds the `csv` module, and stops it when an open quote swallows the rest of a file."""
+
+    def __init__(self, blocks: Iterator[tuple[int, str]], name: str) -> None:
+        self._blocks, self._name = blocks, name
+        self.row_start = 1
+        self.block_ended = False
+
+    def __iter__(self) -> Iterator[str]:
+        limit, row_bytes = LINE_BYTES.value, 0
+        for first_line, text in self._blocks:
+            yield from io.StringIO(text, newline="\n")
+            self.block_ended = True
+            row_bytes = row_bytes + len(text.encode()) if self.row_start <= first_line else 0
+            if row_bytes > limit:
+                subject = f"{self._name}, line {self.row_start}: a quoted field"
+                raise CachepipeError(f"{LINE_BYTES.refusal(subject)} {_PLAIN_QUOTES}")
+
+
+def _rows(
+    lines: _Lines, name: str, skip: int, strict: bool, dialect: dict[str, Any]
+) -> Iterator[tuple[int, list[Any]]]:
+    """Yield each row that is not blank, with the line it starts on."""
+    reader = csv.reader(lines, strict=strict, **dialect)
+    # Half the world's TSV files quote fields, and in the other half a quote is text.
+    quoting_in_doubt = strict and dialect.get("delimiter") == "\t" and "quoting" not in dialect
+    lines.row_start = skip + 1
+    try:
+        for row in reader:
+            line, lines.row_start = lines.row_start, skip + reader.line_num + 1
+            if quoting_in_doubt and any("\n" in field and "\t" in field for field in row):
+                raise CachepipeError(
+                    f"{name}, line {line}: a field opens with a quote and takes in the next rows. "
+                    f"{_PLAIN_QUOTES} If it is one field, set quoting=csv.QUOTE_MINIMAL."
+                )
+            if row and not (strict and _is_blank(row)):
+                yield line, row
+    except csv.Error as error:
+        raise CachepipeError(f"{name}, line {lines.row_start}: {_explain(error)}") from None
+    except ValueError as error:
+        if reader.dialect.quoting != csv.QUOTE_NONNUMERIC:
+            raise
+        raise CachepipeError(
+            f"{name}, line {lines.row_start}: {error}. "
+            "quoting=csv.QUOTE_NONNUMERIC takes every unquoted field for a number."
+        ) from None
+
+
+def _is_blank(row: list[Any]) -> bool:
+    """Tell a line of spaces, or a spreadsheet's empty row. A lone `""` is a value."""
+    if len(row) == 1:
+        return isinstance(row[0], str) and row[0].isspace()
+    return row[0] == "" and row.count("") == len(row)
+
+
+def _explain(error: csv.Error) -> str:
+    if "unexpected end" in str(error):
+        return f"a quote opens and never closes. {_PLAIN_QUOTES}"
+    if "expected after" in str(error):
+        return (
+            f"text follows a field's closing quote. {_PLAIN_QUOTES} If a backslash escapes them, "
+            'set escapechar="\\\\". If the fields are separated otherwise, set delimiter=.'
+        )
+    if "new-line character" in str(error):
+        return "a carriage return stands inside a field. Quote the field, or remove it."
+    return f"{error}."
+
+
+class _Header:
+    def __init__(self, row: list[Any], file: str, line: int) -> None:
+        self._file, self._line = file, line
+        self._names = list(row)
+        while self._names and self._names[-1] == "":  # a spreadsheet's unused columns
+            self._names.pop()
+        if repeated := [name for name, count in Counter(self._names).items() if count > 1]:
+            raise CachepipeError(
+                f"{file}, line {line}: the header names {repeated[0]!r} more than once. Rename the "
+                f"column, or if this line is not the header, set skip={line} to pass over it."
+            )
+
+    def label(self, row: list[Any], line: int) -> dict[str, Any]:
+        width = len(self._names)
+        if len(row) != width and (len(row) < width or any(field != "" for field in row[width:])):
+            raise CachepipeError(
+                f"{self._file}, line {line}: {len(row)} fields, but the header on line "
+                f"{self._line} names {width}. If that line is a title, set skip={self._line}. "
+                "Otherwise check delimiter= and quoting=, or mend the row."
+            )
+        return dict(zip(self._names, row, strict=False))
+
+
+def _check_layout(text: str, name: str, skip: int, header: bool, dialect: dict[str, Any]) -> None:
+    """Refuse a file whose first rows show another delimiter, or a title above the table."""
+    delimiter = csv.reader((), **dialect).dialect.delimiter
+    widths = _widths(text, dialect)
+    stated = "delimiter" in dialect or "dialect" in dialect
+    if not stated or (header and widths[:1] == [1]):
+        for other, spelled in _DELIMITERS.items():
+            if other == delimiter or other not in text:
+                continue
+            if _fits_better(_widths(text, {**dialect, "delimiter": other}), widths, header):
+                remedy = "strict=False" if stated else f"delimiter={_DELIMITERS[delimiter]}"
+                raise CachepipeError(
+                    f"{name}, line {skip + 1}: the fields seem to be separated by {spelled}. "
+                    f"Set delimiter={spelled}, or {remedy} if they are not."
+                )
+    if len(widths) > 1 and widths[0] == 1 and widths[-1] > 1:
+        title_rows = next(n for n, width in enumerate(widths) if width > 1)
+        if not header and len(set(widths[title_rows:])) == 1:
+            raise CachepipeError(
+                f"{name}, line {skip + 1}: one field stands above rows of {widths[-1]}. If it is a "
+                "title, set skip= to the number of lines above the table. If it is a row, "
+                "set strict=False."
+            )
+
+
+def _fits_better(other: list[int], widths: list[int], header: bool) -> bool:
+    """Tell whether another delimiter makes a regular table, and a likelier one."""
+    table = other[next((n for n, width in enumerate(other) if width > 1), 0) :]
+    if len(set(table)) != 1 or table[0] == 1:
+        return False
+    if len(table) < len(other):  # a title above it, or one column of prose with a stray mark
+        return len(table) > 2 and widths[:1] == [1] and len(table) > len(other) / 2
+    if len(widths) < len(other) or len(set(widths)) > 1 or table[0] > widths[0]:
+        return True
+    return table[0] == widths[0] and not header and len(table) > 2  # as with "a;1,5"
+
+
+def _widths(text: str, dialect: dict[str, Any]) -> list[int]:
+    """Count the fields of the first rows, up to one that does not parse."""
+    widths = []
+    try:
+        reader = csv.reader(_first_lines(text), strict=True, **dialect)
+        for row in islice((row for row in reader if row and not _is_blank(row)), _SAMPLE_ROWS):
+            widths.append(len(row))
+    except (csv.Error, ValueError):
+        pass  # reading the file itself reports it, with its line
+    return widths
+
+
+def _first_lines(text: str) -> Iterator[str]:
+    start = 0
+    while start < len(text):
+        end = text.find("\n", start) + 1 or len(text)
+        yield text[start:end]
+        start = end

@@ -1,0 +1,174 @@
+"""The public dataset: rows that are opened on first use, and views of them."""
+
+import functools
+import operator
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from cachepipe.pipe.recipe import Recipe, cache_view
+from cachepipe.store import Function
+from cachepipe.table import tensors
+from cachepipe.table.batch import Batch
+from cachepipe.table.index import Indices, checked
+from cachepipe.table.parts import Step
+from cachepipe.table.sampling import Batches, Plan, Remainder, permutation, whole_number
+from cachepipe.table.tables import table_of_arrays
+from cachepipe.table.types import Array
+from cachepipe.table.view import View, concat_views
+
+
+class Dataset:
+    """Immutable, indexable rows. Get one from `Pipe.cache`, `from_arrays` or the catalog."""
+
+    def __init__(
+        self, source: Recipe | View, steps: tuple[Step, ...] = (), root: Path | None = None
+    ) -> None:
+        if not isinstance(source, View) and not isinstance(source, Recipe):
+            raise TypeError(
+                "Make a Dataset with Pipe(...).cache(name) or Dataset.from_arrays(...)."
+            )
+        self._source, self._steps = source, steps
+        self._recipe = None if isinstance(source, View) else source
+        self._root = root if self._recipe is None else self._recipe.root
+
+    @classmethod
+    def from_arrays(cls, /, **columns: Any) -> "Dataset":
+        """Wrap arrays or CPU tensors without copying; lists are converted. Rows are tuples."""
+        return cls(View.of(table_of_arrays(columns)))
+
+    @functools.cached_property
+    def _view(self) -> View:
+        view = self._source if isinstance(self._source, View) else self._source.open()
+        return view.map(self._steps) if self._steps else view
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dataset, (self._source, self._steps, self._root)
+
+    def __repr__(self) -> str:
+        name = "" if self._recipe is None else f" {self._recipe.name!r}"
+        opened = self._recipe is None or "_view" in vars(self)
+        size = f"{len(self):,} rows" if opened else "not opened yet"
+        return f"<Dataset{name}{', mapped' if self._steps else ''}: {size}>"
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        if self._recipe is not None and self._recipe.columns is not None and not self._steps:
+            return self._recipe.columns
+        return self._view.names
+
+    def is_warm(self) -> bool:
+        """Return whether reading needs no build. This builds nothing."""
+        return self._recipe is None or self._recipe.is_warm()
+
+    def __len__(self) -> int:
+        return len(self._view)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._view)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return self.select(index)
+        try:
+            position = operator.index(index)
+        except TypeError:
+            raise TypeError(
+                f"A dataset is indexed by an integer or a slice, not by {type(index).__name__}. "
+                "Use select(indices) for several rows, and take(indices)[name] for a column."
+            ) from None
+        return self._view.row(position)
+
+    def __getitems__(self, indices: Indices) -> list[Any]:
+        """Return several rows at once. PyTorch's `DataLoader` calls this for each batch."""
+        view = self._view
+        return view.rows(checked(indices, len(view)))
+
+    def select(self, indices: Indices) -> "Dataset":
+        """Return a view of the rows at `indices`, in that order, or of those a mask marks."""
+        view = self._view
+        return Dataset(view.select(checked(indices, len(view))), root=self._root)
+
+    def shuffle(self, seed: int = 0) -> "Dataset":
+        """Return a view in an order that depends only on `seed` and the number of rows."""
+        order = permutation(len(self), whole_number("seed", seed))
+        return Dataset(self._view.select(order), root=self._root)
+
+    def filter(self, fn: Callable[[Any], object]) -> "Dataset":
+        """Call `fn` on every row now, and return a view of those for which it is true."""
+        return self.select(np.array([bool(fn(row)) for row in self], bool))
+
+    def map(
+        self, fn: Callable[[Any], Any], *, batch_size: int | None = None, key: object = None
+    ) -> "Dataset":
+        """Return a view that calls `fn` whenever a row is read.
+
+        With `batch_size`, `fn` takes a list of up to that many rows, whichever are being read, and
+        returns as many. So its result for a row must not depend on the others in the list.
+        `key` stands for the values that `fn` captures, in the key of a later `cache`.
+        """
+        if not callable(fn):
+            raise TypeError(f"map takes a function, not {type(fn).__name__}.")
+        size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
+        return Dataset(self._source, (*self._steps, Step(Function(fn, key), size)), self._root)
+
+    def cache(
+        self,
+        name: str,
+        *,
+        columns: Sequence[str] | None = None,
+        schema: pa.Schema | None = None,
+        root: str | os.PathLike[str] | None = None,
+    ) -> "Dataset":
+        """Return these rows as a dataset that is stored on first use, by default in this root."""
+        view_of = functools.partial(getattr, self, "_view")
+        root = self._root if root is None else root
+        return Dataset(cache_view(view_of, name, columns=columns, schema=schema, root=root))
+
+    def take(self, indices: Indices) -> Batch:
+        """Return rows by column. Numbers of consecutive rows are read-only, and not copied."""
+        view = self._view
+        return view.take(checked(indices, len(view)))
+
+    def iter_batches(
+        self,
+        size: int,
+        *,
+        shuffle: bool = False,
+        seed: int = 0,
+        epoch: int = 0,
+        rank: int = 0,
+        world_size: int = 1,
+        remainder: Remainder = "pad",
+    ) -> Batches[Batch]:
+        """Return one rank's batches of one epoch, with `state_dict` and `load_state_dict`."""
+        plan = Plan(len(self), size, shuffle, seed, rank, world_size, remainder)
+        return Batches(plan, epoch, self._view.take)
+
+    def to_numpy(self, column: str, copy: bool | None = None) -> Array:
+        """Return a column: shared if `copy` is false, copied if true, and if `None` as it can."""
+        return tensors.to_numpy(self._view, column, copy)
+
+    def to_torch(self, column: str, dtype: Any = None, copy: bool | None = None) -> Any:
+        """Like `to_numpy`. Writing to a tensor shared with a cache changes only the tensor."""
+        return tensors.to_torch(self._view, column, dtype, copy)
+
+    def to_arrow(self) -> pa.Table:
+        """Return all rows as a table, which shares the memory of a whole or sliced dataset."""
+        return self._view.to_arrow()
+
+
+def concat(datasets: Iterable[Dataset]) -> Dataset:
+    """Return a view of the datasets' rows, one after another. Each keeps its `map`."""
+    listed = [] if isinstance(datasets, Dataset) else list(datasets)
+    if not listed:
+        raise ValueError("concat takes a list of one or more datasets, as in concat([a, b]).")
+    for dataset in listed:
+        if not isinstance(dataset, Dataset):
+            raise TypeError(f"concat joins datasets, not {type(dataset).__name__}.")
+    root = next((dataset._root for dataset in listed if dataset._root is not None), None)
+    return Dataset(concat_views([dataset._view for dataset in listed]), root=root)

@@ -1,0 +1,1 @@
+"""Rows, views, batches and sampling over Arrow."""

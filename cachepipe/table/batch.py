@@ -1,0 +1,37 @@
+"""Several rows, by column."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from cachepipe.table.ragged import Ragged
+from cachepipe.table.tensors import import_torch
+from cachepipe.table.types import Array
+
+
+class Batch(dict[str, Any]):
+    """A dict of columns: an array for fixed-shape numbers, `Ragged` for others, or else a list."""
+
+    __slots__ = ()
+
+    def to_torch(self) -> dict[str, Any]:
+        """Return copies that the caller may change: tensors, `Ragged`s of tensors, and lists."""
+        return as_tensors(self, copy=True)
+
+
+def as_tensors(columns: Mapping[str, Any], *, copy: bool) -> dict[str, Any]:
+    """Without `copy`, the tensors take over the arrays that are not views of a dataset."""
+    torch = import_torch()
+
+    def tensor(array: Array) -> Any:
+        if copy or not array.flags.writeable or not array.dtype.isnative:
+            array = np.array(array, array.dtype.newbyteorder("="), order="C")
+        return torch.from_numpy(array)
+
+    def convert(column: Any) -> Any:
+        if isinstance(column, Ragged):
+            return column._apply(tensor)
+        return tensor(column) if isinstance(column, np.ndarray) else list(column)
+
+    return {name: convert(column) for name, column in columns.items()}

@@ -1,0 +1,224 @@
+"""One column's rows, read as Python values, as a batch's column, or as Arrow."""
+
+import bisect
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from cachepipe.table import types
+from cachepipe.table.decode import decoder
+from cachepipe.table.gather import DenseGather, RaggedGather, TextGather, unpack
+from cachepipe.table.index import Index, as_array, as_slice
+from cachepipe.table.infer import from_numpy
+from cachepipe.table.ragged import Ragged
+from cachepipe.table.tensors import CannotShare
+from cachepipe.table.types import Array, Layout
+
+
+class ArrayColumn:
+    """A caller's NumPy array of numbers."""
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+        self.nbytes = array.nbytes
+        # `take` is the quicker gather, but it first copies all of an array that is not contiguous.
+        self._can_take = array.flags.c_contiguous and array.flags.aligned
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ArrayColumn, (self.array,)
+
+    def value(self, row: int) -> Any:
+        return self.array.item(row) if self.array.ndim == 1 else self.array[row].copy()
+
+    def values(self, rows: Index) -> list[Any]:
+        return _rows_of(self.take(rows))
+
+    def take(self, rows: Index) -> Array:
+        if isinstance(rows, range):
+            view = self.array[as_slice(rows)]
+            view.flags.writeable = False
+            return view
+        return self.array.take(rows, 0) if self._can_take else self.array[rows]
+
+    def arrow(self, rows: Index) -> pa.Array:
+        return from_numpy(self.take(rows))
+
+    def share(self, rows: range) -> Array:
+        return self.array[as_slice(rows)]
+
+
+class ArrowColumn:
+    """Arrow arrays of one type, end to end. None of them is empty."""
+
+    def __init__(self, kind: pa.DataType, chunks: Sequence[pa.Array]) -> None:
+        self.kind, self.chunks = kind, chunks
+        self._starts = [0, *itertools.accumulate(map(len, chunks))]
+        self._stops = np.array(self._starts[1:])
+        self._decode = decoder(kind)
+        self._layout = _batch_layout(kind)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ArrowColumn, (self.kind, self.chunks)
+
+    @cached_property
+    def nbytes(self) -> int:
+        return sum(chunk.get_total_buffer_size() for chunk in self.chunks)
+
+    def value(self, row: int) -> Any:
+        chunk = bisect.bisect_right(self._starts, row) - 1
+        return self._decode(self.chunks[chunk].slice(row - self._starts[chunk], 1))[0]
+
+    def values(self, rows: Index) -> list[Any]:
+        if isinstance(rows, range) and rows.step == 1:
+            first, *others = map(self._decode, self._slices(rows))
+            return list(itertools.chain(first, *others)) if others else first
+        if self._gather is None or not len(rows):
+            return self._decode(self.arrow(rows))
+        taken = self.take(rows)
+        if isinstance(taken, list):
+            return taken
+        if types.stored_as(self.kind) == types.ARRAY:
+            return [np.ascontiguousarray(row) for row in taken]
+        if self._layout is not None and len(self._layout.dims) < 2:
+            lists: list[Any] = taken.tolist()
+            return list(map(tuple, lists)) if types.stored_as(self.kind) == types.TUPLE else lists
+        return self._decode(self.arrow(rows))
+
+    def take(self, rows: Index) -> Array | Ragged | list[Any]:
+        if isinstance(rows, range):
+            if rows.step == 1:
+                return self._take_run(rows)
+            rows = as_array(rows)
+        if self._gather is None or not len(rows):
+            return batch_column(self.arrow(rows))
+        return self._gather(self._stops.searchsorted(rows, "right"), rows)
+
+    def arrow(self, rows: Index) -> pa.Array:
+        if not len(rows):
+            return pa.nulls(0, self.kind)
+        if isinstance(rows, range) and rows.step == 1:
+            slices = self._slices(rows)
+            return slices[0] if len(slices) == 1 else pa.concat_arrays(slices)
+        rows = as_array(rows)
+        if len(self.chunks) == 1:
+            return self.chunks[0].take(rows)
+        chunks = self._stops.searchsorted(rows, "right").tolist()
+        places = zip(chunks, rows.tolist(), strict=True)
+        return pa.concat_arrays([self.chunks[c].slice(r - self._starts[c], 1) for c, r in places])
+
+    def share(self, rows: range) -> Array:
+        if self._layout is None or None in self._layout.dims:
+            raise CannotShare(f"it holds {self.kind}, not numbers of one shape")
+        if self._layout.dtype.kind == "b":
+            raise CannotShare("Arrow packs booleans into bits")
+        low, high = sorted((rows[0], rows[-1])) if rows else (0, -1)
+        slices = self._slices(range(low, high + 1))
+        if len(slices) > 1:
+            raise CannotShare(
+                f"these rows are stored in {len(slices)} pieces "
+                "(Dataset.from_arrays(...).cache(name) stores a column whole)"
+            )
+        array = batch_column(slices[0])
+        if not isinstance(array, np.ndarray):
+            raise CannotShare("it holds None")
+        return array[:: rows.step]
+
+    def _slices(self, rows: range) -> list[pa.Array]:
+        if not rows:
+            return [pa.nulls(0, self.kind)]
+        starts = self._starts
+        first = bisect.bisect_right(starts, rows.start) - 1
+        return [
+            self.chunks[chunk][max(rows.start - starts[chunk], 0) : rows.stop - starts[chunk]]
+            for chunk in range(first, bisect.bisect_left(starts, rows.stop))
+        ]
+
+    def _take_run(self, rows: range) -> Array | Ragged | list[Any]:
+        if self._layout is None:
+            return self.values(rows)
+        chunk = bisect.bisect_right(self._starts, rows.start) - 1
+        if rows and self._dense is not None and rows.stop <= self._starts[chunk + 1]:
+            first = self._starts[chunk]
+            return self._dense[chunk][rows.start - first : rows.stop - first]
+        return batch_column(self.arrow(rows))
+
+    @cached_property
+    def _unpacked(self) -> list[Any] | None:
+        if self._layout is None or self._layout.dtype.kind == "b" or not self.chunks:
+            return None
+        unpacked = [unpack(chunk) for chunk in self.chunks]
+        return None if any(item is None for item in unpacked) else unpacked
+
+    @cached_property
+    def _dense(self) -> list[Array] | None:
+        if self._layout is None or None in self._layout.dims or self._unpacked is None:
+            return None
+        shape: Any = (-1, *self._layout.dims)
+        return [_read_only(values.reshape(shape)) for _, values in self._unpacked]
+
+    @cached_property
+    def _gather(self) -> Callable[[Array, Array], Any] | None:
+        """The quick way to scattered rows, for text and numbers that have no nulls."""
+        firsts = np.array(self._starts[:-1])
+        if self._dense is not None:
+            return DenseGather(self._dense, firsts)
+        if self._layout is not None and self._unpacked is not None:
+            return RaggedGather(self._unpacked, firsts, self._layout)
+        is_string = types.is_text(self.kind) or types.is_bytes(self.kind)
+        if is_string and self.chunks and not any(chunk.null_count for chunk in self.chunks):
+            return TextGather(self.chunks, firsts)
+        return None
+
+
+Column = ArrayColumn | ArrowColumn
+
+
+def batch_column(array: pa.Array) -> Array | Ragged | list[Any]:
+    """Return an Arrow array as a batch holds it. Numbers are read-only, and shared if they can."""
+    layout = _batch_layout(array.type)
+    if layout is None:
+        return decoder(array.type)(array)
+    shape: Any = layout.dims
+    if not len(array):
+        if None not in shape:
+            return np.empty((0, *shape), layout.dtype)
+        empty = np.empty([size or 0 for size in shape], layout.dtype)
+        return Ragged(empty, np.zeros(1, np.int64), shape.index(None))
+    unpacked = unpack(array) or unpack(pa.concat_arrays([array]))  # Nulls may lie outside a slice.
+    if unpacked is None:
+        return decoder(array.type)(array)
+    offsets, values = unpacked
+    if offsets is None:
+        return _read_only(values.reshape(len(array), *shape))
+    if shape[0] is None:
+        step = math.prod(shape[1:])
+        start, stop = offsets.item(0), offsets.item(-1)
+        rows = values[start * step : stop * step].reshape(stop - start, *shape[1:])
+        return Ragged(_read_only(rows), offsets.astype(np.int64) - start)
+    first = np.zeros(len(array), np.int64)
+    return RaggedGather([(offsets, values)], first[:1], layout)(first, np.arange(len(array)))
+
+
+def _batch_layout(kind: pa.DataType) -> Layout | None:
+    """Return the layout of numbers that a batch holds as an array or as `Ragged`."""
+    layout = types.layout_of(kind)
+    if layout is None or 0 in layout.dims or layout.dims.count(None) > 1:
+        return None
+    # Only an array's inner lists are sure to be of one length within a row.
+    return layout if None not in layout.dims[1:] or types.stored_as(kind) == types.ARRAY else None
+
+
+def _read_only(array: Array) -> Array:
+    array.flags.writeable = False
+    return array
+
+
+def _rows_of(array: Array) -> list[Any]:
+    if array.ndim == 1:
+        return array.tolist()  # type: ignore[no-any-return]
+    return list(array if array.flags.writeable else array.copy())

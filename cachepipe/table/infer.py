@@ -1,0 +1,244 @@
+"""Python values to one Arrow array, refusing whatever would not come back equal.
+
+`pyarrow.array` alone turns text into bytes, booleans into numbers, sets into lists and naive times
+into zoned ones, so containers are taken apart here and it only sees values of one family.
+"""
+
+import datetime
+import decimal
+import functools
+import itertools
+import math
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from types import NoneType
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from cachepipe.table import types
+from cachepipe.table.cast import cast, common_type
+from cachepipe.table.types import Array, Misfit
+
+_MAX_OFFSET = 2**31 - 1
+
+# In order: a bool is an int, and a datetime is a date.
+_FAMILIES: dict[str, Any] = {
+    "a bool": bool | np.bool_,
+    "text": str,
+    "bytes": bytes | bytearray | memoryview,
+    "a NumPy time": np.datetime64 | np.timedelta64,
+    "a number": int | float | np.integer | np.floating,
+    "a list": list,
+    "a tuple": tuple,
+    "a dict": Mapping,
+    "an array": np.ndarray,
+    "a datetime": datetime.datetime,
+    "a date": datetime.date,
+    "a time": datetime.time,
+    "a timedelta": datetime.timedelta,
+    "a decimal": decimal.Decimal,
+    "a UUID": uuid.UUID,
+}
+
+
+def is_tensor(kind: type) -> bool:
+    return any((base.__module__, base.__name__) == ("torch", "Tensor") for base in kind.__mro__)
+
+
+def infer(values: Sequence[Any]) -> pa.Array:
+    """Return the values in the narrowest type that holds them all, or raise `Misfit`."""
+    kinds = set(map(type, values)) - {NoneType}
+    if not kinds:
+        return pa.nulls(len(values))
+    try:
+        families = {_family(kind) for kind in kinds}
+        if "an array" in families and (plain := _plain_arrays(values)) is not None:
+            return infer(plain)
+        if len(families) > 1:
+            seen = dict.fromkeys(_family(type(value)) for value in values if value is not None)
+            first, second, *_ = seen
+            raise Misfit(f"{second} follows {first}")
+        return _BUILDERS.get(families.pop(), _scalars)(values, kinds)
+    except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
+        raise Misfit(str(error)) from None
+
+
+def from_numpy(array: Array) -> pa.Array:
+    """Return one value for each step along the first axis, sharing memory where it can."""
+    result = _flat_numbers(array)
+    for axis in range(array.ndim - 1, 0, -1):
+        sizes = np.broadcast_to(array.shape[axis], math.prod(array.shape[:axis]))
+        result = _nest(result, sizes, types.ARRAY, array.shape[axis])
+    return result
+
+
+@functools.lru_cache(maxsize=256)
+def _family(kind: type) -> str:
+    for family, members in _FAMILIES.items():
+        if issubclass(kind, members):
+            return family
+    if is_tensor(kind):
+        return "an array"
+    raise Misfit(
+        f"Arrow cannot hold a {kind.__qualname__}; turn it into numbers, text, bytes, "
+        "lists, dicts or arrays"
+    )
+
+
+def _plain_arrays(values: Sequence[Any]) -> list[Any] | None:
+    """Return the values with tensors as arrays and 0-d arrays as scalars, if there are any."""
+    plain = list(values)
+    for i, value in enumerate(values):
+        if type(value) is not np.ndarray and is_tensor(type(value)):
+            value = plain[i] = value.numpy(force=True)
+        if isinstance(value, np.ma.MaskedArray):
+            raise Misfit("a masked array would lose its mask; call .filled() or .tolist() on it")
+        if isinstance(value, np.ndarray) and value.ndim == 0:
+            plain[i] = value[()]
+    return None if all(a is b for a, b in zip(plain, values, strict=True)) else plain
+
+
+def _scalars(values: Sequence[Any], kinds: set[type]) -> pa.Array:
+    return pa.array(values)
+
+
+def _bools(values: Sequence[Any], kinds: set[type]) -> pa.Array:
+    return pa.array(values, pa.bool_())
+
+
+def _strings(small: pa.DataType, large: pa.DataType, values: Sequence[Any], _: object) -> pa.Array:
+    array = pa.array(values, small)
+    return pa.array(values, large) if isinstance(array, pa.ChunkedArray) else array
+
+
+def _numbers(values: Sequence[Any], kinds: set[type]) -> pa.Array:
+    if len(kinds) > 1:
+        # Each kind is converted alone, so that a checked cast sees an int that a float would round.
+        groups = [[v if type(v) is kind else None for v in values] for kind in kinds]
+        arrays = [infer(group) for group in groups]
+        common = functools.reduce(common_type, (array.type for array in arrays))
+        return functools.reduce(pa.Array.fill_null, (cast(array, common) for array in arrays))
+    (kind,) = kinds
+    if issubclass(kind, np.generic):
+        return pa.array(values, pa.from_numpy_dtype(kind))
+    if issubclass(kind, float):
+        return pa.array(values, pa.float64())
+    for whole in (pa.int64(), pa.uint64()):
+        try:
+            return pa.array(values, whole)
+        except (OverflowError, pa.ArrowInvalid):
+            continue
+    raise Misfit("the integers do not fit in 64 bits; store them as text")
+
+
+def _datetimes(values: Sequence[Any], kinds: set[type]) -> pa.Array:
+    if len({value.tzinfo is None for value in values if value is not None}) > 1:
+        raise Misfit("datetimes with and without a time zone are mixed")
+    # pandas' subclass holds nanoseconds, which Arrow drops unless asked.
+    if any(getattr(value, "nanosecond", 0) for value in values):
+        return pa.array(values, pa.timestamp("ns", pa.array(values).type.tz))
+    return pa.array(values)
+
+
+def _times(values: Sequence[Any], kinds: set[type]) -> pa.Array:
+    if any(value is not None and value.tzinfo is not None for value in values):
+        raise Misfit("Arrow cannot hold a time of day with a zone; store it as text")
+    return pa.array(values)
+
+
+def _sequences(name: str, values: Sequence[Any], kinds: set[type]) -> pa.Array:
+    present = [value for value in values if value is not None]
+    try:
+        items = infer(list(itertools.chain.from_iterable(present)))
+    except Misfit:
+        if len(set(map(len, present))) > 1:
+            raise
+        mark = {types.SEQUENCE_KEY: name}
+        return _struct(values, range(len(present[0])), lambda value, i: value[i], mark)
+    sizes = np.array([0 if value is None else len(value) for value in values])
+    return _nest(items, sizes, name, nulls=_nulls(values))
+
+
+def dict_keys(values: Sequence[Any]) -> list[str]:
+    """Return the keys of all the dicts, in the order in which they first appear."""
+    keys = list(dict.fromkeys(itertools.chain.from_iterable(filter(None, values))))
+    for key in keys:
+        if not isinstance(key, str):
+            raise Misfit(f"the dict key {key!r} is not text")
+    return keys
+
+
+def _dicts(values: Sequence[Any], kinds: set[type]) -> pa.Array:
+    return _struct(values, dict_keys(values), lambda value, key: value.get(key), None)
+
+
+def _struct(
+    values: Sequence[Any],
+    keys: Sequence[Any],
+    get: Callable[[Any, Any], Any],
+    metadata: dict[bytes, str] | None,
+) -> pa.Array:
+    children = [infer([None if v is None else get(v, key) for v in values]) for key in keys]
+    fields = [
+        pa.field(str(key), child.type, metadata=metadata)
+        for key, child in zip(keys, children, strict=True)
+    ]
+    return types.make_struct(fields, children, _nulls(values))
+
+
+def _arrays(values: Sequence[Any], kinds: set[type]) -> pa.Array:
+    present = [np.asarray(value) for value in values if value is not None]
+    if len({array.ndim for array in present}) > 1:
+        raise Misfit(f"an array of shape {present[-1].shape} follows one of {present[0].shape}")
+    flat = [array.reshape(-1) for array in present]
+    if len({array.dtype for array in present}) == 1:
+        result = _flat_numbers(np.concatenate(flat))
+    else:
+        pieces = [_flat_numbers(array) for array in flat]
+        common = functools.reduce(common_type, (piece.type for piece in pieces))
+        result = pa.concat_arrays([cast(piece, common) for piece in pieces])
+    shapes = np.array([array.shape for array in present])
+    for axis in range(shapes.shape[1] - 1, -1, -1):
+        sizes = shapes[:, axis]
+        same = int(sizes[0]) if (sizes == sizes[0]).all() else None
+        result = _nest(result, sizes.repeat(shapes[:, :axis].prod(axis=1)), types.ARRAY, same)
+    if len(present) < len(values):
+        nulls = _nulls(values)
+        return result.take(pa.array((~nulls).cumsum() - 1, mask=nulls))
+    return result
+
+
+def _flat_numbers(array: Array) -> pa.Array:
+    if array.dtype.kind not in types.NUMBER_KINDS:
+        raise Misfit(f"an array of dtype {array.dtype} cannot be stored; call .tolist() on it")
+    return pa.array(np.ascontiguousarray(array, array.dtype.newbyteorder("=")).reshape(-1))
+
+
+def _nest(
+    items: pa.Array, sizes: Array, name: str, size: int | None = None, nulls: Array | None = None
+) -> pa.Array:
+    field = pa.field(name, items.type)
+    if size:  # Arrow cannot count the rows of a list whose fixed size is zero.
+        return pa.FixedSizeListArray.from_arrays(items, type=pa.list_(field, size))
+    kind = pa.large_list(field) if len(items) > _MAX_OFFSET else pa.list_(field)
+    return types.make_list(kind, np.concatenate([[0], sizes.cumsum()]), items, nulls)
+
+
+def _nulls(values: Sequence[Any]) -> Array:
+    return np.array([value is None for value in values])
+
+
+_BUILDERS: dict[str, Callable[[Sequence[Any], set[type]], pa.Array]] = {
+    "a bool": _bools,
+    "text": functools.partial(_strings, pa.string(), pa.large_string()),
+    "bytes": functools.partial(_strings, pa.binary(), pa.large_binary()),
+    "a number": _numbers,
+    "a list": functools.partial(_sequences, types.LIST),
+    "a tuple": functools.partial(_sequences, types.TUPLE),
+    "a dict": _dicts,
+    "an array": _arrays,
+    "a datetime": _datetimes,
+    "a time": _times,
+}

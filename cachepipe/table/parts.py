@@ -1,0 +1,93 @@
+"""A table, and the functions through which its rows are read."""
+
+import pickle
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from cachepipe.store import Function
+from cachepipe.table.decode import batch_rows
+from cachepipe.table.encode import encode, with_shape
+from cachepipe.table.index import Index
+from cachepipe.table.tables import Table
+
+Block = list[Any] | pa.RecordBatch
+
+
+@dataclass(frozen=True)
+class Step:
+    """One `Dataset.map`."""
+
+    function: Function
+    batch_size: int | None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle  # Lambdas must reach spawned workers; nothing else here needs it.
+
+        state = (self.function.fn, self.function.key, self.batch_size)
+        return _load_step, (cloudpickle.dumps(state),)
+
+    def __call__(self, rows: list[Any]) -> list[Block]:
+        fn, size = self.function.fn, self.batch_size
+        if size is None:
+            return [[fn(row) for row in rows]]
+        return [self._batch(rows[start : start + size]) for start in range(0, len(rows), size)]
+
+    def _batch(self, rows: list[Any]) -> Block:
+        count, result = len(rows), self.function.fn(rows)
+        name = getattr(self.function.fn, "__qualname__", repr(self.function.fn))
+        if isinstance(result, Mapping | str | bytes | pa.Table) or not hasattr(result, "__len__"):
+            raise TypeError(
+                f"With batch_size, {name} must return a list of rows or a pyarrow.RecordBatch, "
+                f"not {type(result).__name__}."
+            )
+        if len(result) != count:
+            raise ValueError(f"{name} was given {count} rows and returned {len(result)}.")
+        return result if isinstance(result, list | pa.RecordBatch) else list(result)
+
+
+def _load_step(data: bytes) -> Step:
+    fn, key, batch_size = pickle.loads(data)
+    return Step(Function(fn, key), batch_size)
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    table: Table
+    steps: tuple[Step, ...] = ()
+
+    def blocks(self, rows: Index) -> list[Block]:
+        blocks: list[Block] = [self.table.rows(rows)]
+        for step in self.steps:
+            blocks = step(rows_of(blocks))
+        return blocks
+
+    def rows(self, rows: Index) -> list[Any]:
+        return rows_of(self.blocks(rows)) if self.steps else self.table.rows(rows)
+
+    def arrow(self, rows: Index) -> list[pa.RecordBatch]:
+        if not self.steps:
+            return [self.table.arrow(rows)]
+        return [with_shape(*encode(b, self.names_for(b), None)) for b in self.blocks(rows)]
+
+    def named(self, block: Block) -> Block:
+        """Return mapped rows in a form that carries their columns' names, if they have any."""
+        names = self.names_for(block)
+        return block if names is None else with_shape(*encode(block, names, None))
+
+    def names_for(self, block: Block) -> tuple[str, ...] | None:
+        """Tuples that a function makes of tuples of the same length keep the columns' names."""
+        names = self.table.names
+        if isinstance(block, list) and self.table.shape == "tuple":
+            return names if isinstance(block[0], tuple) and len(block[0]) == len(names) else None
+        return None
+
+    def identity(self) -> object:
+        return self.table.identity(), tuple((s.function, s.batch_size) for s in self.steps)
+
+
+def rows_of(blocks: Sequence[Block]) -> list[Any]:
+    lists = [block if isinstance(block, list) else batch_rows(block) for block in blocks]
+    return lists[0] if len(lists) == 1 else [row for rows in lists for row in rows]

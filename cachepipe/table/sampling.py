@@ -1,0 +1,127 @@
+"""Which rows make each batch of an epoch, on each rank, and how to carry on from the middle."""
+
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, TypeVar
+
+import numpy as np
+
+from cachepipe.table.index import Index
+from cachepipe.table.types import Array
+
+Remainder = Literal["pad", "drop", "exact"]
+T = TypeVar("T")
+
+
+def whole_number(name: str, value: Any, least: int = 0) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {value!r}.")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}.")
+    return operator.index(value)
+
+
+def permutation(length: int, seed: int, epoch: int = 0) -> Array:
+    # NumPy promises the same stream for ever from PCG64 and RandomState, but not from Generator.
+    bits = np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(epoch,)))
+    return np.random.RandomState(bits).permutation(np.arange(length, dtype=np.int64))
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All ranks walk one order of the rows. Each step deals the next `size` rows to each rank."""
+
+    length: int
+    size: int
+    shuffle: bool
+    seed: int
+    rank: int
+    world_size: int
+    remainder: Remainder
+
+    def __post_init__(self) -> None:
+        for name, least in (("size", 1), ("seed", 0), ("rank", 0), ("world_size", 1)):
+            label = "The batch size" if name == "size" else name
+            object.__setattr__(self, name, whole_number(label, getattr(self, name), least))
+        if self.rank >= self.world_size:
+            raise ValueError(f"rank must be below world_size={self.world_size}, not {self.rank}.")
+        if self.remainder not in ("pad", "drop", "exact"):
+            raise ValueError(f"remainder must be 'pad', 'drop' or 'exact', not {self.remainder!r}.")
+
+    def count(self, position: int = 0) -> int:
+        """Return how many batches this rank has from `position` on."""
+        steps, left = divmod(self.length - position, self.size * self.world_size)
+        return steps + bool(self.last_share(left))
+
+    def last_share(self, left: int) -> range:
+        """Return this rank's places among the rows that are too few for a full step."""
+        each, extra = divmod(left, self.world_size)
+        if self.remainder == "exact":
+            start = self.rank * each + min(self.rank, extra)
+            return range(start, start + each + (self.rank < extra))
+        each += self.remainder == "pad" and extra > 0
+        return range(self.rank * each, (self.rank + 1) * each)
+
+
+class Batches(Iterator[T], Generic[T]):
+    """One rank's batches of one epoch.
+
+    The state is how far all ranks together have come through the epoch's order. So it is the same
+    on every rank, and holds under another number of ranks or another batch size.
+    """
+
+    def __init__(self, plan: Plan, epoch: int, fetch: Callable[[Index], T]) -> None:
+        self._plan, self._fetch = plan, fetch
+        self._epoch, self._position = whole_number("epoch", epoch), 0
+        self._order: Array | None = None
+
+    def __next__(self) -> T:
+        plan, position = self._plan, self._position
+        stop = position + plan.size * plan.world_size
+        if stop <= plan.length:
+            start = position + plan.rank * plan.size
+            batch = self._fetch(self._rows(start, start + plan.size))
+        elif share := plan.last_share(plan.length - position):
+            batch = self._fetch(self._rows(position + share.start, position + share.stop))
+        else:
+            self._position = plan.length
+            raise StopIteration
+        self._position = min(stop, plan.length)
+        return batch
+
+    def __length_hint__(self) -> int:
+        return self._plan.count(self._position)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**self._order_facts(), "epoch": self._epoch, "position": self._position}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Carry on from `state`, in its epoch. The rows that it skips are not read."""
+        if missing := self.state_dict().keys() - state.keys():
+            raise ValueError(f"This is not a state of batches: it lacks {sorted(missing)}.")
+        for name, value in self._order_facts().items():
+            if state[name] != value:
+                raise ValueError(
+                    f"The state was saved with {name}={state[name]!r}, not {value!r}, "
+                    "so its place is in another order of rows."
+                )
+        position = whole_number("The state's position", state["position"])
+        if position > self._plan.length:
+            raise ValueError(f"The state's position, {position}, is past the last row.")
+        self._epoch = whole_number("The state's epoch", state["epoch"])
+        self._position, self._order = position, None
+
+    def _order_facts(self) -> dict[str, Any]:
+        plan = self._plan
+        seed = plan.seed if plan.shuffle else None
+        return {"length": plan.length, "shuffle": bool(plan.shuffle), "seed": seed}
+
+    def _rows(self, start: int, stop: int) -> Index:
+        plan = self._plan
+        if plan.shuffle and self._order is None:
+            self._order = permutation(plan.length, plan.seed, self._epoch)
+        if stop <= plan.length:
+            return range(start, stop) if self._order is None else self._order[start:stop]
+        places = np.arange(start, stop) % plan.length  # Padding repeats the epoch's first rows.
+        return places if self._order is None else self._order[places]

@@ -1,0 +1,171 @@
+"""Named columns of one length: a caller's arrays, or the mapped files of a cache entry."""
+
+import itertools
+import mmap
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from cachepipe.errors import CachepipeError
+from cachepipe.table import types
+from cachepipe.table.columns import ArrayColumn, ArrowColumn, Column
+from cachepipe.table.decode import assemble
+from cachepipe.table.encode import encode, with_shape
+from cachepipe.table.index import Index
+from cachepipe.table.infer import is_tensor
+from cachepipe.table.tensors import CannotShare
+from cachepipe.table.types import Array, Shape
+
+
+class Table:
+    def __init__(self, columns: Mapping[str, Column], length: int, shape: Shape) -> None:
+        self.columns, self.length, self.shape = columns, length, shape
+        self.names = tuple(columns)
+
+    @property
+    def row_bytes(self) -> int:
+        return sum(column.nbytes for column in self.columns.values()) // max(self.length, 1)
+
+    def row(self, row: int) -> Any:
+        values = [[column.value(row)] for column in self.columns.values()]
+        return assemble(values, self.names, self.shape)[0]
+
+    def rows(self, rows: Index) -> list[Any]:
+        values = [column.values(rows) for column in self.columns.values()]
+        return assemble(values, self.names, self.shape)
+
+    def arrow(self, rows: Index) -> pa.RecordBatch:
+        arrays = [column.arrow(rows) for column in self.columns.values()]
+        return with_shape(pa.RecordBatch.from_arrays(arrays, list(self.names)), self.shape)
+
+    def runs(self, rows: range) -> Iterator[range]:
+        """Cut consecutive rows into runs that `arrow` gives without copying."""
+        yield rows
+
+    def share(self, name: str, rows: range, *, writable: bool) -> Array:
+        array = self.columns[name].share(rows)
+        if writable and not array.flags.writeable:
+            raise CannotShare("its memory is read-only, which a tensor cannot be")
+        return array
+
+    def identity(self) -> object:
+        return tuple((name, _content(column)) for name, column in self.columns.items())
+
+
+def table_of_arrays(arrays: Mapping[str, Any]) -> Table:
+    if not arrays:
+        raise TypeError("Give at least one column, as in Dataset.from_arrays(x=array).")
+    columns = {name: _wrap(name, array) for name, array in arrays.items()}
+    lengths = {name: len(array) for name, array in arrays.items()}
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"The columns must have one length, but have {lengths}.")
+    return Table(columns, lengths.popitem()[1], "tuple")
+
+
+def _wrap(name: str, values: Any) -> Column:
+    if not isinstance(values, np.ndarray) and is_tensor(type(values)):
+        values = values.detach().numpy()
+    if isinstance(values, pa.ChunkedArray):
+        values = values.combine_chunks()
+    if isinstance(values, pa.Array):
+        return ArrowColumn(values.type, [values] if len(values) else [])
+    if hasattr(values, "__array__") and not hasattr(values, "mask"):
+        values = np.asarray(values)
+        if values.ndim and values.dtype.kind in types.NUMBER_KINDS:
+            return ArrayColumn(values)
+    if isinstance(values, str | bytes | Mapping | set) or getattr(values, "ndim", 1) == 0:
+        raise TypeError(f"Column {name!r} must be an array or a list, with one item for each row.")
+    if hasattr(values, "tolist") and values.dtype.kind not in "mM":
+        values = values.tolist()
+    if not hasattr(values, "__len__"):
+        raise TypeError(f"Column {name!r} must be an array or a list, not {type(values).__name__}.")
+    if not len(values):
+        return ArrowColumn(pa.null(), [])
+    return _wrap(name, encode([(value,) for value in values], (name,), None)[0].column(0))
+
+
+def _content(column: Column) -> object:
+    if isinstance(column, ArrayColumn):
+        return column.array
+    # Joining drops whatever lies outside a slice.
+    batch = pa.RecordBatch.from_arrays([pa.concat_arrays(column.chunks or [pa.nulls(0)])], [""])
+    return tuple(np.frombuffer(part.serialize(), np.uint8) for part in (batch.schema, batch))
+
+
+@dataclass(frozen=True)
+class _File:
+    path: Path
+    stat: os.stat_result
+    memory: pa.Buffer
+
+    @classmethod
+    def map(cls, path: Path) -> "_File":
+        # The mapping outlives the descriptor, and the file's name too.
+        with pa.memory_map(os.fspath(path)) as file:
+            return cls(path.absolute(), os.fstat(file.fileno()), file.read_buffer())
+
+    def private_copy(self, array: Array, address: int) -> Array:
+        """Map the array at `address` again, so that a page is copied when it is written to."""
+        try:
+            with open(self.path, "rb") as file:
+                if not os.path.samestat(os.fstat(file.fileno()), self.stat):
+                    raise CannotShare(f"{self.path} was replaced after the dataset was opened")
+                memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        except OSError as error:
+            raise CannotShare(f"its file cannot be mapped again ({error})") from None
+        offset = address - self.memory.address
+        return np.ndarray(array.shape, array.dtype, memory, offset, array.strides)
+
+
+class StoredTable(Table):
+    def __init__(
+        self, paths: Sequence[Path], shape: Shape, key: str, reopen: Callable[[], Any]
+    ) -> None:
+        self.key, self._reopen = key, reopen
+        self._files = [_File.map(Path(path)) for path in paths]
+        readers = [pa.ipc.open_file(file.memory) for file in self._files]
+        batches = [r.get_batch(i) for r in readers for i in range(r.num_record_batches)]
+        chunks = [batch.columns for batch in batches if batch.num_rows]
+        self._starts = np.array([0, *itertools.accumulate(len(chunk[0]) for chunk in chunks)])
+        columns = {
+            field.name: ArrowColumn(field.type, [chunk[i] for chunk in chunks])
+            for i, field in enumerate(readers[0].schema)
+        }
+        super().__init__(columns, int(self._starts[-1]), shape)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopened, (self._reopen, self.key)
+
+    def runs(self, rows: range) -> Iterator[range]:
+        inside = self._starts[(self._starts > rows.start) & (self._starts < rows.stop)]
+        return itertools.starmap(
+            range, itertools.pairwise([rows.start, *inside.tolist(), rows.stop])
+        )
+
+    def share(self, name: str, rows: range, *, writable: bool) -> Array:
+        array = self.columns[name].share(rows)
+        if not writable or not array.size:
+            return array
+        address = array.__array_interface__["data"][0]
+        for file in self._files:
+            if 0 <= address - file.memory.address < file.memory.size:
+                return file.private_copy(array, address)
+        raise CannotShare("it is not read straight from its file")
+
+    def identity(self) -> object:
+        return self.key
+
+
+def _reopened(reopen: Callable[[], Any], key: str) -> Table:
+    table: StoredTable = reopen().parts[0].table
+    if table.key != key:
+        raise CachepipeError(
+            f"This view was made of the cached dataset {key}, but its inputs now give {table.key}, "
+            "where the same row numbers may be other rows. Make the view again."
+        )
+    return table

@@ -35,3 +35,4 @@ class Limit:
 EXPANSION = Limit("CACHEPIPE_MAX_EXPANSION", 200, "times the archive's size")
 MEMBERS = Limit("CACHEPIPE_MAX_MEMBERS", 20_000_000, "members")
 LINE_BYTES = Limit("CACHEPIPE_MAX_LINE_BYTES", 64 * 2**20, "bytes in one line")
+TIMEOUT = Limit("CACHEPIPE_TIMEOUT", 30, "seconds of silence from a server")

@@ -1,0 +1,50 @@
+"""Progress on stderr: tqdm bars on a terminal, and plain occasional lines anywhere else."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+Advance = Callable[[int], object]
+
+_QUIET_SECONDS = 1.0  # work that ends sooner shows nothing
+_SECONDS_BETWEEN_LINES = 10.0
+
+
+def say(message: str) -> None:
+    """Print one line without tearing the bars that are on screen."""
+    from tqdm import tqdm
+
+    tqdm.write(f"cachepipe: {message}\n", file=sys.stderr, end="")
+
+
+@contextmanager
+def meter(label: str, unit: str, total: int | None = None, done: int = 0) -> Iterator[Advance]:
+    """Yield a function to call with each amount of work that was finished."""
+    from tqdm import tqdm
+
+    if sys.stderr is not None and sys.stderr.isatty():
+        with tqdm(
+            desc=label,
+            total=total,
+            initial=done,
+            unit=unit,
+            unit_scale=True,
+            leave=False,
+            delay=_QUIET_SECONDS,
+        ) as bar:
+            yield bar.update
+        return
+
+    started = time.monotonic()
+    next_line = started + 2 * _QUIET_SECONDS
+
+    def advance(amount: int) -> None:
+        nonlocal done, next_line
+        done += amount
+        if (now := time.monotonic()) >= next_line:
+            next_line = now + _SECONDS_BETWEEN_LINES
+            count = tqdm.format_sizeof(done) + (f" of {tqdm.format_sizeof(total)}" if total else "")
+            say(f"{label}: {count} {unit.strip()} [{tqdm.format_interval(now - started)}]")
+
+    yield advance

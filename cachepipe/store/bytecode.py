@@ -1,0 +1,54 @@
+"""What a function's bytecode does, and what it reaches for outside itself."""
+
+import dis
+from collections.abc import Iterator
+from types import CodeType
+from typing import NamedTuple
+
+
+class Reach(NamedTuple):
+    globals: list[str]
+    attributes: list[str]
+    imports: list[tuple[str, tuple[str, ...], int]]  # module, from-list, level
+
+
+def behaviour(code: CodeType) -> tuple[object, ...]:
+    """Leave out the file, the line numbers and the function's own name."""
+    arguments = code.co_argcount + code.co_kwonlyargcount
+    return (
+        code.co_code,
+        code.co_consts,
+        code.co_names,
+        code.co_varnames[:arguments],
+        code.co_posonlyargcount,
+        code.co_kwonlyargcount,
+        code.co_flags & ~_NESTED,
+        code.co_exceptiontable,
+    )
+
+
+def reach(code: CodeType) -> Reach:
+    names: set[str] = set()
+    attributes: set[str] = set()
+    imports = []
+    for block in _with_inner(code):
+        attributes.update(block.co_names)
+        # Text may name an attribute too, as in getattr(settings, "size").
+        attributes.update(c for c in block.co_consts if isinstance(c, str) and c.isidentifier())
+        steps = [step for step in dis.get_instructions(block) if step.opname != "EXTENDED_ARG"]
+        for at, step in enumerate(steps):
+            if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+                names.add(step.argval)
+            elif step.opname == "IMPORT_NAME":
+                imports.append((step.argval, steps[at - 1].argval or (), steps[at - 2].argval))
+    return Reach(sorted(names), sorted(attributes), imports)
+
+
+def _with_inner(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _with_inner(constant)
+
+
+_NESTED = next(bit for bit, name in dis.COMPILER_FLAG_NAMES.items() if name == "NESTED")

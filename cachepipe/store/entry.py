@@ -1,0 +1,116 @@
+"""A published entry: a folder of files that never change, and the record that describes them."""
+
+import json
+import os
+from pathlib import Path, PurePosixPath
+from typing import Any, Literal, NamedTuple
+
+import xxhash
+
+from cachepipe.errors import CachepipeError
+
+FORMAT_VERSION = 1
+RECORD = "record.json"
+
+Kind = Literal[
+    "downloads", "extractions", "manifests", "selections", "shards", "datasets", "references"
+]
+
+
+class EntryId(NamedTuple):
+    kind: Kind
+    key: str
+
+
+class FileInfo(NamedTuple):
+    size: int
+    checksum: str
+
+
+class DamagedEntry(CachepipeError):
+    """An entry's folder does not hold what its record says."""
+
+
+class Entry(NamedTuple):
+    folder: Path
+    id: EntryId
+    name: str
+    created: float
+    files: dict[str, FileInfo]
+    inputs: tuple[EntryId, ...]
+    meta: dict[str, Any]
+
+    @property
+    def size(self) -> int:
+        return sum(info.size for info in self.files.values())
+
+    def record(self) -> bytes:
+        body = {
+            "format": FORMAT_VERSION,
+            "kind": self.id.kind,
+            "key": self.id.key,
+            "name": self.name,
+            "created": self.created,
+            "files": {name: info._asdict() for name, info in self.files.items()},
+            "inputs": [entry_id._asdict() for entry_id in self.inputs],
+            "meta": self.meta,
+        }
+        return json.dumps({**body, "checksum": _record_checksum(body)}, indent=1).encode()
+
+    @classmethod
+    def from_record(cls, record: bytes, folder: Path, entry_id: EntryId) -> "Entry":
+        try:
+            body = json.loads(record)
+            if body.pop("checksum") != _record_checksum(body):
+                raise ValueError("its checksum does not match")
+            if (body["format"], body["kind"], body["key"]) != (FORMAT_VERSION, *entry_id):
+                raise ValueError("it describes another entry")
+            files = {name: FileInfo(**info) for name, info in body["files"].items()}
+            if outside := [name for name in files if not _stays_inside(name)]:
+                raise ValueError(f"it lists {outside[0]!r}, which is outside the entry")
+            inputs = tuple(EntryId(**source) for source in body["inputs"])
+            return cls(folder, entry_id, body["name"], body["created"], files, inputs, body["meta"])
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise DamagedEntry(f"{RECORD} cannot be used: {error}") from error
+
+    @classmethod
+    def read(cls, folder: Path, entry_id: EntryId) -> "Entry":
+        """Read the record, and check that each file is there at its size. No data is read."""
+        try:
+            entry = cls.from_record((folder / RECORD).read_bytes(), folder, entry_id)
+            entry.check_sizes()
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
+            raise DamagedEntry(f"{os.path.basename(error.filename)} is missing") from error
+        return entry
+
+    def check_sizes(self) -> None:
+        for name, info in self.files.items():
+            if (size := os.stat(f"{self.folder}/{name}").st_size) != info.size:
+                raise DamagedEntry(f"{name} has {size:,} bytes, not {info.size:,}")
+
+    def check_contents(self) -> None:
+        for name, info in self.files.items():
+            try:
+                found = checksum_of(self.folder / name)
+            except FileNotFoundError as error:
+                raise DamagedEntry(f"{name} is missing") from error
+            if found != info.checksum:
+                raise DamagedEntry(f"{name} has the checksum {found}, not {info.checksum}")
+
+
+def checksum_of(path: Path) -> str:
+    checksum = xxhash.xxh3_128()
+    with open(path, "rb", buffering=0) as file:
+        while chunk := file.read(2**20):
+            checksum.update(chunk)
+    return checksum.hexdigest()
+
+
+def _record_checksum(body: dict[str, Any]) -> str:
+    canonical = json.dumps(body, sort_keys=True, separators=(",", ":"))
+    return xxhash.xxh3_128_hexdigest(canonical.encode())
+
+
+def _stays_inside(name: str) -> bool:
+    path = PurePosixPath(name)
+    return bool(path.parts) and not path.is_absolute() and ".." not in path.parts

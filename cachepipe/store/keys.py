@@ -1,0 +1,56 @@
+"""Keys: the name of an entry is a digest of what went into it."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from cachepipe.store.fingerprint import VERSION_ATTRIBUTE, Fingerprint, Keyed
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def key_of(*parts: object) -> str:
+    fingerprint = Fingerprint()
+    fingerprint.add(parts)
+    return fingerprint.hexdigest()
+
+
+def versioned(name: str, version: int | str) -> Callable[[F], F]:
+    """Count the decorated function by `name` and `version` in place of its code.
+
+    Its entries then outlive edits and upgrades of Python and of libraries, so raise `version`
+    whenever its results change. The values that it captures or reads still count.
+    """
+    if not isinstance(name, str):
+        raise TypeError('versioned takes a name and a version: @versioned("my.parse", 1)')
+
+    def mark(fn: F) -> F:
+        # The function is named in its mark, as functools.wraps copies marks to wrappers.
+        setattr(fn, VERSION_ATTRIBUTE, (name, version, fn))
+        return fn
+
+    return mark
+
+
+class Function(Keyed):
+    """A caller's function, with the `key=` that stands for the values it captures."""
+
+    def __init__(self, fn: Callable[..., Any], key: object = None) -> None:
+        if not callable(fn):
+            raise TypeError(f"Expected a function, but got {fn!r}.")
+        self.fn = fn
+        self.key = key
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Taken once, so that a function which changes as it runs has one key for a whole build."""
+        fingerprint = Fingerprint(values=self.key is None)
+        fingerprint.add_function(self.fn)
+        return key_of(fingerprint.hexdigest(), self.key)
+
+    def fresh(self) -> "Function":
+        """Return a copy that takes its digest anew."""
+        return Function(self.fn, self.key)
+
+    def __cachepipe_key__(self) -> object:
+        return self.digest

@@ -1,0 +1,64 @@
+"""Names for unfinished work that say who is doing it, so that others can tell when it was left."""
+
+import functools
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import xxhash
+
+_NOBODY = "nobody"
+# A process on another machine cannot be asked, so its work is left alone until it lies this still.
+_IDLE_SECONDS = 24 * 3600
+
+
+def private_name(label: str) -> str:
+    """Return `<label>.<machine>.<pid>.<random>`."""
+    return f"{label}.{_machine()}.{os.getpid()}.{os.urandom(6).hex()}"
+
+
+def released_name(label: str) -> str:
+    """Return a name for work that its owner has given up, and another process may go on with."""
+    return f"{label}.{_NOBODY}.0.{os.urandom(6).hex()}"
+
+
+def owner_is_gone(path: Path) -> bool:
+    """Whether it is certain that nothing writes to `path` any more."""
+    machine, pid = _owner(path)
+    if machine != _machine():
+        return machine == _NOBODY
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return True
+    except PermissionError:
+        pass  # alive, and another user's
+    return False
+
+
+def is_abandoned(path: Path) -> bool:
+    if _owner(path)[0] in (_machine(), _NOBODY):
+        return owner_is_gone(path)
+    try:
+        last_write = max(item.lstat().st_mtime for item in (path, *path.rglob("*")))
+    except FileNotFoundError:
+        return False  # it is changing right now
+    return time.time() - last_write > _IDLE_SECONDS
+
+
+def _owner(path: Path) -> tuple[str, int]:
+    fields = path.name.split(".")
+    if len(fields) == 4 and fields[2].isdecimal():
+        return fields[1], int(fields[2])
+    return "unknown", 0
+
+
+@functools.cache
+def _machine() -> str:
+    """Identify the space in which a pid means something: containers may share a host name."""
+    identity = os.uname().nodename
+    with suppress(OSError):
+        identity += os.readlink("/proc/self/ns/pid")
+        identity += Path("/proc/sys/kernel/random/boot_id").read_text()
+    return xxhash.xxh3_64_hexdigest(identity.encode())

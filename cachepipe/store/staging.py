@@ -1,0 +1,150 @@
+"""The private place where an entry is built, and the files that are written there."""
+
+import errno
+import os
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from cachepipe.errors import CachepipeError
+from cachepipe.store.entry import EntryId
+from cachepipe.store.entry import FileInfo as FileInfo
+from cachepipe.threads import in_thread, map_in_threads
+
+_SYNC_EVERY = 16 * 2**20
+_SYNCS_AT_ONCE = 16  # a file system commits syncs that arrive together in one go
+
+
+class CacheWriteError(CachepipeError):
+    """The cache's disk refused a write. Another mirror or another try will not help."""
+
+
+@contextmanager
+def writing_to(root: Path) -> Iterator[None]:
+    """Explain an `OSError` that comes from changing the cache at `root`."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            cause = "The disk is full. Free some space (`cachepipe prune` may help)"
+        elif error.errno in (errno.ENOENT, errno.ESTALE):
+            cause = "Something removed files that were in use. Run again"
+        else:
+            cause = "What was asked for is not cached there yet. Make the folder writable"
+        raise CacheWriteError(
+            f"Cannot write to the cache at {root}: {error.strerror or error}. {cause}, "
+            "or choose another place with CACHEPIPE_ROOT or root=."
+        ) from error
+
+
+class Staging:
+    """An entry in the making. Its builder fills in `name`, `inputs` and `meta` for the record."""
+
+    def __init__(self, root: Path, folder: Path) -> None:
+        self.root = root
+        self.folder = folder
+        self.name = ""
+        self.inputs: list[EntryId] = []
+        self.meta: dict[str, Any] = {}
+        self.files: dict[str, FileInfo] = {}
+
+    def create(self, name: str) -> "StagedFile":
+        return StagedFile(self, name)
+
+    def write(self, name: str, data: bytes) -> None:
+        with self.create(name) as file:
+            file.write(data)
+
+    def link(self, name: str, path: Path, info: FileInfo) -> None:
+        """Take in another entry's file, without a copy where the file system allows."""
+        try:
+            os.link(path, self.folder / name)
+        except OSError:
+            with writing_to(self.root), open(path, "rb") as source, self.create(name) as copy:
+                while chunk := source.read(2**20):
+                    copy.write(chunk)
+        self.files[name] = info
+
+    def sync(self) -> None:
+        names = {"."} | set(self.files)
+        names |= {
+            str(parent) for name in self.files if "/" in name for parent in Path(name).parents
+        }
+        for _ in map_in_threads(sync_path, (self.folder / n for n in names), _SYNCS_AT_ONCE):
+            pass
+
+
+class StagedFile:
+    """A new file that is checksummed, and sent on its way to the disk, while it is written."""
+
+    def __init__(self, staging: Staging, name: str, *, resume: bool = False) -> None:
+        self.name = name
+        self.size = 0
+        self._staging = staging
+        self._checksum = xxhash.xxh3_128()
+        self._synced = 0
+        self._syncing: Future[None] | None = None
+        path = staging.folder / name
+        with writing_to(staging.root):
+            if "/" in name:
+                path.parent.mkdir(parents=True, exist_ok=True)
+            self._file = open(path, "r+b" if resume else "xb", buffering=0)  # noqa: SIM115
+
+    def reread(self) -> Iterator[bytes]:
+        """Yield the bytes that a resumed file already holds. Writing goes on after them."""
+        while chunk := self._file.read(2**20):
+            self._checksum.update(chunk)
+            self.size += len(chunk)
+            yield chunk
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data).cast("B")
+        size = len(rest)
+        self._checksum.update(rest)
+        with writing_to(self._staging.root):
+            while rest:
+                rest = rest[self._file.write(rest) :]
+            self.size += size
+            if self.size - self._synced >= _SYNC_EVERY:
+                self._start_sync()
+        return size
+
+    def _start_sync(self) -> None:
+        if self._syncing is not None:
+            if not self._syncing.done():
+                return
+            self._syncing.result()  # the kernel reports a failed write to one sync only
+        self._synced = self.size
+        self._syncing = in_thread(os.fsync, self._file.fileno())
+
+    @property
+    def closed(self) -> bool:
+        return self._file.closed
+
+    def close(self) -> None:
+        with writing_to(self._staging.root), self._file:
+            if self._syncing is not None:
+                self._syncing.result()
+        self._staging.files[self.name] = FileInfo(self.size, self._checksum.hexdigest())
+
+    def __enter__(self) -> "StagedFile":
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+
+def sync_path(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        # Some network and FUSE file systems cannot sync a folder.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+    finally:
+        os.close(descriptor)

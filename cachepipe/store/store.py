@@ -1,0 +1,131 @@
+"""A cache root, and the one way in which anything gets into it."""
+
+import errno
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+
+from cachepipe import progress
+from cachepipe.errors import CachepipeError
+from cachepipe.store import owner
+from cachepipe.store.entry import FORMAT_VERSION, RECORD, DamagedEntry, Entry, EntryId, Kind
+from cachepipe.store.lock import build_lock
+from cachepipe.store.staging import Staging, sync_path, writing_to
+
+
+class Store:
+    """Making one does no I/O, and neither does finding an entry write anything."""
+
+    def __init__(self, root: str | os.PathLike[str] | None = None) -> None:
+        root = root or os.environ.get("CACHEPIPE_ROOT")
+        if not root:
+            import platformdirs
+
+            root = platformdirs.user_cache_dir("cachepipe")
+        self.root = Path(root).expanduser().absolute()
+        self.base = self.root / f"v{FORMAT_VERSION}"
+        self.tmp = self.base / "tmp"
+        self.locks = self.base / "locks"
+
+    def folder(self, entry_id: EntryId) -> Path:
+        return self.base / entry_id.kind / entry_id.key
+
+    def ids(self, kind: Kind) -> list[EntryId]:
+        """List the published entries of one kind, damaged ones too."""
+        return [EntryId(kind, folder.name) for folder in sorted(self.base.glob(f"{kind}/[!.]*"))]
+
+    def read(self, entry_id: EntryId, *, check: bool = False) -> Entry:
+        """Return the entry or raise `DamagedEntry`. With `check`, every byte is read."""
+        try:
+            entry = Entry.read(self.folder(entry_id), entry_id)
+            if check:
+                entry.check_contents()
+        except PermissionError as error:
+            raise CachepipeError(
+                f"Cannot read {error.filename}: {error.strerror}. Ask its owner for access (a "
+                "shared cache is warmed under umask 002), or choose another CACHEPIPE_ROOT."
+            ) from error
+        return entry
+
+    def find(self, entry_id: EntryId, *, check: bool = False) -> Entry | None:
+        try:
+            return self.read(entry_id, check=check)
+        except DamagedEntry:
+            return None
+
+    def ensure(
+        self, entry_id: EntryId, name: str, build: Callable[[Staging], None], *, check: bool = False
+    ) -> Entry:
+        """Return the entry, which `build` makes unless it is there or someone else is at it."""
+        if entry := self.find(entry_id, check=check):
+            return entry
+        with self.lock(entry_id, name):
+            if entry := self.find(entry_id, check=check):
+                return entry
+            with self.staging(entry_id.key) as staging:
+                staging.name = name
+                build(staging)
+                return self.publish(staging, entry_id)
+
+    def lock(self, entry_id: EntryId, subject: str) -> AbstractContextManager[None]:
+        with writing_to(self.root):
+            self.locks.mkdir(parents=True, exist_ok=True)
+        path = self.locks / f"{entry_id.key}.lock"
+        was_there = self.folder(entry_id).exists()
+        return build_lock(path, subject, lambda: not was_there and self.folder(entry_id).exists())
+
+    @contextmanager
+    def staging(self, label: str) -> Iterator[Staging]:
+        """Yield a private folder, which is removed at the end unless it was published."""
+        folder = self.tmp / owner.private_name(label)
+        with writing_to(self.root):
+            folder.mkdir(parents=True)  # not mkdtemp, whose mode 0700 would ignore the umask
+        try:
+            yield Staging(self.root, folder)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def publish(self, staging: Staging, entry_id: EntryId, *, replace: bool = False) -> Entry:
+        """Check, sync and rename. If a sound entry got there first, it stays and is returned."""
+        folder = self.folder(entry_id)
+        inputs = tuple(dict.fromkeys(staging.inputs))
+        files = dict(staging.files)
+        entry = Entry(folder, entry_id, staging.name, time.time(), files, inputs, staging.meta)
+        staging.write(RECORD, entry.record())
+        with writing_to(self.root):
+            entry._replace(folder=staging.folder).check_sizes()
+            staging.sync()
+            folder.parent.mkdir(exist_ok=True)
+            while not _rename_unless_taken(staging.folder, folder):
+                if not replace:
+                    try:
+                        return self.read(entry_id, check=True)
+                    except DamagedEntry as damage:
+                        progress.say(f"replacing the damaged entry for {entry.name}: {damage}")
+                self.discard(folder)
+            sync_path(folder.parent)
+        return entry
+
+    def discard(self, folder: Path) -> None:
+        """Remove an entry or abandoned work. It goes by rename, so nobody sees half of it."""
+        trash = self.tmp / owner.private_name("trash")
+        with writing_to(self.root):
+            self.tmp.mkdir(exist_ok=True)
+            with suppress(FileNotFoundError):
+                folder.rename(trash)
+            with suppress(FileNotFoundError, IsADirectoryError, PermissionError):
+                trash.unlink()
+        shutil.rmtree(trash, ignore_errors=True)
+
+
+def _rename_unless_taken(source: Path, target: Path) -> bool:
+    try:
+        source.rename(target)
+    except OSError as error:
+        if error.errno in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR):
+            return False
+        raise
+    return True

@@ -4,15 +4,14 @@ import csv
 import io
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain
 from typing import Any, BinaryIO
 
 from cachepipe.errors import CachepipeError
+from cachepipe.formats.csv_layout import check_layout, is_blank
 from cachepipe.formats.text import line_blocks
 from cachepipe.limits import LINE_BYTES
 
-_DELIMITERS = {",": '","', ";": '";"', "\t": '"\\t"', "|": '"|"'}
-_SAMPLE_ROWS = 20
 _PLAIN_QUOTES = "If quotes are ordinary text in this file, set quoting=csv.QUOTE_NONE."
 
 
@@ -40,7 +39,7 @@ def read_csv(
     # The module has one limit for the whole process, of 128 KB. _Lines bounds a row instead.
     csv.field_size_limit(2**31 - 1)
     if strict:
-        _check_layout(first[1], name, skip, header, dialect)
+        check_layout(first[1], name, skip, header, dialect)
     lines = _Lines(chain([first], blocks), name)
     names = None
     rows: list[Any] = []
@@ -93,7 +92,7 @@ def _rows(
                     f"{name}, line {line}: a field opens with a quote and takes in the next rows. "
                     f"{_PLAIN_QUOTES} If it is one field, set quoting=csv.QUOTE_MINIMAL."
                 )
-            if row and not (strict and _is_blank(row)):
+            if row and not (strict and is_blank(row)):
                 yield line, row
     except csv.Error as error:
         raise CachepipeError(f"{name}, line {lines.row_start}: {_explain(error)}") from None
@@ -104,13 +103,6 @@ def _rows(
             f"{name}, line {lines.row_start}: {error}. "
             "quoting=csv.QUOTE_NONNUMERIC takes every unquoted field for a number."
         ) from None
-
-
-def _is_blank(row: list[Any]) -> bool:
-    """Tell a line of spaces, or a spreadsheet's empty row. A lone `""` is a value."""
-    if len(row) == 1:
-        return isinstance(row[0], str) and row[0].isspace()
-    return row[0] == "" and row.count("") == len(row)
 
 
 def _explain(error: csv.Error) -> str:
@@ -147,60 +139,3 @@ class _Header:
                 "Otherwise check delimiter= and quoting=, or mend the row."
             )
         return dict(zip(self._names, row, strict=False))
-
-
-def _check_layout(text: str, name: str, skip: int, header: bool, dialect: dict[str, Any]) -> None:
-    """Refuse a file whose first rows show another delimiter, or a title above the table."""
-    delimiter = csv.reader((), **dialect).dialect.delimiter
-    widths = _widths(text, dialect)
-    stated = "delimiter" in dialect or "dialect" in dialect
-    if not stated or (header and widths[:1] == [1]):
-        for other, spelled in _DELIMITERS.items():
-            if other == delimiter or other not in text:
-                continue
-            if _fits_better(_widths(text, {**dialect, "delimiter": other}), widths, header):
-                remedy = "strict=False" if stated else f"delimiter={_DELIMITERS[delimiter]}"
-                raise CachepipeError(
-                    f"{name}, line {skip + 1}: the fields seem to be separated by {spelled}. "
-                    f"Set delimiter={spelled}, or {remedy} if they are not."
-                )
-    if len(widths) > 1 and widths[0] == 1 and widths[-1] > 1:
-        title_rows = next(n for n, width in enumerate(widths) if width > 1)
-        if not header and len(set(widths[title_rows:])) == 1:
-            raise CachepipeError(
-                f"{name}, line {skip + 1}: one field stands above rows of {widths[-1]}. If it is a "
-                "title, set skip= to the number of lines above the table. If it is a row, "
-                "set strict=False."
-            )
-
-
-def _fits_better(other: list[int], widths: list[int], header: bool) -> bool:
-    """Tell whether another delimiter makes a regular table, and a likelier one."""
-    table = other[next((n for n, width in enumerate(other) if width > 1), 0) :]
-    if len(set(table)) != 1 or table[0] == 1:
-        return False
-    if len(table) < len(other):  # a title above it, or one column of prose with a stray mark
-        return len(table) > 2 and widths[:1] == [1] and len(table) > len(other) / 2
-    if len(widths) < len(other) or len(set(widths)) > 1 or table[0] > widths[0]:
-        return True
-    return table[0] == widths[0] and not header and len(table) > 2  # as with "a;1,5"
-
-
-def _widths(text: str, dialect: dict[str, Any]) -> list[int]:
-    """Count the fields of the first rows, up to one that does not parse."""
-    widths = []
-    try:
-        reader = csv.reader(_first_lines(text), strict=True, **dialect)
-        for row in islice((row for row in reader if row and not _is_blank(row)), _SAMPLE_ROWS):
-            widths.append(len(row))
-    except (csv.Error, ValueError):
-        pass  # reading the file itself reports it, with its line
-    return widths
-
-
-def _first_lines(text: str) -> Iterator[str]:
-    start = 0
-    while start < len(text):
-        end = text.find("\n", start) + 1 or len(text)
-        yield text[start:end]
-        start = end

@@ -130,6 +130,7 @@ def test_csv_reads_what_the_csv_module_writes(rows, delimiter, step):
     [
         (BOM + b'"id",text\r\n1,one\r\n2,two', {}),
         (b"\nid,text\n\n1,one\n,\n  \n2,two\n\n", {}),
+        (b'id, text\n1, "one"\n2, two\n', {"skipinitialspace": True}),
         (b"id,text,,\n1,one,,\n2,two,,\n", {}),
         (b"id;text\n1;one\n2;two\n", {"delimiter": ";"}),
         (b'My "title\n\nid,text\n1,one\n2,two\n', {"skip": 1}),
@@ -155,6 +156,9 @@ def test_csv_as_people_save_it(data, options):
         (b"Title\nid,text\n1,one\n", {"header": True}, "line 2.*skip=1"),
         (b"Title,\nid,text\n1,one\n", {"header": True}, "line 2.*skip=1"),
         (b"Title\nid,text\n1,one\n", {}, "line 1.*skip="),
+        (b"Title,,\n1,a,b\n2,c,d\n", {}, "line 1.*skip="),
+        (b"sep=,\n1,a\n2,b\n", {}, "line 1.*skip="),
+        (b"id, text\n1, one\n", {"header": True}, "line 1.*skipinitialspace=True"),
         (b"a,a\n1,2\n", {"header": True}, "line 1.*'a' more than once"),
         (b'a,b\n"1\n1",2\n3\n', {"header": True}, "line 4: 1 fields"),
         (b'a,b\n1,"open\n2,x\n', {}, "line 2.*never closes.*QUOTE_NONE"),

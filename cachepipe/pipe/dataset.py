@@ -9,17 +9,18 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-
 from cachepipe.pipe.recipe import Recipe, cache_view
+
 from cachepipe.store import Function
 from cachepipe.table import tensors
 from cachepipe.table.batch import Batch
+from cachepipe.table.concat import concat_views
 from cachepipe.table.index import Indices, checked
 from cachepipe.table.parts import Step
 from cachepipe.table.sampling import Batches, Plan, Remainder, permutation, whole_number
 from cachepipe.table.tables import table_of_arrays
 from cachepipe.table.types import Array
-from cachepipe.table.view import View, concat_views
+from cachepipe.table.view import View
 
 
 class Dataset:
@@ -111,8 +112,6 @@ class Dataset:
         returns as many. So its result for a row must not depend on the others in the list.
         `key` stands for the values that `fn` captures, in the key of a later `cache`.
         """
-        if not callable(fn):
-            raise TypeError(f"map takes a function, not {type(fn).__name__}.")
         size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
         return Dataset(self._source, (*self._steps, Step(Function(fn, key), size)), self._root)
 

@@ -1,12 +1,12 @@
 """Several rows, by column."""
 
 from collections.abc import Mapping
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from cachepipe.table.ragged import Ragged
-from cachepipe.table.tensors import import_torch
 from cachepipe.table.types import Array
 
 
@@ -18,6 +18,15 @@ class Batch(dict[str, Any]):
     def to_torch(self) -> dict[str, Any]:
         """Return copies that the caller may change: tensors, `Ragged`s of tensors, and lists."""
         return as_tensors(self, copy=True)
+
+
+def import_torch() -> ModuleType:
+    try:
+        import torch
+    except ModuleNotFoundError as error:
+        error.add_note("Tensors need PyTorch: pip install 'cachepipe[torch]'")
+        raise
+    return torch
 
 
 def as_tensors(columns: Mapping[str, Any], *, copy: bool) -> dict[str, Any]:

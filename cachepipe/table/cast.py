@@ -69,16 +69,13 @@ def cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
     if pa.types.is_struct(kind):
         return _cast_struct(array, kind)
     try:
-        result = array.cast(kind)
+        # An integer rounds as it would if a float had stood beside it in its block.
+        widen = pa.types.is_integer(array.type) and pa.types.is_floating(kind)
+        result = (array.cast(pa.float64()) if widen else array).cast(kind)
     except pa.ArrowException as error:
         raise Misfit(f"{describe(kind)} cannot hold it: {error}") from None
     if pa.types.is_floating(kind) and _infinities(result) != _infinities(array):
         raise Misfit(f"a number is too large for {describe(kind)}")
-    if pa.types.is_floating(kind) and pa.types.is_integer(array.type):
-        # Arrow checks the range of float32 and float64, but not of float16.
-        back = result.cast(pa.float64()).cast(array.type, safe=False)
-        if not back.equals(array):
-            raise Misfit(f"{describe(kind)} would round an integer")
     return result
 
 

@@ -3,7 +3,7 @@
 import bisect
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -16,8 +16,7 @@ from cachepipe.table.gather import DenseGather, RaggedGather, TextGather, unpack
 from cachepipe.table.index import Index, as_array, as_slice
 from cachepipe.table.infer import from_numpy
 from cachepipe.table.ragged import Ragged
-from cachepipe.table.tensors import CannotShare
-from cachepipe.table.types import Array, Layout
+from cachepipe.table.types import Array, CannotShare, Layout
 
 
 class ArrayColumn:
@@ -162,7 +161,7 @@ class ArrowColumn:
         return [_read_only(values.reshape(shape)) for _, values in self._unpacked]
 
     @cached_property
-    def _gather(self) -> Callable[[Array, Array], Any] | None:
+    def _gather(self) -> DenseGather | RaggedGather | TextGather | None:
         """The quick way to scattered rows, for text and numbers that have no nulls."""
         firsts = np.array(self._starts[:-1])
         if self._dense is not None:

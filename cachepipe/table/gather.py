@@ -70,7 +70,8 @@ class Records:
         starts += rows if self._stride == 1 else rows * self._stride
         if self._windows is None:
             return self._span.join(starts, starts + self._width)
-        return self._windows[starts].view(self._dtype)
+        records: Array = self._windows[starts]
+        return records.view(self._dtype)
 
 
 class DenseGather:

@@ -74,7 +74,6 @@ def from_numpy(array: Array) -> pa.Array:
     return result
 
 
-@functools.lru_cache(maxsize=256)
 def _family(kind: type) -> str:
     for family, members in _FAMILIES.items():
         if issubclass(kind, members):

@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
@@ -13,7 +13,7 @@ from cachepipe.table.encode import encode, with_shape
 from cachepipe.table.index import Index
 from cachepipe.table.tables import Table
 
-Block = list[Any] | pa.RecordBatch
+Block: TypeAlias = list[Any] | pa.RecordBatch
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,12 @@ class Step:
 
     def __call__(self, rows: list[Any]) -> list[Block]:
         fn, size = self.function.fn, self.batch_size
-        if size is None:
-            return [[fn(row) for row in rows]]
-        return [self._batch(rows[start : start + size]) for start in range(0, len(rows), size)]
+        try:
+            if size is None:
+                return [[fn(row) for row in rows]]
+            return [self._batch(rows[start : start + size]) for start in range(0, len(rows), size)]
+        except StopIteration as error:  # A loop over the dataset would take it for the end.
+            raise RuntimeError("A mapped function raised StopIteration.") from error
 
     def _batch(self, rows: list[Any]) -> Block:
         count, result = len(rows), self.function.fn(rows)
@@ -85,7 +88,7 @@ class Part:
         return None
 
     def identity(self) -> object:
-        return self.table.identity(), tuple((s.function, s.batch_size) for s in self.steps)
+        return self.table.identity(), tuple((s.function.fresh(), s.batch_size) for s in self.steps)
 
 
 def rows_of(blocks: Sequence[Block]) -> list[Any]:

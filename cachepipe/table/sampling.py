@@ -73,11 +73,11 @@ class Batches(Iterator[T], Generic[T]):
 
     def __init__(self, plan: Plan, epoch: int, fetch: Callable[[Index], T]) -> None:
         self._plan, self._fetch = plan, fetch
-        self._epoch, self._position = whole_number("epoch", epoch), 0
+        self.epoch, self.position = whole_number("epoch", epoch), 0
         self._order: Array | None = None
 
     def __next__(self) -> T:
-        plan, position = self._plan, self._position
+        plan, position = self._plan, self.position
         stop = position + plan.size * plan.world_size
         if stop <= plan.length:
             start = position + plan.rank * plan.size
@@ -85,16 +85,21 @@ class Batches(Iterator[T], Generic[T]):
         elif share := plan.last_share(plan.length - position):
             batch = self._fetch(self._rows(position + share.start, position + share.stop))
         else:
-            self._position = plan.length
+            self.position = plan.length
             raise StopIteration
-        self._position = min(stop, plan.length)
+        self.skip()
         return batch
 
+    def skip(self) -> None:
+        """Pass over one batch without reading it."""
+        plan = self._plan
+        self.position = min(self.position + plan.size * plan.world_size, plan.length)
+
     def __length_hint__(self) -> int:
-        return self._plan.count(self._position)
+        return self._plan.count(self.position)
 
     def state_dict(self) -> dict[str, Any]:
-        return {**self._order_facts(), "epoch": self._epoch, "position": self._position}
+        return {**self._order_facts(), "epoch": self.epoch, "position": self.position}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Carry on from `state`, in its epoch. The rows that it skips are not read."""
@@ -109,8 +114,8 @@ class Batches(Iterator[T], Generic[T]):
         position = whole_number("The state's position", state["position"])
         if position > self._plan.length:
             raise ValueError(f"The state's position, {position}, is past the last row.")
-        self._epoch = whole_number("The state's epoch", state["epoch"])
-        self._position, self._order = position, None
+        self.epoch = whole_number("The state's epoch", state["epoch"])
+        self.position, self._order = position, None
 
     def _order_facts(self) -> dict[str, Any]:
         plan = self._plan
@@ -120,7 +125,7 @@ class Batches(Iterator[T], Generic[T]):
     def _rows(self, start: int, stop: int) -> Index:
         plan = self._plan
         if plan.shuffle and self._order is None:
-            self._order = permutation(plan.length, plan.seed, self._epoch)
+            self._order = permutation(plan.length, plan.seed, self.epoch)
         if stop <= plan.length:
             return range(start, stop) if self._order is None else self._order[start:stop]
         places = np.arange(start, stop) % plan.length  # Padding repeats the epoch's first rows.

@@ -18,8 +18,7 @@ from cachepipe.table.decode import assemble
 from cachepipe.table.encode import encode, with_shape
 from cachepipe.table.index import Index
 from cachepipe.table.infer import is_tensor
-from cachepipe.table.tensors import CannotShare
-from cachepipe.table.types import Array, Shape
+from cachepipe.table.types import Array, CannotShare, Shape
 
 
 class Table:

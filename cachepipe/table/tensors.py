@@ -1,64 +1,90 @@
 """Whole columns as arrays and tensors, shared or copied as the caller says."""
 
-from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from cachepipe.table.types import Array
-
-if TYPE_CHECKING:
-    from cachepipe.table.view import View
-
-
-class CannotShare(Exception):
-    """Its message is the reason why a column needs a copy."""
+from cachepipe.errors import did_you_mean
+from cachepipe.table.batch import import_torch
+from cachepipe.table.columns import batch_column
+from cachepipe.table.types import Array, CannotShare
+from cachepipe.table.view import View
 
 
-def import_torch() -> ModuleType:
-    try:
-        import torch
-    except ModuleNotFoundError as error:
-        error.add_note("Tensors need PyTorch: pip install 'cachepipe[torch]'")
-        raise
-    return torch
-
-
-def to_numpy(view: "View", column: str, copy: bool | None) -> Array:
+def to_numpy(view: View, column: str, copy: bool | None) -> Array:
+    _check(view, column, copy)
     if not copy:
         try:
-            return view.share(column, writable=False)
+            return _shared(view, column, writable=False)
         except CannotShare as reason:
             _refuse_if_required(column, copy, reason)
-    return view.copy(column)
+    return _copied(view, column)
 
 
-def to_torch(view: "View", column: str, dtype: Any, copy: bool | None) -> Any:
+def to_torch(view: View, column: str, dtype: Any, copy: bool | None) -> Any:
+    _check(view, column, copy)
     torch = import_torch()
-    if not copy:
-        try:
-            array = view.share(column, writable=True)
-            if not array.dtype.isnative or any(s < 0 or s % array.itemsize for s in array.strides):
-                raise CannotShare("a tensor cannot have its byte order or its strides")
-            tensor = torch.from_numpy(array)
-            if dtype not in (None, tensor.dtype):
-                raise CannotShare(f"it holds {tensor.dtype}, not {dtype}")
-            return tensor
-        except CannotShare as reason:
-            _refuse_if_required(column, copy, reason)
-    if dtype is None:
-        array = view.copy(column)
-    else:
-        try:  # Converting is the one copy, where the column can be read in place.
-            return to_torch(view, column, None, False).to(dtype, copy=True)
-        except ValueError:
-            array = view.copy(column)
-    native = np.asarray(array, array.dtype.newbyteorder("="))
-    return torch.from_numpy(native).to(dtype=dtype)
+    if dtype is not None and not isinstance(dtype, torch.dtype):
+        raise TypeError(f"dtype must be a torch.dtype, such as torch.float32, not {dtype!r}.")
+    try:
+        array = _shared(view, column, writable=True)
+        if not array.dtype.isnative or any(s < 0 or s % array.itemsize for s in array.strides):
+            raise CannotShare("a tensor cannot have its byte order or its strides")
+    except CannotShare as reason:
+        _refuse_if_required(column, copy, reason)
+        array = _copied(view, column)
+        return torch.from_numpy(np.asarray(array, array.dtype.newbyteorder("="))).to(dtype=dtype)
+    tensor = torch.from_numpy(array)
+    if dtype not in (None, tensor.dtype):
+        _refuse_if_required(column, copy, f"it holds {tensor.dtype}, not {dtype}")
+    return tensor.to(dtype=dtype, copy=bool(copy))
 
 
-def _refuse_if_required(column: str, copy: bool | None, reason: CannotShare) -> None:
-    if copy is not None:
+def _check(view: View, column: str, copy: bool | None) -> None:
+    if copy is not None and not isinstance(copy, bool | np.bool_):
+        raise TypeError(f"copy must be True, False or None, not {copy!r}.")
+    if column not in (names := view.names):
+        raise ValueError(f"There is no column {column!r}. {did_you_mean(str(column), names)}")
+
+
+def _refuse_if_required(column: str, copy: bool | None, reason: object) -> None:
+    if copy is not None and not copy:
         raise ValueError(
             f"Column {column!r} cannot be shared: {reason}. Pass copy=None to allow a copy."
         ) from None
+
+
+def _shared(view: View, column: str, *, writable: bool) -> Array:
+    if view.known_names is None:
+        raise CannotShare("its values are computed by map (cache the mapped dataset first)")
+    if view.owners is not None:
+        raise CannotShare("its rows come from several datasets")
+    if not isinstance(view.index, range):
+        raise CannotShare("its rows are shuffled or selected, not a slice")
+    return view.parts[0].table.share(column, view.index, writable=writable)
+
+
+def _copied(view: View, column: str) -> Array:
+    narrow = view.only(column)
+    cuts = list(view.stored_cuts()) or [range(0)]
+    result = None
+    for cut in cuts:
+        piece = _numbers(column, narrow.take(cut).get(column))
+        if result is None:
+            result = np.empty((len(view), *piece.shape[1:]), piece.dtype)
+        elif (piece.dtype, piece.shape[1:]) != (result.dtype, result.shape[1:]):
+            # Functions and concatenated datasets may disagree. Arrow knows what holds them all.
+            whole = narrow.to_arrow().column(column).combine_chunks()
+            return _numbers(column, batch_column(whole)).copy()
+        result[cut.start : cut.stop] = piece
+    assert result is not None
+    return result
+
+
+def _numbers(column: str, values: Any) -> Array:
+    if not isinstance(values, np.ndarray):
+        raise ValueError(
+            f"Column {column!r} is not one array of numbers: it holds text, None, or rows that "
+            "differ in shape. Read it with take() or to_arrow()."
+        )
+    return values

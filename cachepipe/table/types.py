@@ -33,6 +33,10 @@ class Misfit(Exception):
     """Values that one Arrow type cannot hold unchanged. Callers add the row and the column."""
 
 
+class CannotShare(Exception):
+    """Its message is the reason why a column needs a copy."""
+
+
 class Layout(NamedTuple):
     """Numbers in nested lists: the size of each level, `None` where it varies."""
 

@@ -1,7 +1,6 @@
 """Chosen rows of some tables. However a view was made, it points straight at the tables."""
 
 import itertools
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,14 +8,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cachepipe.errors import did_you_mean
 from cachepipe.table.batch import Batch
 from cachepipe.table.columns import batch_column
 from cachepipe.table.index import Index, as_array, as_run, as_slice, out_of_range, pick
+from cachepipe.table.join import joined, ordered, unified
 from cachepipe.table.parts import Block, Part, Step
-from cachepipe.table.schema import RowConflict, conform, unify
+from cachepipe.table.schema import RowConflict
 from cachepipe.table.tables import StoredTable, Table
-from cachepipe.table.tensors import CannotShare
 from cachepipe.table.types import Array, Shape
 
 # Rows are decoded in blocks that stay in the processor's cache.
@@ -67,6 +65,14 @@ class View:
             owners = (used.cumsum() - 1)[owners]
         return View(parts, index, owners, self.known_names)
 
+    def only(self, name: str) -> "View":
+        """Return a view of one column, which reads no other unless a function needs it."""
+        if self.known_names is None:
+            return self
+        tables = (part.table for part in self.parts)
+        parts = tuple(Part(Table({name: t.columns[name]}, t.length, "value")) for t in tables)
+        return View(parts, self.index, self.owners, (name,))
+
     def map(self, steps: tuple[Step, ...]) -> "View":
         parts = tuple(Part(part.table, part.steps + steps) for part in self.parts)
         return View(parts, self.index, self.owners, None)
@@ -82,7 +88,7 @@ class View:
         if not len(positions):
             return []
         groups, order = self._groups(positions)
-        return _ordered([part.rows(rows) for part, rows in groups], order)
+        return ordered([part.rows(rows) for part, rows in groups], order)
 
     def __iter__(self) -> Iterator[Any]:
         return itertools.chain.from_iterable(map(self.rows, self._cuts(mapped_rows=1)))
@@ -94,7 +100,7 @@ class View:
         if self.known_names is not None:
             groups, order = self._groups(positions)
             columns = {
-                name: _joined([part.table.columns[name].take(r) for part, r in groups], order)
+                name: joined([part.table.columns[name].take(r) for part, r in groups], order)
                 for name in self.known_names
             }
             if not any(column is None for column in columns.values()):
@@ -106,14 +112,12 @@ class View:
         if not len(positions) and self.parts[0].steps:
             return self.arrow(range(1)).slice(0, 0) if len(self) else pa.record_batch({})
         groups, order = self._groups(positions)
-        batches = _unified([batch for part, rows in groups for batch in part.arrow(rows)])
+        batches = unified([batch for part, rows in groups for batch in part.arrow(rows)])
         batch = batches[0] if len(batches) == 1 else pa.concat_batches(batches)
         return batch if order is None else batch.take(order)
 
     def to_arrow(self) -> pa.Table:
-        batches = _unified(
-            [self.arrow(cut) for cut in self._stored_cuts()] or [self.arrow(range(0))]
-        )
+        batches = unified([self.arrow(cut) for cut in self.stored_cuts()] or [self.arrow(range(0))])
         return pa.Table.from_batches(batches).replace_schema_metadata(None)
 
     def blocks(self, keep_arrow: bool) -> Iterator[Block]:
@@ -121,52 +125,16 @@ class View:
         if not keep_arrow:
             yield from map(self.rows, self._cuts())
             return
-        for cut in self._stored_cuts():
+        for cut in self.stored_cuts():
             try:
                 yield from self._blocks_to_store(cut)
             except RowConflict as conflict:
                 raise conflict.shifted(cut.start) from None
 
-    def share(self, name: str, *, writable: bool) -> Array:
-        if any(part.steps for part in self.parts):
-            raise CannotShare("its values are computed by map (cache the mapped dataset first)")
-        self._check_name(name)
-        if self.owners is not None:
-            raise CannotShare("its rows come from several datasets")
-        if not isinstance(self.index, range):
-            raise CannotShare("its rows are shuffled or selected, not a slice")
-        return self.parts[0].table.share(name, self.index, writable=writable)
-
-    def copy(self, name: str) -> Array:
-        """Return a column of fixed-shape numbers as a new array."""
-        self._check_name(name)
-        if self.known_names is None:
-            column = self.to_arrow().column(name)
-            pieces = [batch_column(chunk) for chunk in column.chunks]
-        else:
-            pieces = []
-            for cut in list(self._stored_cuts()) or [range(0)]:
-                groups, order = self._groups(cut)
-                taken = _joined([part.table.columns[name].take(r) for part, r in groups], order)
-                pieces.append(self.take(cut)[name] if taken is None else taken)
-        arrays = [piece for piece in pieces if isinstance(piece, np.ndarray)]
-        if len(arrays) < len(pieces) or len({array.shape[1:] for array in arrays}) > 1:
-            raise ValueError(
-                f"Column {name!r} holds text, None, or rows of several shapes, so it is not one "
-                "array of numbers. Read it with take() or to_arrow()."
-            )
-        if len({array.dtype for array in arrays}) > 1:
-            return np.array(batch_column(self.to_arrow().column(name).combine_chunks()))
-        return np.concatenate(arrays)
-
     def identity(self) -> object:
         index = self.index
         rows = (index.start, index.stop, index.step) if isinstance(index, range) else index
         return tuple(part.identity() for part in self.parts), rows, self.owners
-
-    def _check_name(self, name: str) -> None:
-        if name not in (names := self.names):
-            raise ValueError(f"There is no column {name!r}. {did_you_mean(str(name), names)}")
 
     def _groups(self, positions: Index) -> tuple[list[tuple[Part, Index]], Array | None]:
         """Return the rows to read of each part, and the order, if any, that then restores them."""
@@ -191,7 +159,7 @@ class View:
         positions = range(len(self))
         return (positions[start : start + size] for start in positions[::size])
 
-    def _stored_cuts(self) -> Iterator[range]:
+    def stored_cuts(self) -> Iterator[range]:
         """Cut a plain slice where its table is cut, since those pieces cost no memory."""
         index = self.index
         if self.parts[0].steps or not (isinstance(index, range) and index.step == 1 and index):
@@ -212,62 +180,3 @@ class View:
 def open_view(paths: Sequence[Path], shape: Shape, *, key: str, reopen: Callable[[], View]) -> View:
     """Map a cache entry's Arrow files. `reopen` opens the entry again, after pickling."""
     return View.of(StoredTable(paths, shape, key, reopen))
-
-
-def concat_views(views: Sequence[View]) -> View:
-    filled = [view for view in views if len(view)]
-    if len(filled) < 2:
-        return (filled or views)[0]
-    names = dict.fromkeys(view.known_names for view in filled)
-    known = [columns for columns in names if columns is not None]
-    for other in known[1:]:
-        if set(other) != set(known[0]) or any(v.parts[0].table.shape != "dict" for v in filled):
-            raise ValueError(
-                f"Cannot join a dataset with the columns {known[0]} and one with {other}. "
-                "Use map to give them the same columns."
-            )
-    numbers = dict(zip(filled[0].parts, itertools.count()))
-    owners = []
-    for view in filled:
-        if view.owners is None:
-            owners.append(np.full(len(view), numbers.setdefault(view.parts[0], len(numbers))))
-        elif view is filled[0]:
-            owners.append(view.owners)
-        else:
-            renumbered = np.array([numbers.setdefault(part, len(numbers)) for part in view.parts])
-            owners.append(renumbered[view.owners])
-    index = np.concatenate([as_array(view.index) for view in filled])
-    known_names = None if None in names else known[0]
-    if len(numbers) == 1:
-        return View(tuple(numbers), as_run(index), None, known_names)
-    return View(tuple(numbers), index, np.concatenate(owners), known_names)
-
-
-def _ordered(lists: Sequence[list[Any]], order: Array | None) -> list[Any]:
-    items = lists[0] if len(lists) == 1 else list(itertools.chain.from_iterable(lists))
-    return items if order is None else list(operator.itemgetter(*order.tolist())(items))
-
-
-def _joined(pieces: list[Any], order: Array | None) -> Any:
-    """Join the parts' shares of a batch's column, or return None if that takes Arrow."""
-    first = pieces[0]
-    if len(pieces) == 1:
-        return first
-    if all(isinstance(piece, list) for piece in pieces):
-        return _ordered(pieces, order)
-    arrays = all(isinstance(piece, np.ndarray) for piece in pieces)
-    if not arrays or len({(piece.dtype, piece.shape[1:]) for piece in pieces}) > 1:
-        return None
-    array = np.concatenate(pieces)
-    return array if order is None else array[order]
-
-
-def _unified(batches: Sequence[pa.RecordBatch]) -> list[pa.RecordBatch]:
-    schema, before = batches[0].schema, 0
-    for batch in batches:
-        try:
-            schema = unify(schema, batch)
-        except RowConflict as conflict:
-            raise conflict.shifted(before) from None
-        before += len(batch)
-    return [conform(batch, schema) for batch in batches]

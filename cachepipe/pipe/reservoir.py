@@ -1,0 +1,61 @@
+"""A replay buffer: a uniform sample of a stream of datasets."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from cachepipe.pipe.dataset import Dataset, concat
+from cachepipe.table.sampling import whole_number
+
+
+class ReservoirBuffer:
+    """Up to `max_size` rows, among which every row seen so far is equally likely to be.
+
+    The sample depends on the seed and the order of the rows, not on how they were split into
+    updates. It is a view: no row is read or copied.
+    """
+
+    def __init__(self, max_size: int, seed: int = 0) -> None:
+        self.max_size = whole_number("max_size", max_size, 1)
+        self.seen = 0
+        self.dataset = Dataset.from_arrays(value=pa.nulls(0))
+        self._random = np.random.RandomState(np.random.PCG64(whole_number("seed", seed)))
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def update(self, dataset: Dataset) -> None:
+        """Offer each of the dataset's rows a place."""
+        if not isinstance(dataset, Dataset):
+            raise TypeError(f"update takes a Dataset, not {type(dataset).__name__}.")
+        held, offered = len(self.dataset), len(dataset)
+        free = min(self.max_size - held, offered)
+        # Vitter's algorithm R: the n-th row draws one of n slots, and stays if that slot exists.
+        slots = self._random.randint(np.arange(free, offered) + self.seen + 1, dtype=np.int64)
+        winners = np.flatnonzero(slots < self.max_size)
+        if free or len(winners):
+            newcomers = dataset.select(np.concatenate([np.arange(free), winners + free]))
+            rows = np.arange(held + free)
+            # Where several drew one slot, the last one keeps it.
+            np.maximum.at(rows, slots[winners], np.arange(len(winners)) + held + free)
+            self.dataset = concat([self.dataset, newcomers]).select(rows)
+        self.seen += offered
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return a state to pickle. It refers to cached rows, and holds those in memory."""
+        return {
+            "max_size": self.max_size,
+            "seen": self.seen,
+            "dataset": self.dataset,
+            "random": self._random.get_state(legacy=False),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if state["max_size"] != self.max_size:
+            raise ValueError(
+                f"The state is of a buffer with max_size={state['max_size']}, not {self.max_size}."
+            )
+        self._random.set_state(state["random"])
+        self.seen, self.dataset = state["seen"], state["dataset"]

@@ -1,0 +1,116 @@
+"""torchdata's `StatefulDataLoader`, over whole batches."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+from cachepipe.pipe.dataset import Dataset
+from cachepipe.table.index import Index
+from cachepipe.table.sampling import Batches, Plan, Remainder
+from cachepipe.torch.source import BatchSource, Collate, plan_for
+
+T = TypeVar("T")
+
+_REFUSED = {
+    "sampler": "order the rows with shuffle= or Dataset.select",
+    "batch_sampler": "order the rows with shuffle= or Dataset.select",
+    "drop_last": "slice the dataset to a whole number of batches, or see remainder=",
+    "in_order": "batches always come in order, so that the state is exact",
+    "snapshot_every_n_steps": "the state is always current",
+}
+
+
+def loader(
+    dataset: Dataset,
+    batch_size: int,
+    *,
+    shuffle: bool = False,
+    seed: int = 0,
+    rank: int | None = None,
+    world_size: int | None = None,
+    remainder: Remainder = "pad",
+    collate_fn: Collate | None = None,
+    **options: Any,
+) -> "BatchLoader":
+    """Return a loader of this rank's batches, as dicts of tensors. Each pass is a new epoch.
+
+    `collate_fn` takes a `Batch`, in the worker. `options`, such as `num_workers`, are passed on.
+    """
+    for name in options.keys() & _REFUSED.keys():
+        raise TypeError(f"loader takes no {name}: {_REFUSED[name]}.")
+    plan = plan_for(dataset, batch_size, shuffle, seed, rank, world_size, remainder)
+    return BatchLoader(BatchSource(dataset, collate_fn), plan, options)
+
+
+def _unchanged(item: T) -> T:
+    return item
+
+
+class _Sampler:
+    """Row numbers from a given state on. Iterating changes nothing, however often torch does it."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.start = Batches(plan, 0, _unchanged).state_dict()
+
+    def __len__(self) -> int:
+        return self.plan.count()
+
+    def __iter__(self) -> Batches[Index]:
+        batches = Batches(self.plan, 0, _unchanged)
+        batches.load_state_dict(self.start)
+        return batches
+
+
+class BatchLoader(StatefulDataLoader):  # type: ignore[misc]
+    """Its state is that of `Dataset.iter_batches`, counted as batches are handed over.
+
+    torchdata's own state is bound to the number of workers, and so to one kind of machine.
+    """
+
+    def __init__(self, source: BatchSource, plan: Plan, options: dict[str, Any]) -> None:
+        with warnings.catch_warnings():
+            # torchdata 0.11 calls this, and torch 2.13 warns of it. The caller can do nothing.
+            warnings.filterwarnings("ignore", "'set_vital' is deprecated")
+            super().__init__(
+                source,
+                batch_size=None,
+                sampler=_Sampler(plan),
+                collate_fn=_unchanged,
+                snapshot_every_n_steps=None,
+                **options,
+            )
+        self._plan = plan
+        self._begin(0)
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._used:
+            self._begin(self._place.epoch + 1)
+        self.sampler.start = self._place.state_dict()
+        return self._follow(super().__iter__(), self._place)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the next pass's epoch. A state just loaded for that epoch keeps its place."""
+        if self._used or epoch != self._place.epoch:
+            self._begin(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._place.state_dict()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        place = Batches(self._plan, 0, _unchanged)
+        place.load_state_dict(state_dict)
+        self._place, self._used = place, False
+
+    def _begin(self, epoch: int) -> None:
+        self._place, self._used = Batches(self._plan, epoch, _unchanged), False
+
+    def _follow(self, batches: Iterator[Any], place: Batches[Index]) -> Iterator[Any]:
+        for batch in batches:
+            place.skip()
+            self._used |= place is self._place
+            yield batch
+        if place is self._place:
+            self._begin(place.epoch + 1)

@@ -1,0 +1,52 @@
+"""A dataset as the source of a `torchdata.nodes` graph."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torchdata.nodes import BaseNode
+
+from cachepipe.pipe.dataset import Dataset
+from cachepipe.table.index import Index
+from cachepipe.table.sampling import Batches, Plan, Remainder
+from cachepipe.torch.source import BatchSource, Collate, plan_for
+
+
+def as_node(
+    dataset: Dataset,
+    batch_size: int | None = None,
+    *,
+    shuffle: bool = False,
+    seed: int = 0,
+    rank: int | None = None,
+    world_size: int | None = None,
+    remainder: Remainder = "pad",
+    collate_fn: Collate | None = None,
+) -> "DatasetNode":
+    """Return a node of this rank's rows or, with `batch_size`, of the batches `loader` gives."""
+    size = 1 if batch_size is None else batch_size
+    plan = plan_for(dataset, size, shuffle, seed, rank, world_size, remainder)
+    if batch_size is not None:
+        return DatasetNode(plan, BatchSource(dataset, collate_fn).__getitem__)
+    if collate_fn is not None:
+        raise ValueError("collate_fn takes batches, so it needs batch_size.")
+    return DatasetNode(plan, lambda rows: dataset[rows[0]])
+
+
+class DatasetNode(BaseNode):  # type: ignore[misc]
+    def __init__(self, plan: Plan, fetch: Callable[[Index], Any]) -> None:
+        super().__init__()
+        self._plan, self._fetch = plan, fetch
+        self._batches = Batches(plan, 0, fetch)
+
+    def reset(self, initial_state: dict[str, Any] | None = None) -> None:
+        super().reset(initial_state)
+        if initial_state is not None:
+            self._batches.load_state_dict(initial_state)
+        elif self._batches.position:  # A graph may reset a node several times before it reads.
+            self._batches = Batches(self._plan, self._batches.epoch + 1, self._fetch)
+
+    def next(self) -> Any:
+        return next(self._batches)
+
+    def get_state(self) -> dict[str, Any]:
+        return self._batches.state_dict()

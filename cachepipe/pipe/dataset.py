@@ -34,6 +34,7 @@ class Dataset:
                 "Make a Dataset with Pipe(...).cache(name) or Dataset.from_arrays(...)."
             )
         self._source, self._steps = source, steps
+        self._opened: View | None = None
         self._recipe = None if isinstance(source, View) else source
         self._root = root if self._recipe is None else self._recipe.root
 
@@ -42,17 +43,20 @@ class Dataset:
         """Wrap arrays or CPU tensors without copying; lists are converted. Rows are tuples."""
         return cls(View.of(table_of_arrays(columns)))
 
-    @functools.cached_property
+    @property
     def _view(self) -> View:
-        view = self._source if isinstance(self._source, View) else self._source.open()
-        return view.map(self._steps) if self._steps else view
+        # Not a cached_property, which in Python 3.11 has one lock for all datasets' builds.
+        if self._opened is None:
+            view = self._source if isinstance(self._source, View) else self._source.open()
+            self._opened = view.map(self._steps) if self._steps else view
+        return self._opened
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dataset, (self._source, self._steps, self._root)
 
     def __repr__(self) -> str:
         name = "" if self._recipe is None else f" {self._recipe.name!r}"
-        opened = self._recipe is None or "_view" in vars(self)
+        opened = self._recipe is None or self._opened is not None
         size = f"{len(self):,} rows" if opened else "not opened yet"
         return f"<Dataset{name}{', mapped' if self._steps else ''}: {size}>"
 

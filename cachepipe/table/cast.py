@@ -79,14 +79,16 @@ def cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
     return result
 
 
-def without_dictionaries(kind: pa.DataType) -> pa.DataType:
-    """An Arrow file has one dictionary a column, and each block would bring its own."""
-    if pa.types.is_dictionary(kind):
-        return without_dictionaries(kind.value_type)
+def storable_type(kind: pa.DataType) -> pa.DataType:
+    """Return the type without the encodings that do not suit blocks read at random."""
+    if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):  # Arrow cannot `take` them.
+        return pa.large_string() if pa.types.is_string_view(kind) else pa.large_binary()
+    if pa.types.is_dictionary(kind):  # A file has one a column, but each block brings its own.
+        return storable_type(kind.value_type)
     if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(without_dictionaries(field.type)) for field in kind])
+        return pa.struct([field.with_type(storable_type(field.type)) for field in kind])
     if types.is_list(kind):
-        item = kind.value_field.with_type(without_dictionaries(kind.value_type))
+        item = kind.value_field.with_type(storable_type(kind.value_type))
         if pa.types.is_large_list(kind):
             return pa.large_list(item)
         return pa.list_(item, kind.list_size if pa.types.is_fixed_size_list(kind) else -1)

@@ -57,7 +57,7 @@ class ArrowColumn:
     def __init__(self, kind: pa.DataType, chunks: Sequence[pa.Array]) -> None:
         self.kind, self.chunks = kind, chunks
         self._starts = [0, *itertools.accumulate(map(len, chunks))]
-        self._stops = np.array(self._starts[1:])
+        self._edges = np.array(self._starts)
         self._decode = decoder(kind)
         self._layout = _batch_layout(kind)
 
@@ -76,11 +76,11 @@ class ArrowColumn:
         if isinstance(rows, range) and rows.step == 1:
             first, *others = map(self._decode, self._slices(rows))
             return list(itertools.chain(first, *others)) if others else first
+        if isinstance(self._gather, TextGather):
+            return self._gather(as_array(rows))
         if self._gather is None or not len(rows):
             return self._decode(self.arrow(rows))
-        taken = self.take(rows)
-        if isinstance(taken, list):
-            return taken
+        taken = self._gather(as_array(rows))
         if types.stored_as(self.kind) == types.ARRAY:
             return [np.ascontiguousarray(row) for row in taken]
         if self._layout is not None and len(self._layout.dims) < 2:
@@ -95,7 +95,7 @@ class ArrowColumn:
             rows = as_array(rows)
         if self._gather is None or not len(rows):
             return batch_column(self.arrow(rows))
-        return self._gather(self._stops.searchsorted(rows, "right"), rows)
+        return self._gather(rows)
 
     def arrow(self, rows: Index) -> pa.Array:
         if not len(rows):
@@ -106,7 +106,7 @@ class ArrowColumn:
         rows = as_array(rows)
         if len(self.chunks) == 1:
             return self.chunks[0].take(rows)
-        chunks = self._stops.searchsorted(rows, "right").tolist()
+        chunks = self._edges[1:].searchsorted(rows, "right").tolist()
         places = zip(chunks, rows.tolist(), strict=True)
         return pa.concat_arrays([self.chunks[c].slice(r - self._starts[c], 1) for c, r in places])
 
@@ -163,14 +163,13 @@ class ArrowColumn:
     @cached_property
     def _gather(self) -> DenseGather | RaggedGather | TextGather | None:
         """The quick way to scattered rows, for text and numbers that have no nulls."""
-        firsts = np.array(self._starts[:-1])
         if self._dense is not None:
-            return DenseGather(self._dense, firsts)
+            return DenseGather(self._dense, self._edges)
         if self._layout is not None and self._unpacked is not None:
-            return RaggedGather(self._unpacked, firsts, self._layout)
+            return RaggedGather(self._unpacked, self._edges, self._layout)
         is_string = types.is_text(self.kind) or types.is_bytes(self.kind)
         if is_string and self.chunks and not any(chunk.null_count for chunk in self.chunks):
-            return TextGather(self.chunks, firsts)
+            return TextGather(self.chunks, self._edges)
         return None
 
 
@@ -199,8 +198,8 @@ def batch_column(array: pa.Array) -> Array | Ragged | list[Any]:
         start, stop = offsets.item(0), offsets.item(-1)
         rows = values[start * step : stop * step].reshape(stop - start, *shape[1:])
         return Ragged(_read_only(rows), offsets.astype(np.int64) - start)
-    first = np.zeros(len(array), np.int64)
-    return RaggedGather([(offsets, values)], first[:1], layout)(first, np.arange(len(array)))
+    gather = RaggedGather([(offsets, values)], np.array([0, len(array)]), layout)
+    return gather(np.arange(len(array)))
 
 
 def _batch_layout(kind: pa.DataType) -> Layout | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from cachepipe.table.cast import cast, without_dictionaries
+from cachepipe.table.cast import cast, storable_type
 from cachepipe.table.decode import batch_rows, batch_shape
 from cachepipe.table.infer import dict_keys, infer
 from cachepipe.table.schema import RowConflict, blaming_row, conform, conform_column
@@ -51,7 +51,7 @@ def with_shape(batch: pa.RecordBatch, shape: Shape) -> pa.RecordBatch:
 
 
 def _storable(schema: pa.Schema) -> pa.Schema:
-    return pa.schema([field.with_type(without_dictionaries(field.type)) for field in schema])
+    return pa.schema([field.with_type(storable_type(field.type)) for field in schema])
 
 
 def _encode_batch(
@@ -62,7 +62,9 @@ def _encode_batch(
     if not own or len(set(own)) < len(own):
         raise RowConflict(0, None, f"a record batch needs columns with distinct names, not {own}")
     shape = batch_shape(batch, "dict" if columns is None else "tuple")
-    if names is not None and shape != "dict" and set(names) != set(own):
+    # Tuples are named by position. A caller's own batch is too, unless it has the names already.
+    by_name = batch_shape(batch) == "dict" and (shape == "dict" or set(names or ()) == set(own))
+    if names is not None and not by_name:
         if len(names) != len(own):
             if shape == "value":  # Stored lists may be split into columns, as any list row may.
                 return encode(batch_rows(batch), columns, schema)

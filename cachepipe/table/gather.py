@@ -20,6 +20,9 @@ from cachepipe.table.types import Array, Layout
 # Above this many items a row, copying row by row beats computing each item's position.
 _LONG_ROW = 64
 _WIDE_ROW_BYTES = 2**14
+# An index of text takes 16 bytes a row, in each process that reads it.
+_MOST_INDEXED_ROWS = 2**21
+_FIRST_AND_LAST = np.array([0, 1])
 
 
 class Span:
@@ -55,62 +58,91 @@ class Span:
 
 
 class Records:
-    """`width` items for each row, where one row's begin `stride` items after the last one's."""
+    """`width` items for each row, where one row's begin `stride` items after the last one's.
 
-    def __init__(self, arrays: Sequence[Array], firsts: Array, stride: int, width: int) -> None:
-        self._span = Span(arrays)
+    `edges` holds each chunk's first row, and then the number of rows.
+    """
+
+    def __init__(self, arrays: Sequence[Array], edges: Array, stride: int, width: int) -> None:
+        self._span, self._stops = Span(arrays), edges[1:]
         self._dtype = arrays[0].dtype
-        self._origins = self._span.bases - firsts * stride
+        self._origins = self._span.bases - edges[:-1] * stride
         self._stride, self._width = stride, width
         narrow = width * self._dtype.itemsize <= _WIDE_ROW_BYTES
         self._windows = self._span.windows(width) if narrow else None
 
-    def __call__(self, chunks: Array, rows: Array) -> Array:
+    def __call__(self, rows: Array) -> tuple[Array, Array]:
+        """Return the rows' items, end to end, and each row's chunk."""
+        chunks = self._stops.searchsorted(rows, "right")
         starts = self._origins[chunks]
         starts += rows if self._stride == 1 else rows * self._stride
         if self._windows is None:
-            return self._span.join(starts, starts + self._width)
-        records: Array = self._windows[starts]
-        return records.view(self._dtype)
+            return self._span.join(starts, starts + self._width), chunks
+        return self._windows[starts].view(self._dtype), chunks
 
 
 class DenseGather:
-    def __init__(self, values: Sequence[Array], firsts: Array) -> None:
+    def __init__(self, values: Sequence[Array], edges: Array) -> None:
+        self._only = values[0] if len(values) == 1 else None
         self._shape = (-1, *values[0].shape[1:])
         width = math.prod(self._shape[1:])
-        self._records = Records([array.reshape(-1) for array in values], firsts, width, width)
+        self._records = Records([array.reshape(-1) for array in values], edges, width, width)
 
-    def __call__(self, chunks: Array, rows: Array) -> Array:
-        return self._records(chunks, rows).reshape(self._shape)
+    def __call__(self, rows: Array) -> Array:
+        if self._only is not None:
+            return self._only.take(rows, 0)
+        return self._records(rows)[0].reshape(self._shape)
 
 
 class TextGather:
-    def __init__(self, arrays: Sequence[pa.Array], firsts: Array) -> None:
-        self._bounds = Records([types.buffer_offsets(array) for array in arrays], firsts, 1, 2)
+    def __init__(self, arrays: Sequence[pa.Array], edges: Array) -> None:
+        self._offsets = Records([types.buffer_offsets(array) for array in arrays], edges, 1, 2)
         self._data = Span([np.frombuffer(a.buffers()[2] or b"", np.uint8) for a in arrays])
         self._is_text = types.is_text(arrays[0].type)
+        self._length, self._rows_read = edges.item(-1), 0
+        self._index: Array | None = None
 
-    def __call__(self, chunks: Array, rows: Array) -> list[Any]:
-        bounds = self._bounds(chunks, rows).reshape(-1, 2) + self._data.bases[chunks, None]
+    def __call__(self, rows: Array) -> list[Any]:
+        if self._index is None:
+            bounds = self._bounds(rows)
+            self._count(len(rows))
+        else:
+            bounds = self._index.take(rows, 0)
+            # Touching all the rows' ends at once lets the processor wait for their pages together.
+            self._data.flat[bounds - _FIRST_AND_LAST]
         memory = self._data.memory
         if self._is_text:
             return [str(memory[a:b], "utf-8") for a, b in bounds.tolist()]
         return [memory[a:b].tobytes() for a, b in bounds.tolist()]
 
+    def _bounds(self, rows: Array) -> Array:
+        offsets, chunks = self._offsets(rows)
+        bounds: Array = offsets.reshape(-1, 2) + self._data.bases[chunks, None]
+        return bounds
+
+    def _count(self, rows: int) -> None:
+        """Index every row once so many have been read that the index costs little beside them."""
+        self._rows_read += rows
+        if self._length <= min(32 * self._rows_read, _MOST_INDEXED_ROWS) and len(self._data.flat):
+            index = self._bounds(np.arange(self._length))
+            index[index[:, 0] == index[:, 1]] = 0  # An empty row has no byte of its own to touch.
+            self._index = index
+
 
 class RaggedGather:
     """Rows that vary along one axis. With axes before it, a row is several equal runs."""
 
-    def __init__(self, parts: Sequence[tuple[Array, Array]], firsts: Array, layout: Layout) -> None:
+    def __init__(self, parts: Sequence[tuple[Array, Array]], edges: Array, layout: Layout) -> None:
         self._axis = layout.dims.index(None)
         sizes = [size for size in layout.dims if size is not None]
         self._before, self._after = sizes[: self._axis], sizes[self._axis :]
         self._runs, self._step = math.prod(self._before), math.prod(self._after)
-        self._bounds = Records([offsets for offsets, _ in parts], firsts, self._runs, 2)
+        self._bounds = Records([offsets for offsets, _ in parts], edges, self._runs, 2)
         self._data = Span([values for _, values in parts])
 
-    def __call__(self, chunks: Array, rows: Array) -> Ragged:
-        bounds = self._bounds(chunks, rows).astype(np.int64)
+    def __call__(self, rows: Array) -> Ragged:
+        bounds, chunks = self._bounds(rows)
+        bounds = bounds.astype(np.int64)
         starts = bounds[::2]
         sizes = bounds[1::2] - starts
         offsets = np.zeros(len(rows) + 1, np.int64)

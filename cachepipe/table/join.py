@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cachepipe.table.schema import RowConflict, conform, unify
+from cachepipe.table.schema import conform, rows_before, unify
 from cachepipe.table.types import Array
 
 
@@ -32,11 +32,12 @@ def joined(pieces: list[Any], order: Array | None) -> Any:
 
 
 def unified(batches: Sequence[pa.RecordBatch]) -> list[pa.RecordBatch]:
-    schema, before = batches[0].schema, 0
-    for batch in batches:
-        try:
+    schema, result = batches[0].schema, []
+    placed = list(zip(itertools.accumulate(map(len, batches), initial=0), batches, strict=False))
+    for before, batch in placed:
+        with rows_before(before):
             schema = unify(schema, batch)
-        except RowConflict as conflict:
-            raise conflict.shifted(before) from None
-        before += len(batch)
-    return [conform(batch, schema) for batch in batches]
+    for before, batch in placed:
+        with rows_before(before):
+            result.append(conform(batch, schema))
+    return result

@@ -1,7 +1,8 @@
 """One schema for blocks of rows whose types were inferred apart."""
 
 import bisect
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import pyarrow as pa
@@ -10,7 +11,7 @@ from cachepipe.errors import CachepipeError
 from cachepipe.table.cast import cast, common_type
 from cachepipe.table.decode import python_values
 from cachepipe.table.infer import infer
-from cachepipe.table.types import Misfit
+from cachepipe.table.types import Misfit, Shape
 
 T = TypeVar("T")
 
@@ -34,6 +35,15 @@ class RowConflict(CachepipeError):
         return RowConflict(self.row + rows, self.column, self.reason)
 
 
+@contextlib.contextmanager
+def rows_before(count: int) -> Iterator[None]:
+    """Give a conflict in a block its place among all rows."""
+    try:
+        yield
+    except RowConflict as conflict:
+        raise conflict.shifted(count) from None
+
+
 def blaming_row(column: str | None, count: int, attempt: Callable[[int], T]) -> T:
     """Return `attempt(count)`, which works on that many leading rows, or name the row at fault."""
     try:
@@ -52,11 +62,14 @@ def blaming_row(column: str | None, count: int, attempt: Callable[[int], T]) -> 
     raise RowConflict(row, column, reasons[row])
 
 
-def unify(known: pa.Schema, batch: pa.RecordBatch) -> pa.Schema:
-    """Return the schema that holds the rows of `known` and of `batch`."""
+def unify(known: pa.Schema, batch: pa.RecordBatch, shape: Shape = "dict") -> pa.Schema:
+    """Return the schema that holds the rows of both. Only dict rows may differ in their columns."""
     if known.equals(batch.schema, check_metadata=True):
         return known
     names = batch.schema.names
+    if shape != "dict" and names != known.names:
+        reason = f"it has the columns {tuple(names)}, but rows before it have {tuple(known.names)}"
+        raise RowConflict(0, None, reason)
     fields = {f.name: f if f.name in names else f.with_nullable(True) for f in known}
     for field, array in zip(batch.schema, batch.columns, strict=True):
         old = fields.get(field.name, field.with_nullable(True))

@@ -3,7 +3,7 @@
 import itertools
 import mmap
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from cachepipe.errors import CachepipeError
 from cachepipe.table import types
+from cachepipe.table.cast import cast, storable_type
 from cachepipe.table.columns import ArrayColumn, ArrowColumn, Column
 from cachepipe.table.decode import assemble
 from cachepipe.table.encode import encode, with_shape
@@ -72,20 +73,21 @@ def _wrap(name: str, values: Any) -> Column:
     if isinstance(values, pa.ChunkedArray):
         values = values.combine_chunks()
     if isinstance(values, pa.Array):
-        return ArrowColumn(values.type, [values] if len(values) else [])
-    if hasattr(values, "__array__") and not hasattr(values, "mask"):
-        values = np.asarray(values)
-        if values.ndim and values.dtype.kind in types.NUMBER_KINDS:
-            return ArrayColumn(values)
-    if isinstance(values, str | bytes | Mapping | set) or getattr(values, "ndim", 1) == 0:
+        kind = storable_type(values.type)
+        return ArrowColumn(kind, [cast(values, kind)] if len(values) else [])
+    if hasattr(values, "__array__"):
+        values = np.asanyarray(values)
+        masked = hasattr(values, "mask")
+        if values.ndim and values.dtype.kind in types.NUMBER_KINDS and not masked:
+            return ArrayColumn(np.asarray(values))
+        if values.dtype.kind not in "mM":  # As Python values, nanoseconds would be plain ints.
+            values = values.tolist()
+    if isinstance(values, str | bytes | Mapping | Set) or not hasattr(values, "__len__"):
         raise TypeError(f"Column {name!r} must be an array or a list, with one item for each row.")
-    if hasattr(values, "tolist") and values.dtype.kind not in "mM":
-        values = values.tolist()
-    if not hasattr(values, "__len__"):
-        raise TypeError(f"Column {name!r} must be an array or a list, not {type(values).__name__}.")
-    if not len(values):
+    rows = [(value,) for value in values]
+    if not rows:
         return ArrowColumn(pa.null(), [])
-    return _wrap(name, encode([(value,) for value in values], (name,), None)[0].column(0))
+    return _wrap(name, encode(rows, (name,), None)[0].column(0))
 
 
 def _content(column: Column) -> object:

@@ -13,7 +13,7 @@ from cachepipe.table.columns import batch_column
 from cachepipe.table.index import Index, as_array, as_run, as_slice, out_of_range, pick
 from cachepipe.table.join import joined, ordered, unified
 from cachepipe.table.parts import Block, Part, Step
-from cachepipe.table.schema import RowConflict
+from cachepipe.table.schema import rows_before
 from cachepipe.table.tables import StoredTable, Table
 from cachepipe.table.types import Array, Shape
 
@@ -91,7 +91,10 @@ class View:
         return ordered([part.rows(rows) for part, rows in groups], order)
 
     def __iter__(self) -> Iterator[Any]:
-        return itertools.chain.from_iterable(map(self.rows, self._cuts(mapped_rows=1)))
+        steps = [step for part in self.parts for step in part.steps]
+        if steps and not any(step.batch_size for step in steps):
+            return self._mapped_one_by_one()
+        return itertools.chain.from_iterable(map(self.rows, self._cuts()))
 
     def take(self, positions: Index) -> Batch:
         if self.owners is None and not (part := self.parts[0]).steps:
@@ -117,8 +120,11 @@ class View:
         return batch if order is None else batch.take(order)
 
     def to_arrow(self) -> pa.Table:
-        batches = unified([self.arrow(cut) for cut in self.stored_cuts()] or [self.arrow(range(0))])
-        return pa.Table.from_batches(batches).replace_schema_metadata(None)
+        batches = []
+        for cut in list(self.stored_cuts()) or [range(0)]:
+            with rows_before(cut.start):
+                batches.append(self.arrow(cut))
+        return pa.Table.from_batches(unified(batches)).replace_schema_metadata(None)
 
     def blocks(self, keep_arrow: bool) -> Iterator[Block]:
         """Yield all rows in order, as lists or, with `keep_arrow`, as a writer is best served."""
@@ -126,15 +132,23 @@ class View:
             yield from map(self.rows, self._cuts())
             return
         for cut in self.stored_cuts():
-            try:
+            with rows_before(cut.start):
                 yield from self._blocks_to_store(cut)
-            except RowConflict as conflict:
-                raise conflict.shifted(cut.start) from None
 
     def identity(self) -> object:
         index = self.index
         rows = (index.start, index.stop, index.step) if isinstance(index, range) else index
         return tuple(part.identity() for part in self.parts), rows, self.owners
+
+    def _mapped_one_by_one(self) -> Iterator[Any]:
+        """Decode in blocks, but call the functions only for rows that are asked for."""
+        for cut in self._cuts():
+            groups, order = self._groups(cut)
+            work = [[(part.steps, row) for row in part.table.rows(rows)] for part, rows in groups]
+            for steps, row in ordered(work, order):
+                for step in steps:
+                    row = step.function.fn(row)
+                yield row
 
     def _groups(self, positions: Index) -> tuple[list[tuple[Part, Index]], Array | None]:
         """Return the rows to read of each part, and the order, if any, that then restores them."""
@@ -150,12 +164,12 @@ class View:
         pairs = itertools.pairwise(edges)
         return [(self.parts[owners[a]], as_run(rows[a:b])) for a, b in pairs], order
 
-    def _cuts(self, mapped_rows: int = _MAPPED_BLOCK_ROWS) -> Iterator[range]:
+    def _cuts(self) -> Iterator[range]:
         row_bytes = max(part.table.row_bytes for part in self.parts)
         size = max(min(_BLOCK_BYTES // (row_bytes + 1), _BLOCK_ROWS), 1)
         if steps := [step for part in self.parts for step in part.steps]:
             batch = max(step.batch_size or 1 for step in steps)
-            size = batch * max(min(size, mapped_rows) // batch, 1)
+            size = batch * max(min(size, _MAPPED_BLOCK_ROWS) // batch, 1)
         positions = range(len(self))
         return (positions[start : start + size] for start in positions[::size])
 

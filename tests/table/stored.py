@@ -17,7 +17,9 @@ from cachepipe.table.view import open_view
 def store(folder, rows, *, columns=None, schema=None, batch_rows=3, file_batches=2):
     blocks = [rows[start : start + batch_rows] for start in range(0, len(rows), batch_rows)]
     batches, shapes = zip(*(encode(block, columns, schema) for block in blocks), strict=True)
-    unified = functools.reduce(unify, batches, batches[0].schema)
+    unified = functools.reduce(
+        functools.partial(unify, shape=shapes[0]), batches, batches[0].schema
+    )
     folder = Path(tempfile.mkdtemp(dir=folder))
     paths = []
     for start in range(0, len(batches), file_batches):

@@ -57,7 +57,8 @@ def test_rows_come_back_as_stored_however_they_are_reached(tmp_path, name, batch
     scattered = [*range(len(rows))[::-1], 0, 0]
     assert same(list(dataset), rows)
     assert same([dataset[i] for i in range(len(rows))], rows)
-    assert same(dataset.__getitems__(scattered), [rows[i] for i in scattered])
+    for _ in range(2):  # Text is indexed once enough of it has been read.
+        assert same(dataset.__getitems__(scattered), [rows[i] for i in scattered])
     assert same(list(dataset[1:]), rows[1:])
     dataset.shuffle(1).to_arrow().validate(full=True)
 
@@ -140,6 +141,16 @@ def test_a_conflict_names_its_row_and_column(usual, odd):
 def test_a_conflict_between_blocks_names_the_row_in_its_block(tmp_path, usual, odd):
     with pytest.raises(RowConflict, match="row 2, column '0'"):
         store(tmp_path, [(usual,)] * 3 + [(None,), (None,), (odd,)])
+
+
+def test_a_later_block_of_longer_tuples_is_refused(tmp_path):
+    with pytest.raises(RowConflict, match="it has the columns"):
+        store(tmp_path, [(1, 2), (1, 2, 3)], batch_rows=1)
+
+
+def test_string_views_can_be_read_at_random(tmp_path):
+    batch = pa.record_batch({"a": pa.array(["x", None, "y"], pa.string_view())})
+    assert store(tmp_path, batch).take([2, 1, 0]) == {"a": ["y", None, "x"]}
 
 
 def test_a_conflict_crosses_processes_and_learns_its_place():

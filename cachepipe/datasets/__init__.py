@@ -1,0 +1,53 @@
+"""The built-in datasets, with torchtext's names, arguments and rows."""
+
+from cachepipe.datasets.classification import (
+    AG_NEWS,
+    IMDB,
+    AmazonReviewFull,
+    AmazonReviewPolarity,
+    DBpedia,
+    SogouNews,
+    YahooAnswers,
+    YelpReviewFull,
+    YelpReviewPolarity,
+)
+from cachepipe.datasets.cnndm import CNNDM
+from cachepipe.datasets.corpora import CC100, EnWik9, PennTreebank, WikiText2, WikiText103
+from cachepipe.datasets.glue import MNLI, MRPC, QNLI, QQP, RTE, SST2, STSB, WNLI, CoLA
+from cachepipe.datasets.squad import SQuAD1, SQuAD2
+from cachepipe.datasets.tagging import UDPOS, CoNLL2000Chunking
+from cachepipe.datasets.translation import IWSLT2016, IWSLT2017, Multi30k
+
+__all__ = [
+    "AG_NEWS",
+    "CC100",
+    "CNNDM",
+    "IMDB",
+    "IWSLT2016",
+    "IWSLT2017",
+    "MNLI",
+    "MRPC",
+    "QNLI",
+    "QQP",
+    "RTE",
+    "SST2",
+    "STSB",
+    "UDPOS",
+    "WNLI",
+    "AmazonReviewFull",
+    "AmazonReviewPolarity",
+    "CoLA",
+    "CoNLL2000Chunking",
+    "DBpedia",
+    "EnWik9",
+    "Multi30k",
+    "PennTreebank",
+    "SQuAD1",
+    "SQuAD2",
+    "SogouNews",
+    "WikiText2",
+    "WikiText103",
+    "YahooAnswers",
+    "YelpReviewFull",
+    "YelpReviewPolarity",
+]

@@ -1,0 +1,120 @@
+"""From a dataset's facts and recipe to a function with torchtext's signature."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, cast, overload
+
+from cachepipe.datasets.facts import Facts
+from cachepipe.datasets.part import Part, Place, Sources
+from cachepipe.errors import did_you_mean
+from cachepipe.pipe import Dataset, Pipe
+
+Recipe = Callable[..., Pipe]  # takes a Part, and the dataset's own arguments as keywords only
+
+_COMMON_DOC = """Nothing is read until the first use. `root` is the cache's folder. `sources` maps a
+file's name to another place for it, or to a `Source` with its own digest for other data.
+`sample=True` gives a few invented rows, with no network."""
+
+
+class Constructor(Protocol):
+    """One split's name gives a dataset, and a tuple of names a tuple of datasets."""
+
+    __name__: str
+    facts: Facts
+
+    @overload
+    def __call__(self, root: Place | None, split: str, *args: Any, **kwargs: Any) -> Dataset: ...
+    @overload
+    def __call__(self, root: Place | None = None, *, split: str, **kwargs: Any) -> Dataset: ...
+    @overload
+    def __call__(
+        self,
+        root: Place | None = None,
+        split: tuple[str, ...] | list[str] = ...,
+        *args: Any,
+        **kwargs: Any,
+    ) -> tuple[Dataset, ...]: ...
+
+
+class UnsplitConstructor(Protocol):
+    __name__: str
+    facts: Facts
+
+    def __call__(self, root: Place | None = None, *args: Any, **kwargs: Any) -> Dataset: ...
+
+
+def constructor(facts: Facts, recipe: Recipe) -> Constructor:
+    return cast(Constructor, _function(facts, recipe))
+
+
+def unsplit_constructor(facts: Facts, recipe: Recipe) -> UnsplitConstructor:
+    return cast(UnsplitConstructor, _function(facts._replace(takes_split=False), recipe))
+
+
+def choose(argument: str, value: object, choices: Sequence[str]) -> None:
+    """Refuse a value that is not among the choices, and offer the nearest that is."""
+    if value not in choices:
+        raise ValueError(f"There is no {argument} {value!r}. {did_you_mean(str(value), choices)}")
+
+
+def _function(facts: Facts, recipe: Recipe) -> Callable[..., Dataset | tuple[Dataset, ...]]:
+    signature = _signature(facts, recipe)
+
+    def construct(*args: Any, **kwargs: Any) -> Dataset | tuple[Dataset, ...]:
+        if unknown := sorted(kwargs.keys() - signature.parameters.keys()):
+            hint = did_you_mean(unknown[0], signature.parameters)
+            raise TypeError(f"{facts.name}() has no argument {unknown[0]!r}. {hint}")
+        return datasets(**signature.bind(*args, **kwargs).arguments)
+
+    def datasets(
+        root: Place | None = None,
+        split: str | Sequence[str] = facts.splits if facts.takes_split else facts.splits[0],
+        sources: Sources | None = None,
+        sample: bool = False,
+        **own: Any,
+    ) -> Dataset | tuple[Dataset, ...]:
+        if not isinstance(split, str | tuple | list):
+            raise TypeError(f"split is a name or a tuple of names, not {split!r}.")
+        if not isinstance(sources, Mapping | None):
+            raise TypeError(f"sources is a dict such as {{{facts.files[0].name!r}: path}}.")
+        if not isinstance(sample, bool):
+            raise TypeError(f"sample is True or False, not {sample!r}.")
+        if isinstance(root, str) and root in facts.splits and not isinstance(split, str):
+            raise ValueError(
+                f"{facts.name}'s first argument is the cache's folder. Write split={root!r} for "
+                f"that split, or root='./{root}' for a folder of that name."
+            )
+
+        def one(name: str) -> Dataset:
+            choose(f"{facts.name} split", name, facts.splits)
+            part = Part(facts, name, root, sources or {}, sample)
+            return part.cache(recipe(part, **own))
+
+        return one(split) if isinstance(split, str) else tuple(map(one, split))
+
+    construct.__name__ = construct.__qualname__ = facts.name
+    construct.__module__ = "cachepipe.datasets"
+    construct.__doc__ = (
+        f"{facts.summary}.\n\nColumns: {', '.join(facts.columns)}. See {facts.homepage}\n\n"
+        f"{_COMMON_DOC}"
+    )
+    construct.__dict__.update(facts=facts, __signature__=signature)
+    return construct
+
+
+def _signature(facts: Facts, recipe: Recipe) -> inspect.Signature:
+    def parameter(name: str, default: object, keyword_only: bool = False) -> inspect.Parameter:
+        kinds = inspect.Parameter
+        kind = kinds.KEYWORD_ONLY if keyword_only else kinds.POSITIONAL_OR_KEYWORD
+        return inspect.Parameter(name, kind, default=default)
+
+    own = getattr(recipe, "__kwdefaults__", None) or {}
+    return inspect.Signature(
+        [
+            parameter("root", None),
+            *([parameter("split", facts.splits)] if facts.takes_split else []),
+            *(parameter(name, default) for name, default in own.items()),
+            parameter("sources", None, keyword_only=True),
+            parameter("sample", False, keyword_only=True),
+        ]
+    )

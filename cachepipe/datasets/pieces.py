@@ -1,0 +1,38 @@
+"""Arrow strings put together from pieces of one buffer, with no Python object for each piece."""
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Positions = NDArray[np.int64]
+
+
+def is_utf8(data: bytes | memoryview) -> bool:
+    try:
+        _strings(np.array([0, len(data)], np.int64), pa.py_buffer(data)).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def interleave(evens: Positions, odds: Positions) -> Positions:
+    both = np.empty(2 * len(evens), np.int64)
+    both[0::2], both[1::2] = evens, odds
+    return both
+
+
+def join_pieces(
+    data: bytes | bytearray, cuts: Positions, chosen: Positions, firsts: Positions
+) -> pa.Array:
+    """Return the strings that the `chosen` pieces make, where piece n is data[cuts[n]:cuts[n+1]].
+
+    String n runs from chosen[firsts[n]] up to chosen[firsts[n + 1]]. `data` must be valid UTF-8.
+    """
+    indices = pa.Array.from_buffers(pa.int64(), len(chosen), [None, pa.py_buffer(chosen)])
+    _, offsets, text = _strings(cuts, pa.py_buffer(data)).take(indices).buffers()
+    return _strings(np.frombuffer(offsets, np.int64)[firsts], text).cast(pa.string())
+
+
+def _strings(offsets: Positions, text: pa.Buffer) -> pa.Array:
+    buffers = [None, pa.py_buffer(offsets), text]
+    return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)

@@ -10,6 +10,14 @@ Advance = Callable[[int], object]
 _QUIET_SECONDS = 1.0  # work that ends sooner shows nothing
 _SECONDS_BETWEEN_LINES = 10.0
 
+_shows_meters = True
+
+
+def hide_meters() -> None:
+    """For worker processes, whose bars would overwrite those of the process that started them."""
+    global _shows_meters
+    _shows_meters = False
+
 
 def say(message: str) -> None:
     """Print one line without tearing the bars that are on screen."""
@@ -21,6 +29,10 @@ def say(message: str) -> None:
 @contextmanager
 def meter(label: str, unit: str, total: int | None = None, done: int = 0) -> Iterator[Advance]:
     """Yield a function to call with each amount of work that was finished."""
+    if not _shows_meters:
+        yield lambda amount: None
+        return
+
     from tqdm import tqdm
 
     if sys.stderr is not None and sys.stderr.isatty():

@@ -4,24 +4,51 @@ import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future
-from typing import TypeVar
+from concurrent.futures import Future, wait
+from contextvars import ContextVar
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+_SECONDS_TO_UNWIND = 2.0
+_stop_signals: ContextVar[tuple[threading.Event, ...]] = ContextVar("stop_signals", default=())
+
+
+class Cancelled(BaseException):
+    """Unwinds a thread whose result nobody waits for any more."""
+
+
+def checkpoint() -> None:
+    """Call this often in long loops: it is where a cancelled thread stops."""
+    if any(signal.is_set() for signal in _stop_signals.get()):
+        raise Cancelled
+
+
+class _ThreadFuture(Future[Result]):
+    def __init__(self) -> None:
+        super().__init__()
+        self.stop = threading.Event()
+        self.set_running_or_notify_cancel()
+
+    def cancel(self) -> bool:
+        self.stop.set()
+        return False
+
+
 def in_thread(fn: Callable[..., Result], *args: object) -> Future[Result]:
     """Start `fn` in a daemon thread, so that Ctrl-C never waits for a stalled download."""
-    future: Future[Result] = Future()
+    future: _ThreadFuture[Result] = _ThreadFuture()
+    signals = (*_stop_signals.get(), future.stop)
 
     def run() -> None:
+        _stop_signals.set(signals)
         try:
             future.set_result(fn(*args))
         except BaseException as error:
             future.set_exception(error)
 
-    future.set_running_or_notify_cancel()
     threading.Thread(target=run, name="cachepipe", daemon=True).start()
     return future
 
@@ -33,12 +60,20 @@ def in_order(futures: Iterable[Future[Result]], window: int) -> Generator[Result
         for future in futures:
             pending.append(future)
             while pending and (len(pending) >= window or pending[0].done()):
-                yield pending.popleft().result()
+                yield pending[0].result()
+                pending.popleft()
         while pending:
-            yield pending.popleft().result()
+            yield pending[0].result()
+            pending.popleft()
     finally:
-        for future in pending:
-            future.cancel()
+        stop(pending)
+
+
+def stop(futures: Iterable[Future[Any]]) -> None:
+    """Cancel work, and give what is running a moment to clear up after itself."""
+    running = [future for future in futures if not future.cancel()]
+    if running and threading.main_thread().is_alive():
+        wait(running, _SECONDS_TO_UNWIND)
 
 
 def map_in_threads(

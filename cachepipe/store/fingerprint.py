@@ -41,13 +41,6 @@ _CODE_TYPES = (
 _CLASS_BOOKKEEPING = ("__", "_abc_")
 
 
-class Keyed:
-    """One of our own objects, which says what it counts by."""
-
-    def __cachepipe_key__(self) -> object:
-        raise NotImplementedError
-
-
 class Fingerprint:
     """`code` and `values` say whether the code of functions counts, and what they capture."""
 
@@ -107,7 +100,7 @@ class Fingerprint:
             self._add_all("dict", value.items())
         elif isinstance(value, set | frozenset):
             self._add_all("set", sorted(map(self._alone, value)))
-        elif isinstance(value, Keyed):
+        elif hasattr(kind, "__cachepipe_key__"):  # our own objects say what they count by
             self._add_all("keyed", [value.__cachepipe_key__()])
         elif kind is types.CodeType:
             self._add_all("code", bytecode.behaviour(value))

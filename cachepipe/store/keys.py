@@ -1,10 +1,9 @@
 """Keys: the name of an entry is a digest of what went into it."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from cachepipe.store.fingerprint import VERSION_ATTRIBUTE, Fingerprint, Keyed
+from cachepipe.store.fingerprint import VERSION_ATTRIBUTE, Fingerprint
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -32,7 +31,7 @@ def versioned(name: str, version: int | str) -> Callable[[F], F]:
     return mark
 
 
-class Function(Keyed):
+class Function:
     """A caller's function, with the `key=` that stands for the values it captures."""
 
     def __init__(self, fn: Callable[..., Any], key: object = None) -> None:
@@ -40,17 +39,17 @@ class Function(Keyed):
             raise TypeError(f"Expected a function, but got {fn!r}.")
         self.fn = fn
         self.key = key
+        self._digest: str | None = None
 
-    @functools.cached_property
-    def digest(self) -> str:
-        """Taken once, so that a function which changes as it runs has one key for a whole build."""
+    def fixed(self) -> "Function":
+        """Return a copy whose digest is taken now, and holds for a whole build and its workers."""
+        if self._digest is not None:
+            return self
         fingerprint = Fingerprint(values=self.key is None)
         fingerprint.add_function(self.fn)
-        return key_of(fingerprint.hexdigest(), self.key)
-
-    def fresh(self) -> "Function":
-        """Return a copy that takes its digest anew."""
-        return Function(self.fn, self.key)
+        copy = Function(self.fn, self.key)
+        copy._digest = key_of(fingerprint.hexdigest(), self.key)
+        return copy
 
     def __cachepipe_key__(self) -> object:
-        return self.digest
+        return self.fixed()._digest

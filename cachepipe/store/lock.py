@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cachepipe import progress
+from cachepipe.threads import checkpoint
 
 _POLL_SECONDS = 0.02
 _FIRST_NOTICE_SECONDS = 1.0
@@ -39,6 +40,7 @@ def build_lock(path: Path, subject: str, is_done: Callable[[], bool]) -> Iterato
         if time.monotonic() >= next_notice and path not in _held_here:
             progress.say(f"waiting for another process, which is building {subject}")
             next_notice = time.monotonic() + _SECONDS_BETWEEN_NOTICES
+        checkpoint()
         time.sleep(_POLL_SECONDS)
     try:
         yield

@@ -1,9 +1,10 @@
 """The private place where an entry is built, and the files that are written there."""
 
+import ctypes
 import errno
 import os
+import sys
 from collections.abc import Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,9 @@ import xxhash
 from cachepipe.errors import CachepipeError
 from cachepipe.store.entry import EntryId
 from cachepipe.store.entry import FileInfo as FileInfo
-from cachepipe.threads import in_thread, map_in_threads
+from cachepipe.threads import map_in_threads
 
-_SYNC_EVERY = 16 * 2**20
+_WRITEBACK_BYTES = 8 * 2**20
 _SYNCS_AT_ONCE = 16  # a file system commits syncs that arrive together in one go
 
 
@@ -86,8 +87,7 @@ class StagedFile:
         self.size = 0
         self._staging = staging
         self._checksum = xxhash.xxh3_128()
-        self._synced = 0
-        self._syncing: Future[None] | None = None
+        self._sent = 0
         path = staging.folder / name
         with writing_to(staging.root):
             if "/" in name:
@@ -108,27 +108,19 @@ class StagedFile:
         with writing_to(self._staging.root):
             while rest:
                 rest = rest[self._file.write(rest) :]
-            self.size += size
-            if self.size - self._synced >= _SYNC_EVERY:
-                self._start_sync()
+        self.size += size
+        if self.size - self._sent >= _WRITEBACK_BYTES:
+            _start_writeback(self._file.fileno(), self._sent, self.size - self._sent)
+            self._sent = self.size
         return size
-
-    def _start_sync(self) -> None:
-        if self._syncing is not None:
-            if not self._syncing.done():
-                return
-            self._syncing.result()  # the kernel reports a failed write to one sync only
-        self._synced = self.size
-        self._syncing = in_thread(os.fsync, self._file.fileno())
 
     @property
     def closed(self) -> bool:
         return self._file.closed
 
     def close(self) -> None:
-        with writing_to(self._staging.root), self._file:
-            if self._syncing is not None:
-                self._syncing.result()
+        with writing_to(self._staging.root):
+            self._file.close()
         self._staging.files[self.name] = FileInfo(self.size, self._checksum.hexdigest())
 
     def __enter__(self) -> "StagedFile":
@@ -148,3 +140,12 @@ def sync_path(path: Path) -> None:
             raise
     finally:
         os.close(descriptor)
+
+
+def _start_writeback(descriptor: int, offset: int, size: int) -> None:
+    """Set the disk going now, without waiting, so that the final sync finds little left to do."""
+    if sys.platform == "linux":
+        sync_file_range_write = 2
+        ctypes.CDLL(None).sync_file_range(
+            descriptor, ctypes.c_int64(offset), ctypes.c_int64(size), sync_file_range_write
+        )

@@ -65,10 +65,19 @@ class Store:
         with self.lock(entry_id, name):
             if entry := self.find(entry_id, check=check):
                 return entry
-            with self.staging(entry_id.key) as staging:
-                staging.name = name
+            with self.building(entry_id, name) as staging:
                 build(staging)
                 return self.publish(staging, entry_id)
+
+    @contextmanager
+    def building(self, entry_id: EntryId, name: str) -> Iterator[Staging]:
+        """Yield the staging of an entry, after clearing away what a killed builder of it left."""
+        for left_over in self.tmp.glob(f"{entry_id.key}.*"):
+            if owner.owner_is_gone(left_over):
+                self.discard(left_over)
+        with self.staging(entry_id.key) as staging:
+            staging.name = name
+            yield staging
 
     def lock(self, entry_id: EntryId, subject: str) -> AbstractContextManager[None]:
         with writing_to(self.root):

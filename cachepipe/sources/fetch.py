@@ -1,0 +1,185 @@
+"""From a source to a file on this machine: the cache first, then each place in order."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from cachepipe.errors import CachepipeError
+from cachepipe.sources import digests, local, references, urls
+from cachepipe.sources.file import File
+from cachepipe.sources.partial import partial_download, stored_name
+from cachepipe.sources.source import Source, address_of
+from cachepipe.sources.transfer import fault_of, transfer
+from cachepipe.sources.transport import Refused, is_barred
+from cachepipe.store import Entry, EntryId, Store, key_of
+
+
+class Wanted(NamedTuple):
+    source: Source
+    folder: str | None  # its dataset's folder in a mirror
+    digest: str | None  # what it counts by: its pin, or what it resolved to
+
+    @property
+    def reference(self) -> EntryId | None:
+        """The record through which it resolves, if it has no pin."""
+        if self.source.digest:
+            return None
+        if urls.is_local(self.source.url):
+            return local.reference_to(Path(self.source.url), digests.DEFAULT_ALGORITHM)
+        return EntryId("references", key_of("download", address_of(self.source)))
+
+
+class SourceChanged(CachepipeError):
+    """An unpinned source no longer has the content from which a key was made."""
+
+    def __init__(self, wanted: Wanted, digest: str) -> None:
+        super().__init__(wanted, digest)
+        self.wanted, self.digest = wanted, digest
+
+    def __str__(self) -> str:
+        return (
+            f"{self.wanted.source.name} had the digest {self.wanted.digest} and now has "
+            f"{self.digest}. Run again once it has stopped changing."
+        )
+
+
+class Fetcher(NamedTuple):
+    store: Store
+    check: bool = False  # read a cached download through before it is used
+
+    def known_digest(self, wanted: Wanted) -> str | None:
+        """Return what a source counts by, if that takes no request, hashing or write."""
+        source, reference = wanted.source, wanted.reference
+        if reference is None:
+            return source.digest
+        if urls.is_local(source.url):
+            known = local.known_digest(self.store, Path(source.url), digests.DEFAULT_ALGORITHM)
+            return known[0] if known else None
+        facts = references.recall(self.store, reference)
+        return facts["digest"] if facts else None
+
+    def fetch(self, wanted: Wanted, *, refresh: bool = False) -> File:
+        """Return the file. `refresh` asks unpinned URLs again."""
+        source = wanted.source
+        refresh = refresh and not source.digest
+        failures: list[tuple[Source, str]] = []
+        found = None if refresh else self.cached(wanted)
+        found = found or self._from_first_place(wanted, refresh, failures)
+        if found is None:
+            raise CachepipeError(self._explain(wanted, failures))
+        digest = source.digest or found._digest
+        if wanted.digest not in (None, digest):
+            raise SourceChanged(wanted, digest)
+        return replace(found, _digest=digest)
+
+    def remember(self, wanted: Wanted, digest: str) -> None:
+        """Note what an unpinned URL resolved to."""
+        if wanted.reference and not urls.is_local(wanted.source.url):
+            references.remember(
+                self.store, wanted.reference, wanted.source.name, {"digest": digest}
+            )
+
+    def cached(self, wanted: Wanted) -> File | None:
+        source = wanted.source
+        if source.digest:
+            candidates = [place.digest for place in (source, *source.mirrors)]
+        elif urls.is_local(source.url):
+            return None
+        else:
+            candidates = [wanted.digest or self.known_digest(wanted)]
+        for digest in filter(None, candidates):
+            if entry := self.store.find(_download_id(digest, source.name), check=self.check):
+                return replace(_file_in(entry, source.name), _digest=source.digest or digest)
+        return None
+
+    def _from_first_place(
+        self, wanted: Wanted, refresh: bool, failures: list[tuple[Source, str]]
+    ) -> File | None:
+        for place in self._places(wanted):
+            try:
+                if is_barred(place.url):
+                    raise Refused("not tried, because CACHEPIPE_OFFLINE is set")
+                # A local stand-in for an unpinned URL is copied in: only a digest will name it.
+                if urls.is_local(place.url) and (place.digest or urls.is_local(wanted.source.url)):
+                    return self._in_place(place)
+                return self._download(wanted, place, refresh)
+            except Refused as refusal:
+                failures.append((place, str(refusal)))
+        return None
+
+    def _places(self, wanted: Wanted) -> Iterator[Source]:
+        source, folder = wanted.source, wanted.folder
+        declared = [
+            replace(place, name=source.name, digest=place.digest or source.digest, mirrors=())
+            for place in (source, *source.mirrors)
+        ]
+        if urls.is_local(source.url):
+            yield declared.pop(0)
+            if not source.digest:
+                yield from declared
+                return
+        # A copy may be of any of the packings that its mirrors have, under any of their names.
+        packings = (source, *source.mirrors)
+        pins = dict.fromkeys(place.digest or source.digest for place in packings)
+        names = dict.fromkeys(place.name for place in packings if place.digest or place is source)
+        mirror = os.environ.get("CACHEPIPE_MIRROR")
+        copies: list[str] = []
+        if source.digest:
+            spots = (spot for n in names for spot in local.left_by_hand(self.store.root, folder, n))
+            copies += [str(spot) for spot in spots if os.path.exists(spot)]
+        if mirror and (source.digest or folder):
+            copies += [urls.below(urls.normalized(mirror), folder, name) for name in names]
+        yield from (Source(url, digest=pin, name=source.name) for url in copies for pin in pins)
+        yield from declared
+
+    def _in_place(self, place: Source) -> File:
+        path = Path(place.url)
+        digest, stamp = local.digest(self.store, path, digests.algorithm_of(place.digest))
+        file = File(place.name, stamp[0], path, digest, _stamp=stamp)
+        with file.open() as stream:
+            if fault := fault_of(place, digest, file.size, stream.read(4096)):
+                raise Refused(fault)
+        return file
+
+    def _download(self, wanted: Wanted, place: Source, refresh: bool) -> File:
+        name, reference = wanted.source.name, wanted.reference
+        goal = reference or _download_id(str(place.digest), name)
+        with self.store.lock(goal, name):
+            if not refresh and (found := self.cached(wanted)):
+                return found
+            algorithm = digests.algorithm_of(place.digest)
+            with partial_download(self.store, goal.key, name, algorithm) as partial:
+                transfer(place, partial)
+                partial.finish()
+                partial.staging.meta["digest"] = digest = partial.digest
+                entry = self.store.publish(partial.staging, _download_id(digest, name))
+            self.remember(wanted, digest)
+        return _file_in(entry, name)
+
+    def _explain(self, wanted: Wanted, failures: list[tuple[Source, str]]) -> str:
+        source = wanted.source
+        tried = dict.fromkeys(f"  {urls.redacted(place.url)}: {why}" for place, why in failures)
+        if urls.is_local(source.url):
+            advice = "Check the path, and the digest if it has one."
+        elif source.digest:
+            spot = local.left_by_hand(self.store.root, wanted.folder, source.name)[0]
+            advice = f"If you can fetch it by hand, put it at {spot} and run again."
+        else:
+            advice = (
+                "If you can fetch it by hand, give its path in place of the URL "
+                f"(for a built-in dataset, with sources={{{source.name!r}: path}})."
+            )
+        return "\n".join([f"Could not get {source.name}:", *tried, advice])
+
+
+def _download_id(digest: str, name: str) -> EntryId:
+    return EntryId("downloads", key_of("download", digest, name))
+
+
+def _file_in(entry: Entry, name: str) -> File:
+    stored = stored_name(name)
+    return File(
+        name, entry.files[stored].size, entry.folder / stored, entry.meta["digest"], entry.id
+    )

@@ -1,0 +1,140 @@
+"""One HTTP request for a file, or for the rest of one."""
+
+import itertools
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import requests
+import urllib3
+
+from cachepipe import limits
+from cachepipe.sources import pages
+from cachepipe.sources.source import Source
+from cachepipe.sources.transport import (
+    CHUNK_BYTES,
+    Absent,
+    CannotResume,
+    Interrupted,
+    Refused,
+    Reply,
+)
+
+_PASSING_STATUSES = (408, 425, 429, 500, 502, 503, 504)
+_LARGEST_PAGE = 2**18
+_CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
+
+
+class _Session(requests.Session):
+    """requests drops only `Authorization` at another host, but any header may be a secret."""
+
+    def __init__(self, private_headers: Mapping[str, str]) -> None:
+        super().__init__()
+        self.private_headers = private_headers
+
+    def rebuild_auth(
+        self, prepared_request: requests.PreparedRequest, response: requests.Response
+    ) -> None:
+        if self.leaves_host(str(response.request.url), str(prepared_request.url)):
+            for name in self.private_headers:
+                prepared_request.headers.pop(name, None)
+        super().rebuild_auth(prepared_request, response)  # type: ignore[no-untyped-call]
+
+    def leaves_host(self, url: str, target: str) -> bool:
+        return bool(self.should_strip_auth(url, target))  # type: ignore[no-untyped-call]
+
+    def stream_from(self, url: str, headers: Mapping[str, str]) -> requests.Response:
+        response = self.get(url, headers=headers, stream=True, timeout=limits.TIMEOUT.value)
+        if response.status_code not in (200, 206):
+            response.close()
+            raise _status_error(response)
+        return response
+
+
+@contextmanager
+def request(place: Source, offset: int, validator: str | None) -> Iterator[Reply]:
+    headers = {"Accept-Encoding": "identity"}
+    if offset:
+        headers["Range"] = f"bytes={offset}-"
+        if validator:
+            headers["If-Range"] = validator
+    url, private = pages.direct_url(place.url), place.headers or {}
+    with _Session(private) as session, _explained():
+        with session.stream_from(url, {**headers, **private}) as response:
+            reply = _reply(response, place.name)
+            page = _start_of_page(response, reply)
+            target = pages.drive_form_target(page, response.url) if page else None
+            if target is None:
+                yield reply._replace(chunks=itertools.chain([page], reply.chunks))
+                return
+        # The form's fields are good once, so each try comes through here again.
+        if not session.leaves_host(url, target):
+            headers.update(private)
+        with session.stream_from(target, headers) as response:
+            reply = _reply(response, place.name)
+            page = _start_of_page(response, reply)
+            if page and pages.drive_form_target(page, response.url):
+                raise Interrupted("Google Drive answered its own form with the form again")
+            yield reply._replace(chunks=itertools.chain([page], reply.chunks))
+
+
+def _start_of_page(response: requests.Response, reply: Reply) -> bytes:
+    page = b""
+    is_html = "html" in response.headers.get("Content-Type", "")
+    if is_html and not reply.start and "Content-Disposition" not in response.headers:
+        while len(page) < _LARGEST_PAGE and (chunk := next(reply.chunks, None)):
+            page += chunk
+    return page
+
+
+def _reply(response: requests.Response, name: str) -> Reply:
+    headers = response.headers
+    encoding = headers.get("Content-Encoding", "identity").lower()
+    # Servers label a .tgz as gzip-encoded, and then the encoded bytes are the file.
+    decode = encoding != "identity" and not ("gzip" in encoding and name.endswith((".gz", ".tgz")))
+    # read1 hands over what has arrived; read would lose it if the connection then broke.
+    chunks = iter(lambda: response.raw.read1(CHUNK_BYTES, decode_content=decode), b"")
+    etag = headers.get("ETag")
+    validator = etag if etag and not etag.startswith("W/") else headers.get("Last-Modified")
+    if response.status_code == 200:
+        return Reply(0, None if decode else response.raw.length_remaining, validator, chunks)
+    span = _CONTENT_RANGE.fullmatch(headers.get("Content-Range", ""))
+    if span is None or decode:
+        raise CannotResume("the server sent a part of the file without saying which")
+    return Reply(int(span[1]), int(span[2]), validator, chunks)
+
+
+def _status_error(response: requests.Response) -> Exception:
+    reason = f"HTTP {response.status_code} {response.reason or ''}".strip()
+    if response.status_code == 416:
+        return CannotResume(reason)
+    if response.status_code not in _PASSING_STATUSES:
+        return (Absent if response.status_code in (404, 410) else Refused)(reason)
+    try:
+        return Interrupted(reason, urllib3.Retry().get_retry_after(response.raw))
+    except urllib3.exceptions.InvalidHeader:
+        return Interrupted(reason)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """Put the libraries' errors in our own words, as theirs quote the URL and the headers."""
+    try:
+        yield
+    except (requests.RequestException, urllib3.exceptions.HTTPError, UnicodeError) as error:
+        cause: BaseException = error
+        while deeper := cause.__cause__ or cause.__context__:
+            cause = deeper
+        reason = (
+            getattr(cause, "strerror", None) or f"the connection broke ({type(cause).__name__})"
+        )
+        if isinstance(cause, TimeoutError):
+            timeout = limits.TIMEOUT
+            reason = f"timed out after {timeout.value} s of silence ({timeout.variable} sets this)"
+        if isinstance(error, requests.TooManyRedirects):
+            raise Refused("the redirects do not end") from None
+        if isinstance(error, ValueError):
+            raise Refused(f"the URL or a header is malformed ({type(error).__name__})") from None
+        if type(cause).__name__ == "SSLCertVerificationError":
+            raise Refused(f"{reason}; REQUESTS_CA_BUNDLE names whom to trust") from None
+        raise Interrupted(reason) from None

@@ -1,0 +1,62 @@
+"""Local files, which are used where they lie and hashed again only when they change."""
+
+import os
+import stat
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from cachepipe.sources import digests, references
+from cachepipe.sources.file import Stamp, stamp_of
+from cachepipe.sources.transport import Refused
+from cachepipe.store import EntryId, Store, key_of
+from cachepipe.store.staging import CacheWriteError
+
+
+def reference_to(path: Path, algorithm: str) -> EntryId:
+    return EntryId("references", key_of("local", str(path), algorithm))
+
+
+def known_digest(store: Store, path: Path, algorithm: str) -> tuple[str, Stamp] | None:
+    facts = references.recall(store, reference_to(path, algorithm))
+    with suppress(OSError):
+        if facts and tuple(facts["stamp"]) == (stamp := stamp_of(path)):
+            return facts["digest"], stamp
+    return None
+
+
+def digest(store: Store, path: Path, algorithm: str) -> tuple[str, Stamp]:
+    if known := known_digest(store, path, algorithm):
+        return known
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise Refused("not a regular file (Source.glob lists the files in a folder)")
+        stamp = stamp_of(path)
+        _outwait_clock_tick(stamp)
+        found = digests.of_file(path, algorithm)
+        if stamp_of(path) != stamp:
+            raise Refused("it changed while it was being read")
+    except OSError as error:
+        raise Refused(str(error.strerror)) from error
+    with suppress(CacheWriteError):  # a read-only cache still serves what it holds for this digest
+        facts = {"digest": found, "stamp": list(stamp)}
+        references.remember(store, reference_to(path, algorithm), path.name, facts)
+    return found, stamp
+
+
+def _outwait_clock_tick(stamp: Stamp) -> None:
+    """File times are coarse: an edit in the same tick as the last would leave the stamp alone."""
+    changed = stamp[2]
+    tick = 2.0 if changed % 10**9 == 0 else 0.02
+    age = time.time() - changed / 10**9
+    if abs(age) < tick:
+        time.sleep(tick - age)
+
+
+def left_by_hand(root: Path, folder: str | None, name: str) -> list[Path]:
+    """Return where a person, or torchtext, may have put a file. Errors suggest the first."""
+    if folder is None:
+        return [root / "datasets" / name]
+    user_cache = os.environ.get("XDG_CACHE_HOME", "~/.cache")
+    torch_home = os.path.expanduser(os.environ.get("TORCH_HOME", f"{user_cache}/torch"))
+    return [base / "datasets" / folder / name for base in (root, Path(torch_home, "text"))]

@@ -1,0 +1,127 @@
+"""A download in the making, which outlives broken connections and killed processes."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from cachepipe.sources import digests
+from cachepipe.store import StagedFile, Staging, Store, owner
+from cachepipe.store.staging import writing_to
+
+_NOTE = "resume.json"
+
+
+def stored_name(name: str) -> str:
+    """A folder of its own lets the file keep its name, even if that is the record's."""
+    return f"file/{name}"
+
+
+class Version(NamedTuple):
+    """Which file the bytes so far are the start of."""
+
+    address: str = ""
+    total: int | None = None
+    validator: str | None = None
+
+
+class Partial:
+    def __init__(self, staging: Staging, name: str, algorithm: str) -> None:
+        self.staging = staging
+        self.version = Version()
+        self.is_whole_try = True  # no byte of it came from an earlier request
+        self._name = stored_name(name)
+        self._path = staging.folder / self._name
+        self._hash = digests.hasher(algorithm)
+        with suppress(OSError, ValueError, TypeError):
+            self.version = Version(**json.loads((staging.folder / _NOTE).read_bytes()))
+        self._file = StagedFile(staging, self._name, resume=self._path.exists())
+        if self._path.stat().st_size:
+            self.is_whole_try = False
+            for chunk in self._file.reread():
+                self._hash.update(chunk)
+
+    @property
+    def size(self) -> int:
+        return self._file.size
+
+    @property
+    def digest(self) -> str:
+        return f"{self._hash.name}:{self._hash.hexdigest()}"
+
+    def peek(self, start: int, size: int) -> bytes:
+        with writing_to(self.staging.root), open(self._path, "rb") as file:
+            file.seek(start)
+            return file.read(size)
+
+    def write(self, chunk: bytes) -> None:
+        self._hash.update(chunk)
+        self._file.write(chunk)
+
+    def restart(self, version: Version) -> None:
+        # The old bytes go before the note changes, so that no kill leaves them under the new one.
+        with writing_to(self.staging.root):
+            if self.size:
+                self._file.close()
+                self._path.unlink()
+                self._file = StagedFile(self.staging, self._name)
+                self._hash = digests.hasher(self._hash.name)
+            (self.staging.folder / _NOTE).write_text(json.dumps(version._asdict()))
+        self.version, self.is_whole_try = version, True
+
+    def finish(self) -> None:
+        self._file.close()
+        (self.staging.folder / _NOTE).unlink(missing_ok=True)
+
+    def release(self, label: str) -> None:
+        """Leave the bytes so far for a later try."""
+        self._file.close()
+        folder = self.staging.folder
+        if self.size:
+            with suppress(OSError):
+                folder.rename(folder.with_name(owner.released_name(label)))
+
+
+@contextmanager
+def partial_download(store: Store, label: str, name: str, algorithm: str) -> Iterator[Partial]:
+    """Yield a download that starts with whatever an earlier one under `label` left."""
+    with store.staging(label) as staging:
+        staging.name = name
+        _take_over(store, label, staging.folder, stored_name(name))
+        with writing_to(store.root):
+            partial = Partial(staging, name, algorithm)
+        try:
+            yield partial
+        except BaseException:
+            partial.release(label)
+            raise
+
+
+def _take_over(store: Store, label: str, ours: Path, name: str) -> None:
+    def progress_of(folder: Path) -> int:
+        with suppress(OSError):
+            return (folder / name).stat().st_size
+        return 0
+
+    earlier = [folder for folder in store.tmp.glob(f"{label}.*") if progress_of(folder)]
+    if not earlier:
+        return
+    best = max(earlier, key=progress_of)
+    try:
+        if owner.owner_is_gone(best):
+            best.rename(ours)  # of all who try this, one succeeds
+            with open(ours / name, "r+b"):
+                return  # and it is ours to write to, which another user's may not be
+        # Its owner may be alive behind a lock that lied, so the two must not share a file.
+        note = (best / _NOTE).read_bytes()
+        (ours / name).parent.mkdir()
+        shutil.copyfile(best / name, ours / name)
+        if (best / _NOTE).read_bytes() == note:
+            (ours / _NOTE).write_bytes(note)
+            return
+    except OSError:
+        pass
+    with writing_to(store.root):
+        (ours / name).unlink(missing_ok=True)

@@ -1,0 +1,122 @@
+"""Getting all of a file's bytes from one place: retries, resumption, and the final checks."""
+
+import random
+import time
+from contextlib import AbstractContextManager
+
+from cachepipe import progress
+from cachepipe.sources import pages, urls
+from cachepipe.sources.partial import Partial, Version
+from cachepipe.sources.source import Source, address_of
+from cachepipe.sources.transport import CannotResume, Interrupted, Refused, Reply
+from cachepipe.threads import checkpoint
+
+_TRIES_WITHOUT_PROGRESS = 5
+_FIRST_WAIT_SECONDS = 0.2
+_LONGEST_WAIT_SECONDS = 300
+_OVERLAP_BYTES = 256
+
+
+def request(
+    place: Source, offset: int = 0, validator: str | None = None
+) -> AbstractContextManager[Reply]:
+    """Ask once for the bytes from `offset` on. Raises `Refused` or `Interrupted`."""
+    if urls.is_http(place.url):
+        from cachepipe.sources import http
+
+        return http.request(place, offset, validator)
+    from cachepipe.sources import filesystems
+
+    return filesystems.request(place, offset, validator)
+
+
+def transfer(place: Source, partial: Partial) -> None:
+    """Fill `partial` with the bytes that `place` should have, or raise `Refused`."""
+    address, total, validator = partial.version
+    if address != address_of(place):
+        validator = None
+        partial.version = Version(address_of(place), total)
+    if not (place.digest or validator):
+        partial.restart(Version())  # nothing could tell whether the file changed since then
+    _complete(place, partial)
+    if place.digest not in (None, partial.digest) and not partial.is_whole_try:
+        partial.restart(Version())
+        _complete(place, partial)
+    if fault := fault_of(place, partial.digest, partial.size, partial.peek(0, 4096)):
+        partial.restart(Version())
+        raise Refused(fault)
+
+
+def fault_of(place: Source, digest: str, size: int, head: bytes) -> str | None:
+    """Say why a complete file is not the one that was asked for."""
+    if digest == place.digest:
+        return None
+    if pages.is_stray_page(place.name, head):
+        return "a web page came in place of the file (if a page is wanted, name it *.html)"
+    if place.digest:
+        return f"expected the digest {place.digest}, but its {size:,} bytes have {digest}"
+    if size == 0 and not urls.is_local(place.url):
+        return "the reply was empty: 0 bytes came (give a digest if the file really is empty)"
+    return None
+
+
+def _complete(place: Source, partial: Partial) -> None:
+    furthest, failures = partial.size, 0
+    while partial.digest != place.digest:
+        checkpoint()
+        try:
+            _fetch_rest(place, partial)
+            return
+        except Interrupted as error:
+            reason = str(error)
+            if partial.version.total is not None:
+                reason += f", with {partial.size:,} of {partial.version.total:,} bytes received"
+            if isinstance(error, CannotResume):
+                partial.restart(Version())
+                furthest = furthest if failures else 0
+            if partial.size > furthest:
+                furthest, failures = partial.size, 0
+                continue
+            failures += 1
+            wait = error.wait or _FIRST_WAIT_SECONDS * 2 ** (failures - 1) * random.uniform(0.5, 1)
+            if failures == _TRIES_WITHOUT_PROGRESS:
+                raise Refused(
+                    f"{reason}; gave up after {failures} tries with no progress"
+                ) from None
+            if wait > _LONGEST_WAIT_SECONDS:
+                raise Refused(f"{reason}; the server asks for a wait of {wait:.0f} s") from None
+            if error.wait:
+                progress.say(f"{place.name}: {reason}; waiting {wait:.0f} s as the server asks")
+            time.sleep(wait)
+
+
+def _fetch_rest(place: Source, partial: Partial) -> None:
+    known = partial.version
+    # With no digest and no validator, a few bytes are fetched again to see that they still match.
+    overlap = 0 if place.digest or known.validator else min(_OVERLAP_BYTES, partial.size)
+    offset = partial.size - overlap
+    with request(place, offset, known.validator) as reply:
+        expected = b""
+        if reply.start == 0:
+            partial.restart(Version(address_of(place), reply.total, reply.validator))
+        elif reply.start != offset:
+            raise CannotResume(f"asked for byte {offset:,} on, the server sent {reply.start:,} on")
+        elif known.total not in (None, reply.total) or (
+            known.validator and reply.validator not in (None, known.validator)
+        ):
+            raise CannotResume("the file changed on the server")
+        else:
+            partial.is_whole_try = False
+            expected = partial.peek(offset, overlap)
+        with progress.meter(f"download {place.name}", "B", reply.total, partial.size) as advance:
+            for chunk in reply.chunks:
+                if expected:
+                    if not expected.startswith(chunk[: len(expected)]):
+                        raise CannotResume("the file changed on the server")
+                    expected, chunk = expected[len(chunk) :], chunk[len(expected) :]
+                partial.write(chunk)
+                checkpoint()
+                advance(len(chunk))
+    if reply.total is not None and partial.size != reply.total:
+        kind = Interrupted if partial.size < reply.total else CannotResume
+        raise kind("the reply did not have the size that the server declared")

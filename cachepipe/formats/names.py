@@ -1,0 +1,70 @@
+"""Members' names, and the paths that they get in the cache."""
+
+import os
+import posixpath
+import re
+from collections.abc import Callable, Sequence
+
+from cachepipe.errors import CachepipeError
+
+FilepathFn = Callable[[str], str | os.PathLike[str] | None]
+
+_LITTER = re.compile(r"(^|/)(__MACOSX(/|$)|\._[^/]*$|\.DS_Store$)")
+
+
+def place_members(
+    archive: str, names: list[str], filepath_fn: FilepathFn | None
+) -> list[str | None]:
+    """Return each member's path, or None for macOS litter and for what `filepath_fn` skips."""
+    bare = [name.removeprefix("./") for name in names]
+    clean: Sequence[str | None] = bare
+    if not _all_plain(bare):
+        clean = [_member_name(archive, name) for name in names]
+    if filepath_fn is None:
+        return list(clean)
+    paths = [None if name is None else filepath_fn(name) for name in clean]
+    if _all_plain([path for path in paths if path is not None]):
+        return paths  # type: ignore[return-value]
+    return [_chosen_path(archive, *pair) for pair in zip(names, paths, strict=True)]
+
+
+def _all_plain(paths: Sequence[object]) -> bool:
+    """Tell, far sooner than by looking at each, that none of the paths needs a closer look."""
+    try:
+        joined = "/" + "\0/".join(paths) + "\0"  # type: ignore[arg-type]
+    except TypeError:
+        return False
+    unusual = ("/.", "//", "/\0", "__MACOSX")
+    return joined.count("\0") == len(paths) and not any(part in joined for part in unusual)
+
+
+def _inside(path: str) -> str | None:
+    normal = posixpath.normpath(path)
+    return None if normal.partition("/")[0] in ("", ".", "..") or "\0" in path else normal
+
+
+def _member_name(archive: str, name: str) -> str | None:
+    if (path := _inside(name)) is None:
+        raise CachepipeError(
+            f"The member {name!r} of {archive} points outside the archive, so nothing was "
+            "extracted. If you trust the archive, repack it with relative names."
+        )
+    return None if _LITTER.search(path) else path
+
+
+def _chosen_path(archive: str, name: str, chosen: object) -> str | None:
+    if chosen is None:
+        return None
+    if not isinstance(chosen, str | os.PathLike) or not (path := _inside(os.fspath(chosen))):
+        raise CachepipeError(
+            f"filepath_fn gave {chosen!r} for the member {name!r} of {archive}, which is outside "
+            "the cache's entry or is no path. Return a relative path, or None to skip the member."
+        )
+    return path
+
+
+def collision(archive: str, first: str, second: str, path: str) -> CachepipeError:
+    return CachepipeError(
+        f"The members {first!r} and {second!r} of {archive} would both need the path {path!r}. "
+        "Have filepath_fn give each member a path of its own, or return None for one of them."
+    )

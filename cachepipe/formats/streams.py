@@ -1,0 +1,93 @@
+"""Binary streams over chunks of bytes."""
+
+import io
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO, cast
+
+
+class Cursor:
+    """A position in a stream of chunks, which only moves forward."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = chunks
+        self._chunk_start = 0
+        self.chunk = b""
+        self.at = 0
+
+    def tell(self) -> int:
+        return self._chunk_start + self.at
+
+    def fill(self) -> bool:
+        """Move to the next chunk if this one is used up. Return whether any byte is left."""
+        if self.at == len(self.chunk):
+            self._chunk_start += self.at
+            self.chunk, self.at = next(self._chunks, b""), 0
+        return bool(self.chunk)
+
+    def take(self, most: int) -> memoryview:
+        """Return some of the next bytes, without copying them, or none at the end."""
+        self.fill()
+        piece = memoryview(self.chunk)[self.at : self.at + most]
+        self.at += len(piece)
+        return piece
+
+    def skip_to(self, position: int) -> bool:
+        """Return whether the stream is that long."""
+        while self.tell() < position:
+            if not self.take(position - self.tell()):
+                return False
+        return True
+
+
+class _Pulled(io.RawIOBase):
+    def __init__(self, pull: Callable[[int], bytes | memoryview]) -> None:
+        self._pull = pull
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        piece = self._pull(len(buffer))
+        buffer[: len(piece)] = piece
+        return len(piece)
+
+    def readall(self) -> bytes:
+        return b"".join(iter(lambda: self._pull(2**22), b""))
+
+
+def stream_of(pull: Callable[[int], bytes | memoryview]) -> BinaryIO:
+    """Return a file whose bytes come from `pull(most)`, which is empty at the end."""
+    return cast(BinaryIO, io.BufferedReader(_Pulled(pull)))
+
+
+class _Window(io.RawIOBase):
+    def __init__(self, file: BinaryIO, start: int, size: int) -> None:
+        self._file, self._start, self._size, self._at = file, start, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._at = max(0, offset + (0, self._at, self._size)[whence])
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        wanted = memoryview(buffer)[: max(0, self._size - self._at)]
+        self._file.seek(self._start + self._at)
+        count: int = self._file.readinto(wanted)  # type: ignore[attr-defined]
+        if wanted and not count:
+            raise OSError(f"{self._file.name} was cut short while it was being read")
+        self._at += count
+        return count
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
+
+
+def window_on(file: BinaryIO, start: int, size: int) -> BinaryIO:
+    """Return a part of `file` as a seekable file of its own. Closing it closes `file`."""
+    return cast(BinaryIO, io.BufferedReader(_Window(file, start, size), 2**16))

@@ -1,6 +1,5 @@
 """The public dataset: rows that are opened on first use, and views of them."""
 
-import functools
 import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,8 +8,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from cachepipe.pipe.recipe import Recipe, cache_view
 
+from cachepipe.pipe import plan as plans
+from cachepipe.pipe.derived import DatasetRows
+from cachepipe.pipe.recipe import Recipe
 from cachepipe.store import Function
 from cachepipe.table import tensors
 from cachepipe.table.batch import Batch
@@ -50,6 +51,12 @@ class Dataset:
             view = self._source if isinstance(self._source, View) else self._source.open()
             self._opened = view.map(self._steps) if self._steps else view
         return self._opened
+
+    def _forget(self) -> None:
+        """Have the next use look at the recipe's inputs again."""
+        if self._recipe is not None:
+            self._recipe.forget()
+            self._opened = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dataset, (self._source, self._steps, self._root)
@@ -128,9 +135,11 @@ class Dataset:
         root: str | os.PathLike[str] | None = None,
     ) -> "Dataset":
         """Return these rows as a dataset that is stored on first use, by default in this root."""
-        view_of = functools.partial(getattr, self, "_view")
-        root = self._root if root is None else root
-        return Dataset(cache_view(view_of, name, columns=columns, schema=schema, root=root))
+        source = self._source
+        if isinstance(source, View) and not (len(source) or self._steps or columns or schema):
+            schema = source.to_arrow().schema  # No row will tell the writer its columns.
+        plan = plans.Plan(DatasetRows(self._source, self._steps, keeps_arrow=True), root=self._root)
+        return Dataset(Recipe(plan, name, columns, schema, root))
 
     def take(self, indices: Indices) -> Batch:
         """Return rows by column. Numbers of consecutive rows are read-only, and not copied."""

@@ -11,6 +11,7 @@ from cachepipe.store import Function
 from cachepipe.table.decode import batch_rows
 from cachepipe.table.encode import encode, with_shape
 from cachepipe.table.index import Index
+from cachepipe.table.schema import RowConflict
 from cachepipe.table.tables import Table
 
 Block: TypeAlias = list[Any] | pa.RecordBatch
@@ -34,21 +35,25 @@ class Step:
         try:
             if size is None:
                 return [[fn(row) for row in rows]]
-            return [self._batch(rows[start : start + size]) for start in range(0, len(rows), size)]
+            return [
+                call_on_batch(self.function, rows[start : start + size])
+                for start in range(0, len(rows), size)
+            ]
         except StopIteration as error:  # A loop over the dataset would take it for the end.
             raise RuntimeError("A mapped function raised StopIteration.") from error
 
-    def _batch(self, rows: list[Any]) -> Block:
-        count, result = len(rows), self.function.fn(rows)
-        name = getattr(self.function.fn, "__qualname__", repr(self.function.fn))
-        if isinstance(result, Mapping | str | bytes | pa.Table) or not hasattr(result, "__len__"):
-            raise TypeError(
-                f"With batch_size, {name} must return a list of rows or a pyarrow.RecordBatch, "
-                f"not {type(result).__name__}."
-            )
-        if len(result) != count:
-            raise ValueError(f"{name} was given {count} rows and returned {len(result)}.")
-        return result if isinstance(result, list | pa.RecordBatch) else list(result)
+
+def call_on_batch(function: Function, rows: list[Any]) -> Block:
+    count, result = len(rows), function.fn(rows)
+    name = getattr(function.fn, "__qualname__", repr(function.fn))
+    if isinstance(result, Mapping | str | bytes | pa.Table) or not hasattr(result, "__len__"):
+        raise TypeError(
+            f"With batch_size, {name} must return a list of rows or a pyarrow.RecordBatch, "
+            f"not {type(result).__name__}."
+        )
+    if len(result) != count:
+        raise ValueError(f"{name} was given {count} rows and returned {len(result)}.")
+    return result if isinstance(result, list | pa.RecordBatch) else list(result)
 
 
 def _load_step(data: bytes) -> Step:
@@ -78,7 +83,10 @@ class Part:
     def named(self, block: Block) -> Block:
         """Return mapped rows in a form that carries their columns' names, if they have any."""
         names = self.names_for(block)
-        return block if names is None else with_shape(*encode(block, names, None))
+        try:
+            return block if names is None else with_shape(*encode(block, names, None))
+        except RowConflict:  # The writer may have a schema that holds them. If not, it says so.
+            return block
 
     def names_for(self, block: Block) -> tuple[str, ...] | None:
         """Tuples that a function makes of tuples of the same length keep the columns' names."""
@@ -88,7 +96,7 @@ class Part:
         return None
 
     def identity(self) -> object:
-        return self.table.identity(), tuple((s.function.fresh(), s.batch_size) for s in self.steps)
+        return self.table.identity(), tuple((s.function, s.batch_size) for s in self.steps)
 
 
 def rows_of(blocks: Sequence[Block]) -> list[Any]:

@@ -1,0 +1,152 @@
+"""Where work that keeps no state runs: the one seam between local cores and a cluster."""
+
+import functools
+import multiprocessing
+import os
+import pickle
+import sys
+import threading
+import time
+import warnings
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from types import ModuleType
+from typing import Any, Protocol
+
+from cachepipe import progress
+from cachepipe.store.libraries import is_library
+from cachepipe.threads import Cancelled, in_thread
+
+Submit = Callable[[Any], Future[Any]]
+
+_MOST_DEFAULT_JOBS = 16  # each worker holds about 100 MB, and by then the disk sets the pace
+_SECONDS_BEFORE_WORKERS = 0.2  # about half of what it takes to start them
+
+
+class Executor(Protocol):
+    jobs: int
+
+    def prepare(self, task: Callable[[Any], Any]) -> Submit:
+        """Return a function that starts `task` on one argument. `task` is pickled only once."""
+
+    def close(self) -> None: ...
+
+
+class Processes:
+    """This machine's cores. Work starts in a thread, and moves to processes if it proves long."""
+
+    def __init__(self, jobs: int | None) -> None:
+        self.jobs = jobs or _default_jobs()
+        if multiprocessing.current_process().daemon:
+            self.jobs = 1  # a DataLoader's worker may have no children
+        self._patience = _SECONDS_BEFORE_WORKERS
+        self._pool: Any = None
+        self._closed = False
+        self._lock = threading.RLock()
+
+    def prepare(self, task: Callable[[Any], Any]) -> Submit:
+        can_ship = self.jobs > 1
+        shipped = functools.cache(lambda: ship(task))
+
+        def submit(argument: Any) -> Future[Any]:
+            nonlocal can_ship
+            with self._lock:
+                if self._closed:
+                    raise Cancelled
+                if can_ship and self._patience <= 0:
+                    try:
+                        payload = shipped(), ship(argument)
+                    except (pickle.PicklingError, TypeError) as error:
+                        can_ship = False
+                        message = f"A parallel stage runs on one core, as pickling failed: {error}"
+                        warnings.warn(message, stacklevel=1)
+                    else:
+                        future: Future[Any] = self._workers().submit(run_shipped, *payload)
+                        return future
+                if not can_ship:
+                    return _done_here(task, argument)
+                started = time.monotonic()
+                future = in_thread(task, argument)
+                wait([future], self._patience)
+                self._patience -= time.monotonic() - started
+                return future
+
+        return submit
+
+    def _workers(self) -> Any:
+        if self._pool is None:
+            import loky
+
+            one_thread = {
+                n: os.environ.get(n, "1") for n in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+            }
+            self._pool = loky.ProcessPoolExecutor(
+                self.jobs, initializer=_start_worker, initargs=(os.getpid(),), env=one_thread
+            )
+        return self._pool
+
+    def close(self) -> None:
+        self._closed = True
+        if self._pool is not None and threading.main_thread().is_alive():
+            self._pool.shutdown(kill_workers=True)
+
+
+def _done_here(task: Callable[[Any], Any], argument: Any) -> Future[Any]:
+    future: Future[Any] = Future()
+    try:
+        future.set_result(task(argument))
+    except Exception as error:  # raised in its turn, after the results before it
+        future.set_exception(error)
+    return future
+
+
+def _default_jobs() -> int:
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return min(cores, _MOST_DEFAULT_JOBS)
+
+
+def _start_worker(parent: int) -> None:
+    def exit_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os._exit(1)  # or the orphan of a killed builder would hold its locks
+
+    progress.hide_meters()
+    in_thread(exit_with_parent)
+
+
+_shipping = threading.Lock()
+
+
+def ship(value: object) -> bytes:
+    """Pickle the user's own code by value.
+
+    A worker that imported it would miss what was set since the import, or see a later edit, and so
+    compute rows that the key does not describe.
+    """
+    import cloudpickle
+
+    with _shipping:
+        already = cloudpickle.list_registry_pickle_by_value()
+        own = [
+            module
+            for name, module in list(sys.modules.items())
+            if "." not in name and name not in already and not is_library(name)
+            if isinstance(module, ModuleType) and module.__name__ == name
+        ]
+        for module in own:
+            cloudpickle.register_pickle_by_value(module)
+        try:
+            return bytes(cloudpickle.dumps(value))
+        finally:
+            for module in own:
+                cloudpickle.unregister_pickle_by_value(module)
+
+
+def run_shipped(task: bytes, argument: bytes) -> Any:
+    return _unpickled(task)(pickle.loads(argument))
+
+
+@functools.lru_cache(maxsize=16)
+def _unpickled(task: bytes) -> Any:
+    return pickle.loads(task)

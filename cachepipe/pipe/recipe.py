@@ -1,0 +1,259 @@
+"""A cached dataset before it is opened: its key, and how to build it if it is not there."""
+
+import functools
+import os
+import pickle
+import threading
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import pyarrow as pa
+
+from cachepipe import progress
+from cachepipe.errors import CachepipeError
+from cachepipe.pipe.arrow_files import ArrowFile, read_batches, removed
+from cachepipe.pipe.plan import Plan
+from cachepipe.pipe.run import NotCached, Run, Session
+from cachepipe.pipe.shards import can_shard, write_shards
+from cachepipe.pipe.writer import Declared, write_plan
+from cachepipe.sources import Fetcher, Source, SourceChanged
+from cachepipe.store import DamagedEntry, Entry, EntryId, Staging, Store, key_of
+from cachepipe.table.view import View, open_view
+
+Status = Literal["hit", "built", "fetched"]
+
+
+def absolute_root(root: str | os.PathLike[str] | None) -> Path | None:
+    return None if root is None else Path(root).expanduser().absolute()
+
+
+class Recipe:
+    """Making one does no I/O. It is bound to its inputs, and so gets its key, on first use."""
+
+    def __init__(
+        self,
+        plan: Plan | None,  # None in a copy of a warm recipe, which needs only its entry
+        name: str,
+        columns: Sequence[str] | None = None,
+        schema: pa.Schema | None = None,
+        root: str | os.PathLike[str] | None = None,
+    ) -> None:
+        if not isinstance(name, str) or not name or not name.isprintable():
+            raise ValueError(f'A dataset needs a name of plain text, like "news/train": {name!r}')
+        if schema is not None and not isinstance(schema, pa.Schema):
+            raise TypeError(f"schema= takes a pyarrow.Schema, not a {type(schema).__name__}.")
+        names = None if columns is None else (columns,) if isinstance(columns, str) else (*columns,)
+        if names is not None and not (
+            names and len({n for n in names if isinstance(n, str)}) == len(names)
+        ):
+            raise ValueError(f"columns= takes one or more distinct names, not {columns!r}.")
+        self.plan, self.name = plan, name
+        self.declared = Declared(names, schema)
+        self.columns = names if schema is None else tuple(schema.names)
+        if names not in (None, self.columns):
+            raise ValueError(f"columns= is {names}, but schema= has {self.columns}.")
+        self.root = absolute_root(root) or (plan.root if plan else None)
+        # What the catalog knows of the result. Neither is part of the key.
+        self.expected_rows: int | None = None
+        self.if_empty: str | None = None
+        self._view: View | None = None
+        self._fixed: Bound | None = None
+        self._lock = threading.Lock()
+
+    def sources(self) -> list[Source]:
+        return list(dict.fromkeys(self.plan.sources())) if self.plan else []
+
+    def bound(self, session: Session) -> "Bound":
+        """An opened dataset keeps its rows, whatever has become of its inputs, until a refresh."""
+        if self._fixed and not (session.refresh and self.plan):
+            return self._fixed
+        assert self.plan is not None
+        run = Run(session, Store(self.root))
+        plan = self.plan.bound(run)
+        entry_id = EntryId("datasets", key_of("dataset", self.name, plan, *self.declared))
+        return Bound(self, plan, run.store, entry_id, tuple(run.inputs))
+
+    def key(self) -> str:
+        """Return the key, which takes a download for each unpinned URL that was never fetched."""
+        with Session() as session:
+            return self.bound(session).id.key
+
+    def entry(self) -> Entry | None:
+        """Return the cached entry if there is one. This fetches, builds and writes nothing."""
+        bound = self._bound_as_cached()
+        return bound.store.find(bound.id) if bound else None
+
+    def is_warm(self) -> bool:
+        return self.entry() is not None
+
+    def _bound_as_cached(self) -> "Bound | None":
+        try:
+            with Session(only_looks=True, checks_inputs=False) as session:
+                return self.bound(session)
+        except NotCached:
+            return None
+
+    def ensure(
+        self, session: Session, bound: "Bound | None" = None, *, check: bool = False
+    ) -> tuple["Bound", Entry, Status]:
+        changed: set[object] = set()
+        while True:
+            try:
+                bound = bound or self.bound(session)
+                return bound, *bound.ensure(session, check=check)
+            except SourceChanged as change:
+                # Its download was pruned, and it has other content by now: so the key is another.
+                if change.wanted.reference in changed:
+                    raise
+                changed.add(change.wanted.reference)
+                Fetcher(Store((self.plan and self.plan.root) or self.root)).remember(
+                    change.wanted, change.digest
+                )
+                bound = None
+                if self.plan:
+                    self._fixed = None
+
+    def open(self) -> View:
+        with self._lock:
+            if self._view is None:
+                with Session() as session:
+                    bound, entry, _ = self.ensure(session)
+                    try:
+                        self._view = view_of(bound.store, entry)
+                    except CachepipeError:  # pruned just now, or damaged where Arrow looks first
+                        bound, entry, _ = self.ensure(session, check=True)
+                        self._view = view_of(bound.store, entry)
+                self._fixed = bound
+            return self._view
+
+    def forget(self) -> None:
+        """Have the next use look at the inputs again."""
+        if self.plan:
+            self._view = self._fixed = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        bound = self._fixed or self._bound_as_cached()
+        if bound and bound.store.find(bound.id):
+            return _of_entry, (bound.store.root, bound.id.key, self.name, self.columns)
+        import cloudpickle  # its functions may be lambdas
+
+        arguments = (self.plan, self.name, *self.declared, self.root)
+        return _of_plan, (cloudpickle.dumps(arguments), self.expected_rows, self.if_empty)
+
+
+def _of_entry(root: Path, key: str, name: str, columns: tuple[str, ...] | None) -> Recipe:
+    recipe = Recipe(None, name, columns, root=root)
+    recipe._fixed = Bound(recipe, None, Store(root), EntryId("datasets", key), ())
+    return recipe
+
+
+def _of_plan(arguments: bytes, expected_rows: int | None, if_empty: str | None) -> Recipe:
+    recipe = Recipe(*pickle.loads(arguments))
+    recipe.expected_rows, recipe.if_empty = expected_rows, if_empty
+    return recipe
+
+
+def view_of(store: Store, entry: Entry) -> View:
+    paths = [entry.folder / name for name in entry.meta["parts"]]
+    reopen = functools.partial(_reopen, store.root, entry.id.key, entry.name)
+    try:
+        return open_view(paths, entry.meta["shape"], key=entry.id.key, reopen=reopen)
+    except (OSError, pa.ArrowException) as error:
+        raise removed(entry.folder, error) from error
+
+
+def _reopen(root: Path, key: str, name: str) -> View:
+    return _of_entry(root, key, name, None).open()
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A recipe whose inputs, and therefore key, are settled."""
+
+    recipe: Recipe
+    plan: Plan | None
+    store: Store
+    id: EntryId
+    references: tuple[EntryId, ...]  # what the key was worked out from
+
+    def ensure(self, session: Session, *, check: bool = False) -> tuple[Entry, Status]:
+        store, name = self.store, self.recipe.name
+        if entry := store.find(self.id, check=check):
+            return entry, "hit"
+        with store.lock(self.id, name):
+            if entry := store.find(self.id, check=check):
+                return entry, "hit"
+            if session.remote and (entry := session.remote.pull(store, self.id, _check_rows)):
+                return entry, "fetched"
+            try:
+                return self._build(session), "built"
+            except CachepipeError:
+                # Behind a lock that lied, a rival may have finished and cleared the shards away.
+                if entry := store.find(self.id, check=True):
+                    return entry, "hit"
+                raise
+
+    def _build(self, session: Session) -> Entry:
+        recipe, plan = self.recipe, self.plan
+        if plan is None:
+            raise CachepipeError(
+                f"The dataset {recipe.name} was pickled while it was cached at {self.store.root}, "
+                "and is no longer there. Make it again from its constructor or its pipe."
+            )
+        run = Run(session, self.store, list(self.references))
+        shards: list[EntryId] = []
+        with self.store.building(self.id, recipe.name) as staging:
+            if can_shard(plan) and len(plan.origin.sources()) > (0 if session.ray else 1):
+                shards = write_shards(plan, run, staging, recipe.declared)
+            else:
+                run.uses_cluster = session.ray is not None and not plan.sources()
+                if session.ray and not run.uses_cluster:
+                    progress.say(
+                        f"building {recipe.name} here and not on Ray, as its sources cannot be "
+                        "built apart: every function needs parallel=True, and no zip or concat"
+                    )
+                write_plan(plan, run, staging, recipe.declared)
+            self._check_count(staging)
+            run.sign_off(staging)
+            entry = self.store.publish(staging, self.id)
+        store = run.at(plan.root).store
+        for shard in shards:
+            store.discard(store.folder(shard))
+        if session.ray and session.remote:
+            session.remote.remove(shards)
+        return entry
+
+    def _check_count(self, staging: Staging) -> None:
+        recipe, rows = self.recipe, staging.meta["rows"]
+        if rows == 0:
+            if recipe.if_empty:
+                raise CachepipeError(recipe.if_empty)
+            columns, schema = recipe.declared
+            if schema is None:
+                schema = pa.schema([(name, pa.null()) for name in columns or ()])
+            ArrowFile(staging, "rows.arrow", schema).close()
+            staging.meta.update(parts=["rows.arrow"], shape="tuple")
+        if recipe.expected_rows not in (None, rows):
+            warnings.warn(
+                f"{recipe.name} has {rows} rows, where the catalog says {recipe.expected_rows}. "
+                "Its files match their digests, so the catalog or the parser is at fault.",
+                stacklevel=1,
+            )
+
+
+def _check_rows(staging: Staging) -> None:
+    """Arrow trusts a file's offsets, so rows from elsewhere are validated before they are kept."""
+    try:
+        parts, shape, rows = (staging.meta[field] for field in ("parts", "shape", "rows"))
+        if not parts or sorted(parts) != sorted(staging.files):
+            raise ValueError("its parts are not its files")
+        batches = [batch for name in parts for batch in read_batches(staging.folder / name)]
+        for batch in batches:
+            batch.validate(full=True)
+        if sum(map(len, batches)) != rows or shape not in ("tuple", "list", "dict", "value"):
+            raise ValueError("its rows are not what its record says")
+    except (KeyError, TypeError, ValueError, OSError, pa.ArrowException) as error:
+        raise DamagedEntry(str(error)) from error

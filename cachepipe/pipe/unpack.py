@@ -1,0 +1,181 @@
+"""Writing an archive's members into an entry, or handing them on as they are inflated."""
+
+import io
+import os
+import posixpath
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from cachepipe import progress
+from cachepipe.errors import CachepipeError
+from cachepipe.formats.archives import read_archive
+from cachepipe.formats.compression import CHUNK_BYTES
+from cachepipe.formats.members import Run
+from cachepipe.formats.names import FilepathFn, collision, place_members
+from cachepipe.pipe.arrow_files import ArrowFile, read_batches
+from cachepipe.pipe.blocks import Fleeting
+from cachepipe.pipe.members import FILES, INDEX, PACK, StreamedMember, decode_name, encode_names
+from cachepipe.store import Staging
+from cachepipe.threads import checkpoint
+
+_INDEX_SCHEMA = pa.schema(
+    {"name": pa.binary(), "member": pa.binary(), "offset": pa.int64(), "size": pa.int64()}
+)
+_INDEX_BATCH_ROWS = 4096
+# For a lone compressed file that is itself streamed, whose size nobody knows yet.
+_UNKNOWN_SIZE = 2**30
+
+
+def _kept(file: Any, filepath_fn: FilepathFn | None) -> Iterator[tuple[list[str], list[str], Any]]:
+    """Yield paths, names and contents: several in memory, or one as a size and a stream."""
+    size = _UNKNOWN_SIZE if file.size is None else file.size
+    with closing(read_archive(file.open, file.name, size)) as pieces:
+        for piece in pieces:
+            checkpoint()
+            if isinstance(piece, Run):
+                placed = place_members(file.name, piece.names, filepath_fn)
+                if None not in placed:
+                    yield placed, piece.names, piece.contents  # type: ignore[misc]
+                elif kept := [at for at, path in enumerate(placed) if path]:
+                    names = [piece.names[at] for at in kept]
+                    yield list(filter(None, placed)), names, [piece.contents[at] for at in kept]
+            elif (path := place_members(file.name, [piece.name], filepath_fn)[0]) and (
+                stream := piece.open()
+            ):
+                with stream:
+                    yield [path], [piece.name], (piece.size, stream)
+
+
+def _one_by_one(
+    file: Any, filepath_fn: FilepathFn | None
+) -> Iterator[tuple[str, str, int | None, BinaryIO]]:
+    for paths, names, contents in _kept(file, filepath_fn):
+        if isinstance(contents, tuple):
+            yield paths[0], names[0], contents[0], contents[1]
+        else:
+            for path, name, content in zip(paths, names, contents, strict=True):
+                yield path, name, len(content), io.BytesIO(content)
+
+
+def stream_members(file: Any, filepath_fn: FilepathFn | None, key: str) -> Iterator[Fleeting]:
+    for path, _, size, content in _one_by_one(file, filepath_fn):
+        member = StreamedMember(key, path, size, content)
+        try:
+            yield Fleeting([member])
+        finally:
+            member._has_passed = True
+
+
+def write_pack(file: Any, filepath_fn: FilepathFn | None, staging: Staging) -> None:
+    with (
+        _Index(staging, file.name) as index,
+        staging.create(PACK) as pack,
+        progress.meter(f"extract {file.name}", "B") as advance,
+    ):
+        held: list[bytes | memoryview] = []
+        size = 0  # of the pack, with what is held
+        for paths, names, contents in _kept(file, filepath_fn):
+            if isinstance(contents, tuple):
+                start = size
+                while chunk := contents[1].read(CHUNK_BYTES // 4):
+                    held.append(chunk)
+                    size += len(chunk)
+                    if size - pack.size >= CHUNK_BYTES // 4:
+                        advance(pack.write(b"".join(held)))
+                        held.clear()
+                        checkpoint()
+                index.add(paths, names, [size - start])
+            else:
+                # Joined at once, as each of these views keeps its whole inflated chunk alive.
+                held = [b"".join([*held, *contents])]
+                size = pack.size + len(held[0])
+                advance(pack.write(held.pop()))
+                index.add(paths, names, list(map(len, contents)))
+        pack.write(b"".join(held))
+
+
+def write_files(file: Any, filepath_fn: FilepathFn | None, staging: Staging) -> None:
+    files: dict[str, str] = {}  # each path, and the member that took it
+    folders: dict[str, str] = {}
+    with (
+        _Index(staging, file.name) as index,
+        progress.meter(f"extract {file.name}", "B") as advance,
+    ):
+        for path, name, _, content in _one_by_one(file, filepath_fn):
+            if other := files.get(path) or folders.get(path):
+                raise collision(file.name, other, name, path)
+            folder = path
+            while (folder := posixpath.dirname(folder)) and folder not in folders:
+                if folder in files:
+                    raise collision(file.name, files[folder], name, folder)
+                folders[folder] = name
+            if any(len(os.fsencode(part)) > 255 for part in path.split("/")):
+                raise CachepipeError(
+                    f"The member {name!r} of {file.name} has too long a name for a file. "
+                    "Shorten it with filepath_fn, or use the default layout."
+                )
+            files[path] = name
+            with staging.create(f"{FILES}/{path}") as target:
+                while chunk := content.read(CHUNK_BYTES // 4):
+                    advance(target.write(chunk))
+                    checkpoint()
+            index.add([path], [name], [target.size])
+
+
+class _Index:
+    """Writes the members' index, and refuses two members with one path."""
+
+    def __init__(self, staging: Staging, archive: str) -> None:
+        self._staging, self._archive = staging, archive
+        self._file = ArrowFile(staging, INDEX, _INDEX_SCHEMA)
+        self._paths: list[str] = []
+        self._names: list[str] = []
+        self._sizes: list[int] = []
+        self._offset = 0
+        self._hashes = [np.empty(0, np.int64)]  # eight bytes a member, where a set takes 150
+
+    def add(self, paths: list[str], names: list[str], sizes: list[int]) -> None:
+        self._paths += paths
+        self._names += names
+        self._sizes += sizes
+        if len(self._paths) >= _INDEX_BATCH_ROWS:
+            self._flush()
+
+    def _flush(self) -> None:
+        if not self._paths:
+            return
+        sizes = np.array(self._sizes, np.int64)
+        ends = self._offset + sizes.cumsum()
+        columns = [encode_names(self._paths), encode_names(self._names), ends - sizes, sizes]
+        self._file.write(pa.record_batch(columns, schema=_INDEX_SCHEMA))
+        self._hashes.append(np.fromiter(map(hash, self._paths), np.int64, len(sizes)))
+        self._paths, self._names, self._sizes, self._offset = [], [], [], int(ends[-1])
+
+    def __enter__(self) -> "_Index":
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        if kind is not None:
+            self._file.abandon()
+            return
+        with self._file:
+            self._flush()
+        hashes = np.concatenate(self._hashes)
+        hashes.sort()
+        self._staging.meta["members"] = len(hashes)
+        if suspects := set(hashes[1:][hashes[1:] == hashes[:-1]][:1000].tolist()):
+            self._refuse_repeats(suspects)
+
+    def _refuse_repeats(self, suspects: set[int]) -> None:
+        takers: dict[str, str] = {}
+        for batch in read_batches(self._staging.folder / INDEX):
+            paths, names = (map(decode_name, batch[c].to_pylist()) for c in ("name", "member"))
+            for path, name in zip(paths, names, strict=True):
+                if hash(path) in suspects:
+                    if path in takers:
+                        raise collision(self._archive, takers[path], name, path)
+                    takers[path] = name

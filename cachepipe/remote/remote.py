@@ -1,0 +1,217 @@
+"""Copying entries to and from a remote cache.
+
+An entry's files are named there by their checksums, and its record is written last. So whichever
+of several pushes wrote the record, and however it ended, the files that the record names are whole.
+"""
+
+import os
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from cachepipe import progress
+from cachepipe.errors import CachepipeError
+from cachepipe.sources import Source, urls
+from cachepipe.sources.transfer import request
+from cachepipe.sources.transport import Absent, Interrupted, Refused, is_barred, require_online
+from cachepipe.store import FORMAT_VERSION, DamagedEntry, Entry, EntryId, Staging, Store
+from cachepipe.store.entry import RECORD
+from cachepipe.threads import checkpoint, map_in_threads
+
+_LARGEST_RECORD = 2**28
+_FILES_AT_ONCE = 4
+_TRIES_WITHOUT_PROGRESS = 2  # few, as the rows can always be built here instead
+# On these an upload appears whole or not at all. Elsewhere that takes a rename.
+_OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "abfs", "az", "oss"}
+
+
+class Remote:
+    def __init__(self, url: str | os.PathLike[str]) -> None:
+        self.url = urls.normalized(url)
+        self._is_unreachable = False
+
+    @classmethod
+    def at(cls, url: str | None) -> "Remote | None":
+        return cls(url) if url else None
+
+    def __str__(self) -> str:
+        return urls.redacted(self.url)
+
+    def _url_of(self, entry_id: EntryId, name: str) -> str:
+        return urls.below(self.url, f"v{FORMAT_VERSION}", *entry_id, name)
+
+    def pull(
+        self, store: Store, entry_id: EntryId, accept: Callable[[Staging], None] | None = None
+    ) -> Entry | None:
+        """Copy an entry into `store` if the remote has it. Any fault there is only a warning."""
+        if self._is_unreachable or is_barred(self.url):
+            return None
+        try:
+            if (listed := self._record(store, entry_id)) is None:
+                return None
+            with store.staging(entry_id.key) as staging:
+                staging.name, staging.meta = listed.name, listed.meta
+                staging.inputs += listed.inputs
+                self._copy_files(listed, staging)
+                if accept:
+                    accept(staging)
+                return store.publish(staging, entry_id)
+        except DamagedEntry as damage:
+            fault = f"holds a damaged entry, {'/'.join(entry_id)}: {damage}"
+            advice = "`cachepipe push --force` replaces it."
+        except (Refused, Interrupted) as error:
+            self._is_unreachable = isinstance(error, Interrupted)
+            fault, advice = f"cannot be read: {error}", "Check CACHEPIPE_REMOTE."
+        warnings.warn(
+            f"The remote cache {self} {fault}. Going on without it. {advice}", stacklevel=1
+        )
+        return None
+
+    def _record(self, store: Store, entry_id: EntryId) -> Entry | None:
+        try:
+            record = b"".join(self._read(self._url_of(entry_id, RECORD), _LARGEST_RECORD))
+        except Absent:
+            return None
+        listed = Entry.from_record(record, store.folder(entry_id), entry_id)
+        for name, (size, checksum) in listed.files.items():
+            is_plain = re.fullmatch(r"\w[\w.-]{0,100}", name) and name != RECORD
+            if not (is_plain and type(size) is int and re.fullmatch("[0-9a-f]{32}", str(checksum))):
+                raise DamagedEntry(f"its record lists the file {name!r} wrongly")
+        if not (isinstance(listed.name, str) and isinstance(listed.meta, dict)):
+            raise DamagedEntry("its record has no name or no facts")
+        return listed
+
+    def _copy_files(self, listed: Entry, staging: Staging) -> None:
+        with progress.meter(f"fetch {listed.name}", "B", listed.size) as advance:
+
+            def copy(name: str) -> None:
+                info = listed.files[name]
+                with staging.create(name) as file:
+                    try:
+                        for chunk in self._read(self._url_of(listed.id, info.checksum), info.size):
+                            advance(file.write(chunk))
+                    except Absent:
+                        raise DamagedEntry(f"{name} is missing") from None
+                if staging.files[name] != info:
+                    raise DamagedEntry(f"{name} does not match its checksum")
+
+            for _ in map_in_threads(copy, listed.files, _FILES_AT_ONCE):
+                pass
+
+    @staticmethod
+    def _read(url: str, most: int) -> Iterator[bytes]:
+        received = failures = 0
+        while True:
+            before = received
+            try:
+                with request(Source(url), received) as reply:
+                    at = reply.start
+                    if at > received:
+                        raise Refused("the server sent another part than was asked for")
+                    for chunk in reply.chunks:
+                        checkpoint()
+                        fresh, at = chunk[received - at :], at + len(chunk)
+                        received += len(fresh)
+                        if received > most:
+                            raise DamagedEntry(f"a file is longer than {most:,} bytes")
+                        yield fresh
+                return
+            except Interrupted:
+                failures = 0 if received > before else failures + 1
+                if failures == _TRIES_WITHOUT_PROGRESS:
+                    raise
+
+    def push(self, entry: Entry, *, force: bool = False) -> bool:
+        """Upload an entry, and return whether that was needed."""
+        require_online(self.url, f"The remote cache {self}")
+        if urls.is_http(self.url):
+            raise CachepipeError(
+                f"Cannot push to {self}, as HTTP is only read. Push to the bucket or the folder "
+                "that it serves."
+            )
+        with self._writing() as filesystem:
+            if not force and self._holds(filesystem, entry):
+                return False
+            try:
+                entry.check_contents()
+            except DamagedEntry as damage:
+                raise CachepipeError(
+                    f"{entry.name} was not pushed, as it is damaged here: {damage}. "
+                    "Run `cachepipe verify --repair`, and warm it again."
+                ) from damage
+            uploads = {info.checksum: name for name, info in entry.files.items()}
+            with progress.meter(f"push {entry.name}", "B", entry.size) as advance:
+
+                def upload(checksum: str) -> None:
+                    with self._new_file(filesystem, entry.id, checksum) as path:
+                        filesystem.put_file(str(entry.folder / uploads[checksum]), path)
+                    advance(entry.files[uploads[checksum]].size)
+
+                for _ in map_in_threads(upload, uploads, _FILES_AT_ONCE):
+                    pass
+            with self._new_file(filesystem, entry.id, RECORD) as path:
+                filesystem.pipe_file(path, entry.record())
+        return True
+
+    def remove(self, entry_ids: list[EntryId]) -> None:
+        """Clear entries away if that is allowed: left there, they only take room."""
+        with suppress(CachepipeError), self._writing() as filesystem:
+
+            def remove(entry_id: EntryId) -> None:
+                with suppress(FileNotFoundError):
+                    filesystem.rm_file(self._path(filesystem, entry_id, RECORD))
+                    filesystem.rm(self._path(filesystem, entry_id, ""), recursive=True)
+
+            for _ in map_in_threads(remove, entry_ids, 4 * _FILES_AT_ONCE):
+                pass
+
+    def _path(self, filesystem: Any, entry_id: EntryId, name: str) -> str:
+        return str(filesystem._strip_protocol(self._url_of(entry_id, name)))
+
+    def _holds(self, filesystem: Any, entry: Entry) -> bool:
+        try:
+            record = filesystem.cat_file(self._path(filesystem, entry.id, RECORD))
+            there = Entry.from_record(record, entry.folder, entry.id)
+            # A reference is the one kind of entry whose content may change under its key.
+            return (entry.id.kind != "references" or there.meta == entry.meta) and all(
+                filesystem.size(self._path(filesystem, entry.id, info.checksum)) == info.size
+                for info in there.files.values()
+            )
+        except (FileNotFoundError, DamagedEntry):
+            return False
+
+    @contextmanager
+    def _new_file(self, filesystem: Any, entry_id: EntryId, name: str) -> Iterator[str]:
+        """Yield the path to write, such that the file appears under `name` only when whole."""
+        path = self._path(filesystem, entry_id, name)
+        if self.url.partition("://")[0] in _OBJECT_STORES:
+            yield path
+            return
+        filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
+        unfinished = f"{path}.{os.urandom(6).hex()}.part"
+        try:
+            yield unfinished
+            filesystem.mv(unfinished, path)
+        except BaseException:
+            with suppress(Exception):
+                filesystem.rm_file(unfinished)
+            raise
+
+    @contextmanager
+    def _writing(self) -> Iterator[Any]:
+        import fsspec
+
+        try:
+            filesystem, _ = fsspec.url_to_fs(self.url)
+            filesystem.invalidate_cache()
+            yield filesystem
+        except CachepipeError:
+            raise
+        except Exception as error:  # each file system has errors of its own
+            reason = urls.without_login(str(error).replace(self.url, str(self)))
+            raise CachepipeError(
+                f"Cannot write to the remote cache {self}: {type(error).__name__}: {reason}. "
+                "Check the URL, the credentials and the permissions, and push again."
+            ) from None

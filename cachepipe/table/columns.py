@@ -116,13 +116,13 @@ class ArrowColumn:
         if self._layout.dtype.kind == "b":
             raise CannotShare("Arrow packs booleans into bits")
         low, high = sorted((rows[0], rows[-1])) if rows else (0, -1)
-        slices = self._slices(range(low, high + 1))
-        if len(slices) > 1:
+        first, last = (bisect.bisect_right(self._starts, row) for row in (low, high))
+        if first < last:
             raise CannotShare(
-                f"these rows are stored in {len(slices)} pieces "
+                f"these rows are stored in {last - first + 1} pieces "
                 "(Dataset.from_arrays(...).cache(name) stores a column whole)"
             )
-        array = batch_column(slices[0])
+        array = self._take_run(range(low, high + 1))
         if not isinstance(array, np.ndarray):
             raise CannotShare("it holds None")
         return array[:: rows.step]

@@ -20,7 +20,7 @@ from cachepipe.table.types import Array, Layout
 # Above this many items a row, copying row by row beats computing each item's position.
 _LONG_ROW = 64
 _WIDE_ROW_BYTES = 2**14
-# An index of text takes 16 bytes a row, in each process that reads it.
+# An index takes up to 16 bytes a row, in each process that reads it.
 _MOST_INDEXED_ROWS = 2**21
 _FIRST_AND_LAST = np.array([0, 1])
 
@@ -71,27 +71,53 @@ class Records:
         narrow = width * self._dtype.itemsize <= _WIDE_ROW_BYTES
         self._windows = self._span.windows(width) if narrow else None
 
-    def __call__(self, rows: Array) -> tuple[Array, Array]:
-        """Return the rows' items, end to end, and each row's chunk."""
+    def locate(self, rows: Array) -> tuple[Array, Array]:
+        """Return where each row's items start, and each row's chunk."""
         chunks = self._stops.searchsorted(rows, "right")
         starts = self._origins[chunks]
         starts += rows if self._stride == 1 else rows * self._stride
+        return starts, chunks
+
+    def read(self, starts: Array) -> Array:
         if self._windows is None:
-            return self._span.join(starts, starts + self._width), chunks
-        return self._windows[starts].view(self._dtype), chunks
+            return self._span.join(starts, starts + self._width)
+        records: Array = self._windows[starts]
+        return records.view(self._dtype)
+
+
+class Demand:
+    """Says when so many rows have been read that indexing them all costs little beside it."""
+
+    def __init__(self, length: int) -> None:
+        self.length, self._read = length, 0
+
+    def pays_for_index(self, rows: Array) -> bool:
+        self._read += len(rows)
+        return self.length <= min(32 * self._read, _MOST_INDEXED_ROWS)
 
 
 class DenseGather:
     def __init__(self, values: Sequence[Array], edges: Array) -> None:
-        self._only = values[0] if len(values) == 1 else None
+        self._values = values
         self._shape = (-1, *values[0].shape[1:])
         width = math.prod(self._shape[1:])
         self._records = Records([array.reshape(-1) for array in values], edges, width, width)
+        self._demand = Demand(edges.item(-1))
+        self._whole = values[0] if len(values) == 1 else None
+        self._index: Array | None = None
 
     def __call__(self, rows: Array) -> Array:
-        if self._only is not None:
-            return self._only.take(rows, 0)
-        return self._records(rows)[0].reshape(self._shape)
+        if self._whole is not None:
+            return self._whole.take(rows, 0)
+        if self._index is not None:
+            return self._records.read(self._index.take(rows)).reshape(self._shape)
+        if self._demand.pays_for_index(rows):
+            if self._values[0][:1].nbytes <= 16:  # Labels are no larger than their index.
+                self._whole = np.concatenate(self._values)
+            else:
+                self._index, _ = self._records.locate(np.arange(self._demand.length))
+        starts, _ = self._records.locate(rows)
+        return self._records.read(starts).reshape(self._shape)
 
 
 class TextGather:
@@ -99,13 +125,16 @@ class TextGather:
         self._offsets = Records([types.buffer_offsets(array) for array in arrays], edges, 1, 2)
         self._data = Span([np.frombuffer(a.buffers()[2] or b"", np.uint8) for a in arrays])
         self._is_text = types.is_text(arrays[0].type)
-        self._length, self._rows_read = edges.item(-1), 0
+        self._demand = Demand(edges.item(-1))
         self._index: Array | None = None
 
     def __call__(self, rows: Array) -> list[Any]:
         if self._index is None:
             bounds = self._bounds(rows)
-            self._count(len(rows))
+            if self._demand.pays_for_index(rows) and len(self._data.flat):
+                index = self._bounds(np.arange(self._demand.length))
+                index[index[:, 0] == index[:, 1]] = 0  # An empty row has no byte to touch below.
+                self._index = index
         else:
             bounds = self._index.take(rows, 0)
             # Touching all the rows' ends at once lets the processor wait for their pages together.
@@ -116,17 +145,9 @@ class TextGather:
         return [memory[a:b].tobytes() for a, b in bounds.tolist()]
 
     def _bounds(self, rows: Array) -> Array:
-        offsets, chunks = self._offsets(rows)
-        bounds: Array = offsets.reshape(-1, 2) + self._data.bases[chunks, None]
+        starts, chunks = self._offsets.locate(rows)
+        bounds: Array = self._offsets.read(starts).reshape(-1, 2) + self._data.bases[chunks, None]
         return bounds
-
-    def _count(self, rows: int) -> None:
-        """Index every row once so many have been read that the index costs little beside them."""
-        self._rows_read += rows
-        if self._length <= min(32 * self._rows_read, _MOST_INDEXED_ROWS) and len(self._data.flat):
-            index = self._bounds(np.arange(self._length))
-            index[index[:, 0] == index[:, 1]] = 0  # An empty row has no byte of its own to touch.
-            self._index = index
 
 
 class RaggedGather:
@@ -141,8 +162,8 @@ class RaggedGather:
         self._data = Span([values for _, values in parts])
 
     def __call__(self, rows: Array) -> Ragged:
-        bounds, chunks = self._bounds(rows)
-        bounds = bounds.astype(np.int64)
+        places, chunks = self._bounds.locate(rows)
+        bounds = self._bounds.read(places).astype(np.int64)
         starts = bounds[::2]
         sizes = bounds[1::2] - starts
         offsets = np.zeros(len(rows) + 1, np.int64)

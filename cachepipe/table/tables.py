@@ -113,7 +113,7 @@ class _File:
     def private_copy(self, array: Array, address: int) -> Array:
         """Map the array at `address` again, so that a page is copied when it is written to."""
         try:
-            with open(self.path, "rb") as file:
+            with open(self.path, "rb", buffering=0) as file:
                 if not os.path.samestat(os.fstat(file.fileno()), self.stat):
                     raise CannotShare(f"{self.path} was replaced after the dataset was opened")
                 memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)

@@ -35,9 +35,10 @@ def to_torch(view: View, column: str, dtype: Any, copy: bool | None) -> Any:
         array = _copied(view, column)
         return torch.from_numpy(np.asarray(array, array.dtype.newbyteorder("="))).to(dtype=dtype)
     tensor = torch.from_numpy(array)
-    if dtype not in (None, tensor.dtype):
-        _refuse_if_required(column, copy, f"it holds {tensor.dtype}, not {dtype}")
-    return tensor.to(dtype=dtype, copy=bool(copy))
+    if dtype is None or dtype == tensor.dtype:
+        return tensor.clone() if copy else tensor
+    _refuse_if_required(column, copy, f"it holds {tensor.dtype}, not {dtype}")
+    return tensor.to(dtype)
 
 
 def _check(view: View, column: str, copy: bool | None) -> None:

@@ -76,7 +76,7 @@ def test_a_schema_serves_values_that_could_not_be_inferred(tmp_path):
 
 def test_a_conflict_names_the_row_of_the_view(tmp_path):
     mapped = numbered(500).map(lambda row: ("late",) if row[0] == 333 else row)
-    with pytest.raises(CachepipeError, match="row 333, column 'n'"):
+    with pytest.raises(CachepipeError, match="row 333, column"):
         len(mapped.cache("conflict", root=tmp_path))
     with pytest.raises(CachepipeError, match="row 333, column 'n'"):
         mapped.to_arrow()

@@ -57,7 +57,7 @@ def test_rows_come_back_as_stored_however_they_are_reached(tmp_path, name, batch
     scattered = [*range(len(rows))[::-1], 0, 0]
     assert same(list(dataset), rows)
     assert same([dataset[i] for i in range(len(rows))], rows)
-    for _ in range(2):  # Text is indexed once enough of it has been read.
+    for _ in range(2):  # A column is indexed once enough of it has been read.
         assert same(dataset.__getitems__(scattered), [rows[i] for i in scattered])
     assert same(list(dataset[1:]), rows[1:])
     dataset.shuffle(1).to_arrow().validate(full=True)

@@ -70,6 +70,9 @@ class Recipe:
         """An opened dataset keeps its rows, whatever has become of its inputs, until a refresh."""
         if self._fixed and not (session.refresh and self.plan):
             return self._fixed
+        return self._bind(session)
+
+    def _bind(self, session: Session) -> "Bound":
         assert self.plan is not None
         run = Run(session, Store(self.root))
         plan = self.plan.bound(run)
@@ -80,6 +83,20 @@ class Recipe:
         """Return the key, which takes a download for each unpinned URL that was never fetched."""
         with Session() as session:
             return self.bound(session).id.key
+
+    def declared_key(self) -> str:
+        """Return a key that is the same before and after a build, and needs no network.
+
+        It is the real key if every source is pinned or local. Other URLs count by their address.
+        """
+        try:
+            with Session(only_looks=True, by_address=True, checks_inputs=False) as session:
+                return self._bind(session).id.key
+        except NotCached:
+            raise CachepipeError(
+                f"The key of {self.name} depends on a file that is not here: a local source that "
+                "is missing, or a download that lists other sources. Warm it to see which."
+            ) from None
 
     def entry(self) -> Entry | None:
         """Return the cached entry if there is one. This fetches, builds and writes nothing."""

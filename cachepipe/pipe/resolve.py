@@ -1,11 +1,13 @@
 """Finding the digest by which a source counts in a key."""
 
 import functools
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 from cachepipe.pipe.run import NotCached, Run
 from cachepipe.sources import Fetcher, Listing, Source, Wanted, digests, urls
+from cachepipe.sources.source import address_of
 from cachepipe.store import Store
 from cachepipe.threads import map_in_threads
 
@@ -56,6 +58,8 @@ def _digest_on_node(root: Path | None, refresh: bool, wanted: Wanted) -> str:
 def _known(run: Run, wanted: Wanted) -> Wanted:
     if wanted.digest:
         return wanted
+    if run.session.by_address and not urls.is_local(wanted.source.url):
+        return wanted._replace(digest=address_of(wanted.source))
     run.inputs += filter(None, [wanted.reference])
     return (
         wanted if run.session.refresh else wanted._replace(digest=run.fetcher.known_digest(wanted))
@@ -64,6 +68,11 @@ def _known(run: Run, wanted: Wanted) -> Wanted:
 
 def listed(run: Run, listing: Listing) -> list[Source]:
     session, store = run.session, run.store
+    if session.by_address:
+        if not listing.is_local:
+            return [Source(f"listing://{listing.reference.key}")]
+        with tempfile.TemporaryDirectory() as scratch:
+            return listing.list_anew(Store(scratch))
     run.inputs.append(listing.reference)
     if not session.refresh and (sources := listing.remembered(store)):
         return sources

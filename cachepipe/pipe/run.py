@@ -33,6 +33,7 @@ class Session:
     refresh: bool = False
     ray: str | None = None
     only_looks: bool = False
+    by_address: bool = False  # count an unpinned URL by where it is, and not by what it holds
     # Read cached inputs through before use, so that damage is never passed on to a new entry.
     checks_inputs: bool = True
     remote: Remote | None = field(

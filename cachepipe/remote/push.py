@@ -1,0 +1,17 @@
+"""Sharing a finished dataset, with what another machine needs to work out its key."""
+
+from cachepipe.remote.remote import Remote
+from cachepipe.store import Entry, Store
+from cachepipe.threads import map_in_threads
+
+_RECORDS_AT_ONCE = 16
+
+
+def push_dataset(store: Store, dataset: Entry, remote: Remote, *, force: bool = False) -> bool:
+    """Return whether anything had to be uploaded."""
+    uploaded = remote.push(dataset, force=force)
+    # They go after the rows, so that they never lead a reader to a key that is not there yet.
+    references = (store.find(source) for source in dataset.inputs if source.kind == "references")
+    portable = [entry for entry in references if entry and "stamp" not in entry.meta]
+    pushed = map_in_threads(lambda e: remote.push(e, force=force), portable, _RECORDS_AT_ONCE)
+    return any([uploaded, *pushed])

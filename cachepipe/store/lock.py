@@ -1,5 +1,7 @@
 """Locks that keep two builders from doing the same work. No result depends on them."""
 
+import fcntl
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -51,3 +53,21 @@ def build_lock(path: Path, subject: str, is_done: Callable[[], bool]) -> Iterato
                 path.unlink()  # filelock notices a lock taken on a file that was unlinked
             with suppress(OSError):
                 lock.release()
+
+
+def stale_locks(folder: Path, *, remove: bool) -> list[Path]:
+    """Return the lock files that nobody holds, as killed builders leave them."""
+    stale = []
+    for path in sorted(folder.glob("*.lock")):
+        with suppress(OSError), open(path, "r+b") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                continue
+            except OSError:
+                pass  # where locks do not work, nobody holds one
+            if os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                if remove:
+                    path.unlink()
+                stale.append(path)
+    return stale

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 import xxhash
 
 _NOBODY = "nobody"
+_WORK_NAME = re.compile(r"[^.]+\.(\w+)\.([0-9]{1,9})\.[0-9a-f]{12}")
 # A process on another machine cannot be asked, so its work is left alone until it lies this still.
 _IDLE_SECONDS = 24 * 3600
 
@@ -21,6 +23,11 @@ def private_name(label: str) -> str:
 def released_name(label: str) -> str:
     """Return a name for work that its owner has given up, and another process may go on with."""
     return f"{label}.{_NOBODY}.0.{os.urandom(6).hex()}"
+
+
+def is_work(path: Path) -> bool:
+    """Whether one of the two functions above named `path`. Anything else is a person's."""
+    return _WORK_NAME.fullmatch(path.name) is not None
 
 
 def owner_is_gone(path: Path) -> bool:
@@ -48,10 +55,8 @@ def is_abandoned(path: Path) -> bool:
 
 
 def _owner(path: Path) -> tuple[str, int]:
-    fields = path.name.split(".")
-    if len(fields) == 4 and fields[2].isdecimal():
-        return fields[1], int(fields[2])
-    return "unknown", 0
+    fields = _WORK_NAME.fullmatch(path.name)
+    return (fields[1], int(fields[2])) if fields else ("unknown", 0)
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 import time
 from collections.abc import Callable, Iterator
@@ -14,6 +15,8 @@ from cachepipe.store import owner
 from cachepipe.store.entry import FORMAT_VERSION, RECORD, DamagedEntry, Entry, EntryId, Kind
 from cachepipe.store.lock import build_lock
 from cachepipe.store.staging import Staging, sync_path, writing_to
+
+_KEY = re.compile(r"[0-9a-f]{32}")  # whatever has another name was put there by a person
 
 
 class Store:
@@ -35,7 +38,8 @@ class Store:
 
     def ids(self, kind: Kind) -> list[EntryId]:
         """List the published entries of one kind, damaged ones too."""
-        return [EntryId(kind, folder.name) for folder in sorted(self.base.glob(f"{kind}/[!.]*"))]
+        names = sorted(folder.name for folder in self.base.glob(f"{kind}/*"))
+        return [EntryId(kind, name) for name in names if _KEY.fullmatch(name)]
 
     def read(self, entry_id: EntryId, *, check: bool = False) -> Entry:
         """Return the entry or raise `DamagedEntry`. With `check`, every byte is read."""

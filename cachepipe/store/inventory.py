@@ -1,0 +1,112 @@
+"""What a cache holds, and which entry came from which."""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple, get_args
+
+from cachepipe.errors import CachepipeError
+from cachepipe.store import owner
+from cachepipe.store.entry import RECORD, DamagedEntry, Entry, EntryId, Kind
+from cachepipe.store.store import Store
+
+
+class Fault(NamedTuple):
+    id: EntryId
+    name: str  # empty if its record cannot be read
+    reason: str
+    removed: bool = False
+
+
+class Lineage(NamedTuple):
+    dataset: Entry
+    inputs: tuple[Entry, ...]  # all that it came from and that is still here, nearest first
+
+
+class Unfinished(NamedTuple):
+    path: Path
+    size: int
+    is_abandoned: bool
+
+
+class Inventory(NamedTuple):
+    datasets: list[Lineage]  # by name, and then oldest first
+    unused: list[Entry]  # no finished dataset came from these
+    damaged: list[Fault]
+    unfinished: list[Unfinished]
+    size: int  # of all of it, each file counted once
+
+
+def inventory(store: Store) -> Inventory:
+    """Describe the cache from its records. This reads no data and writes nothing."""
+    sound: dict[EntryId, Entry] = {}
+    damaged: list[Fault] = []
+    for entry_id in all_ids(store):
+        try:
+            sound[entry_id] = store.read(entry_id)
+        except CachepipeError as error:
+            damaged += filter(None, [fault_in(store, entry_id, error)])
+    datasets = [entry for entry in sound.values() if entry.id.kind == "datasets"]
+    datasets.sort(key=lambda entry: (entry.name, entry.created))
+    lineages = [Lineage(entry, tuple(ancestors([entry], sound))) for entry in datasets]
+    used = {entry.id for dataset, inputs in lineages for entry in (dataset, *inputs)}
+    unused = [entry for entry in sound.values() if entry.id not in used]
+    unfinished = [
+        Unfinished(path, size_of([path]), owner.is_abandoned(path)) for path in work_in(store)
+    ]
+    folders = [store.folder(entry_id) for entry_id in (*sound, *(fault.id for fault in damaged))]
+    size = size_of([*folders, *(work.path for work in unfinished)])
+    return Inventory(lineages, unused, damaged, unfinished, size)
+
+
+def all_ids(store: Store) -> list[EntryId]:
+    return [entry_id for kind in get_args(Kind) for entry_id in store.ids(kind)]
+
+
+def work_in(store: Store) -> list[Path]:
+    return sorted(filter(owner.is_work, store.tmp.glob("*")))
+
+
+def record_of(store: Store, entry_id: EntryId) -> Entry | None:
+    """Return what an entry says of itself, whatever the state of its other files."""
+    folder = store.folder(entry_id)
+    with suppress(OSError, DamagedEntry):
+        return Entry.from_record((folder / RECORD).read_bytes(), folder, entry_id)
+    return None
+
+
+def fault_in(store: Store, entry_id: EntryId, error: Exception) -> Fault | None:
+    """An entry that was pruned while it was being looked at is not at fault."""
+    if not os.path.lexists(store.folder(entry_id)):
+        return None
+    record = record_of(store, entry_id)
+    return Fault(entry_id, record.name if record else "", str(error))
+
+
+def ancestors(entries: Iterable[Entry], known: Mapping[EntryId, Entry]) -> list[Entry]:
+    """Return what `entries` came from, directly or not, nearest first."""
+    queue = [source for entry in entries for source in entry.inputs]
+    found: dict[EntryId, Entry] = {}
+    for entry_id in queue:
+        if entry_id in known and entry_id not in found:
+            found[entry_id] = known[entry_id]
+            queue += known[entry_id].inputs
+    return list(found.values())
+
+
+def size_of(paths: Iterable[Path]) -> int:
+    files = (status for path in paths for status in files_under(path))
+    return sum({(status.st_dev, status.st_ino): status.st_size for status in files}.values())
+
+
+def files_under(path: Path) -> Iterator[os.stat_result]:
+    """Links are not followed, and what vanishes meanwhile is passed over."""
+    pending = [str(path)]
+    while pending:
+        with suppress(OSError):
+            if stat.S_ISDIR((status := os.lstat(current := pending.pop())).st_mode):
+                pending += (f"{current}/{name}" for name in os.listdir(current))
+            else:
+                yield status

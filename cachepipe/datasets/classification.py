@@ -29,9 +29,9 @@ def _bare_csv(part: Part) -> Pipe:
 
 
 def _archived_csv(folder: str, part: Part) -> Pipe:
-    members = {split: f"{folder}/{split}.csv" for split in ("train", "test")}
-    file = part.member(part.download(), members[part.split], members.values())
-    return file.flat_map(labelled_rows)
+    # Streamed: an extracted copy would double gigabytes, and take as long to write as to inflate.
+    name = f"{folder}/{part.split}.csv"
+    return part.member(part.download(), name, [name], "stream").flat_map(labelled_rows)
 
 
 def _archived(

@@ -64,6 +64,16 @@ def _function(facts: Facts, recipe: Recipe) -> Callable[..., Dataset | tuple[Dat
         if unknown := sorted(kwargs.keys() - signature.parameters.keys()):
             hint = did_you_mean(unknown[0], signature.parameters)
             raise TypeError(f"{facts.name}() has no argument {unknown[0]!r}. {hint}")
+        if (
+            facts.takes_split
+            and len(args) == 1
+            and args[0] in facts.splits
+            and "split" not in kwargs
+        ):
+            raise ValueError(
+                f"{facts.name}'s first argument is the cache's folder. Write split={args[0]!r} "
+                f"for that split, or root={args[0]!r} for a folder of that name."
+            )
         return datasets(**signature.bind(*args, **kwargs).arguments)
 
     def datasets(
@@ -79,11 +89,6 @@ def _function(facts: Facts, recipe: Recipe) -> Callable[..., Dataset | tuple[Dat
             raise TypeError(f"sources is a dict such as {{{facts.files[0].name!r}: path}}.")
         if not isinstance(sample, bool):
             raise TypeError(f"sample is True or False, not {sample!r}.")
-        if isinstance(root, str) and root in facts.splits and not isinstance(split, str):
-            raise ValueError(
-                f"{facts.name}'s first argument is the cache's folder. Write split={root!r} for "
-                f"that split, or root='./{root}' for a folder of that name."
-            )
 
         def one(name: str) -> Dataset:
             choose(f"{facts.name} split", name, facts.splits)

@@ -4,7 +4,7 @@ import dataclasses
 import os
 from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from cachepipe.datasets.facts import Facts, File
 from cachepipe.datasets.sample_digests import SAMPLE_DIGESTS
@@ -56,10 +56,16 @@ class Part:
         sources = [self.source(file) for file in files or [self.own_file]]
         return Pipe(sources, root=self._root, name=self._facts.name).download()
 
-    def member(self, archives: Pipe, name: str, among: Iterable[str]) -> Pipe:
+    def member(
+        self,
+        archives: Pipe,
+        name: str,
+        among: Iterable[str],
+        layout: Literal["packed", "stream"] = "packed",
+    ) -> Pipe:
         """Pick the member whose path ends in `name`, from one extraction of all `among`."""
         self._needed = f"a member {name} with rows in it"
-        extracted = archives.extract(partial(_path_among, frozenset(among)))
+        extracted = archives.extract(partial(_path_among, frozenset(among)), layout=layout)
         return extracted.filter(partial(_is_named, name))
 
     def cache(self, rows: Pipe) -> Dataset:

@@ -22,7 +22,7 @@ def interleave(evens: Positions, odds: Positions) -> Positions:
 
 
 def join_pieces(
-    data: bytes | bytearray, cuts: Positions, chosen: Positions, firsts: Positions
+    data: bytes | memoryview, cuts: Positions, chosen: Positions, firsts: Positions
 ) -> pa.Array:
     """Return the strings that the `chosen` pieces make, where piece n is data[cuts[n]:cuts[n+1]].
 

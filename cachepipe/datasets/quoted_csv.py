@@ -5,17 +5,21 @@ pair and the next stands a comma, a line end, or nothing (a doubled quote). Text
 and never decoded. At the first block that is written any other way, the general reader takes over.
 """
 
-from collections.abc import Generator, Iterator
-from itertools import chain, islice
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import chain
 from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from cachepipe.datasets.pieces import interleave, is_utf8, join_pieces
 from cachepipe.errors import CachepipeError
 from cachepipe.formats.records import read_csv
+from cachepipe.formats.streams import Cursor, stream_of
 from cachepipe.limits import LINE_BYTES
+from cachepipe.threads import read_ahead
 
 _BLOCK_BYTES = 2**20
 _SCHEMA = pa.schema([("label", pa.int64()), ("text", pa.string())])
@@ -25,40 +29,47 @@ _QUOTE, _COMMA, _NEWLINE, _SPACE, _ZERO = b'",\n 0'
 def read_labelled(file: Any) -> Iterator[pa.RecordBatch]:
     """Yield each row's first field as a number, and its other fields joined by spaces."""
     with file.open() as stream:
-        stopped_at = yield from _read_quoted(stream)
-    if stopped_at is not None:
-        with file.open() as stream:
-            yield from _read_any(stream, file.name, stopped_at)
+        batches = _batches(stream, file.name)
+        # In a thread, so that the next batch is cut while this one is written.
+        with closing(read_ahead(lambda: next(batches, b""))) as ahead:
+            yield from ahead
 
 
-def _read_quoted(stream: BinaryIO) -> Generator[pa.RecordBatch, None, int | None]:
-    """Yield rows while they are regular. If that ends before the file does, return their count."""
-    # A row that outlasts a whole block counts as irregular, so none here is past the limit.
-    size, rows = min(_BLOCK_BYTES, LINE_BYTES.value // 2 or 1), 0
-    rest = bytearray()
-    while True:
-        block = stream.read(size)
-        if b"\r" in block:
-            if block.endswith(b"\r"):
-                block += stream.read(1)
-            block = block.replace(b"\r\n", b"\n")
-        if not block and not rest.strip(b"\n"):
-            return None
-        data = rest + (block or b"\n")  # the last row needs no line end
-        parsed = _parse(data)
-        if parsed:
+def _batches(stream: BinaryIO, name: str) -> Iterator[Any]:
+    # A row that outlasts a whole chunk counts as irregular, so none here is past the limit.
+    size = min(_BLOCK_BYTES, LINE_BYTES.value // 2 or 1)
+    chunks = _chunks(stream, size)
+    buffer = np.empty(2 * size, np.uint8)
+    held = rows = lines = 0
+    for chunk in chain(chunks, [b"\n"]):  # the last row needs no line end
+        buffer[held : held + len(chunk)] = np.frombuffer(chunk, np.uint8)
+        held += len(chunk)
+        if parsed := _parse(buffer[:held]):
             batch, end = parsed
-            rows, rest = rows + len(batch), data[end:]
+            rows += len(batch)
+            lines += int(np.count_nonzero(buffer[:end] == _NEWLINE))
+            buffer[: held - end] = buffer[end:held]
+            held -= end
             yield batch
-        elif block and len(data) <= size:
-            rest = data
-        else:
-            return rows
+        elif held > size:
+            break
+    rest = buffer[:held].tobytes()
+    if held > size or rest.strip(b"\n"):
+        yield from _read_any(chain([rest], chunks), name, rows, lines)
 
 
-def _parse(block: bytearray) -> tuple[pa.RecordBatch, int] | None:
-    """Return the whole rows at the start of `block` and their size, or None if it is irregular."""
-    data = np.frombuffer(block, np.uint8)
+def _chunks(stream: BinaryIO, size: int) -> Iterator[bytes]:
+    """Yield the stream with every line break as LF, inside fields too, as torchtext reads it."""
+    follows_cr = False
+    while chunk := stream.read(size):
+        if follows_cr:
+            chunk = chunk.removeprefix(b"\n")
+        follows_cr = chunk.endswith(b"\r")
+        yield chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in chunk else chunk
+
+
+def _parse(data: NDArray[np.uint8]) -> tuple[pa.RecordBatch, int] | None:
+    """Return the whole rows at the start of `data` and their size, or None if it is irregular."""
     quotes = (data[:-1] == _QUOTE).nonzero()[0]
     followers = data.take(quotes[1::2] + 1)
     lasts = (followers == _NEWLINE).nonzero()[0]  # each row's last pair of quotes
@@ -81,8 +92,7 @@ def _parse(block: bytearray) -> tuple[pa.RecordBatch, int] | None:
         opens[0] == 0
         and np.array_equal(opens[1:], (closes + 1 + separated)[:-1])
         and (commas[firsts] & (digits <= 2) & (ones <= 9) & (tens <= 9)).all()
-        and block.find(b"\r", 0, end) < 0
-        and is_utf8(memoryview(block)[:end])
+        and is_utf8(data[:end].data)
     )
     if not regular:
         return None
@@ -93,20 +103,22 @@ def _parse(block: bytearray) -> tuple[pa.RecordBatch, int] | None:
     is_text = np.ones(pairs, bool)
     is_text[firsts] = False
     row_starts = np.append(firsts, pairs) - np.arange(len(firsts) + 1)
-    text = join_pieces(block, cuts, 2 * is_text.nonzero()[0], row_starts)
+    text = join_pieces(data.data, cuts, 2 * is_text.nonzero()[0], row_starts)
     numbers = pa.py_buffer(10 * tens.astype(np.int64) + ones)
     labels = pa.Array.from_buffers(pa.int64(), len(firsts), [None, numbers])
     return pa.RecordBatch.from_arrays([labels, text], schema=_SCHEMA), end
 
 
-def _read_any(stream: BinaryIO, name: str, skip_rows: int) -> Iterator[pa.RecordBatch]:
-    rows = islice(chain.from_iterable(read_csv(stream, name, delimiter=",")), skip_rows, None)
-    numbered = enumerate(rows, skip_rows + 1)
-    while block := list(islice(numbered, 1024)):
-        labels = [_label(fields, name, number) for number, fields in block]
-        # Line breaks inside a field are "\n" however the file was saved, as in torchtext.
-        texts = [" ".join(f[1:]).replace("\r\n", "\n").replace("\r", "\n") for _, f in block]
-        yield pa.record_batch([labels, texts], schema=_SCHEMA)
+def _read_any(
+    chunks: Iterator[bytes], name: str, rows: int, lines: int
+) -> Iterator[pa.RecordBatch]:
+    """Read on after so many `rows` and `lines`."""
+    # Blank lines stand for those already read, so that an error gives the file's own line number.
+    stream = stream_of(Cursor(filter(None, chain([b"\n" * lines], chunks))).take)
+    for block in read_csv(stream, name, skip=lines, delimiter=","):
+        labels = [_label(fields, name, row) for row, fields in enumerate(block, rows + 1)]
+        rows += len(block)
+        yield pa.record_batch([labels, [" ".join(fields[1:]) for fields in block]], schema=_SCHEMA)
 
 
 def _label(fields: list[str], name: str, row: int) -> int:

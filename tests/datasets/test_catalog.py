@@ -17,13 +17,13 @@ TORCHTEXT = json.loads(compare_torchtext.RECORD.read_text())
 
 
 @pytest.fixture(scope="module")
-def root(tmp_path_factory):
+def cache(tmp_path_factory):
     return tmp_path_factory.mktemp("samples")
 
 
 @pytest.mark.parametrize("case", CASES, ids=[compare_torchtext.title(*case) for case in CASES])
-def test_samples_give_the_rows_that_torchtext_gave(case, root):
-    assert compare_torchtext.ours(*case, root) == TORCHTEXT[compare_torchtext.title(*case)]
+def test_samples_give_the_rows_that_torchtext_gave(case, cache):
+    assert compare_torchtext.ours(*case, cache) == TORCHTEXT[compare_torchtext.title(*case)]
 
 
 def test_every_dataset_was_compared():
@@ -41,8 +41,8 @@ def test_every_dataset_was_compared():
         ("WikiText2", "test", ("text",)),
     ],
 )
-def test_columns(name, split, columns, root):
-    assert CATALOG[name](root, split, sample=True).columns == columns
+def test_columns(name, split, columns, cache):
+    assert CATALOG[name](cache, split, sample=True).columns == columns
 
 
 def test_constructors_touch_nothing(tmp_path):
@@ -63,11 +63,11 @@ def test_constructors_load_no_parser():
     assert not loaded & {"pyarrow.compute", "cachepipe.datasets.pieces", "xml.etree", "requests"}
 
 
-def test_a_name_gives_a_dataset_and_names_give_a_tuple(root):
-    train, val, test = datasets.CNNDM(root, sample=True)
+def test_a_name_gives_a_dataset_and_names_give_a_tuple(cache):
+    train, val, test = datasets.CNNDM(cache, sample=True)
     assert (len(train), len(val), len(test)) == (24, 8, 8)
-    assert list(datasets.CNNDM(root, "val", sample=True)) == list(val)
-    (only,) = datasets.CNNDM(root, split=["test"], sample=True)
+    assert list(datasets.CNNDM(cache, "val", sample=True)) == list(val)
+    (only,) = datasets.CNNDM(cache, split=["test"], sample=True)
     assert list(only) == list(test) != list(val)
 
 
@@ -90,7 +90,6 @@ def test_constructors_are_ordinary_functions():
     [
         ("CNNDM", {"split": "valid"}, ValueError, "Did you mean 'val'"),
         ("CNNDM", {"split": None}, TypeError, "split is a name"),
-        ("CNNDM", {"root": "train"}, ValueError, "split='train'"),
         ("CNNDM", {"style": "hugging"}, ValueError, "Did you mean 'huggingface'"),
         ("CNNDM", {"styles": "torchtext"}, TypeError, "Did you mean 'style'"),
         ("CNNDM", {"sources": {"cnn.tgz": "x"}}, ValueError, "Did you mean 'cnn_stories.tgz'"),
@@ -105,6 +104,12 @@ def test_constructors_are_ordinary_functions():
 def test_wrong_calls_say_what_is_right(name, arguments, error, message):
     with pytest.raises(error, match=message):
         CATALOG[name](**arguments)
+
+
+def test_a_split_in_the_place_of_root_is_refused():
+    with pytest.raises(ValueError, match="split='train'"):
+        datasets.CNNDM("train")
+    assert len(datasets.CNNDM(root="train")) == 3
 
 
 def test_lookup_ignores_case_and_offers_the_nearest_name():

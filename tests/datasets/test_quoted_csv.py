@@ -23,7 +23,7 @@ def read(data, block=2**20):
     return [tuple(row.values()) for batch in batches for row in batch.to_pylist()]
 
 
-@settings(derandomize=True, deadline=None, max_examples=300, database=None)
+@settings(max_examples=300)
 @given(
     rows=st.lists(
         st.tuples(
@@ -74,6 +74,13 @@ def test_other_spellings_give_the_same_rows(data):
 def test_damage_is_an_error_that_names_its_place(data, message):
     with pytest.raises(CachepipeError, match=rf"train\.csv, {message}"):
         read(data)
+
+
+def test_errors_after_regular_blocks_count_from_the_start_of_the_file():
+    with pytest.raises(CachepipeError, match=r"line 31: text follows"):
+        read(CLEAN * 10 + b'"2","a" b"\n', 24)
+    with pytest.raises(CachepipeError, match=r"row 21:"):
+        read(CLEAN * 10 + b'"x","a"\n', 24)
 
 
 def test_the_line_limit_holds(monkeypatch):

@@ -2,9 +2,7 @@
 
 import hashlib
 import json
-import os
 import tomllib
-from pathlib import Path
 
 import pytest
 
@@ -12,14 +10,9 @@ from cachepipe import Source, datasets
 from cachepipe.datasets.catalog import CATALOG
 from scripts.make_samples import tgz
 
-SHARED = Path(os.environ.get("CACHEPIPE_SHARED") or Path(__file__).parents[3] / "shared").resolve()
-REAL = SHARED / "real"
 SPLITS = [(name, split) for name, each in CATALOG.items() for split in each.facts.real_splits]
 
-pytestmark = [
-    pytest.mark.skipif(not REAL.is_dir(), reason="set CACHEPIPE_SHARED to the real files' folder"),
-    pytest.mark.filterwarnings("error"),  # such as a row count that differs from the catalog's
-]
+pytestmark = pytest.mark.filterwarnings("error")  # such as a row count unlike the catalog's
 
 
 def summary(rows):
@@ -32,15 +25,15 @@ def as_other_data(path):
 
 
 @pytest.mark.parametrize(("name", "split"), SPLITS)
-def test_pinned_files_give_the_expected_rows(name, split, tmp_path, monkeypatch):
-    monkeypatch.setenv("CACHEPIPE_MIRROR", str(REAL))
+def test_pinned_files_give_the_expected_rows(name, split, shared, tmp_path, monkeypatch):
+    monkeypatch.setenv("CACHEPIPE_MIRROR", str(shared / "real"))
     monkeypatch.setenv("CACHEPIPE_OFFLINE", "1")
-    expected = json.loads((REAL / "expected.json").read_text())
+    expected = json.loads((shared / "real" / "expected.json").read_text())
     assert summary(CATALOG[name](tmp_path, split)) == expected[name][split]
 
 
-def test_real_stories(tmp_path):
-    folder = REAL / "CNNDM-mini"
+def test_real_stories(shared, tmp_path):
+    folder = shared / "real" / "CNNDM-mini"
     names = tomllib.loads((folder / "warm.toml").read_text())["datasets"][0]["sources"]
     splits = datasets.CNNDM(
         tmp_path, sources={name: as_other_data(folder / name) for name in names}
@@ -49,8 +42,8 @@ def test_real_stories(tmp_path):
     assert [summary(split) for split in splits] == [expected[s] for s in ("train", "val", "test")]
 
 
-def test_repacked_mrpc_and_stsb_have_the_declared_rows(tmp_path):
-    folder = REAL / "unpinned"
+def test_repacked_mrpc_and_stsb_have_the_declared_rows(shared, tmp_path):
+    folder = shared / "real" / "unpinned"
     mrpc = {path.name: as_other_data(path) for path in folder.glob("msr_*")}
     assert list(map(len, datasets.MRPC(tmp_path, sources=mrpc))) == [4076, 1725]
     members = {f"stsbenchmark/{path.name}": path.read_bytes() for path in folder.glob("sts-*")}
@@ -60,8 +53,8 @@ def test_repacked_mrpc_and_stsb_have_the_declared_rows(tmp_path):
     assert stsb[1][1][:2] == (2, 4.75)
 
 
-def test_facts_agree_with_torchtexts():
-    for name, theirs in json.loads((SHARED / "catalog.json").read_text()).items():
+def test_facts_agree_with_torchtexts(shared):
+    for name, theirs in json.loads((shared / "catalog.json").read_text()).items():
         facts = CATALOG[name].facts
         assert facts.rows == theirs.get("rows", dict.fromkeys(facts.splits))
         assert list(facts.splits) == theirs["arguments"].get("split", ["train"])

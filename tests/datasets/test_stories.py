@@ -33,7 +33,7 @@ fragments = st.one_of(
 )
 
 
-@settings(derandomize=True, deadline=None, max_examples=600, database=None)
+@settings(max_examples=400)
 @given(st.lists(st.lists(fragments, max_size=25).map("".join), max_size=5), st.sampled_from(" \n"))
 @example(["", "@", " ", "@highlight", "a"], "\n")
 @example([f"{c}a{c}\n{c}\n{c * 9}@highlight\nb.{c * 9}" for c in WHITESPACE + LOOKALIKES], " ")

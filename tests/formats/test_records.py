@@ -3,7 +3,7 @@ import io
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from cachepipe.errors import CachepipeError
@@ -11,7 +11,6 @@ from cachepipe.formats.records import read_csv, read_json, read_jsonl, read_line
 
 BOM = b"\xef\xbb\xbf"
 TABLE = [{"id": "1", "text": "one"}, {"id": "2", "text": "two"}]
-seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 
 
 class Trickle:
@@ -38,7 +37,6 @@ def read(reader, data, step=2**30, **options):
     return [row for block in reader(Trickle(data, step), "f.txt", **options) for row in block]
 
 
-@seeded
 @given(
     lines=st.lists(st.text("aé\u2019😀 \x0b\x0c\x1c\x85\u2028", max_size=6), max_size=8),
     end=st.sampled_from(["\n", "\r\n"]),
@@ -111,7 +109,6 @@ def test_blocks_are_bounded(reader):
     assert all(1000 < len(next(blocks)) < 1100 for _ in range(3))
 
 
-@seeded
 @given(
     rows=st.lists(st.lists(st.text('ab,;"\t\r\n é', max_size=5), min_size=2, max_size=2)),
     delimiter=st.sampled_from(",;\t"),

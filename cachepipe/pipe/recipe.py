@@ -67,9 +67,12 @@ class Recipe:
         return list(dict.fromkeys(self.plan.sources())) if self.plan else []
 
     def bound(self, session: Session) -> "Bound":
-        """An opened dataset keeps its rows, whatever has become of its inputs, until a refresh."""
-        if self._fixed and not (session.refresh and self.plan):
-            return self._fixed
+        """A dataset that was used keeps its rows, whatever becomes of its inputs."""
+        fixed = self._fixed
+        if fixed and self.plan is None:
+            return fixed
+        if fixed and not session.refresh and (self._view is not None or fixed.store.find(fixed.id)):
+            return fixed
         return self._bind(session)
 
     def _bind(self, session: Session) -> "Bound":
@@ -146,6 +149,11 @@ class Recipe:
                 self._fixed = bound
             return self._view
 
+    def settle(self, bound: "Bound") -> None:
+        """Keep to these inputs from now on, so that what was warmed is what is then read."""
+        if self._view is None:
+            self._fixed = bound
+
     def forget(self) -> None:
         """Have the next use look at the inputs again."""
         if self.plan:
@@ -215,9 +223,10 @@ class Bound:
 
     def _build(self, session: Session) -> Entry:
         recipe, plan = self.recipe, self.plan
-        if plan is None:
+        # Its functions' values may have changed since its key was taken.
+        if plan is None or (self is recipe._fixed and recipe._bind(session).id != self.id):
             raise CachepipeError(
-                f"The dataset {recipe.name} was pickled while it was cached at {self.store.root}, "
+                f"The dataset {recipe.name} was cached at {self.store.root} on its first use, "
                 "and is no longer there. Make it again from its constructor or its pipe."
             )
         run = Run(session, self.store, list(self.references))
@@ -239,8 +248,8 @@ class Bound:
         store = run.at(plan.root).store
         for shard in shards:
             store.discard(store.folder(shard))
-        if session.ray and session.remote:
-            session.remote.remove(shards)
+        if session.exchange:
+            session.exchange.remove(shards)
         return entry
 
     def _check_count(self, staging: Staging) -> None:

@@ -47,8 +47,8 @@ def resolve(run: Run, wanted: Wanted) -> Wanted:
 
 
 def node_root(run: Run) -> Path | None:
-    """With a remote cache each node of a cluster uses its own root; without, all share this one."""
-    return None if run.session.remote else run.store.root
+    """None stands for each node's own root."""
+    return None if run.session.exchange else run.store.root
 
 
 def _digest_on_node(root: Path | None, refresh: bool, wanted: Wanted) -> str:

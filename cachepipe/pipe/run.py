@@ -73,6 +73,11 @@ class Session:
         return self.once("cluster", lambda: self._own(RayCluster(address)))
 
     @property
+    def exchange(self) -> Remote | None:
+        """Where a cluster's nodes leave their shards. If nowhere, they all share this root."""
+        return self.remote if self.ray and self.remote and self.remote.is_writable else None
+
+    @property
     def inflaters(self) -> threading.Semaphore:
         """Taken while an archive is extracted, to keep memory in step with the cores."""
         return self.once("inflaters", lambda: threading.Semaphore(self.cores.jobs))
@@ -154,8 +159,9 @@ class Run:
                 raise NotCached
             return entry
 
-        self.inputs.append(entry_id)
-        return self.session.once((self.store.root, entry_id), ensure)
+        entry = self.session.once((self.store.root, entry_id), ensure)
+        self.inputs += [entry_id, *entry.inputs]  # all of them, as the entry itself may be pruned
+        return entry
 
     def sign_off(self, staging: Staging) -> None:
         for file in self.files_in_place:

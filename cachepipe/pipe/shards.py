@@ -83,7 +83,7 @@ def write_shards(plan: Plan, run: Run, staging: Staging, declared: Declared) -> 
         try:
             for shard in _shards(sharding, plan.origin.resolved, run):
                 used.append(shard.id)
-                run.inputs += shard.inputs
+                run.inputs += [shard.id, *shard.inputs]
                 for number, lines in enumerate(lines_found):
                     lines.append(_lines_found(shard, number))
                 files = {name: shard.files[name] for name in shard.meta["parts"]}
@@ -109,7 +109,7 @@ def _lines_found(shard: Entry, number: int) -> Any:
 def _shards(sharding: _Sharding, all_wanted: tuple[Wanted, ...], run: Run) -> Iterator[Entry]:
     session, cluster = run.session, run.session.cluster
     executor = cluster or session.cores
-    remote = session.remote if cluster else None
+    remote = session.exchange
     # A few archives are better shared out member by member. A reader cannot be, so it goes whole.
     reads_text = any(isinstance(stage, Read) for stage in sharding.stages)
     goes_whole = cluster or len(all_wanted) >= executor.jobs * (1 if reads_text else 4)

@@ -38,7 +38,7 @@ def warm(
     and listings again. `ray` is the address of a Ray cluster to build on. If one dataset fails, the
     others are finished before its error is raised.
     """
-    with Session(jobs and whole_number("jobs", jobs, 1), refresh, ray) as session:
+    with Session(None if jobs is None else whole_number("jobs", jobs, 1), refresh, ray) as session:
         outcomes = warm_each(list(_flattened(datasets)), session)
         for outcome in outcomes:
             if isinstance(outcome, Exception):
@@ -51,16 +51,15 @@ def warm_each(datasets: list[Dataset], session: Session) -> list[Warmed | Except
     recipes = [dataset._recipe for dataset in datasets if dataset._recipe]
     if session.refresh:
         for dataset in datasets:
-            if dataset._recipe:
-                dataset._recipe.forget()
-                vars(dataset).pop("_view", None)
+            dataset._forget()
 
     def attempt(recipe: Recipe) -> Warmed | Exception:
         started = time.perf_counter()
         try:
-            _, entry, status = recipe.ensure(session)
+            bound, entry, status = recipe.ensure(session)
         except Exception as error:
             return error
+        recipe.settle(bound)
         seconds = time.perf_counter() - started
         return Warmed(recipe.name, entry.meta["rows"], entry.size, seconds, status)
 

@@ -2,8 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from cachepipe.pipe.plan import Plan
 from cachepipe.pipe.run import Run
 from cachepipe.store import FileInfo, Staging
 from cachepipe.table.encode import Shape, encode
-from cachepipe.table.schema import RowConflict, conform, unify
+from cachepipe.table.schema import RowConflict, conform, rows_before, unify
 from cachepipe.threads import checkpoint
 
 _BATCH_BYTES = 2**21
@@ -73,12 +72,12 @@ class RowWriter:
 
     def _encode(self, block: Block) -> None:
         if len(block):
-            with self._counting_from(self.rows):
+            with rows_before(self.rows):
                 batch, shape = encode(block, *self._declared)
             self._add_batch(batch, shape)
 
     def _add_batch(self, batch: pa.RecordBatch, shape: Shape | None) -> None:
-        with self._counting_from(self.rows):
+        with rows_before(self.rows):
             self._admit(batch, shape)
             batch = conform(batch, self._schema)
         self.rows += len(batch)
@@ -96,7 +95,7 @@ class RowWriter:
             raise RowConflict(
                 0, None, f"it is a {shape}, but each row before it is a {self._shape}"
             )
-        schema = batch.schema if self._schema is None else unify(self._schema, batch)
+        schema = batch.schema if self._schema is None else unify(self._schema, batch, shape)
         if self._schema is not None and not schema.equals(self._schema, check_metadata=True):
             self._close_file()
         self._schema, self._shape = schema, shape
@@ -115,7 +114,7 @@ class RowWriter:
             return
         self._close_file()
         for batch in batches:
-            with self._counting_from(self.rows):
+            with rows_before(self.rows):
                 self._admit(batch, shape)
             self.rows += len(batch)
         name = path.name if is_ours else _new_name()
@@ -149,7 +148,7 @@ class RowWriter:
             rows = sum(len(b) for n in names for b in read_batches(self._staging.folder / n))
             with ArrowFile(self._staging, _new_name(), self._schema) as widened:
                 for batch in read_batches(path):
-                    with self._counting_from(rows):
+                    with rows_before(rows):
                         widened.write(conform(batch, self._schema))
                     rows += len(batch)
             names.append(widened.name)
@@ -170,14 +169,6 @@ class RowWriter:
     def __exit__(self, *_: object) -> None:
         if self._file:
             self._file.abandon()
-
-    @staticmethod
-    @contextmanager
-    def _counting_from(rows: int) -> Iterator[None]:
-        try:
-            yield
-        except RowConflict as conflict:
-            raise conflict.shifted(rows) from None
 
 
 def _new_name() -> str:

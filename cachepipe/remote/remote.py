@@ -39,6 +39,10 @@ class Remote:
     def __str__(self) -> str:
         return urls.redacted(self.url)
 
+    @property
+    def is_writable(self) -> bool:
+        return not urls.is_http(self.url)
+
     def _url_of(self, entry_id: EntryId, name: str) -> str:
         return urls.below(self.url, f"v{FORMAT_VERSION}", *entry_id, name)
 
@@ -126,7 +130,7 @@ class Remote:
     def push(self, entry: Entry, *, force: bool = False) -> bool:
         """Upload an entry, and return whether that was needed."""
         require_online(self.url, f"The remote cache {self}")
-        if urls.is_http(self.url):
+        if not self.is_writable:
             raise CachepipeError(
                 f"Cannot push to {self}, as HTTP is only read. Push to the bucket or the folder "
                 "that it serves."

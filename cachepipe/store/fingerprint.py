@@ -195,6 +195,8 @@ class Fingerprint:
     def _add_plain_function(self, fn: types.FunctionType) -> None:
         module = fn.__globals__.get("__name__", "")  # __module__ may be a wrapped function's
         outer_attributes = self._attributes
+        if fn is os.getenv and self._values:
+            self.add(os.environ)
         if is_library(module):
             self._mark("library", module, fn.__qualname__, library_version(module))
             is_inner = "<locals>" in fn.__code__.co_qualname

@@ -1,0 +1,183 @@
+import sys
+import textwrap
+import threading
+import types
+
+import numpy as np
+import pytest
+
+from cachepipe import CachepipeError, Pipe
+from cachepipe.store import Function, key_of
+from tests.support.files import run_python
+
+PRELUDE = """
+import collections, dataclasses, enum, functools, logging, os, re, typing
+import numpy as np
+from cachepipe import versioned
+"""
+
+
+def key(source, stage_key=None):
+    """Return the key of the `f` that `source` defines."""
+    module = types.ModuleType("users_module")
+    sys.modules[module.__name__] = module
+    try:
+        exec(PRELUDE + textwrap.dedent(source), vars(module))
+        return key_of(Function(module.f, stage_key))
+    finally:
+        del sys.modules[module.__name__]
+
+
+# In each, the key must follow what stands for `@`.
+CHANGES = {
+    "constant": "f = lambda x: x + @",
+    "global": "N = @\nf = lambda x: x + N",
+    "global in a comprehension": "N = @\nf = lambda x: [N for _ in x]",
+    "closure": "f = (lambda n: lambda x: x + n)(@)",
+    "default": "def f(x, n=@): return x + n",
+    "keyword default": "def f(x, *, n=@): return x + n",
+    "helper": "def g(x): return x + @\nf = lambda x: g(x)",
+    "mutual recursion": "def g(x): return f(x - @)\ndef f(x): return g(x)",
+    "partial": "f = functools.partial(round, ndigits=@)",
+    "attribute of the function": "def f(x): return f.n\nf.n = @",
+    "bound built-in": "f = {'a': @}.get",
+    "pattern": "f = re.compile('@').findall",
+    "array": "A = np.arange(5000); A[2500] = @\nf = lambda x: A[x]",
+    "set": "S = {'a', ('b', @)}\nf = lambda x: x in S",
+    "cycle": "L = [@]; L.append(L)\nf = lambda x: L",
+    "defaultdict": "D = collections.defaultdict(lambda: @)\nf = lambda x: D[x]",
+    "instance": "class C:\n def __call__(s, x): return s.n\nf = C(); f.n = @",
+    "slots": "class C:\n __slots__ = ('n',)\nc = C(); c.n = @\nf = lambda x: c.n",
+    "method": "class C:\n def g(s): return @\n def h(s, x): return s.g()\nf = C().h",
+    "base class": "class B: n = @\nclass C(B): pass\nf = lambda x: C.n",
+    "property": "class C:\n @@property\n def n(s): return @\nf = lambda x: C().n",
+    "dataclass": "@@dataclasses.dataclass\nclass C:\n n: int = @\nf = lambda x: C()",
+    "named tuple": "class C(typing.NamedTuple):\n n: int = @\nf = lambda x: C()",
+    "enum": "class E(enum.Enum):\n A = @\nf = lambda x: E.A.value",
+    "cached helper": "@@functools.cache\ndef g(x): return @\nf = lambda x: g(x)",
+    "library's decorator": "g = np.vectorize(lambda x: @)\nf = lambda x: g(x)",
+    "dispatch": "f = functools.singledispatch(lambda x: 0)\nf.register(int, lambda x: @)",
+    "environment": "os.environ['CACHEPIPE_N'] = '@'\nf = lambda x: os.environ['CACHEPIPE_N']",
+    "getenv": "from os import getenv\nos.environ['CACHEPIPE_N'] = '@'\nf = lambda x: getenv('CACHEPIPE_N')",
+    "version": "@@versioned('f', @)\ndef f(x): return x",
+    "versioned global": "N = @\n@@versioned('f', 1)\ndef f(x): return N",
+    "versioned helper's global": "N = @\ng = lambda: N\n@@versioned('f', 1)\ndef f(x): return g()",
+    "versioned closure": "f = (lambda g: versioned('f', 1)(lambda x: g(x)))(lambda x: @)",
+    "wrapper of a versioned": "g = versioned('g', 1)(lambda x: x)\nf = functools.wraps(g)(lambda x: g(@))",
+}
+
+
+@pytest.mark.parametrize("source", CHANGES.values(), ids=CHANGES)
+def test_the_key_follows(source):
+    one, again, two = (source.replace("@@", "\0").replace("@", n).replace("\0", "@") for n in "112")
+    assert key(one) == key(again) != key(two)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("def f(x): return x", "\n\n# moved\ndef f(x):\n    return x"),
+        ("N = 1\nf = lambda x: x", "N = 2\nf = lambda x: x"),
+        ("f = versioned('f', 1)(lambda x: x + 1)", "f = versioned('f', 1)(lambda y: 1 + y)"),
+        (
+            "log = logging.getLogger('a')\nf = lambda x: log.info(x)",
+            "log = logging.getLogger('a'); log.setLevel(1)\nf = lambda x: log.info(x)",
+        ),
+        ("A = np.ones((3, 2)).T\nf = lambda x: A", "A = np.ones((2, 3))\nf = lambda x: A"),
+    ],
+)
+def test_the_key_ignores(first, second):
+    assert key(first) == key(second)
+
+
+def test_values_that_python_calls_equal_are_told_apart():
+    values = [
+        1,
+        1.0,
+        True,
+        "1",
+        b"1",
+        [1],
+        (1,),
+        {1},
+        np.int8(1),
+        np.array([1]),
+        [[1], []],
+        [[], [1]],
+    ]
+    values += [{"a": 1, "b": 2}, {"b": 2, "a": 1}, 0.0, -0.0, None, np.ma.array([1], mask=[True])]
+    assert len({key_of(value) for value in values}) == len(values)
+
+
+def test_key_replaces_the_captured_values_and_not_the_code():
+    source = "import threading\nL = [threading.Lock(), {}]\ng = lambda: {}\nf = lambda x: (L, g())"
+    assert key(source.format(1, 1), "a") == key(source.format(2, 1), "a")
+    assert key(source.format(1, 1), "a") != key(source.format(1, 2), "a")
+    assert key(source.format(1, 1), "a") != key(source.format(1, 1), "b")
+
+
+def test_what_cannot_be_fingerprinted_is_named_with_the_remedies():
+    guard = threading.Lock()
+    pipe = Pipe([1]).map(lambda n: guard and n)
+    assert list(pipe) == [1]
+    with pytest.raises(CachepipeError, match=r"lock in .*guard.*key=.*versioned"):
+        len(pipe.cache("n"))
+
+
+def test_a_value_changed_between_two_uses_of_a_pipe_is_seen():
+    settings = {"add": 1}
+    pipe = Pipe([1]).map(lambda n: n + settings["add"])
+    assert list(pipe.cache("n")) == [2]
+    settings["add"] = 2
+    assert list(pipe.cache("n")) == [3]
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "import helper\nf = lambda x: helper.g(x)",
+        "from helper import g as f",
+        "def f(x):\n    from helper import g\n    return g(x)",
+    ],
+)
+def test_the_users_modules_count_by_code_and_libraries_by_version(tmp_path, use):
+    code = f"import sys\nsys.path[:0] = sys.argv[1:]\nfrom cachepipe.store import *\n{use}\n"
+
+    def key_with(folder, body, version):
+        info = tmp_path / folder / "helper.dist-info"
+        info.mkdir(parents=True, exist_ok=True)
+        (info / "METADATA").write_text(f"Name: helper\nVersion: {version}\n")
+        (info.parent / "helper.py").write_text(f"def g(x): return {body}")
+        env = {"PYTHONDONTWRITEBYTECODE": "1"}
+        return run_python(code + "print(key_of(Function(f)))", info.parent, env=env)
+
+    assert key_with("here", 1, 1) == key_with("moved", 1, 2) != key_with("here", 2, 1)
+    assert key_with("site-packages", 1, 1) != key_with("site-packages", 1, 2)
+
+
+def test_keys_do_not_depend_on_the_hash_seed_or_on_addresses():
+    code = """
+    import dataclasses, enum, typing
+    from cachepipe.store import Function, key_of
+
+    class Colour(enum.Enum):
+        RED, BLUE = "r", "b"
+
+    @dataclasses.dataclass(frozen=True)
+    class Rule(typing.Generic[typing.AnyStr]):
+        words: frozenset
+
+    RULES = {Rule(frozenset("abcdef")), Rule(frozenset("ghi")), Colour.RED, Colour.BLUE, object}
+    print(key_of(Function(lambda x: x in RULES or x in {"one", "two", "three"})))
+    """
+    assert len({run_python(code, env={"PYTHONHASHSEED": seed}) for seed in "123"}) == 1
+
+
+def test_tensors_and_modules_count_by_their_weights():
+    torch = pytest.importorskip("torch")
+
+    def model(seed):
+        torch.manual_seed(seed)
+        return key_of(Function(torch.nn.Linear(2, 2).to(torch.bfloat16)))
+
+    assert model(1) == model(1) != model(2)

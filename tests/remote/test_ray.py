@@ -1,0 +1,132 @@
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.files import entries, run_python, tar_of
+from tests.support.services import ray_cluster
+
+pytestmark = pytest.mark.skipif(
+    not importlib.util.find_spec("ray"), reason="the extra cachepipe[ray] is not installed"
+)
+
+SHARDS = 12
+# A module that only the driver can import. `parse` notes where it ran, and fails when told to.
+CORPUS = """
+import os, signal, time
+from pathlib import Path
+from cachepipe import Manifest, Pipe
+
+NOTES = {notes!r}
+
+def parse(members):
+    shard = members[0].name.partition("-")[0]
+    if os.path.exists(f"{{NOTES}}/fail-{{shard}}"):
+        raise KeyError(shard)
+    if os.path.exists(f"{{NOTES}}/kill-{{shard}}"):
+        os.unlink(f"{{NOTES}}/kill-{{shard}}")
+        os.kill(os.getpid(), signal.SIGKILL)
+    with open(f"{{NOTES}}/built", "a") as notes:
+        print(shard, members[0]._extraction.folder.parents[2].name, file=notes)
+    time.sleep(0.2)
+    return [(member.name, member.read().decode(), len(members)) for member in members]
+
+def corpus():
+    members = Pipe({urls!r}).download().extract().filter_by_manifest(Manifest({manifest!r}))
+    return members.map(parse, batch_size=4, parallel=True).cache("corpus")
+"""
+WARM = """
+import json, sys, cachepipe
+sys.path.insert(0, sys.argv[1])
+from corpus import corpus
+dataset = corpus()
+try:
+    cachepipe.warm(dataset, ray=sys.argv[2] or None, jobs=1)
+    print(json.dumps({"key": dataset._recipe.key(), "rows": list(dataset)}))
+except Exception as error:
+    print(json.dumps({"error": repr(error)}))
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("nodes")
+    with ray_cluster([folder / "node-a", folder / "node-b"]) as running:
+        yield running
+
+
+@pytest.fixture
+def warm(cluster, server, tmp_path):
+    shards = [
+        {f"{s}-{n}": f"{tmp_path.name} {s} {n}".encode() for n in range(3)} for s in range(SHARDS)
+    ]
+    urls = [server.add(f"{number}.tgz", tar_of(shard)) for number, shard in enumerate(shards)]
+    names = "\n".join(name for shard in shards for name in shard if not name.endswith("-1"))
+    manifest = server.add("list.txt", names.encode())
+    (tmp_path / "corpus.py").write_text(
+        CORPUS.format(notes=str(tmp_path), urls=urls, manifest=manifest)
+    )
+    address, settings = cluster
+
+    def warm(on_ray, **env):
+        (tmp_path / "built").write_text("")
+        printed = run_python(WARM, tmp_path, address if on_ray else "", env=settings | env)
+        built = [line.split() for line in (tmp_path / "built").read_text().splitlines()]
+        return json.loads(printed.splitlines()[-1]), built  # after what Ray says of dead workers
+
+    return warm
+
+
+def test_nodes_on_separate_roots_give_the_local_build_though_a_worker_is_killed(
+    warm, tmp_path, root
+):
+    local, _ = warm(False, CACHEPIPE_ROOT=str(tmp_path / "local"))
+    assert len(local["rows"]) == 2 * SHARDS
+    (tmp_path / "kill-5").touch()
+    on_ray, built = warm(True, CACHEPIPE_REMOTE=str(tmp_path / "team"))
+    assert on_ray == local
+    assert not (tmp_path / "kill-5").exists()
+    assert {node for _, node in built} == {"node-a", "node-b"}
+    assert not entries(root, "extractions")
+    assert not [path for path in root.rglob("*.tgz")]
+    assert not entries(root, "shards") + entries(tmp_path / "team", "shards")
+
+
+def test_on_a_shared_root_finished_shards_outlive_a_failure(warm, tmp_path):
+    (tmp_path / "fail-9").touch()
+    failed, built = warm(True)
+    assert failed == {"error": "KeyError('9')"}
+    assert {root for _, root in built} == {"cache"}
+    (tmp_path / "fail-9").unlink()
+    finished, rebuilt = warm(True)
+    assert len(finished["rows"]) == 2 * SHARDS
+    assert "9" in dict(rebuilt).keys() <= {"9", "10", "11"}
+
+
+def test_plain_values_are_mapped_on_the_nodes(cluster):
+    code = """
+    import sys, cachepipe
+    def square(n):
+        import ray
+        return n * n, ray.get_runtime_context().get_task_id() is not None
+    squares = cachepipe.Pipe(range(50)).map(square, parallel=True).cache("squares")
+    cachepipe.warm(squares, ray=sys.argv[1])
+    print(list(squares) == [(n * n, True) for n in range(50)])
+    """
+    assert run_python(code, cluster[0], env=cluster[1]) == "True\n"
+
+
+def test_the_command_builds_a_built_in_dataset_on_ray(cluster, tmp_path):
+    def cachepipe(*args):
+        command = [sys.executable, "-m", "cachepipe", *args, "--sample"]
+        done = subprocess.run(command, env=os.environ | cluster[1], capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    assert "built" in cachepipe("warm", "CNNDM", "--ray", cluster[0])
+    cachepipe("warm", "CNNDM", "--check")
+    local = cachepipe("head", "CNNDM:train", "-n", "99", "--root", str(tmp_path))
+    assert cachepipe("head", "CNNDM:train", "-n", "99") == local

@@ -1,0 +1,78 @@
+import os
+import shutil
+
+import pytest
+
+import cachepipe
+from cachepipe import CachepipeError, Pipe, Source
+from tests.remote.test_remote_cache import push, status
+from tests.support.files import tar_of
+from tests.support.server import sha256
+from tests.support.services import seaweedfs, wait_until
+
+s3fs = pytest.importorskip("s3fs", reason="the extra cachepipe[s3] is not installed")
+pytestmark = pytest.mark.skipif(not shutil.which("weed"), reason="SeaweedFS's weed is not on PATH")
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    with (
+        seaweedfs(tmp_path_factory.mktemp("s3")) as variables,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        s3fs.S3FileSystem.clear_instance_cache()
+        client = s3fs.S3FileSystem(skip_instance_cache=True, use_listings_cache=False)
+        wait_until(lambda: not client.mkdir("bucket"), "a bucket")
+        wait_until(lambda: client.pipe_file("bucket/ready", b"yes"), "a first write")
+        yield client
+        s3fs.S3FileSystem.clear_instance_cache()
+
+
+def test_a_source_in_a_bucket(s3):
+    archive = tar_of({"big": os.urandom(20 * 2**20), "a.txt": b"one\n"}, "w")
+    s3.pipe_file("bucket/a.tar", archive)
+    (file,) = Pipe([Source("s3://bucket/a.tar", digest=sha256(archive))]).download()
+    assert file.read() == archive
+
+
+def test_a_listing_is_remembered_until_a_refresh(s3):
+    def words():
+        return Pipe(Source.glob("s3://bucket/words/*.txt")).download().read_lines().cache("words")
+
+    s3.pipe({"bucket/words/b.txt": b"b\n", "bucket/words/a.txt": b"a\n", "bucket/words/x.md": b"x"})
+    assert list(words()) == ["a", "b"]
+    s3.pipe({"bucket/words/c.txt": b"c\n", "bucket/words/a.txt": b"A\n"})
+    assert list(words()) == ["a", "b"]
+    cachepipe.warm(words(), refresh=True)
+    assert list(words()) == ["A", "b", "c"]
+
+
+def test_wrong_keys_and_missing_objects_are_explained(s3):
+    s3.pipe_file("bucket/private.txt", b"text")
+    options = {"key": "nobody", "secret": "wrong-secret"}
+    with pytest.raises(CachepipeError, match=r"s3://bucket/private\.txt: Permission") as caught:
+        list(Pipe([Source("s3://bucket/private.txt", storage_options=options)]).download())
+    assert "wrong-secret" not in str(caught.value)
+    with pytest.raises(CachepipeError, match="no such file"):
+        list(Pipe(["s3://bucket/absent.txt"]).download())
+
+
+def test_a_bucket_as_the_remote_cache(s3, tmp_path, monkeypatch):
+    def words(root):
+        return Pipe(Source.glob("s3://bucket/gone/*"), root=root).download().read_lines().cache("w")
+
+    s3.pipe({"bucket/gone/1": b"one\n", "bucket/gone/2": b"two\n"})
+    assert push(words(tmp_path / "first"), "s3://bucket/team")
+    assert not push(words(tmp_path / "first"), "s3://bucket/team")
+    s3.rm("bucket/gone", recursive=True)
+    monkeypatch.setenv("CACHEPIPE_REMOTE", "s3://bucket/team")
+    assert status(words(tmp_path / "second")) == "fetched"
+    assert list(words(tmp_path / "second")) == ["one", "two"]
+
+    (rows,) = (p for p in s3.find("bucket/team/v1/datasets") if not p.endswith(".json"))
+    s3.pipe_file(rows, s3.cat_file(rows).replace(b"two", b"tw0"))
+    s3.pipe({"bucket/gone/1": b"one\n", "bucket/gone/2": b"two\n"})
+    with pytest.warns(UserWarning, match="does not match its checksum"):
+        assert list(words(tmp_path / "third")) == ["one", "two"]

@@ -1,5 +1,6 @@
 """Machine-learning datasets from a URL to a training loop, through a whole-or-absent cache."""
 
+from cachepipe.config import load
 from cachepipe.errors import CachepipeError
 from cachepipe.pipe import Dataset, Manifest, Pipe
 from cachepipe.pipe.dataset import concat
@@ -22,6 +23,7 @@ __all__ = [
     "Source",
     "collate_graphs",
     "concat",
+    "load",
     "versioned",
     "warm",
 ]

@@ -1,0 +1,6 @@
+"""`python -m cachepipe`."""
+
+from cachepipe.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="cachepipe")

@@ -1,0 +1,81 @@
+"""`cachepipe head`."""
+
+import base64
+import datetime
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import click
+
+from cachepipe.cli.options import command, given_root
+from cachepipe.cli.output import Report, counted
+from cachepipe.cli.selection import Selection, names_datasets
+
+_LONGEST_SHOWN = 400
+
+
+@command
+@names_datasets
+@click.option(
+    "-n", "--rows", type=click.IntRange(min=0), default=3, metavar="N", help="Default: 3."
+)
+def head(selection: Selection, rows: int) -> Report:
+    """Print a dataset's first rows, building it if need be.
+
+    With no split named, the first is shown. Long values are cut, except with --json.
+    """
+    documents, lines = [], []
+    for choice in selection.choices():
+        splits = choice.open(given_root(), selection.sample)
+        shown = len(choice.splits or ()) or 1
+        for split, dataset in zip(splits.names[:shown], splits.datasets, strict=False):
+            name = dataset._recipe.name if dataset._recipe else f"{choice.name}/{split}"
+            first, columns = list(dataset[:rows]), dataset.columns
+            documents.append(
+                {"name": name, "rows": len(dataset), "columns": columns, "head": _for_json(first)}
+            )
+            lines.append(f"{name}: {counted(len(dataset), 'row')}")
+            for number, row in enumerate(first):
+                lines += _row_lines(number, row, columns)
+    return Report({"datasets": documents}, lines)
+
+
+def _row_lines(number: int, row: Any, columns: tuple[str, ...]) -> Iterator[str]:
+    if isinstance(row, dict):
+        cells = list(row.items())
+    elif isinstance(row, tuple | list) and len(row) == len(columns) > 1:
+        cells = list(zip(columns, row, strict=True))
+    else:
+        cells = [(columns[0] if columns else "", row)]
+    width, label = max((len(name) for name, _ in cells), default=0), f"[{number}]"
+    for name, value in cells:
+        yield f"{label} {name:{width}}  {_shown(value)}"
+        label = " " * len(label)
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, str | bytes):
+        unit = "characters" if isinstance(value, str) else "bytes"
+        rest = f"... ({len(value):,} {unit})" if len(value) > _LONGEST_SHOWN else ""
+        return repr(value[:_LONGEST_SHOWN]) + rest
+    text = repr(value)
+    if hasattr(value, "shape"):  # an array, whose repr has a line for each of its rows
+        text = " ".join(text.split())
+    return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}..."
+
+
+def _for_json(value: Any) -> Any:
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}[str(value)]
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, bytes):
+        return {"base64": base64.b64encode(value).decode()}
+    if isinstance(value, Mapping):
+        return {str(key): _for_json(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return list(map(_for_json, value))
+    if hasattr(value, "tolist"):
+        return _for_json(value.tolist())
+    return value.isoformat() if isinstance(value, datetime.date | datetime.time) else str(value)

@@ -1,0 +1,90 @@
+"""`cachepipe ls`."""
+
+import itertools
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+from cachepipe.cli.options import command
+from cachepipe.cli.output import Report, count, counted, size, table
+from cachepipe.store import Entry, Store
+from cachepipe.store.inventory import inventory
+
+_MOST_LISTED = 8
+_NAMED_KINDS = ("datasets", "downloads", "extractions", "manifests", "shards")
+
+
+@command
+def ls() -> Report:
+    """List the cached datasets, with the entries that each came from."""
+    store = Store()
+    held = inventory(store)
+    datasets, rows = [], []
+    for dataset, inputs in held.datasets:
+        inputs = _with_files(inputs)
+        facts = {"rows": dataset.meta["rows"], "inputs": list(map(_facts, inputs))}
+        datasets.append(_facts(dataset) | facts)
+        built = f"{_built(dataset):%Y-%m-%d %H:%M}"
+        rows.append((dataset.name, count(dataset.meta["rows"]), size(dataset.size), built))
+        rows += _input_rows(inputs)
+    if unused := _with_files(held.unused):
+        rows += [("(in no finished dataset)", "", "", ""), *_input_rows(unused)]
+
+    lines = table(("dataset", "rows", "size", "built"), rows, ("rows", "size")) if rows else []
+    for state, is_abandoned in (("Being built", False), ("Abandoned, for `cachepipe prune`", True)):
+        if sizes := [work.size for work in held.unfinished if work.is_abandoned == is_abandoned]:
+            lines.append(f"{state}: {size(sum(sizes))}")
+    if held.damaged:
+        damaged = counted(len(held.damaged), "entry", "entries")
+        lines.append(f"Damaged, for `cachepipe verify --repair`: {damaged}")
+    lines.append(f"{counted(len(datasets), 'dataset')}, {size(held.size)} in all, at {store.root}")
+    document = {
+        "root": str(store.root),
+        "size": held.size,
+        "datasets": datasets,
+        "unused": list(map(_facts, unused)),
+        "unfinished": [
+            {"path": str(work.path), "size": work.size, "abandoned": work.is_abandoned}
+            for work in held.unfinished
+        ],
+        "damaged": [
+            {**fault.id._asdict(), "name": fault.name, "reason": fault.reason}
+            for fault in held.damaged
+        ],
+    }
+    return Report(document, lines)
+
+
+def _with_files(entries: tuple[Entry, ...] | list[Entry]) -> tuple[Entry, ...]:
+    return tuple(entry for entry in entries if entry.id.kind != "references")
+
+
+def _input_rows(inputs: tuple[Entry, ...]) -> list[tuple[str, str, str, str]]:
+    sized = sized_by_kind((entry.id.kind, entry.name, entry.size) for entry in inputs)
+    return [(f"  {label}", "", amount, "") for label, amount in sized]
+
+
+def sized_by_kind(entries: Iterable[tuple[str, str, int]]) -> list[tuple[str, str]]:
+    """Turn kinds, names and sizes into a label and a size each, or one for many of a kind."""
+    rows = []
+    for kind, group in itertools.groupby(sorted(entries), lambda entry: entry[0]):
+        noun = "unfinished build" if kind == "unfinished" else kind.removesuffix("s")
+        sizes = [(f"{noun} {name}", amount) for _, name, amount in group]
+        if kind not in _NAMED_KINDS or (len(sizes) > _MOST_LISTED and kind != "datasets"):
+            sizes = [(counted(len(sizes), noun), sum(amount for _, amount in sizes))]
+        rows += [(label, size(amount)) for label, amount in sizes]
+    return rows
+
+
+def _built(entry: Entry) -> datetime:
+    return datetime.fromtimestamp(entry.created).astimezone()
+
+
+def _facts(entry: Entry) -> dict[str, Any]:
+    return {
+        "name": entry.name,
+        **entry.id._asdict(),
+        "size": entry.size,
+        "built": _built(entry).isoformat(timespec="seconds"),
+        "path": str(entry.folder),
+    }

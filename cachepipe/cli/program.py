@@ -1,0 +1,77 @@
+"""The process around a command: finding it, and how each way of ending is shown."""
+
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import click
+
+from cachepipe.cli.output import Report, complain, describe, show
+from cachepipe.config.mistakes import WrongCall
+from cachepipe.errors import did_you_mean
+
+_COMMANDS = ("warm", "head", "datasets", "smoke", "ls", "verify", "prune", "pin", "key", "push")
+
+_FAILED, _WRONG_CALL = 1, 2
+_INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
+
+
+class Program(click.Group):
+    def __init__(self, name: str, **settings: Any) -> None:
+        super().__init__(name, **settings)
+        click.version_option(package_name="cachepipe", message="cachepipe %(version)s")(self)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _COMMANDS:
+            module = importlib.import_module(f"cachepipe.cli.{cmd_name}")
+            return getattr(module, cmd_name)  # type: ignore[no-any-return]
+        if ctx.resilient_parsing:
+            return None
+        hint = did_you_mean(cmd_name, _COMMANDS)
+        raise click.UsageError(f"There is no command {cmd_name!r}. {hint}", ctx)
+
+    def main(self, args: Sequence[str] | None = None, *more: Any, **settings: Any) -> NoReturn:
+        args = list(sys.argv[1:] if args is None else args)
+        as_json = "--json" in args  # known even if the rest does not parse
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
+                report, status = self._run(args, more, settings)
+            if report:
+                show(report, as_json)
+        except KeyboardInterrupt:
+            status = _INTERRUPTED
+        except OSError as error:
+            # Python flushes stdout again as it exits, which must not fail too.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            status = _PIPE_CLOSED if isinstance(error, BrokenPipeError) else _FAILED
+            if status == _FAILED:
+                complain(f"Cannot write the results: {error.strerror}.")
+        sys.exit(status)
+
+    def _run(
+        self, args: list[str], more: Sequence[Any], settings: dict[str, Any]
+    ) -> tuple[Report | None, int]:
+        try:
+            result = super().main(args, *more, **{**settings, "standalone_mode": False})
+        except click.ClickException as error:
+            error.show()
+            return Report({"error": error.format_message()}, ok=False), error.exit_code
+        except click.Abort:
+            message, status = "Interrupted. Finished work is kept.", _INTERRUPTED
+        except WrongCall as error:
+            message, status = str(error), _WRONG_CALL
+        except Exception as error:
+            message, status = describe(error), _FAILED
+        else:
+            if isinstance(result, Report):
+                return result, 0 if result.ok else _FAILED
+            return None, result or 0  # --help or --version
+        complain(message)
+        return Report({"error": message}, ok=False), status

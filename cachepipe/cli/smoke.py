@@ -1,0 +1,63 @@
+"""`cachepipe smoke`."""
+
+from collections import Counter
+from pathlib import Path
+
+import click
+
+from cachepipe.cli.junit import Check, write_junit
+from cachepipe.cli.options import command
+from cachepipe.cli.output import Report, complain, table
+from cachepipe.cli.selection import Selection, names_datasets
+from cachepipe.cli.smoke_samples import check_sample
+from cachepipe.cli.smoke_sources import check_sources
+from cachepipe.datasets.catalog import CATALOG
+
+
+@command
+@names_datasets
+@click.option("--all", "everything", is_flag=True, help="Every built-in dataset.")
+@click.option(
+    "--sources", is_flag=True, help="Ask each URL and mirror for its first bytes instead."
+)
+@click.option(
+    "--junit",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Also write the results as JUnit XML.",
+)
+def smoke(selection: Selection, everything: bool, sources: bool, junit: Path | None) -> Report:
+    """Test datasets on their samples, or test their URLs.
+
+    Each sample goes through all its dataset's stages, cold and then warm, with no network. The
+    cache is a throwaway, which is made inside --root if that is given.
+    """
+    if everything == bool(selection.names or selection.configs):
+        raise click.UsageError("Give either --all, or names or a config.")
+    choices = (selection._replace(names=list(CATALOG)) if everything else selection).choices()
+    if sources:
+        checks = check_sources(choices, selection.sample)
+    else:
+        checks = [check_sample(choice) for choice in choices]
+    if junit:
+        write_junit(checks, junit)
+
+    tally = Counter(check.status for check in checks)
+    has_run = len(checks) > tally["skipped"]
+    if not has_run:
+        complain("Nothing could be tested.")
+    lines = [*_table(checks), ", ".join(f"{number} {status}" for status, number in tally.items())]
+    ok = has_run and not any(check.has_failed for check in checks)
+    return Report({"checks": [check._asdict() for check in checks]}, lines, ok)
+
+
+def _table(checks: list[Check]) -> list[str]:
+    """A detail of several lines goes below its row."""
+    rows = [(c.dataset, c.status, c.name, "" if "\n" in c.detail else c.detail) for c in checks]
+    heading, *laid_out = table(("dataset", "status", "tested", "detail"), rows)
+    lines = [heading]
+    for check, line in zip(checks, laid_out, strict=True):
+        lines.append(line)
+        if "\n" in check.detail:
+            lines += [f"    {part}" for part in check.detail.split("\n")]
+    return lines

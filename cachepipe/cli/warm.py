@@ -1,0 +1,85 @@
+"""`cachepipe warm`."""
+
+from typing import Any
+
+import click
+
+from cachepipe.cli.options import command
+from cachepipe.cli.output import Report, complain, count, describe, size, table
+from cachepipe.cli.selection import Selection, names_datasets
+from cachepipe.pipe.recipe import Recipe
+from cachepipe.pipe.run import Session
+from cachepipe.pipe.warm import Warmed, warm_each
+
+
+@command
+@names_datasets
+@click.option("--check", is_flag=True, help="Build nothing, and exit 1 unless all is warm.")
+@click.option("--refresh", is_flag=True, help="Fetch unpinned URLs and listings again.")
+@click.option(
+    "-j",
+    "--jobs",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Worker processes. Default: one a core.",
+)
+@click.option("--ray", metavar="ADDRESS", help="Build on this Ray cluster.")
+def warm(
+    selection: Selection, check: bool, refresh: bool, jobs: int | None, ray: str | None
+) -> Report:
+    """Download and build the datasets that are not cached yet.
+
+    NAME is a built-in or registered dataset, an entry of the config, or module:function. With no
+    names, all entries of the config are warmed.
+    """
+    if check and refresh:
+        raise click.UsageError("--check makes no request, so it cannot go with --refresh.")
+    results = (
+        list(map(_looked_up, selection.recipes()))
+        if check
+        else _warmed(selection, Session(jobs, refresh, ray))
+    )
+    lines = table(
+        ("dataset", "rows", "size", "time", "status"),
+        (
+            (r["name"], count(r["rows"]), size(r["size"]), _time(r["seconds"]), r["status"])
+            for r in results
+        ),
+        right=("rows", "size", "time"),
+    )
+    return Report({"datasets": results}, lines, all(r["rows"] is not None for r in results))
+
+
+def _warmed(selection: Selection, session: Session) -> list[dict[str, Any]]:
+    datasets = selection.datasets()
+    with session:
+        outcomes = warm_each(datasets, session)
+    results = []
+    failed: dict[Exception, list[dict[str, Any]]] = {}  # splits share a failed download's error
+    for dataset, outcome in zip(datasets, outcomes, strict=True):
+        assert dataset._recipe is not None
+        if isinstance(outcome, Warmed):
+            results.append(outcome._asdict())
+        else:
+            results.append(_result(dataset._recipe.name, "failed"))
+            failed.setdefault(outcome, []).append(results[-1])
+    for error, its_results in failed.items():
+        message = describe(error)
+        complain(f"{', '.join(result['name'] for result in its_results)}: {message}")
+        for result in its_results:
+            result["error"] = message
+    return results
+
+
+def _looked_up(recipe: Recipe) -> dict[str, Any]:
+    if entry := recipe.entry():
+        return _result(recipe.name, "warm") | {"rows": entry.meta["rows"], "size": entry.size}
+    return _result(recipe.name, "cold")
+
+
+def _result(name: str, status: str) -> dict[str, Any]:
+    return {"name": name, "rows": None, "size": None, "seconds": None, "status": status}
+
+
+def _time(seconds: float | None) -> str:
+    return "-" if seconds is None else f"{seconds:.1f} s"

@@ -1,0 +1,155 @@
+"""A dataset's function, with the splits and arguments that were chosen for it."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from cachepipe.config.mistakes import ConfigError, WrongCall
+from cachepipe.errors import did_you_mean
+from cachepipe.pipe import Dataset, Pipe
+from cachepipe.store import Store
+
+# A function is given these if it takes them. They are not among its own arguments.
+COMMON_ARGUMENTS = ("root", "split", "sample", "sources")
+
+
+class Splits(NamedTuple):
+    names: tuple[str, ...]
+    datasets: tuple[Dataset, ...]
+    is_single: bool  # whether the function, asked for no split, gives one dataset and no tuple
+
+
+@dataclass(frozen=True)
+class Choice:
+    name: str
+    function: Callable[..., Any]
+    splits: tuple[str, ...] | None = None
+    args: Mapping[str, Any] = field(default_factory=dict)
+    written_at: str | None = None  # its file and entry, if it comes from a config
+
+    @property
+    def parameters(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(self.function).parameters
+
+    @property
+    def own_parameters(self) -> dict[str, inspect.Parameter]:
+        return {
+            name: parameter
+            for name, parameter in self.parameters.items()
+            if name not in COMMON_ARGUMENTS
+            and parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+        }
+
+    @property
+    def is_built_in(self) -> bool:
+        return getattr(self.function, "__module__", None) == "cachepipe.datasets"
+
+    def takes(self, argument: str) -> bool:
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in self.parameters.values())
+        return argument in self.parameters or (takes_any and argument not in COMMON_ARGUMENTS)
+
+    def with_splits(self, splits: Iterable[str]) -> "Choice":
+        return replace(self, splits=tuple(splits))
+
+    def with_args(self, args: Mapping[str, Any]) -> "Choice":
+        for name in args:
+            if not self.takes(name):
+                own = self.own_parameters
+                hint = did_you_mean(name, own) if own else "It has none of its own."
+                raise WrongCall(f"{self.name} has no argument {name!r}. {hint}")
+        return replace(self, args={**self.args, **args})
+
+    def check_splits(self) -> None:
+        """Refuse a wrong split now, if the function's signature lists them."""
+        if "split" in self.parameters and isinstance(
+            self.parameters["split"].default, tuple | list
+        ):
+            self._chosen_among(tuple(self.parameters["split"].default))
+
+    def open(self, root: str | os.PathLike[str] | None = None, sample: bool = False) -> Splits:
+        """Call the function. The datasets that it gives are not built yet."""
+        try:
+            return self._open(self._arguments(root, sample))
+        except (ValueError, TypeError) as error:
+            if isinstance(error, ConfigError) or not (
+                self.is_built_in or isinstance(error, WrongCall)
+            ):
+                raise  # a fault in the user's own function keeps its traceback
+            if self.written_at:
+                raise ConfigError(f"{self.written_at}: {error}") from None
+            raise WrongCall(str(error)) from None
+
+    def _arguments(self, root: str | os.PathLike[str] | None, sample: bool) -> dict[str, Any]:
+        arguments = dict(self.args)
+        if sample:
+            if not self.takes("sample"):
+                raise WrongCall(
+                    f"{self.name} has no sample. Give its function a `sample` argument, or in a "
+                    "TOML entry give each source a `sample` file."
+                )
+            arguments["sample"] = True
+        if root is not None:
+            if self.takes("root"):
+                arguments["root"] = root
+            elif Store(root).root != Store().root:
+                raise WrongCall(f"{self.name} takes no `root`. Add one, or set CACHEPIPE_ROOT.")
+        unasked = {"root": Store().root, "sample": False, "sources": {}}
+        for name, parameter in self.parameters.items():
+            if parameter.default is parameter.empty and name not in arguments:
+                if name in unasked:
+                    arguments[name] = unasked[name]
+                elif name in self.own_parameters:
+                    raise WrongCall(f"{self.name} needs the argument {name!r}.")
+        return arguments
+
+    def _open(self, arguments: dict[str, Any]) -> Splits:
+        parameter = self.parameters.get("split")
+        if parameter is None or (parameter.default is None and self.splits is None):
+            result = self.function(**arguments)
+            by_split = self._by_split(result)
+            names = self._chosen_among(tuple(by_split))
+            return Splits(names, tuple(by_split[n] for n in names), isinstance(result, Dataset))
+        default = parameter.default
+        if isinstance(default, tuple | list):
+            names = self._chosen_among(tuple(default))
+        elif self.splits is not None or isinstance(default, str):
+            names = (default,) if self.splits is None else self.splits
+        else:
+            raise WrongCall(
+                f"Say which splits of {self.name} you want, as in {self.name}:train, or list them "
+                'all as the default of its argument: split=("train", "test").'
+            )
+        datasets = tuple(self._checked(self.function(split=name, **arguments)) for name in names)
+        return Splits(names, datasets, isinstance(default, str) and len(names) == 1)
+
+    def _chosen_among(self, known: tuple[str, ...]) -> tuple[str, ...]:
+        for name in self.splits or ():
+            if name not in known:
+                hint = did_you_mean(str(name), known)
+                raise WrongCall(f"{self.name} has no split {name!r}. {hint}")
+        return known if self.splits is None else self.splits
+
+    def _by_split(self, result: object) -> dict[str, Dataset]:
+        """Name what a function that was asked for no split gave."""
+        if isinstance(result, Mapping) and result:
+            return {str(name): self._checked(dataset) for name, dataset in result.items()}
+        if self.is_built_in:
+            return {self.function.facts.splits[0]: self._checked(result)}  # type: ignore[attr-defined]
+        listed = result if isinstance(result, tuple | list) and result else [result]
+        datasets = list(map(self._checked, listed))
+        paths = [dataset._recipe.name if dataset._recipe else "" for dataset in datasets]
+        endings = [path.rpartition("/")[2] if "/" in path else "train" for path in paths]
+        for names in (endings, paths):
+            if len(set(names)) == len(datasets):
+                return dict(zip(names, datasets, strict=True))
+        return {str(position): dataset for position, dataset in enumerate(datasets)}
+
+    def _checked(self, result: object) -> Dataset:
+        if isinstance(result, Dataset):
+            return result
+        advice = "End the pipe with .cache(name)." if isinstance(result, Pipe) else ""
+        raise WrongCall(
+            f"{self.name} gave a {type(result).__name__}, not a Dataset. {advice}".rstrip()
+        )

@@ -1,0 +1,125 @@
+"""From a TOML entry that describes a dataset to a function over the public stages."""
+
+import itertools
+import os
+import re
+from collections.abc import Callable, Mapping
+from functools import partial, reduce
+from typing import Any
+
+import pyarrow as pa
+
+from cachepipe.config import rows
+from cachepipe.config.mistakes import WrongCall
+from cachepipe.config.schema import QUOTING, DeclaredEntry, SplitTable
+from cachepipe.config.values import TYPES
+from cachepipe.pipe import Dataset, Manifest, Pipe
+from cachepipe.sources import Source, urls
+
+Root = str | os.PathLike[str] | None
+Sources = Mapping[str, Source]
+
+_ARCHIVE_NAME = re.compile(r"\.(tar|tgz|tbz2?|txz|tzst|zip|gz|bz2|xz|zstd?)$", re.IGNORECASE)
+_DIALECT = {"delimiter", "quotechar", "escapechar", "doublequote", "skipinitialspace", "strict"}
+_BATCH_SIZE = 1024
+
+
+def function_of(entry: DeclaredEntry, sources: Sources, samples: Sources) -> Callable[..., Any]:
+    """Return a function that is called as a user's own would be."""
+    splits = entry.all_splits
+    archives = {
+        name
+        for name, source in sources.items()
+        if _ARCHIVE_NAME.search(name) or _ARCHIVE_NAME.search(urls.file_name(source.url))
+    }
+
+    def dataset(
+        root: Root = None,
+        split: Any = tuple(splits) if entry.splits else None,
+        sample: bool = False,
+    ) -> Dataset:
+        name = split or "train"
+        if name not in splits:
+            raise WrongCall(f"{entry.name} has no split {name!r}. Its one split is 'train'.")
+        chosen = samples if sample else sources
+        if lacking := [source for source in sources if source not in chosen]:
+            raise WrongCall(f"the source {lacking[0]!r} has no `sample` file.")
+        files = _files(entry, splits[name], chosen, archives, root)
+        path = f"{entry.name}{'-sample' if sample else ''}/{name}"
+        cached = _cached(entry, _rows(entry, files), path)
+        assert cached._recipe is not None
+        cached._recipe.if_empty = f"{path} has no rows. {_why_empty(splits[name])}"
+        return cached
+
+    def without_sample(root: Root = None, split: Any = dataset.__defaults__[1]) -> Dataset:  # type: ignore[index]
+        return dataset(root, split)
+
+    return dataset if samples else without_sample
+
+
+def _files(
+    entry: DeclaredEntry, split: SplitTable, sources: Sources, archives: set[str], root: Root
+) -> Pipe:
+    chooses_members = split.members is not None or split.manifest is not None
+    parts = []
+    for is_archive, names in itertools.groupby(
+        split.sources or (), lambda name: chooses_members or name in archives
+    ):
+        part = Pipe([sources[name] for name in names], root=root, name=entry.name).download()
+        # Whole, so that all splits share one extraction, and a change of `members` needs no other.
+        parts.append(part.extract(layout=entry.layout) if is_archive else part)  # type: ignore[arg-type]
+    files = reduce(Pipe.concat, parts)
+    if manifest := split.manifest:
+        name_fn = None if manifest.member == "{}" else partial(rows.member_name, manifest.member)
+        listed = Manifest(sources[manifest.source], name_fn, missing=manifest.missing)  # type: ignore[arg-type]
+        files = files.filter_by_manifest(listed)
+    if split.members is not None:
+        pattern = split.members.removeprefix("./")
+        files = files.filter(partial(rows.matches, pattern), parallel=True)
+    return files
+
+
+def _rows(entry: DeclaredEntry, files: Pipe) -> Pipe:
+    text: dict[str, Any] = {"encoding": entry.encoding, "skip": entry.skip}
+    columns = tuple(entry.columns.items()) if entry.columns else None
+    if entry.format == "files":
+        encoding = entry.encoding if "encoding" in entry.model_fields_set else None
+        return files.map(partial(rows.file_row, encoding), parallel=True)
+    if entry.format == "lines":
+        lines = files.read_lines(**text)
+        return lines.filter(rows.is_not_blank, parallel=True) if entry.skip_blank else lines
+    if entry.format == "jsonl":
+        if columns is None:
+            return files.read_jsonl(**text)
+        convert = partial(rows.json_rows, columns)
+        records = files.read_jsonl(with_name=True, **text)
+        return records.map(convert, batch_size=_BATCH_SIZE, parallel=True)
+    dialect: dict[str, Any] = {}
+    if entry.format == "tsv":
+        dialect = {"delimiter": "\t", "quoting": QUOTING["QUOTE_NONE"]}
+    dialect |= entry.model_dump(include=_DIALECT, exclude_none=True)
+    if entry.quoting:
+        dialect["quoting"] = QUOTING[entry.quoting]
+    doubts_quotes = entry.format == "tsv" and entry.quoting is None
+    convert = partial(rows.csv_rows, columns, entry.decimal, doubts_quotes)
+    records = files.read_csv(header=entry.header, with_name=True, **text, **dialect)
+    return records.map(convert, batch_size=_BATCH_SIZE, parallel=True)
+
+
+def _cached(entry: DeclaredEntry, pipe: Pipe, name: str) -> Dataset:
+    if entry.format == "lines":
+        return pipe.cache(name, columns=("text",))
+    types = entry.columns or {}
+    if types and all(types.values()):
+        fields = [(column, TYPES[str(kind).removesuffix("?")]) for column, kind in types.items()]
+        return pipe.cache(name, schema=pa.schema(fields))
+    return pipe.cache(name, columns=tuple(types) or None)
+
+
+def _why_empty(split: SplitTable) -> str:
+    if split.members is None:
+        return "Its files are empty, or hold only a header, or `skip` passes over all they hold."
+    return (
+        f"No member matches {split.members!r}, or those that do are empty. The pattern is matched "
+        'against a member\'s whole path, so "*/train.csv" finds one in any folder.'
+    )

@@ -1,0 +1,185 @@
+"""Reading a TOML file's entries. A mistake is reported by file, key and nearest right spelling."""
+
+import json
+import os
+import re
+import tomllib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from cachepipe.config.choice import COMMON_ARGUMENTS, Choice
+from cachepipe.config.declared import function_of
+from cachepipe.config.mistakes import ConfigError, WrongCall
+from cachepipe.config.schema import DeclaredEntry, KeyMistake, NamedEntry
+from cachepipe.errors import did_you_mean
+from cachepipe.sources import Source, urls
+
+_EXPECTED = {
+    "string_type": "text in quotes",
+    "int_type": "a whole number, without quotes",
+    "bool_type": "true or false, without quotes",
+    "list_type": "a list",
+    "dict_type": "a table",
+    "model_type": "a table",
+    "too_short": "at least one",
+    "greater_than_equal": "0 or more",
+}
+
+
+class ConfigEntry(NamedTuple):
+    file: Path
+    position: int
+    table: NamedEntry | DeclaredEntry
+
+    @property
+    def name(self) -> str:
+        return self.table.name
+
+    @property
+    def written_at(self) -> str:
+        return _at(self.file, self.position)
+
+    def sources(self) -> dict[str, Source]:
+        return {
+            name: Source(
+                self._located(source.url),
+                name=name,
+                mirrors=list(map(self._located, source.mirrors)),
+                **source.model_dump(exclude={"url", "mirrors", "sample"}),
+            )
+            for name, source in self.table.sources.items()
+        }
+
+    def choice(self, find: Callable[[str, Sequence[Any], Path], list[Choice]]) -> Choice:
+        """`find` looks up the function of an entry that only names its dataset."""
+        table = self.table
+        if isinstance(table, DeclaredEntry):
+            samples = {
+                name: Source(self._located(source.sample), name=name)
+                for name, source in table.sources.items()
+                if source.sample
+            }
+            function = function_of(table, self.sources(), samples)
+            return Choice(table.name, function, written_at=self.written_at)
+        with self._blaming("name", "A dataset that this file describes needs a `format`."):
+            [found] = find(table.name, (), self.file.absolute().parent)
+        for key in table.args.keys() & COMMON_ARGUMENTS:
+            with self._blaming("args"):
+                raise WrongCall(f"{key!r} is not set here: `args` are the dataset's own.")
+        with self._blaming("args"):
+            found = found.with_args(table.args)
+        if table.sources:
+            with self._blaming("sources"):
+                found = found.with_args({"sources": self.sources()})
+        if table.splits:
+            found = found.with_splits(table.splits)
+            with self._blaming("splits"):
+                found.check_splits()
+        return Choice(found.name, found.function, found.splits, found.args, self.written_at)
+
+    def _located(self, url: str) -> str:
+        if not urls.is_local(url):
+            return url
+        return str(self.file.absolute().parent / os.path.expanduser(url))
+
+    @contextmanager
+    def _blaming(self, key: str, advice: str = "") -> Iterator[None]:
+        try:
+            yield
+        except WrongCall as error:
+            raise ConfigError(f"{self.written_at}.{key}: {error} {advice}".rstrip()) from None
+
+
+def read_entries(path: str | os.PathLike[str]) -> list[ConfigEntry]:
+    file = Path(path).expanduser()
+    return entries_in(file, read_text(file))
+
+
+def read_text(file: Path) -> str:
+    """Return the file as it is, with any byte order mark and carriage returns."""
+    try:
+        return file.read_bytes().decode()
+    except OSError as error:
+        raise ConfigError(f"{file}: cannot read this config: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{file}: a TOML file must be UTF-8. Save it in that encoding.") from None
+
+
+def entries_in(file: Path, text: str) -> list[ConfigEntry]:
+    entries: list[ConfigEntry] = []
+    for position, table in enumerate(_tables(file, text)):
+        model = DeclaredEntry if "format" in table else NamedEntry
+        try:
+            entry = ConfigEntry(file, position, model.model_validate(table))
+        except ValidationError as error:
+            found = (_explain(file, position, mistake) for mistake in error.errors())
+            raise ConfigError("\n".join(found)) from None
+        for other in entries:
+            is_declared = DeclaredEntry in (model, type(other.table))
+            if is_declared and other.name.casefold() == entry.name.casefold():
+                raise ConfigError(
+                    f"{entry.written_at}.name: datasets[{other.position}] is called "
+                    f"{other.name!r} too. Rename one."
+                )
+        entries.append(entry)
+    return entries
+
+
+def _tables(file: Path, text: str) -> list[dict[str, Any]]:
+    try:
+        document = tomllib.loads(text.removeprefix("\ufeff"))
+    except tomllib.TOMLDecodeError as error:
+        advice = " Text needs straight quotes; true and false are lower case."
+        advice = advice if str(error).startswith("Invalid value") else ""
+        raise ConfigError(f"{file}: not valid TOML: {error}.{advice}") from None
+    for key in document:
+        if key != "datasets":
+            hint = did_you_mean(key, ["datasets"])
+            raise ConfigError(
+                f"{file}: {_dotted([key])}: no such key. {hint} "
+                "Each entry starts with the line [[datasets]]."
+            )
+    tables = document.get("datasets")
+    if not (tables and isinstance(tables, list) and all(isinstance(t, dict) for t in tables)):
+        raise ConfigError(
+            f"{file}: datasets: expected one or more entries. "
+            "Each starts with the line [[datasets]], in double brackets."
+        )
+    return tables
+
+
+def _explain(file: Path, position: int, mistake: Any) -> str:
+    """The value is left out, as it may be a secret."""
+    keys = [key for key in mistake["loc"] if key != "[key]"]
+    cause = mistake.get("ctx", {}).get("error")
+    if cause is not None:
+        message = str(cause)
+        keys += cause.keys if isinstance(cause, KeyMistake) else ()
+    elif mistake["type"] == "missing":
+        message = "this key is needed."
+    elif keys == ["splits"] and mistake["type"] == "dict_type":
+        message = "with a `format`, each split is a table, such as [datasets.splits.train]."
+    elif keys == ["splits"] and mistake["type"] == "list_type":
+        message = "expected a list of names. A dataset that this file describes needs a `format`."
+    elif len(keys) == 2 and keys[0] == "sources" and keys[1] in DeclaredEntry.model_fields:
+        message = "this is no source. Move it up, right under [[datasets]]."
+    else:
+        message = f"expected {_EXPECTED.get(mistake['type'], mistake['msg'])}."
+    return f"{_at(file, position, *keys)}: {message}"
+
+
+def _at(file: Path, position: int, *keys: str | int) -> str:
+    return f"{file}: {_dotted(['datasets', position, *keys])}"
+
+
+def _dotted(keys: Iterable[str | int]) -> str:
+    def written(key: str | int) -> str:
+        if isinstance(key, int):
+            return f"[{key}]"
+        return "." + (key if re.fullmatch(r"[\w-]+", key) else json.dumps(key, ensure_ascii=False))
+
+    return "".join(map(written, keys)).removeprefix(".")

@@ -1,0 +1,115 @@
+"""From a name to a dataset's function."""
+
+import importlib
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cachepipe.config.choice import Choice
+from cachepipe.config.mistakes import WrongCall
+from cachepipe.datasets.catalog import CATALOG
+from cachepipe.errors import did_you_mean
+from cachepipe.pipe import Dataset
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+    from cachepipe.config.entries import ConfigEntry
+
+ENTRY_POINT_GROUP = "cachepipe.datasets"
+
+
+def read_configs(paths: Sequence[str | os.PathLike[str]]) -> list["ConfigEntry"]:
+    if not paths:
+        return []
+    from cachepipe.config.entries import read_entries  # which loads pydantic
+
+    return [entry for path in paths for entry in read_entries(path)]
+
+
+def registered() -> dict[str, "EntryPoint"]:
+    from importlib.metadata import entry_points
+
+    return {point.name: point for point in entry_points(group=ENTRY_POINT_GROUP)}
+
+
+def find(
+    name: str, entries: Sequence["ConfigEntry"] = (), folder: Path | None = None
+) -> list[Choice]:
+    """Return what `name` stands for: several, if a config lists it with different arguments.
+
+    A module is looked for in `folder` first.
+    """
+    if listed := [entry for entry in entries if entry.name.casefold() == name.casefold()]:
+        return [entry.choice(find) for entry in listed]
+    if ":" in name:
+        return [Choice(name, _from_module(name, folder))]
+    if known := _spelled(name, list(CATALOG)):
+        return [Choice(known, CATALOG[known])]
+    points = registered()
+    if known := _spelled(name, list(points)):
+        return [Choice(known, _as_function(known, points[known].load()))]
+    hint = did_you_mean(name, [*CATALOG, *points, *(entry.name for entry in entries)])
+    if name.endswith(".toml"):
+        hint = f"If that is a config, give it as one: -c {name}"
+    raise WrongCall(f"There is no dataset {name!r}. {hint}")
+
+
+def find_one(name: str, config: str | os.PathLike[str] | None) -> Choice:
+    if not isinstance(name, str):
+        raise TypeError(f"A dataset's name is a str, not a {type(name).__name__}.")
+    found = find(name, read_configs([] if config is None else [config]))
+    if len(found) > 1:
+        raise WrongCall(
+            f"{config} lists {name} {len(found)} times, so it is unclear which is meant. "
+            "Load it from a file that lists it once, or with no config and its arguments."
+        )
+    return found[0]
+
+
+def is_name(word: str, entries: Sequence["ConfigEntry"]) -> bool:
+    """Whether `word` is a dataset's whole name, as opposed to a module's."""
+    names = [*CATALOG, *(entry.name for entry in entries)]
+    return bool(_spelled(word, names) or _spelled(word, list(registered())))
+
+
+def _spelled(name: str, names: list[str]) -> str | None:
+    return next((known for known in names if known.casefold() == name.casefold()), None)
+
+
+def _from_module(reference: str, folder: Path | None) -> Callable[..., Any]:
+    module_name, _, attribute = reference.partition(":")
+    file = None
+    if module_name.endswith(".py"):
+        file = ((folder or Path()) / os.path.expanduser(module_name)).absolute()
+        if not file.is_file():
+            raise WrongCall(f"There is no file {file}.")
+        folder, module_name = file.parent, file.stem
+    # It stays on the path, since the module's functions may import their neighbours later.
+    if folder is not None and str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+    try:
+        if not module_name or module_name.startswith("."):
+            raise ModuleNotFoundError(name=module_name)
+        module = importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        if not f"{module_name}.".startswith(f"{error.name}."):
+            raise  # the module is there, and one that it imports is not
+        hint = did_you_mean(module_name, [*CATALOG, *registered()])
+        raise WrongCall(f"There is no dataset or module {module_name!r}. {hint}") from None
+    if file and not (module.__file__ and file.samefile(module.__file__)):
+        raise WrongCall(f"Another module is already called {module_name!r}. Rename {file}.")
+    if not hasattr(module, attribute):
+        hint = did_you_mean(attribute, [name for name in vars(module) if name[0] != "_"])
+        raise WrongCall(f"The module {module_name} has no function {attribute!r}. {hint}")
+    return _as_function(reference, getattr(module, attribute))
+
+
+def _as_function(name: str, found: Any) -> Callable[..., Any]:
+    if isinstance(found, Dataset):
+        return lambda: found
+    if not callable(found):
+        raise WrongCall(f"{name} is a {type(found).__name__}, not a function that gives a Dataset.")
+    return found  # type: ignore[no-any-return]

@@ -1,0 +1,11 @@
+"""Asking for a dataset wrongly, which the command line tells apart from failing to get it."""
+
+from cachepipe.errors import CachepipeError
+
+
+class WrongCall(ValueError):
+    """A name, a split or an argument that does not exist."""
+
+
+class ConfigError(WrongCall, CachepipeError):
+    """A mistake in a TOML file. The message starts with the file and the key."""

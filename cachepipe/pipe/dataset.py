@@ -35,7 +35,7 @@ class Dataset:
                 "Make a Dataset with Pipe(...).cache(name) or Dataset.from_arrays(...)."
             )
         self._source, self._steps = source, steps
-        self._opened: View | None = None
+        self._opened = source if isinstance(source, View) and not steps else None
         self._recipe = None if isinstance(source, View) else source
         self._root = root if self._recipe is None else self._recipe.root
 
@@ -179,8 +179,9 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
     listed = [] if isinstance(datasets, Dataset) else list(datasets)
     if not listed:
         raise ValueError("concat takes a list of one or more datasets, as in concat([a, b]).")
+    root = None
     for dataset in listed:
         if not isinstance(dataset, Dataset):
             raise TypeError(f"concat joins datasets, not {type(dataset).__name__}.")
-    root = next((dataset._root for dataset in listed if dataset._root is not None), None)
+        root = root or dataset._root
     return Dataset(concat_views([dataset._view for dataset in listed]), root=root)

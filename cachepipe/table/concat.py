@@ -10,10 +10,10 @@ from cachepipe.table.view import View
 
 
 def concat_views(views: Sequence[View]) -> View:
-    filled = [view for view in views if len(view)]
+    filled = [view for view in views if len(view.index)]
     if len(filled) < 2:
         return (filled or views)[0]
-    names = dict.fromkeys(view.known_names for view in filled)
+    names = {view.known_names: None for view in filled}
     known = [columns for columns in names if columns is not None]
     for other in known[1:]:
         if set(other) != set(known[0]) or any(v.parts[0].table.shape != "dict" for v in filled):
@@ -25,7 +25,8 @@ def concat_views(views: Sequence[View]) -> View:
     owners = []
     for view in filled:
         if view.owners is None:
-            owners.append(np.full(len(view), numbers.setdefault(view.parts[0], len(numbers))))
+            owners.append(np.empty(len(view.index), np.int64))
+            owners[-1].fill(numbers.setdefault(view.parts[0], len(numbers)))
         elif view is filled[0]:
             owners.append(view.owners)
         else:

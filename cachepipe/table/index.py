@@ -28,7 +28,8 @@ def checked(indices: Indices, length: int) -> Index:
         return np.flatnonzero(array)
     rows = array.astype(np.int64, copy=False)
     # Seen as unsigned, negative numbers are huge, so one pass clears the usual case.
-    if np.maximum.reduce(rows.view(np.uint64)) >= length:
+    unsigned = rows.view(np.uint64)
+    if unsigned.item(unsigned.argmax()) >= length:  # Several times as quick as max() on few rows.
         outside = (array < -length) | (array >= length)
         if outside.any():
             raise out_of_range(array[outside][0], length)
@@ -68,7 +69,7 @@ def pick(rows: Index, positions: Index) -> Index:
 
 
 def _array_of(indices: Iterable[int]) -> Array:
-    if isinstance(indices, np.ndarray | list | Sequence):
+    if isinstance(indices, (np.ndarray, list, Sequence)):
         array = np.array(indices)
     elif hasattr(indices, "__array__"):
         array = np.asarray(indices).copy()

@@ -57,12 +57,14 @@ class View:
         if self.owners is None or not len(index):
             return View(self.parts[:1], index, None, self.known_names)
         owners = self.owners[as_slice(positions) if isinstance(positions, range) else positions]
-        used = np.bincount(owners, minlength=len(self.parts)) > 0
-        parts = tuple(itertools.compress(self.parts, used.tolist()))
+        counts = np.bincount(owners)
+        parts = tuple(itertools.compress(self.parts, counts.tolist()))
         if len(parts) == 1:
             return View(parts, as_run(as_array(index)), None, self.known_names)
         if len(parts) < len(self.parts):
-            owners = (used.cumsum() - 1)[owners]
+            renumbered = np.empty(len(counts), np.int64)
+            renumbered[counts.nonzero()[0]] = np.arange(len(parts))
+            owners = renumbered[owners]
         return View(parts, index, owners, self.known_names)
 
     def only(self, name: str) -> "View":

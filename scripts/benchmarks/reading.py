@@ -8,7 +8,6 @@ take turns, and each is given its best run. The entry on memory has bytes in pla
 
 import argparse
 import json
-import statistics
 import tempfile
 import time
 import tracemalloc
@@ -70,29 +69,32 @@ def replay(root: str, scale: float) -> Iterator[Result]:
     keeps = [rng.permutation(101)[:100] for _ in range(rounds)]
     labels = np.arange(100 + rounds)
 
-    def run(buffer: Any, rows: list[Any], join: Callable[[list[Any]], Any]) -> tuple[Any, list]:
-        times = []
-        for row, keep in zip(rows, keeps, strict=True):
-            start = time.perf_counter()
-            buffer = join([buffer, row]).select(keep)
-            times.append(time.perf_counter() - start)
-        return buffer, times
-
-    # Each new row is a dataset of its own, as an online learner's samples are.
-    arrivals = [labels[n : n + 1] for n in range(100, len(labels))]
-    ours, times = run(
-        Dataset.from_arrays(y=labels[:100]), [Dataset.from_arrays(y=y) for y in arrivals], concat
-    )
-    theirs, their_times = run(
+    ours, theirs = (
+        Dataset.from_arrays(y=labels[:100]),
         datasets.Dataset.from_dict({"y": labels[:100]}),
-        [datasets.Dataset.from_dict({"y": y}) for y in arrivals],
-        datasets.concatenate_datasets,
     )
+    times, their_time = [], 0.0
+    for first in range(0, rounds, 64):
+        # Each new row is a dataset of its own, as an online learner's samples are.
+        turn = [
+            (labels[100 + n : 101 + n], keeps[n]) for n in range(first, min(first + 64, rounds))
+        ]
+        for row, keep in [(Dataset.from_arrays(y=y), keep) for y, keep in turn]:
+            start = time.perf_counter()
+            ours = concat([ours, row]).select(keep)
+            times.append(time.perf_counter() - start)
+        their_turn = [(datasets.Dataset.from_dict({"y": y}), keep) for y, keep in turn]
+        start = time.perf_counter()
+        for row, keep in their_turn:
+            theirs = datasets.concatenate_datasets([theirs, row]).select(keep)
+        # Without this its rounds grow ever slower. Once in 64 was the best of 1, 4, 16 and 64.
+        theirs = theirs.flatten_indices(keep_in_memory=True)
+        their_time += time.perf_counter() - start
     assert ours.to_numpy("y").tolist() == list(theirs["y"])
     measure = f"{rounds:,} rounds of concat and select"
-    yield result(measure, sum(times), "Hugging Face datasets", sum(their_times), 1 / 100)
-    first, last = (statistics.median(part) for part in np.array_split(times, 10)[::9])
-    yield result("a round in the last tenth", last, "a round in the first tenth", first, 1.25)
+    yield result(measure, sum(times), "Hugging Face datasets", their_time, 1 / 100)
+    early, late = (float(np.median(part)) for part in np.array_split(times, 10)[::9])
+    yield result("a round in the last tenth", late, "a round in the first tenth", early, 1.25)
 
 
 def ragged(root: str, scale: float) -> Iterator[Result]:

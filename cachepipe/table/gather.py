@@ -22,7 +22,6 @@ _LONG_ROW = 64
 _WIDE_ROW_BYTES = 2**14
 # An index takes up to 16 bytes a row, in each process that reads it.
 _MOST_INDEXED_ROWS = 2**21
-_FIRST_AND_LAST = np.array([0, 1])
 
 
 class Span:
@@ -129,25 +128,27 @@ class TextGather:
         self._index: Array | None = None
 
     def __call__(self, rows: Array) -> list[Any]:
+        if self._index is None and self._demand.pays_for_index(rows) and len(self._data.flat):
+            index = self._ends(np.arange(self._demand.length))
+            index[index[:, 0] > index[:, 1]] = (0, -1)  # An empty row has no byte of its own.
+            self._index = index
         if self._index is None:
-            bounds = self._bounds(rows)
-            if self._demand.pays_for_index(rows) and len(self._data.flat):
-                index = self._bounds(np.arange(self._demand.length))
-                index[index[:, 0] == index[:, 1]] = 0  # An empty row has no byte to touch below.
-                self._index = index
+            ends = self._ends(rows)
         else:
-            bounds = self._index.take(rows, 0)
+            ends = self._index.take(rows, 0)
             # Touching all the rows' ends at once lets the processor wait for their pages together.
-            self._data.flat[bounds - _FIRST_AND_LAST]
+            self._data.flat.take(ends)
         memory = self._data.memory
         if self._is_text:
-            return [str(memory[a:b], "utf-8") for a, b in bounds.tolist()]
-        return [memory[a:b].tobytes() for a, b in bounds.tolist()]
+            return [str(memory[first : last + 1], "utf-8") for first, last in ends.tolist()]
+        return [memory[first : last + 1].tobytes() for first, last in ends.tolist()]
 
-    def _bounds(self, rows: Array) -> Array:
+    def _ends(self, rows: Array) -> Array:
+        """Return the places of each row's first and last byte."""
         starts, chunks = self._offsets.locate(rows)
-        bounds: Array = self._offsets.read(starts).reshape(-1, 2) + self._data.bases[chunks, None]
-        return bounds
+        ends: Array = self._offsets.read(starts).reshape(-1, 2) + self._data.bases[chunks, None]
+        ends[:, 1] -= 1
+        return ends
 
 
 class RaggedGather:

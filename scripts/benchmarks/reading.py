@@ -196,13 +196,14 @@ def sharing(root: str, scale: float) -> Iterator[Result]:
     for place, dataset in {"memory": in_memory, "the cache": cached}.items():
         for method in (dataset.to_numpy, dataset.to_torch):
             assert np.array_equal(method("x", copy=False), x)
+            # Ten calls a turn: the first follows a copy, which has emptied the processor's caches.
             yield race(
-                f"{method.__name__}(copy=False) of {len(x):,} x 768 floats, from {place}",
-                lambda method=method: method("x", copy=False),
+                f"10 calls of {method.__name__}(copy=False), {len(x):,} x 768 floats from {place}",
+                lambda method=method: drain(method("x", copy=False) for _ in range(10)),
                 "NumPy's copy",
-                x.copy,
+                lambda: drain(x.copy() for _ in range(10)),
                 1 / 200,
-                runs=5,
+                runs=3,
             )
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from cachepipe.pipe.dataset import Dataset, concat
 from cachepipe.table.ragged import Ragged
-from tests.table.stored import store
+from tests.table.stored import same, store
 
 COLUMNS = ("image", "label", "flag", "text", "ids", "edges")
 ROWS = [
@@ -40,6 +40,13 @@ def test_take_gives_each_kind_of_column_its_form(tmp_path, how, picks):
     assert batch["text"] == list(text)
     assert batch["ids"].tolist() == list(ids)
     assert batch["edges"].tolist() == [array.tolist() for array in edges]
+
+
+def test_rows_are_the_same_before_and_after_a_column_is_indexed(tmp_path):
+    rows = [("é" * (n % 3) * (n > 99), n, np.full(5, n)) for n in range(640)]
+    dataset = store(tmp_path, rows, batch_rows=50)
+    for picks in np.random.default_rng(0).permutation(640).reshape(-1, 4):
+        assert same(dataset.__getitems__(picks), [rows[i] for i in picks])
 
 
 def test_none_makes_a_list_only_of_the_batch_that_holds_it(tmp_path):

@@ -5,6 +5,7 @@ import os
 import sys
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager, redirect_stdout
 from typing import Any, NamedTuple
 
@@ -37,6 +38,11 @@ def describe(error: BaseException) -> str:
     """Return a failure's message. A fault in someone's code gets its traceback on stderr too."""
     if isinstance(error, CachepipeError):
         return str(error)
+    if isinstance(error, BrokenExecutor):
+        return (
+            "A worker process died, perhaps killed for want of memory. Finished work is kept. "
+            "Run again, with --jobs 1 if it recurs."
+        )
     if not isinstance(error, OSError):
         complain("".join(traceback.format_exception(error)).rstrip())
     return f"{type(error).__name__}: {error}"

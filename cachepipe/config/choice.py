@@ -27,7 +27,7 @@ class Choice:
     function: Callable[..., Any]
     splits: tuple[str, ...] | None = None
     args: Mapping[str, Any] = field(default_factory=dict)
-    written_at: str | None = None  # its file and entry, if it comes from a config
+    written_at: str | None = None  # its file and entry, while it is just as a config has it
 
     @property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -51,7 +51,7 @@ class Choice:
         return argument in self.parameters or (takes_any and argument not in COMMON_ARGUMENTS)
 
     def with_splits(self, splits: Iterable[str]) -> "Choice":
-        return replace(self, splits=tuple(splits))
+        return replace(self, splits=tuple(splits), written_at=None)
 
     def with_args(self, args: Mapping[str, Any]) -> "Choice":
         for name in args:
@@ -59,23 +59,23 @@ class Choice:
                 own = self.own_parameters
                 hint = did_you_mean(name, own) if own else "It has none of its own."
                 raise WrongCall(f"{self.name} has no argument {name!r}. {hint}")
-        return replace(self, args={**self.args, **args})
+        return replace(self, args={**self.args, **args}, written_at=None) if args else self
 
-    def check_splits(self) -> None:
-        """Refuse a wrong split now, if the function's signature lists them."""
-        if "split" in self.parameters and isinstance(
-            self.parameters["split"].default, tuple | list
-        ):
-            self._chosen_among(tuple(self.parameters["split"].default))
+    def checked(self) -> "Choice":
+        """Refuse now what can be told to be wrong without running any of the user's code."""
+        split = self.parameters.get("split")
+        if self.is_built_in:
+            self.open()
+        elif split and isinstance(split.default, tuple | list):
+            self._chosen_among(tuple(split.default))
+        return self
 
     def open(self, root: str | os.PathLike[str] | None = None, sample: bool = False) -> Splits:
         """Call the function. The datasets that it gives are not built yet."""
         try:
             return self._open(self._arguments(root, sample))
         except (ValueError, TypeError) as error:
-            if isinstance(error, ConfigError) or not (
-                self.is_built_in or isinstance(error, WrongCall)
-            ):
+            if not (self.is_built_in or isinstance(error, WrongCall)):
                 raise  # a fault in the user's own function keeps its traceback
             if self.written_at:
                 raise ConfigError(f"{self.written_at}: {error}") from None

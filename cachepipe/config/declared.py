@@ -33,11 +33,9 @@ def function_of(entry: DeclaredEntry, sources: Sources, samples: Sources) -> Cal
         if _ARCHIVE_NAME.search(name) or _ARCHIVE_NAME.search(urls.file_name(source.url))
     }
 
-    def dataset(
-        root: Root = None,
-        split: Any = tuple(splits) if entry.splits else None,
-        sample: bool = False,
-    ) -> Dataset:
+    every_split = tuple(splits) if entry.splits else None
+
+    def dataset(root: Root = None, split: Any = every_split, sample: bool = False) -> Dataset:
         name = split or "train"
         if name not in splits:
             raise WrongCall(f"{entry.name} has no split {name!r}. Its one split is 'train'.")
@@ -51,7 +49,7 @@ def function_of(entry: DeclaredEntry, sources: Sources, samples: Sources) -> Cal
         cached._recipe.if_empty = f"{path} has no rows. {_why_empty(splits[name])}"
         return cached
 
-    def without_sample(root: Root = None, split: Any = dataset.__defaults__[1]) -> Dataset:  # type: ignore[index]
+    def without_sample(root: Root = None, split: Any = every_split) -> Dataset:
         return dataset(root, split)
 
     return dataset if samples else without_sample
@@ -86,8 +84,12 @@ def _rows(entry: DeclaredEntry, files: Pipe) -> Pipe:
         encoding = entry.encoding if "encoding" in entry.model_fields_set else None
         return files.map(partial(rows.file_row, encoding), parallel=True)
     if entry.format == "lines":
+        if entry.blank_lines is None:
+            records = files.read_lines(with_name=True, **text)
+            return records.map(rows.lines_with_no_blanks, batch_size=_BATCH_SIZE, parallel=True)
         lines = files.read_lines(**text)
-        return lines.filter(rows.is_not_blank, parallel=True) if entry.skip_blank else lines
+        is_kept = entry.blank_lines == "keep"
+        return lines if is_kept else lines.filter(rows.is_not_blank, parallel=True)
     if entry.format == "jsonl":
         if columns is None:
             return files.read_jsonl(**text)
@@ -100,8 +102,9 @@ def _rows(entry: DeclaredEntry, files: Pipe) -> Pipe:
     dialect |= entry.model_dump(include=_DIALECT, exclude_none=True)
     if entry.quoting:
         dialect["quoting"] = QUOTING[entry.quoting]
-    doubts_quotes = entry.format == "tsv" and entry.quoting is None
-    convert = partial(rows.csv_rows, columns, entry.decimal, doubts_quotes)
+    in_doubt = ("quoting", "skipinitialspace") if entry.format == "tsv" else ("skipinitialspace",)
+    unstated = tuple(option for option in in_doubt if option not in entry.model_fields_set)
+    convert = partial(rows.csv_rows, columns, entry.decimal, unstated)
     records = files.read_csv(header=entry.header, with_name=True, **text, **dialect)
     return records.map(convert, batch_size=_BATCH_SIZE, parallel=True)
 

@@ -6,6 +6,7 @@ import re
 import tomllib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -67,19 +68,17 @@ class ConfigEntry(NamedTuple):
             return Choice(table.name, function, written_at=self.written_at)
         with self._blaming("name", "A dataset that this file describes needs a `format`."):
             [found] = find(table.name, (), self.file.absolute().parent)
-        for key in table.args.keys() & COMMON_ARGUMENTS:
-            with self._blaming("args"):
-                raise WrongCall(f"{key!r} is not set here: `args` are the dataset's own.")
+        if table.splits:
+            with self._blaming("splits"):
+                found = found.with_splits(table.splits).checked()
         with self._blaming("args"):
-            found = found.with_args(table.args)
+            if common := sorted(table.args.keys() & COMMON_ARGUMENTS):
+                raise WrongCall(f"{common[0]!r} is not set here: `args` are the dataset's own.")
+            found = found.with_args(table.args).checked()
         if table.sources:
             with self._blaming("sources"):
-                found = found.with_args({"sources": self.sources()})
-        if table.splits:
-            found = found.with_splits(table.splits)
-            with self._blaming("splits"):
-                found.check_splits()
-        return Choice(found.name, found.function, found.splits, found.args, self.written_at)
+                found = found.with_args({"sources": self.sources()}).checked()
+        return replace(found, written_at=self.written_at)
 
     def _located(self, url: str) -> str:
         if not urls.is_local(url):
@@ -165,8 +164,6 @@ def _explain(file: Path, position: int, mistake: Any) -> str:
         message = "with a `format`, each split is a table, such as [datasets.splits.train]."
     elif keys == ["splits"] and mistake["type"] == "list_type":
         message = "expected a list of names. A dataset that this file describes needs a `format`."
-    elif len(keys) == 2 and keys[0] == "sources" and keys[1] in DeclaredEntry.model_fields:
-        message = "this is no source. Move it up, right under [[datasets]]."
     else:
         message = f"expected {_EXPECTED.get(mistake['type'], mistake['msg'])}."
     return f"{_at(file, position, *keys)}: {message}"

@@ -56,7 +56,6 @@ def _unpinned(entry: ConfigEntry) -> list[_Unpinned]:
     expected: dict[str, list[str]] = {}
     if not isinstance(entry.table, DeclaredEntry):
         choice = entry.choice(lookup.find)
-        choice.open()  # which refuses a source that the dataset does not have
         for file in choice.function.facts.files if choice.is_built_in else ():  # type: ignore[attr-defined]
             packings = [each for each in (file, file.repack) if each]
             for packing in packings:

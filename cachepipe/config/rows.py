@@ -36,35 +36,48 @@ def is_not_blank(line: str) -> bool:
     return bool(line.strip())
 
 
+@versioned("config.lines_with_no_blanks", 1)
+def lines_with_no_blanks(records: list[tuple[str, str]]) -> list[str]:
+    for file, line in records:
+        if not line.strip():
+            raise CachepipeError(
+                f'{file} has a blank line. Set blank_lines = "skip" to drop such lines, or "keep" '
+                "if they are rows, as between paragraphs or in files that pair up line by line."
+            )
+    return [line for _, line in records]
+
+
 @versioned("config.file_row", 1)
 def file_row(encoding: str | None, file: Any) -> Row:
     if encoding is None:
         return {"name": file.name, "data": file.read()}
     text = "".join(text for _, text, _ in decoded(io.BytesIO(file.read()), file.name, encoding))
-    return {"name": file.name, "text": text.replace("\r\n", "\n")}
+    return {"name": file.name, "text": text.replace("\r\n", "\n").replace("\r", "\n")}
 
 
 @versioned("config.csv_rows", 1)
 def csv_rows(
-    columns: Columns | None, decimal: str, doubts_quotes: bool, records: list[tuple[str, Any]]
+    columns: Columns | None, decimal: str, unstated: tuple[str, ...], records: list[tuple[str, Any]]
 ) -> list[Row]:
-    """A record is a dict if the file has a header, and a list if not."""
+    """A record is a dict if the file has a header, and a list if not.
+
+    `unstated` are the options that a row may show the need of, which is then an error.
+    """
     parsers: _Parsers = [(n, t, text_parser(t or "string", decimal)) for n, t in columns or ()]
     names = [name for name, _, _ in parsers]
     rows = []
     for file, record in records:
         if isinstance(record, list):
+            if "skipinitialspace" in unstated:
+                _refuse_spaced(file, record)
             record = _labelled(file, record, names)
-        if doubts_quotes:
+        if "quoting" in unstated:
             _refuse_quoted(file, record)
         try:
             rows.append(_converted(file, record, parsers) if parsers else record)
-        except KeyError as absent:
-            raise CachepipeError(
-                f"{file}: the header has no column {absent}. {did_you_mean(absent.args[0], record)}"
-                " If the file has no header, set header = false. If a title stands above it, set "
-                "skip = 1."
-            ) from None
+        except KeyError:
+            respelled = {name: record[_in_header(file, name, record)] for name in names}
+            rows.append(_converted(file, respelled, parsers))
     return rows
 
 
@@ -101,6 +114,28 @@ def _converted(file: str, record: Row, parsers: _Parsers) -> Row:
                 f"in the row {_shown(record)}. {advice}"
             ) from None
     return row
+
+
+def _in_header(file: str, name: str, header: Row) -> str:
+    """Letter case and outer spaces are forgiven, if that leaves one column."""
+    if name in header:
+        return name
+    alike = [known for known in header if known.strip().casefold() == name.strip().casefold()]
+    if len(alike) != 1:
+        raise CachepipeError(
+            f"{file}: the header has no column {name!r}. {did_you_mean(name, header)} If the first "
+            "line is a row, set header = false; if it is a title, skip = 1; and if its fields were "
+            "not told apart, `delimiter`."
+        )
+    return alike[0]
+
+
+def _refuse_spaced(file: str, fields: list[str]) -> None:
+    if len(fields) > 1 and all(field.startswith(" ") for field in fields[1:]):
+        raise CachepipeError(
+            f"{file}: a space follows each delimiter in the row {_shown(fields)}. Set "
+            "skipinitialspace = true to drop such spaces, or false to keep them."
+        )
 
 
 def _labelled(file: str, fields: list[str], names: list[str]) -> Row:

@@ -17,7 +17,7 @@ _CSV_OPTIONS = (
     *("escapechar", "doublequote", "skipinitialspace", "strict"),
 )
 OPTIONS_BY_FORMAT = {
-    "lines": ("encoding", "skip", "skip_blank"),
+    "lines": ("encoding", "skip", "blank_lines"),
     "csv": _CSV_OPTIONS,
     "tsv": _CSV_OPTIONS,
     "jsonl": ("encoding", "skip", "columns"),
@@ -140,9 +140,17 @@ class SourceTable(Table):
         return f'{advice} A file name with a dot needs quotes, as in "train.csv" = "...".'
 
 
-_Sources = dict[
-    Annotated[str, AfterValidator(_file_name)],
-    Annotated[SourceTable, _text_means(lambda url: {"url": url})],
+def _sources_alone(sources: Any) -> Any:
+    """An option that is added at the end of a file lands in its last table, which is often this."""
+    for key in sources if isinstance(sources, dict) else ():
+        if key in (*DeclaredEntry.model_fields, *NamedEntry.model_fields):
+            raise KeyMistake("this is no source. Move it up, right under [[datasets]].", key)
+    return sources
+
+
+_Source = Annotated[SourceTable, _text_means(lambda url: {"url": url})]
+_Sources = Annotated[
+    dict[Annotated[str, AfterValidator(_file_name)], _Source], BeforeValidator(_sources_alone)
 ]
 
 
@@ -206,7 +214,7 @@ class DeclaredEntry(Table):
     columns: _Columns | None = None
     encoding: Annotated[str, AfterValidator(_text_encoding)] = "utf-8"
     skip: Annotated[int, Field(ge=0)] = 0
-    skip_blank: bool = False
+    blank_lines: Annotated[str, _one_of(("keep", "skip"))] | None = None
     header: bool = True
     decimal: Annotated[str, _one_of((".", ","))] = "."
     # These go to the reader only if they are stated, since stating one settles a doubt.
@@ -246,6 +254,11 @@ class DeclaredEntry(Table):
         suitable = OPTIONS_BY_FORMAT[self.format]
         for key in sorted(self.model_fields_set & options.difference(suitable)):
             raise KeyMistake(f"the format {self.format!r} takes only {', '.join(suitable)}.", key)
+        marks = {"delimiter": "\t" if self.format == "tsv" else ",", "quotechar": '"'}
+        marks |= self.model_dump(include={*marks, "escapechar"}, exclude_none=True)
+        if len(set(marks.values())) < len(marks):
+            key = next(key for key in marks if key in self.model_fields_set)
+            raise KeyMistake("delimiter, quotechar and escapechar must all differ.", key)
         says_header = self.header and "header" in self.model_fields_set
         if self.format in ("csv", "tsv") and not (self.columns or says_header):
             raise KeyMistake(

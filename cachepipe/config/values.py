@@ -71,7 +71,8 @@ def _float(text: str) -> float:
             return float(text)
     except ValueError:
         pass
-    advice = 'If the comma is a decimal mark, set decimal = ",". ' if "," in text else ""
+    may_be_decimal = text.count(",") == 1 and "." not in text
+    advice = 'If the comma is a decimal mark, set decimal = ",". ' if may_be_decimal else ""
     raise Unfit(f'{advice}Numbers have no grouping or unit: else give the type as "string".')
 
 

@@ -1,8 +1,11 @@
 """A published entry: a folder of files that never change, and the record that describes them."""
 
+import errno
 import json
 import os
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import xxhash
@@ -69,18 +72,31 @@ class Entry(NamedTuple):
             if outside := [name for name in files if not _stays_inside(name)]:
                 raise ValueError(f"it lists {outside[0]!r}, which is outside the entry")
             inputs = tuple(EntryId(**source) for source in body["inputs"])
-            return cls(folder, entry_id, body["name"], body["created"], files, inputs, body["meta"])
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            entry = cls(
+                folder, entry_id, body["name"], body["created"], files, inputs, body["meta"]
+            )
+            if not entry._is_well_typed():
+                raise ValueError("a field is of the wrong type")
+            return entry
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise DamagedEntry(f"{RECORD} cannot be used: {error}") from error
+
+    def _is_well_typed(self) -> bool:
+        """A record may come from a remote cache, and its checksum shows only accidents."""
+        texts = [self.name, *(part for entry_id in self.inputs for part in entry_id)]
+        return (
+            all(isinstance(text, str) for text in texts)
+            and all(tuple(map(type, info)) == (int, str) for info in self.files.values())
+            and isinstance(self.created, int | float)
+            and isinstance(self.meta, dict)
+        )
 
     @classmethod
     def read(cls, folder: Path, entry_id: EntryId) -> "Entry":
         """Read the record, and check that each file is there at its size. No data is read."""
-        try:
+        with _as_damage():
             entry = cls.from_record((folder / RECORD).read_bytes(), folder, entry_id)
             entry.check_sizes()
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
-            raise DamagedEntry(f"{os.path.basename(error.filename)} is missing") from error
         return entry
 
     def check_sizes(self) -> None:
@@ -90,12 +106,25 @@ class Entry(NamedTuple):
 
     def check_contents(self) -> None:
         for name, info in self.files.items():
-            try:
+            with _as_damage():
                 found = checksum_of(self.folder / name)
-            except FileNotFoundError as error:
-                raise DamagedEntry(f"{name} is missing") from error
             if found != info.checksum:
                 raise DamagedEntry(f"{name} has the checksum {found}, not {info.checksum}")
+
+
+@contextmanager
+def _as_damage() -> Iterator[None]:
+    """Errors that lie with the reader, such as a lack of permission, are let through."""
+    try:
+        yield
+    except OSError as error:
+        name = os.path.basename(error.filename or "a file")
+        # A stale handle is how NFS says that another machine removed the file.
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ESTALE):
+            raise DamagedEntry(f"{name} is missing") from error
+        if error.errno in (errno.EIO, errno.ELOOP):
+            raise DamagedEntry(f"{name} cannot be read: {error.strerror}") from error
+        raise
 
 
 def checksum_of(path: Path) -> str:
@@ -112,5 +141,4 @@ def _record_checksum(body: dict[str, Any]) -> str:
 
 
 def _stays_inside(name: str) -> bool:
-    path = PurePosixPath(name)
-    return bool(path.parts) and not path.is_absolute() and ".." not in path.parts
+    return "\0" not in name and {"", ".", ".."}.isdisjoint(name.split("/"))

@@ -54,7 +54,7 @@ def inventory(store: Store) -> Inventory:
     used = {entry.id for dataset, inputs in lineages for entry in (dataset, *inputs)}
     unused = [entry for entry in sound.values() if entry.id not in used]
     unfinished = [
-        Unfinished(path, size_of([path]), owner.is_abandoned(path)) for path in work_in(store)
+        Unfinished(path, size_of([path]), owner.is_abandoned(path)) for path in store.work()
     ]
     folders = [store.folder(entry_id) for entry_id in (*sound, *(fault.id for fault in damaged))]
     size = size_of([*folders, *(work.path for work in unfinished)])
@@ -63,10 +63,6 @@ def inventory(store: Store) -> Inventory:
 
 def all_ids(store: Store) -> list[EntryId]:
     return [entry_id for kind in get_args(Kind) for entry_id in store.ids(kind)]
-
-
-def work_in(store: Store) -> list[Path]:
-    return sorted(filter(owner.is_work, store.tmp.glob("*")))
 
 
 def record_of(store: Store, entry_id: EntryId) -> Entry | None:

@@ -13,6 +13,8 @@ _NOBODY = "nobody"
 _WORK_NAME = re.compile(r"[^.]+\.(\w+)\.([0-9]{1,9})\.[0-9a-f]{12}")
 # A process on another machine cannot be asked, so its work is left alone until it lies this still.
 _IDLE_SECONDS = 24 * 3600
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+_PID_NAMESPACE = "/proc/self/ns/pid"
 
 
 def private_name(label: str) -> str:
@@ -25,9 +27,9 @@ def released_name(label: str) -> str:
     return f"{label}.{_NOBODY}.0.{os.urandom(6).hex()}"
 
 
-def is_work(path: Path) -> bool:
-    """Whether one of the two functions above named `path`. Anything else is a person's."""
-    return _WORK_NAME.fullmatch(path.name) is not None
+def is_work(name: str) -> bool:
+    """Whether one of the two functions above gave `name`. Anything else is a person's."""
+    return _WORK_NAME.fullmatch(name) is not None
 
 
 def owner_is_gone(path: Path) -> bool:
@@ -49,7 +51,7 @@ def is_abandoned(path: Path) -> bool:
         return owner_is_gone(path)
     try:
         last_write = max(item.lstat().st_mtime for item in (path, *path.rglob("*")))
-    except FileNotFoundError:
+    except OSError:
         return False  # it is changing right now
     return time.time() - last_write > _IDLE_SECONDS
 
@@ -60,10 +62,20 @@ def _owner(path: Path) -> tuple[str, int]:
 
 
 @functools.cache
+def boot() -> str:
+    """Identify the running kernel: what was written under it can be read back, synced or not."""
+    try:
+        return _BOOT_ID.read_text().strip()
+    except OSError:
+        import uuid
+
+        return f"{os.uname().nodename}-{uuid.getnode():x}"  # macOS has no /proc
+
+
+@functools.cache
 def _machine() -> str:
     """Identify the space in which a pid means something: containers may share a host name."""
-    identity = os.uname().nodename
+    identity = os.uname().nodename + boot()
     with suppress(OSError):
-        identity += os.readlink("/proc/self/ns/pid")
-        identity += Path("/proc/sys/kernel/random/boot_id").read_text()
+        identity += os.readlink(_PID_NAMESPACE)
     return xxhash.xxh3_64_hexdigest(identity.encode())

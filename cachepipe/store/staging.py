@@ -34,8 +34,12 @@ def writing_to(root: Path) -> Iterator[None]:
             cause = "The disk is full. Free some space (`cachepipe prune` may help)"
         elif error.errno in (errno.ENOENT, errno.ESTALE):
             cause = "Something removed files that were in use. Run again"
-        else:
+        elif error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
             cause = "What was asked for is not cached there yet. Make the folder writable"
+        elif error.errno == errno.EEXIST:  # as when two members' names differ only in letter case
+            cause = f"On its file system, {error.filename} is taken. Give one of the two a new name"
+        else:
+            cause = f"Check {error.filename or 'its disk'}"
         raise CacheWriteError(
             f"Cannot write to the cache at {root}: {error.strerror or error}. {cause}, "
             "or choose another place with CACHEPIPE_ROOT or root=."

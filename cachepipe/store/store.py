@@ -14,7 +14,7 @@ from cachepipe.errors import CachepipeError
 from cachepipe.store import owner
 from cachepipe.store.entry import FORMAT_VERSION, RECORD, DamagedEntry, Entry, EntryId, Kind
 from cachepipe.store.lock import build_lock
-from cachepipe.store.staging import Staging, sync_path, writing_to
+from cachepipe.store.staging import CacheWriteError, Staging, sync_path, writing_to
 
 _KEY = re.compile(r"[0-9a-f]{32}")  # whatever has another name was put there by a person
 
@@ -52,6 +52,11 @@ class Store:
                 f"Cannot read {error.filename}: {error.strerror}. Ask its owner for access (a "
                 "shared cache is warmed under umask 002), or choose another CACHEPIPE_ROOT."
             ) from error
+        except OSError as error:
+            raise CachepipeError(
+                f"Cannot read the cache at {self.root}: {error}. Mend that, or choose another "
+                "CACHEPIPE_ROOT."
+            ) from error
         return entry
 
     def find(self, entry_id: EntryId, *, check: bool = False) -> Entry | None:
@@ -76,19 +81,31 @@ class Store:
     @contextmanager
     def building(self, entry_id: EntryId, name: str) -> Iterator[Staging]:
         """Yield the staging of an entry, after clearing away what a killed builder of it left."""
-        for left_over in self.tmp.glob(f"{entry_id.key}.*"):
-            if owner.owner_is_gone(left_over):
-                self.discard(left_over)
+        self.clear_left_overs(entry_id.key)
         with self.staging(entry_id.key) as staging:
             staging.name = name
             yield staging
+
+    def work(self, label: str = "") -> list[Path]:
+        """List the unfinished work under `label`, or all of it."""
+        try:
+            names = sorted(os.listdir(self.tmp))
+        except OSError:
+            return []
+        return [self.tmp / n for n in names if n.startswith(label) and owner.is_work(n)]
+
+    def clear_left_overs(self, label: str) -> None:
+        for left_over in filter(owner.owner_is_gone, self.work(label)):
+            with suppress(CacheWriteError):  # another user's, which only takes room
+                self.discard(left_over)
 
     def lock(self, entry_id: EntryId, subject: str) -> AbstractContextManager[None]:
         with writing_to(self.root):
             self.locks.mkdir(parents=True, exist_ok=True)
         path = self.locks / f"{entry_id.key}.lock"
-        was_there = self.folder(entry_id).exists()
-        return build_lock(path, subject, lambda: not was_there and self.folder(entry_id).exists())
+        folder = self.folder(entry_id)
+        was_there = os.path.exists(folder)
+        return build_lock(path, subject, lambda: not was_there and os.path.exists(folder))
 
     @contextmanager
     def staging(self, label: str) -> Iterator[Staging]:
@@ -117,6 +134,8 @@ class Store:
                     try:
                         return self.read(entry_id, check=True)
                     except DamagedEntry as damage:
+                        if not os.path.lexists(folder):
+                            continue  # it was pruned just now
                         progress.say(f"replacing the damaged entry for {entry.name}: {damage}")
                 self.discard(folder)
             sync_path(folder.parent)

@@ -17,7 +17,6 @@ from cachepipe.store.inventory import (
     files_under,
     inventory,
     record_of,
-    work_in,
 )
 from cachepipe.store.staging import CacheWriteError
 from cachepipe.store.store import Store
@@ -143,7 +142,7 @@ def _removal(entry: Entry) -> Removal:
 
 
 def _left_overs(store: Store) -> Iterator[Removal]:
-    for path in filter(owner.is_abandoned, work_in(store)):
+    for path in filter(owner.is_abandoned, store.work()):
         yield Removal("unfinished", path.name, path, 0)
 
 

@@ -77,9 +77,10 @@ class Fetcher(NamedTuple):
     def remember(self, wanted: Wanted, digest: str) -> None:
         """Note what an unpinned URL resolved to."""
         if wanted.reference and not urls.is_local(wanted.source.url):
-            references.remember(
-                self.store, wanted.reference, wanted.source.name, {"digest": digest}
-            )
+            # It lists the download, which may have been made only to learn the digest.
+            name, facts = wanted.source.name, {"digest": digest}
+            download = _download_id(digest, name)
+            references.remember(self.store, wanted.reference, name, facts, download)
 
     def cached(self, wanted: Wanted) -> File | None:
         source = wanted.source

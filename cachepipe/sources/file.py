@@ -8,13 +8,13 @@ from typing import BinaryIO
 from cachepipe.errors import CachepipeError
 from cachepipe.store import EntryId
 
-Stamp = tuple[int, int, int]
+Stamp = tuple[int, int, int, int]
 
 
 def stamp_of(path: Path) -> Stamp:
-    """The change time is there because a tool may put the modification time back."""
+    """A tool may put the modification time back, and a link may be turned to a twin of its file."""
     status = os.stat(path)
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
 @dataclass(frozen=True)

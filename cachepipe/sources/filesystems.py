@@ -34,4 +34,4 @@ def request(place: Source, offset: int, validator: str | None) -> Iterator[Reply
         if isinstance(error, ImportError) and place.url.startswith("s3"):
             reason += " (the extra cachepipe[s3] brings it)"
         lasting = isinstance(error, _LASTING)
-        raise (Refused if lasting else Interrupted)(urls.without_login(reason)) from None
+        raise (Refused if lasting else Interrupted)(urls.scrubbed(reason)) from None

@@ -1,6 +1,7 @@
 """A download in the making, which outlives broken connections and killed processes."""
 
 import json
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 from cachepipe.sources import digests
 from cachepipe.store import StagedFile, Staging, Store, owner
+from cachepipe.store.entry import RECORD
 from cachepipe.store.staging import writing_to
 
 _NOTE = "resume.json"
@@ -32,6 +34,8 @@ class Partial:
         self.staging = staging
         self.version = Version()
         self.is_whole_try = True  # no byte of it came from an earlier request
+        self.disposition: str | None = None  # of the latest reply
+        self.setbacks = 0  # how often bytes were thrown away
         self._name = stored_name(name)
         self._path = staging.folder / self._name
         self._hash = digests.hasher(algorithm)
@@ -64,6 +68,7 @@ class Partial:
         # The old bytes go before the note changes, so that no kill leaves them under the new one.
         with writing_to(self.staging.root):
             if self.size:
+                self.setbacks += 1
                 self._file.close()
                 self._path.unlink()
                 self._file = StagedFile(self.staging, self._name)
@@ -73,7 +78,10 @@ class Partial:
 
     def finish(self) -> None:
         self._file.close()
-        (self.staging.folder / _NOTE).unlink(missing_ok=True)
+        with writing_to(self.staging.root):
+            # The record is that of a process which was killed while it published these bytes.
+            for name in (_NOTE, RECORD):
+                (self.staging.folder / name).unlink(missing_ok=True)
 
     def release(self, label: str) -> None:
         """Leave the bytes so far for a later try."""
@@ -90,6 +98,7 @@ def partial_download(store: Store, label: str, name: str, algorithm: str) -> Ite
     with store.staging(label) as staging:
         staging.name = name
         _take_over(store, label, staging.folder, stored_name(name))
+        store.clear_left_overs(label)
         with writing_to(store.root):
             partial = Partial(staging, name, algorithm)
         try:
@@ -105,15 +114,15 @@ def _take_over(store: Store, label: str, ours: Path, name: str) -> None:
             return (folder / name).stat().st_size
         return 0
 
-    earlier = [folder for folder in store.tmp.glob(f"{label}.*") if progress_of(folder)]
+    earlier = [folder for folder in store.work(label) if progress_of(folder)]
     if not earlier:
         return
     best = max(earlier, key=progress_of)
     try:
-        if owner.owner_is_gone(best):
+        is_writable = all(os.access(p, os.W_OK) for p in (best, (best / name).parent, best / name))
+        if is_writable and owner.owner_is_gone(best):  # another user's may not be writable
             best.rename(ours)  # of all who try this, one succeeds
-            with open(ours / name, "r+b"):
-                return  # and it is ours to write to, which another user's may not be
+            return
         # Its owner may be alive behind a lock that lied, so the two must not share a file.
         note = (best / _NOTE).read_bytes()
         (ours / name).parent.mkdir()

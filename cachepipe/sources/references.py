@@ -10,9 +10,11 @@ def recall(store: Store, reference: EntryId) -> dict[str, Any] | None:
     return entry.meta if entry else None
 
 
-def remember(store: Store, reference: EntryId, name: str, facts: dict[str, Any]) -> None:
+def remember(
+    store: Store, reference: EntryId, name: str, facts: dict[str, Any], *inputs: EntryId
+) -> None:
     known = recall(store, reference)
     if known != facts:
         with store.staging(reference.key) as staging:
-            staging.name, staging.meta = name, facts
+            staging.name, staging.meta, staging.inputs = name, facts, list(inputs)
             store.publish(staging, reference, replace=known is not None)

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from cachepipe.errors import CachepipeError
 from cachepipe.sources import digests, references, urls
@@ -32,6 +32,8 @@ class Source:
     headers: Mapping[str, str] | None = field(hash=False)
     storage_options: Mapping[str, Any] | None = field(hash=False)
     key: str | None
+    # Keywords for requests' `get`, which the old HttpReader sets on an instance. In no key.
+    _request_options: ClassVar[Mapping[str, Any]] = {}
 
     def __init__(
         self,
@@ -115,7 +117,7 @@ class Listing(Sequence[Source]):
             filesystem.invalidate_cache()
             found = filesystem.glob(pattern, detail=True)
         except Exception as error:  # each file system has errors of its own
-            reason = str(error).replace(url, shown)
+            reason = urls.scrubbed(str(error).replace(url, shown))
             raise CachepipeError(f"Cannot list {shown}: {reason}. Check the pattern.") from None
         # Only the part below the pattern's fixed folder is kept: the rest may hold a login.
         fixed = len(re.split(r"[*?[]", pattern)[0].rpartition("/")[0])

@@ -9,6 +9,7 @@ from cachepipe.sources import pages, urls
 from cachepipe.sources.partial import Partial, Version
 from cachepipe.sources.source import Source, address_of
 from cachepipe.sources.transport import CannotResume, Interrupted, Refused, Reply
+from cachepipe.store import owner
 from cachepipe.threads import checkpoint
 
 _TRIES_WITHOUT_PROGRESS = 5
@@ -33,9 +34,9 @@ def request(
 def transfer(place: Source, partial: Partial) -> None:
     """Fill `partial` with the bytes that `place` should have, or raise `Refused`."""
     address, total, validator = partial.version
-    if address != address_of(place):
+    if address != _origin(place):
         validator = None
-        partial.version = Version(address_of(place), total)
+        partial.version = Version(_origin(place), total)
     if not (place.digest or validator):
         partial.restart(Version())  # nothing could tell whether the file changed since then
     _complete(place, partial)
@@ -45,6 +46,14 @@ def transfer(place: Source, partial: Partial) -> None:
     if fault := fault_of(place, partial.digest, partial.size, partial.peek(0, 4096)):
         partial.restart(Version())
         raise Refused(fault)
+
+
+def _origin(place: Source) -> str:
+    """Unsynced bytes may have holes after a power cut, or when seen from another machine.
+
+    Only a digest would show them, so a validator holds under one running kernel alone.
+    """
+    return f"{address_of(place)}@{owner.boot()}"
 
 
 def fault_of(place: Source, digest: str, size: int, head: bytes) -> str | None:
@@ -61,9 +70,12 @@ def fault_of(place: Source, digest: str, size: int, head: bytes) -> str | None:
 
 
 def _complete(place: Source, partial: Partial) -> None:
-    furthest, failures = partial.size, 0
+    # Any new byte forgives a stall. Only new ground forgives a setback, or a server that breaks
+    # off and then refuses to resume would be asked for ever.
+    furthest, stalls, setbacks = partial.size, 0, 0
     while partial.digest != place.digest:
         checkpoint()
+        size_before, setbacks_before = partial.size, partial.setbacks
         try:
             _fetch_rest(place, partial)
             return
@@ -73,21 +85,30 @@ def _complete(place: Source, partial: Partial) -> None:
                 reason += f", with {partial.size:,} of {partial.version.total:,} bytes received"
             if isinstance(error, CannotResume):
                 partial.restart(Version())
-                furthest = furthest if failures else 0
             if partial.size > furthest:
-                furthest, failures = partial.size, 0
-                continue
-            failures += 1
-            wait = error.wait or _FIRST_WAIT_SECONDS * 2 ** (failures - 1) * random.uniform(0.5, 1)
-            if failures == _TRIES_WITHOUT_PROGRESS:
-                raise Refused(
-                    f"{reason}; gave up after {failures} tries with no progress"
-                ) from None
-            if wait > _LONGEST_WAIT_SECONDS:
-                raise Refused(f"{reason}; the server asks for a wait of {wait:.0f} s") from None
-            if error.wait:
-                progress.say(f"{place.name}: {reason}; waiting {wait:.0f} s as the server asks")
-            time.sleep(wait)
+                furthest, stalls, setbacks = partial.size, 0, 0
+            elif partial.setbacks > setbacks_before:
+                setbacks += 1
+                _back_off(place, reason, setbacks, error.wait)
+            elif partial.size > size_before:
+                stalls = 0
+            else:
+                stalls += 1
+                _back_off(place, reason, stalls, error.wait)
+
+
+def _back_off(place: Source, reason: str, failures: int, asked: float | None) -> None:
+    if failures == _TRIES_WITHOUT_PROGRESS:
+        raise Refused(f"{reason}; gave up after {failures} tries with no progress") from None
+    wait = asked or _FIRST_WAIT_SECONDS * 2 ** (failures - 1) * random.uniform(0.5, 1)
+    if wait > _LONGEST_WAIT_SECONDS:
+        raise Refused(f"{reason}; the server asks for a wait of {wait:.0f} s") from None
+    if asked:
+        progress.say(f"{place.name}: {reason}; waiting {wait:.0f} s as the server asks")
+    until = time.monotonic() + wait
+    while (left := until - time.monotonic()) > 0:
+        checkpoint()  # a cancelled thread must not sleep on the lock
+        time.sleep(min(left, 0.1))
 
 
 def _fetch_rest(place: Source, partial: Partial) -> None:
@@ -96,9 +117,12 @@ def _fetch_rest(place: Source, partial: Partial) -> None:
     overlap = 0 if place.digest or known.validator else min(_OVERLAP_BYTES, partial.size)
     offset = partial.size - overlap
     with request(place, offset, known.validator) as reply:
-        expected = b""
+        expected, partial.disposition = b"", reply.disposition
         if reply.start == 0:
-            partial.restart(Version(address_of(place), reply.total, reply.validator))
+            if offset and (reply.total is None or reply.total != known.total):
+                # It may be another file, or the rest of this one under the status of a whole.
+                raise CannotResume("the transfer broke off, and the server does not resume it")
+            partial.restart(Version(_origin(place), reply.total, reply.validator))
         elif reply.start != offset:
             raise CannotResume(f"asked for byte {offset:,} on, the server sent {reply.start:,} on")
         elif known.total not in (None, reply.total) or (

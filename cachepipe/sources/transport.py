@@ -15,6 +15,7 @@ class Reply(NamedTuple):
     total: int | None  # the whole file's size, if the server says
     validator: str | None  # something that changes whenever the file does
     chunks: Iterator[bytes]
+    disposition: str | None = None  # the Content-Disposition header, which may name the file
 
 
 class Refused(Exception):

@@ -7,6 +7,9 @@ from urllib.parse import quote, unquote, urlsplit
 
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+._-]*(://|::)")
 _USER_INFO = re.compile(r"(?<=://)[^/?#]*@")
+# A password with a bare / ? or # in it. The URL is malformed, and is shown in saying so.
+_BROKEN_LOGIN = re.compile(r"(?<=://)[^/?#:\[]*:(?![0-9]*([/?#]|$))[^@]*@")
+_URL_IN_TEXT = re.compile(r"[^\s'\"]*(://|\?)[^\s'\"]+")
 _QUERY_FIELD = re.compile(r"(?<=[?&])([^=&#]*=)?[^&#]*")
 _PUBLIC_FIELDS = ("id=", "export=")  # without them a Google Drive URL names no file
 
@@ -60,11 +63,18 @@ def without_login(url: str) -> str:
 
 def redacted(url: str) -> str:
     """Return the form of a URL that may stand in a message."""
-    if is_local(url):
-        return url
+    return url if is_local(url) else _without_secrets(url)
 
+
+def scrubbed(text: str) -> str:
+    """Redact each URL, or path with a query, in a library's message."""
+    return _URL_IN_TEXT.sub(lambda url: _without_secrets(url[0]), text)
+
+
+def _without_secrets(url: str) -> str:
     def hide(field: re.Match[str]) -> str:
         return field[0] if field[1] in _PUBLIC_FIELDS else f"{field[1] or ''}..."
 
-    address, mark, query = without_login(url).partition("#")[0].partition("?")
+    url = _BROKEN_LOGIN.sub("", without_login(url))
+    address, mark, query = url.partition("#")[0].partition("?")
     return address + _QUERY_FIELD.sub(hide, mark + query)

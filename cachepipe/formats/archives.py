@@ -8,10 +8,10 @@ from typing import BinaryIO
 
 from cachepipe.errors import CachepipeError
 from cachepipe.formats.compression import codec_of, inflate, without_suffix
-from cachepipe.formats.links import TarLinks
 from cachepipe.formats.members import Allowance, Run, Single
 from cachepipe.formats.streams import Cursor, stream_of
-from cachepipe.formats.tar import BLOCK, read_tar, starts_like_tar
+from cachepipe.formats.tar import read_tar, starts_like_tar
+from cachepipe.formats.tar_headers import BLOCK
 from cachepipe.formats.zip import read_zip, starts_like_zip
 
 _TAR_NAME = re.compile(r"\.(tar(\.\w+)?|tgz|tbz2?|txz|tzst)$", re.IGNORECASE)
@@ -34,7 +34,8 @@ def read_archive(
         if not (is_tar or codec):
             raise CachepipeError(
                 f"{name} is not an archive: it starts with {head[:24]!r}, and not as tar, zip, "
-                "gzip, bzip2, xz or zstd do. If it is a plain file, leave out extract."
+                "gzip, bzip2, xz or zstd do. If it is a plain file, leave out extract. If a "
+                "server sent it in error, `cachepipe warm --refresh` asks again."
             )
 
         def inflate_again() -> Iterator[bytes]:
@@ -48,8 +49,7 @@ def read_archive(
             # The name settles it only where the content cannot: an empty tar, or a damaged one.
             named_tar = _TAR_NAME.search(name) and not (codec_of(head) or starts_like_zip(head))
             if is_tar or starts_like_tar(head) or named_tar:
-                with TarLinks(allowance, inflate_again) as links:
-                    yield from read_tar(cursor, allowance, links)
+                yield from read_tar(cursor, allowance, inflate_again)
             else:
                 yield Single(without_suffix(name), None, lambda: stream_of(cursor.take))
 

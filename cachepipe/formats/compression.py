@@ -64,7 +64,9 @@ def _reader(stream: BinaryIO, codec: str | None) -> Any:
         from compression import zstd
     else:
         from backports import zstd
-    return _every_stream(stream, zstd.ZstdDecompressor)
+    # Large text dumps are packed with --long=31, a window that the library refuses by default.
+    options: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
+    return _every_stream(stream, lambda: zstd.ZstdDecompressor(options=options))
 
 
 def _every_stream(source: BinaryIO, new_decompressor: Callable[[], Any]) -> BinaryIO:

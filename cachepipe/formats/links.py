@@ -1,16 +1,14 @@
 """Links in an archive, which stand for their target's bytes and are never made on disk."""
 
 import posixpath
-import tarfile
-import tempfile
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
-from typing import BinaryIO, cast
+from collections.abc import Iterator
+from typing import Generic, TypeVar
 
 from cachepipe.errors import CachepipeError
-from cachepipe.formats.members import Allowance, damaged
 
-LONGEST_CHAIN = 40
+Content = TypeVar("Content")
+
+_LONGEST_CHAIN = 40
 
 
 def require_inside(archive: str, name: str, target: str, *, relative: bool) -> str:
@@ -24,52 +22,48 @@ def require_inside(archive: str, name: str, target: str, *, relative: bool) -> s
     return path
 
 
-def dangling(archive: str, name: str) -> CachepipeError:
-    return CachepipeError(
-        f"The link {name!r} in {archive} leads to no member. "
-        "Have filepath_fn return None for it, or repack the archive with its target."
-    )
+class Tree(Generic[Content]):
+    """An archive's paths. Each holds a file's content, or a link's target as a string."""
 
-
-class TarLinks(ExitStack):
-    """Random access for links and sparse files, through an inflated copy made when first needed."""
-
-    def __init__(self, allowance: Allowance, inflate_again: Callable[[], Iterable[bytes]]) -> None:
-        super().__init__()
-        self._allowance = allowance
-        self._inflate_again = inflate_again
-        self._tar: tarfile.TarFile | None = None
-        self._members: dict[str, tarfile.TarInfo] = {}
+    def __init__(self, archive: str) -> None:
+        self._archive = archive
+        self._paths: dict[str, Content | str] = {}
         self._folders = {"."}
 
-    def open(self, name: str) -> BinaryIO | None:
-        archive = self._allowance.archive
-        try:
-            tar = self._tar or self._copy()
-        except tarfile.TarError as error:
-            raise damaged(archive, error) from error
+    def add(self, name: str, held: Content | str | None) -> None:
+        """`None` is a folder. As on a disk, a later member takes the place of an earlier one."""
         path = posixpath.normpath(name)
-        for _ in range(LONGEST_CHAIN):
-            if path in self._folders:
-                return None
-            if (info := self._members.get(path)) is None:
-                break
-            if not (info.islnk() or info.issym()):
-                self._allowance.spend(0, info.size)
-                return cast(BinaryIO | None, tar.extractfile(info))
-            path = require_inside(archive, info.name, info.linkname, relative=info.issym())
-        raise dangling(archive, name)
+        if held is not None:
+            self._paths[path] = held
+            path = posixpath.dirname(path)
+        while path.strip("/") and path not in self._folders:
+            self._folders.add(path)
+            path = posixpath.dirname(path)
 
-    def _copy(self) -> tarfile.TarFile:
-        copy = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        copy.writelines(self._inflate_again())
-        copy.seek(0)
-        self._tar = tarfile.TarFile(fileobj=copy, encoding="utf-8")
-        for info in self._tar:
-            path = posixpath.normpath(info.name)
-            self._members.setdefault(path, info)
-            folder = path if info.isdir() else posixpath.dirname(path)
-            while folder.strip("/") and folder not in self._folders:
-                self._folders.add(folder)
-                folder = posixpath.dirname(folder)
-        return self._tar
+    def now_at(self, path: str) -> Content | str:
+        """Return what a hard link made at this point would hold."""
+        return self._paths.get(path, path)
+
+    def follow(self, link: str, held: Content | str) -> Content | None:
+        """Return the content that a link leads to, or None if that is a folder."""
+        for _ in range(_LONGEST_CHAIN):
+            if not isinstance(held, str):
+                return held
+            if held in self._paths:
+                held = self._paths[held]
+            elif held in self._folders:
+                return None
+            elif (through := next(self._through_linked_folder(held), None)) is None:
+                break
+            else:
+                held = through
+        raise CachepipeError(
+            f"The link {link!r} in {self._archive} leads to no member. "
+            "Have filepath_fn return None for it, or repack the archive with its target."
+        )
+
+    def _through_linked_folder(self, path: str) -> Iterator[str]:
+        folder = path
+        while folder := posixpath.dirname(folder):
+            if isinstance(target := self._paths.get(folder), str):
+                yield posixpath.normpath(target + path[len(folder) :])

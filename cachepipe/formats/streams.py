@@ -1,8 +1,11 @@
 """Binary streams over chunks of bytes."""
 
 import io
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO, cast
+
+from cachepipe.errors import CachepipeError
 
 
 class Cursor:
@@ -58,6 +61,22 @@ class _Pulled(io.RawIOBase):
 def stream_of(pull: Callable[[int], bytes | memoryview]) -> BinaryIO:
     """Return a file whose bytes come from `pull(most)`, which is empty at the end."""
     return cast(BinaryIO, io.BufferedReader(_Pulled(pull)))
+
+
+def temporary_copy(chunks: Iterable[bytes], archive: str) -> BinaryIO:
+    """Return a nameless file of `chunks`, for an archive that cannot be read in one pass."""
+    import tempfile  # kept off the path of a warm start
+
+    try:
+        with tempfile.TemporaryFile() as copy:
+            copy.writelines(chunks)
+            copy.seek(0)
+            return open(os.dup(copy.fileno()), "rb")
+    except OSError as error:
+        raise CachepipeError(
+            f"Reading {archive} takes a temporary copy of it, which failed: {error.strerror}. "
+            "If that disk is full, free some space or set TMPDIR to a folder with more."
+        ) from error
 
 
 class _Window(io.RawIOBase):

@@ -8,16 +8,17 @@ import functools
 import re
 import tarfile
 from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO
+from contextlib import ExitStack
+from typing import BinaryIO
 
 from isal.isal_zlib import adler32
 
-from cachepipe.formats.links import TarLinks, require_inside
+from cachepipe.formats.links import Tree, require_inside
 from cachepipe.formats.members import Allowance, Run, Single, damaged
-from cachepipe.formats.streams import Cursor, stream_of
+from cachepipe.formats.streams import Cursor, stream_of, temporary_copy
+from cachepipe.formats.tar_headers import BLOCK, HeaderParser, Stored
 
-BLOCK = 512
-_LARGEST_HEADER = 2**24
+_CHUNK_BYTES = 2**20
 _ADLER_MODULUS = 65521
 _PLAIN_HEADER = re.compile(
     rb"""(?=([^\0]{1,100})) .{124}  # name
@@ -40,30 +41,30 @@ def starts_like_tar(head: bytes) -> bool:
     return True
 
 
-def read_tar(cursor: Cursor, allowance: Allowance, links: TarLinks) -> Iterator[Run | Single]:
+def read_tar(
+    cursor: Cursor, allowance: Allowance, inflate_again: Callable[[], Iterator[bytes]]
+) -> Iterator[Run | Single]:
     archive = allowance.archive
-    headers = _HeaderParser(cursor, archive)
-    while True:
-        cursor.fill()
-        if not headers.overrides_members:
-            start = cursor.at
-            if (run := _plain_run(cursor)).names:
-                allowance.spend(len(run.names), cursor.at - start - BLOCK * len(run.names))
-                yield run
-                continue
-        info, end = headers.next()
-        if info is None:
-            return
-        allowance.spend(1, info.size)
-        if info.islnk() or info.issym():
-            require_inside(archive, info.name, info.linkname, relative=info.issym())
-            yield Single(info.name, None, functools.partial(links.open, info.name))
-        elif info.sparse is not None:
-            yield Single(info.name, info.size, functools.partial(links.open, info.name))
-        elif info.isreg() or info.type not in tarfile.SUPPORTED_TYPES:
-            yield Single(info.name, info.size, _opener(cursor, info, archive))
-        if not cursor.skip_to(end):
-            raise damaged(archive, f"it ends inside {info.name}")
+    headers = HeaderParser(cursor, archive)
+    with _Links(allowance, inflate_again) as links:
+        while True:
+            cursor.fill()
+            if not headers.overrides_members:
+                start = cursor.at
+                if (run := _plain_run(cursor)).names:
+                    allowance.spend(len(run.names), cursor.at - start - BLOCK * len(run.names))
+                    yield run
+                    continue
+            if (header := headers.next()) is None:
+                return
+            info, stored = header
+            allowance.spend(1, stored.size if stored else 0)
+            if stored:
+                content = functools.partial(_open, cursor, stored, info.name, archive)
+                yield Single(info.name, info.size, content)
+            elif _target(info, archive):
+                yield Single(info.name, None, functools.partial(links.open, info))
+            headers.pass_over(info)
 
 
 def _plain_run(cursor: Cursor) -> Run:
@@ -92,72 +93,65 @@ def _plain_run(cursor: Cursor) -> Run:
     return Run(decoded, contents)
 
 
-def _opener(cursor: Cursor, info: tarfile.TarInfo, archive: str) -> Callable[[], BinaryIO]:
-    stop = info.offset_data + info.size
-
-    def pull(most: int) -> bytes | memoryview:
-        if (left := stop - cursor.tell()) <= 0:
-            return b""
-        if not (piece := cursor.take(min(most, left))):
-            raise damaged(archive, f"it ends inside {info.name}")
-        return piece
-
-    return lambda: stream_of(pull)
+def _target(info: tarfile.TarInfo, archive: str) -> str | None:
+    if info.islnk() or info.issym():
+        return require_inside(archive, info.name, info.linkname, relative=info.issym())
+    return None
 
 
-class _HeaderParser:
-    """Has `tarfile` parse one member's headers, wherever the cursor stands.
+def _open(cursor: Cursor, stored: Stored, name: str, archive: str) -> BinaryIO:
+    """Return a member's content, which starts where the cursor stands."""
 
-    `TarFile.next` is not used: it takes a damaged or missing header for the end of the archive.
-    """
+    def pieces() -> Iterator[bytes | memoryview]:
+        at = 0
+        for start, size in (*stored.spans, (stored.size, 0)):
+            for hole in range(at, start, _CHUNK_BYTES):  # only a sparse file has any
+                yield bytes(min(_CHUNK_BYTES, start - hole))
+            at = start + size
+            while size:
+                if not (piece := cursor.take(size)):
+                    raise damaged(archive, f"it ends inside {name}")
+                size -= len(piece)
+                yield piece
 
-    def __init__(self, cursor: Cursor, archive: str) -> None:
-        self._cursor, self._archive = cursor, archive
-        self._last_read = b""
-        # Mode "w" is the only one whose constructor reads nothing. It writes only when closed.
-        self._tar: Any = tarfile.TarFile(fileobj=self, mode="w", encoding="utf-8")  # type: ignore[arg-type]
+    return stream_of(Cursor(pieces()).take)  # type: ignore[arg-type]
 
-    @property
-    def overrides_members(self) -> bool:
-        """Whether a global PAX header applies to the members that follow it."""
-        return not self._tar.pax_headers.keys() <= {"comment"}
 
-    def tell(self) -> int:
-        return self._cursor.tell()
+class _Links(ExitStack):
+    """Reaches the targets of links through an inflated copy, which is made when first needed."""
 
-    def read(self, size: int) -> bytes:
-        if not 0 <= size <= _LARGEST_HEADER:
-            raise tarfile.HeaderError(f"it claims {size:,} bytes")
-        data = b""
-        while len(data) < size and (piece := self._cursor.take(size - len(data))):
-            data += piece
-        self._last_read = data
-        return data
+    def __init__(self, allowance: Allowance, inflate_again: Callable[[], Iterator[bytes]]) -> None:
+        super().__init__()
+        self._allowance, self._inflate_again = allowance, inflate_again
+        self._copy: BinaryIO | None = None
+        self._tree: Tree[Stored] = Tree(allowance.archive)
+        self._held_by_link: dict[int, Stored | str] = {}  # by the offset of its header
 
-    def next(self) -> tuple[tarfile.TarInfo | None, int]:
-        """Return the member, or None at a sound end, and where the next header starts."""
-        start = self.tell()
-        try:
-            info = tarfile.TarInfo.fromtarfile(self._tar)
-        except (tarfile.TarError, ValueError, IndexError, RecursionError) as error:
-            at_marker = self._last_read == bytes(BLOCK) and self.tell() == start + BLOCK
-            if at_marker or (self._last_read == bytes(BLOCK) and self._tar.pax_headers):
-                self._require_only_padding(start)
-                return None, start
-            if len(self._last_read) < BLOCK:
-                raise damaged(self._archive, "it ends with no end-of-archive marker") from error
-            reason = f"the header at byte {start:,} is bad ({error})"
-            raise damaged(self._archive, reason) from error
-        if info.size < 0 or self._tar.offset < self.tell():
-            raise damaged(self._archive, f"{info.name} has a negative size")
-        return info, self._tar.offset
+    def open(self, link: tarfile.TarInfo) -> BinaryIO | None:
+        copy = self._copy or self._make_copy()
+        if (stored := self._tree.follow(link.name, self._held_by_link[link.offset])) is None:
+            return None
+        self._allowance.spend(0, stored.size)
+        copy.seek(stored.offset)
+        cursor = _cursor_on(copy, min(stored.size, _CHUNK_BYTES))
+        return _open(cursor, stored, link.name, self._allowance.archive)
 
-    def _require_only_padding(self, marker: int) -> None:
-        """Reading to the very end also has the codec check its CRC."""
-        while piece := self._cursor.take(2**20):
-            if piece != bytes(len(piece)):
-                raise damaged(
-                    self._archive,
-                    f"data follows the end-of-archive marker at byte {marker:,}, so either a "
-                    "header was zeroed or several archives were joined, which need repacking",
-                )
+    def _make_copy(self) -> BinaryIO:
+        archive = self._allowance.archive
+        copy = self.enter_context(temporary_copy(self._inflate_again(), archive))
+        headers = HeaderParser(_cursor_on(copy, _CHUNK_BYTES), archive)
+        while header := headers.next():
+            info, stored = header
+            if target := _target(info, archive):
+                held = self._tree.now_at(target) if info.islnk() else target
+                self._held_by_link[info.offset] = held
+                self._tree.add(info.name, held)
+            elif stored or info.isdir():
+                self._tree.add(info.name, stored)
+            headers.pass_over(info)
+        self._copy = copy
+        return copy
+
+
+def _cursor_on(file: BinaryIO, chunk_bytes: int) -> Cursor:
+    return Cursor(iter(lambda: file.read(chunk_bytes), b""))

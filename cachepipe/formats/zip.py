@@ -2,9 +2,8 @@
 
 import functools
 import lzma
-import shutil
 import stat
-import tempfile
+import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -12,11 +11,16 @@ from contextlib import ExitStack, contextmanager
 from typing import BinaryIO
 
 from cachepipe.errors import CachepipeError
-from cachepipe.formats.links import LONGEST_CHAIN, dangling, require_inside
+from cachepipe.formats.links import Tree, require_inside
 from cachepipe.formats.members import Allowance, Single, damaged
-from cachepipe.formats.streams import stream_of
+from cachepipe.formats.streams import stream_of, temporary_copy
 
-_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, ValueError)
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error),
+    *(EOFError, OSError, OverflowError, ValueError),
+)
+_MADE_ON_DOS, _MADE_ON_UNIX = 0, 3
+_NAME_IS_UTF8 = 0x800
 
 
 def starts_like_zip(head: bytes) -> bool:
@@ -27,29 +31,56 @@ def read_zip(stream: BinaryIO, allowance: Allowance) -> Iterator[Single]:
     archive = allowance.archive
     with ExitStack() as stack:
         if not stream.seekable():  # the directory is at the end
-            copy = stack.enter_context(tempfile.TemporaryFile())
-            shutil.copyfileobj(stream, copy)
-            stream = copy
+            chunks = iter(functools.partial(stream.read, 2**20), b"")
+            stream = stack.enter_context(temporary_copy(chunks, archive))
         with _explained(archive):
             opened = stack.enter_context(zipfile.ZipFile(stream))
         members = opened.infolist()
         # zipfile never inflates a member past its declared size.
         allowance.spend(len(members), sum(info.file_size for info in members))
-        if members and all(info.header_offset for info in members):
-            # zipfile has found the directory of a zip that was stored in this one.
-            raise damaged(archive, "its directory does not start at its first member")
+        _require_whole_directory(stream, members, archive)
+        targets = {info: _target(opened, info, archive) for info in members if _is_link(info)}
+        tree: Tree[zipfile.ZipInfo] = Tree(archive)
+        for info in members if targets else ():
+            name = _name(info)
+            tree.add(name, None if name.endswith("/") else targets.get(info, info))
+
+        def open_link(name: str, target: str) -> BinaryIO | None:
+            if (info := tree.follow(name, target)) is None:
+                return None
+            allowance.spend(0, info.file_size)
+            return _open(opened, info, archive)
+
         for info in members:
             name = _name(info)
-            if _is_link(info):
-                _target(opened, info, archive)
-            if not name.endswith("/"):
-                size = None if _is_link(info) else info.file_size
-                yield Single(name, size, functools.partial(_open, opened, info, allowance))
+            if info in targets:
+                yield Single(name, None, functools.partial(open_link, name, targets[info]))
+            elif not name.endswith("/"):
+                yield Single(name, info.file_size, functools.partial(_open, opened, info, archive))
+            elif info.file_size:
+                raise damaged(archive, f"the folder {name} has content of its own")
+
+
+def _require_whole_directory(
+    stream: BinaryIO, members: list[zipfile.ZipInfo], archive: str
+) -> None:
+    if members and all(info.header_offset for info in members):
+        # zipfile has found the directory of a zip that was stored in this one.
+        raise damaged(archive, "its directory does not start at its first member")
+    # One wrong length in the directory has zipfile drop all later members without a word.
+    declared = zipfile._EndRecData(stream)[zipfile._ECD_ENTRIES_TOTAL]  # type: ignore[attr-defined]
+    # Writers that know no Zip64 let the count wrap around, or stop at its highest value.
+    if (declared - len(members)) % 2**16 and not declared == 0xFFFF < len(members):
+        raise damaged(archive, f"its directory lists {len(members):,} of {declared:,} members")
 
 
 def _name(info: zipfile.ZipInfo) -> str:
-    """Windows PowerShell writes backslashes between folders."""
-    return info.filename.replace("\\", "/") if info.create_system == 0 else info.filename
+    if info.create_system == _MADE_ON_DOS:  # PowerShell writes backslashes between folders
+        return info.filename.replace("\\", "/")
+    if info.create_system == _MADE_ON_UNIX and not info.flag_bits & _NAME_IS_UTF8:
+        # macOS and Info-ZIP store a name's own bytes, which zipfile has taken for code page 437.
+        return info.orig_filename.encode("cp437").decode("utf-8", "surrogateescape")
+    return info.filename
 
 
 def _is_link(info: zipfile.ZipInfo) -> bool:
@@ -58,23 +89,11 @@ def _is_link(info: zipfile.ZipInfo) -> bool:
 
 def _target(opened: zipfile.ZipFile, link: zipfile.ZipInfo, archive: str) -> str:
     with _explained(archive), opened.open(link) as content:
-        return require_inside(archive, link.filename, content.read(4096).decode(), relative=True)
+        target = content.read(4096).decode("utf-8", "surrogateescape")
+    return require_inside(archive, _name(link), target, relative=True)
 
 
-def _open(opened: zipfile.ZipFile, info: zipfile.ZipInfo, allowance: Allowance) -> BinaryIO | None:
-    archive, name = allowance.archive, info.filename
-    for _ in range(LONGEST_CHAIN):
-        if not _is_link(info):
-            break
-        path = _target(opened, info, archive)
-        if path not in opened.NameToInfo:
-            if path == "." or any(other.startswith(f"{path}/") for other in opened.NameToInfo):
-                return None
-            raise dangling(archive, name)
-        info = opened.getinfo(path)
-        allowance.spend(0, info.file_size)
-    else:
-        raise dangling(archive, name)
+def _open(opened: zipfile.ZipFile, info: zipfile.ZipInfo, archive: str) -> BinaryIO:
     with _explained(archive):
         content = opened.open(info)
 

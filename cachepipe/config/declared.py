@@ -10,8 +10,9 @@ from typing import Any
 import pyarrow as pa
 
 from cachepipe.config import rows
+from cachepipe.config.fields import QUOTING
 from cachepipe.config.mistakes import WrongCall
-from cachepipe.config.schema import QUOTING, DeclaredEntry, SplitTable
+from cachepipe.config.schema import DeclaredEntry, SplitTable
 from cachepipe.config.values import TYPES
 from cachepipe.pipe import Dataset, Manifest, Pipe
 from cachepipe.sources import Source, urls

@@ -1,16 +1,23 @@
 """Every key that a TOML file may hold."""
 
-import re
-from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from cachepipe.config.values import TYPES
+from cachepipe.config.fields import (
+    Character,
+    Columns,
+    Digest,
+    Encoding,
+    FileName,
+    Name,
+    Names,
+    Place,
+    Quoting,
+    one_of,
+    text_means,
+)
 from cachepipe.errors import did_you_mean
-from cachepipe.sources import digests, urls
-
-QUOTING = {"QUOTE_MINIMAL": 0, "QUOTE_NONE": 3}  # the csv module's
 
 _CSV_OPTIONS = (
     *("encoding", "skip", "columns", "header", "decimal", "delimiter", "quoting", "quotechar"),
@@ -31,73 +38,6 @@ class KeyMistake(ValueError):
     def __init__(self, message: str, *keys: str) -> None:
         super().__init__(message)
         self.keys = keys
-
-
-def _one_of(choices: Iterable[str]) -> AfterValidator:
-    def check(value: str) -> str:
-        if value not in choices:
-            raise ValueError(f"{value!r} is not known. {did_you_mean(value, choices)}")
-        return value
-
-    return AfterValidator(check)
-
-
-def _text_means(expand: Callable[[str], Any]) -> BeforeValidator:
-    return BeforeValidator(lambda value: expand(value) if isinstance(value, str) else value)
-
-
-def _plain_name(name: str) -> str:
-    if not re.fullmatch(r"\w[\w.+-]{0,59}", name):
-        raise ValueError(f"{name!r} is not a name of up to 60 letters, digits and . _ + -")
-    return name
-
-
-def _file_name(name: str) -> str:
-    if not urls.is_file_name(name):
-        raise ValueError("a source's key is a file name, with no folder. The path goes in `url`.")
-    return name
-
-
-def _text_encoding(encoding: str) -> str:
-    try:
-        "".encode(encoding)
-    except LookupError:
-        hint = did_you_mean(encoding, ("utf-8", "utf-16", "cp1252", "latin-1"))
-        raise ValueError(f"{encoding!r} is not a text encoding. {hint}") from None
-    return encoding
-
-
-def _character(text: str) -> str:
-    if len(text) != 1 or text in "\r\n":
-        raise ValueError(f'expected one character, not {text!r}. A tab is "\\t", in double quotes.')
-    return text
-
-
-def _place(text: str) -> str:
-    if not text.strip() or not text.isprintable():
-        raise ValueError(
-            "expected a URL or a path, but this is empty or holds a control character. "
-            "A path with backslashes goes in single quotes."
-        )
-    return text.strip()
-
-
-def _untyped(columns: Any) -> Any:
-    if not isinstance(columns, list):
-        return columns
-    if len({name for name in columns if isinstance(name, str)}) < len(columns):
-        raise ValueError('expected distinct names, or a table such as { stars = "int" }.')
-    return dict.fromkeys(columns)
-
-
-_Name = Annotated[str, AfterValidator(_plain_name)]
-_Place = Annotated[str, AfterValidator(_place)]
-_Character = Annotated[str, AfterValidator(_character)]
-_Names = Annotated[list[str], _text_means(lambda name: [name]), Field(min_length=1)]
-_ColumnType = Annotated[str, _one_of([*TYPES, *(f"{name}?" for name in TYPES)])]
-_Columns = Annotated[dict[str, _ColumnType | None], BeforeValidator(_untyped), Field(min_length=1)]
-# The readers' messages name it as Python does.
-_Quoting = Annotated[str, _text_means(lambda name: name.removeprefix("csv.")), _one_of(QUOTING)]
 
 
 class Table(BaseModel):
@@ -122,13 +62,13 @@ class Table(BaseModel):
 
 
 class SourceTable(Table):
-    url: _Place
-    digest: Annotated[str, AfterValidator(digests.normalized)] | None = None
-    mirrors: Annotated[list[_Place], _text_means(lambda url: [url])] = []
+    url: Place
+    digest: Digest | None = None
+    mirrors: Annotated[list[Place], text_means(lambda url: [url])] = []
     headers: dict[str, str] | None = None
     storage_options: dict[str, Any] | None = None
     key: str | None = None
-    sample: _Place | None = None
+    sample: Place | None = None
 
     @classmethod
     def _advice_on(cls, key: str, table: dict[str, Any]) -> str:
@@ -148,17 +88,15 @@ def _sources_alone(sources: Any) -> Any:
     return sources
 
 
-_Source = Annotated[SourceTable, _text_means(lambda url: {"url": url})]
-_Sources = Annotated[
-    dict[Annotated[str, AfterValidator(_file_name)], _Source], BeforeValidator(_sources_alone)
-]
+_Source = Annotated[SourceTable, text_means(lambda url: {"url": url})]
+_Sources = Annotated[dict[FileName, _Source], BeforeValidator(_sources_alone)]
 
 
 class NamedEntry(Table):
     """A built-in dataset, a registered one, or `module:function`."""
 
     name: str
-    splits: _Names | None = None
+    splits: Names | None = None
     args: dict[str, Any] = {}
     sources: _Sources = {}
 
@@ -182,7 +120,7 @@ class NamedEntry(Table):
 class ManifestTable(Table):
     source: str
     member: str = "{}"
-    missing: Annotated[str, _one_of(("error", "warn", "ignore"))] = "error"
+    missing: Annotated[str, one_of(("error", "warn", "ignore"))] = "error"
 
     @model_validator(mode="after")
     def _has_place_for_line(self) -> Self:
@@ -191,11 +129,11 @@ class ManifestTable(Table):
         return self
 
 
-_Manifest = Annotated[ManifestTable, _text_means(lambda name: {"source": name})]
+_Manifest = Annotated[ManifestTable, text_means(lambda name: {"source": name})]
 
 
 class SplitTable(Table):
-    sources: _Names | None = None
+    sources: Names | None = None
     members: str | None = None
     manifest: _Manifest | None = None
 
@@ -203,25 +141,25 @@ class SplitTable(Table):
 class DeclaredEntry(Table):
     """A dataset that the file describes in full."""
 
-    name: _Name
-    format: Annotated[str, _one_of(OPTIONS_BY_FORMAT)]
+    name: Name
+    format: Annotated[str, one_of(OPTIONS_BY_FORMAT)]
     sources: Annotated[_Sources, Field(min_length=1)]
-    splits: Annotated[dict[_Name, SplitTable], Field(min_length=1)] | None = None
+    splits: Annotated[dict[Name, SplitTable], Field(min_length=1)] | None = None
     members: str | None = None
     manifest: _Manifest | None = None
-    layout: Annotated[str, _one_of(("packed", "stream"))] = "packed"
+    layout: Annotated[str, one_of(("packed", "stream"))] = "packed"
 
-    columns: _Columns | None = None
-    encoding: Annotated[str, AfterValidator(_text_encoding)] = "utf-8"
+    columns: Columns | None = None
+    encoding: Encoding = "utf-8"
     skip: Annotated[int, Field(ge=0)] = 0
-    blank_lines: Annotated[str, _one_of(("keep", "skip"))] | None = None
+    blank_lines: Annotated[str, one_of(("keep", "skip"))] | None = None
     header: bool = True
-    decimal: Annotated[str, _one_of((".", ","))] = "."
+    decimal: Annotated[str, one_of((".", ","))] = "."
     # These go to the reader only if they are stated, since stating one settles a doubt.
-    delimiter: _Character | None = None
-    quoting: _Quoting | None = None
-    quotechar: _Character | None = None
-    escapechar: _Character | None = None
+    delimiter: Character | None = None
+    quoting: Quoting | None = None
+    quotechar: Character | None = None
+    escapechar: Character | None = None
     doublequote: bool | None = None
     skipinitialspace: bool | None = None
     strict: bool | None = None

@@ -1,0 +1,83 @@
+"""The kinds of value that a config's keys take, with their shorthands."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from cachepipe.config.values import TYPES
+from cachepipe.errors import did_you_mean
+from cachepipe.sources import digests, urls
+
+QUOTING = {"QUOTE_MINIMAL": 0, "QUOTE_NONE": 3}  # the csv module's
+
+
+def one_of(choices: Iterable[str]) -> AfterValidator:
+    def check(value: str) -> str:
+        if value not in choices:
+            raise ValueError(f"{value!r} is not known. {did_you_mean(value, choices)}")
+        return value
+
+    return AfterValidator(check)
+
+
+def text_means(expand: Callable[[str], Any]) -> BeforeValidator:
+    return BeforeValidator(lambda value: expand(value) if isinstance(value, str) else value)
+
+
+def _plain_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.+-]{0,59}", name):
+        raise ValueError(f"{name!r} is not a name of up to 60 letters, digits and . _ + -")
+    return name
+
+
+def _file_name(name: str) -> str:
+    if not urls.is_file_name(name):
+        raise ValueError("a source's key is a file name, with no folder. The path goes in `url`.")
+    return name
+
+
+def _text_encoding(encoding: str) -> str:
+    try:
+        "".encode(encoding)
+    except LookupError:
+        hint = did_you_mean(encoding, ("utf-8", "utf-16", "cp1252", "latin-1"))
+        raise ValueError(f"{encoding!r} is not a text encoding. {hint}") from None
+    return encoding
+
+
+def _character(text: str) -> str:
+    if len(text) != 1 or text in "\r\n":
+        raise ValueError(f'expected one character, not {text!r}. A tab is "\\t", in double quotes.')
+    return text
+
+
+def _place(text: str) -> str:
+    if not text.strip() or not text.isprintable():
+        raise ValueError(
+            "expected a URL or a path, but this is empty or holds a control character. "
+            "A path with backslashes goes in single quotes."
+        )
+    return text.strip()
+
+
+def _untyped(columns: Any) -> Any:
+    if not isinstance(columns, list):
+        return columns
+    if len({name for name in columns if isinstance(name, str)}) < len(columns):
+        raise ValueError('expected distinct names, or a table such as { stars = "int" }.')
+    return dict.fromkeys(columns)
+
+
+Name = Annotated[str, AfterValidator(_plain_name)]
+Place = Annotated[str, AfterValidator(_place)]
+Character = Annotated[str, AfterValidator(_character)]
+Names = Annotated[list[str], text_means(lambda name: [name]), Field(min_length=1)]
+_ColumnType = Annotated[str, one_of([*TYPES, *(f"{name}?" for name in TYPES)])]
+Columns = Annotated[dict[str, _ColumnType | None], BeforeValidator(_untyped), Field(min_length=1)]
+# The readers' messages name it as Python does.
+Quoting = Annotated[str, text_means(lambda name: name.removeprefix("csv.")), one_of(QUOTING)]
+FileName = Annotated[str, AfterValidator(_file_name)]
+Encoding = Annotated[str, AfterValidator(_text_encoding)]
+Digest = Annotated[str, AfterValidator(digests.normalized)]

@@ -1,0 +1,125 @@
+"""`torchdata.datapipes.iter` as of 0.9: torch's own pipes, and the input and cache pipes."""
+
+import sys
+from typing import Any
+
+from torch.utils.data import DataChunk, IterDataPipe, functional_datapipe
+from torch.utils.data.datapipes.iter import (
+    Batcher,
+    Collator,
+    Concater,
+    Demultiplexer,
+    FileLister,
+    FileOpener,
+    Filter,
+    Forker,
+    Grouper,
+    IterableWrapper,
+    Mapper,
+    Multiplexer,
+    RoutedDecoder,
+    Sampler,
+    ShardingFilter,
+    Shuffler,
+    StreamReader,
+    UnBatcher,
+    Zipper,
+)
+from torch.utils.data.datapipes.utils.common import StreamWrapper
+
+from cachepipe.compat.datapipes import registry
+from cachepipe.compat.datapipes.archives import (
+    Bz2FileLoader,
+    Decompressor,
+    Extractor,
+    TarArchiveLoader,
+    XzFileLoader,
+    ZipArchiveLoader,
+)
+from cachepipe.compat.datapipes.disk_cache import EndOnDiskCacheHolder, OnDiskCacheHolder
+from cachepipe.compat.datapipes.filesystems import FSSpecFileLister, FSSpecFileOpener, FSSpecSaver
+from cachepipe.compat.datapipes.hashes import HashChecker
+from cachepipe.compat.datapipes.items import (
+    Cycler,
+    Enumerator,
+    FlatMapper,
+    Header,
+    InMemoryCacheHolder,
+    IterToMapConverter,
+    Rows2Columnar,
+)
+from cachepipe.compat.datapipes.landing import Saver
+from cachepipe.compat.datapipes.online import GDriveReader, HttpReader, OnlineReader
+from cachepipe.compat.datapipes.shuffling import BucketBatcher, InBatchShuffler
+from cachepipe.compat.datapipes.text import (
+    CSVDictParser,
+    CSVParser,
+    JsonParser,
+    LineReader,
+    ParagraphAggregator,
+)
+
+__all__ = [
+    "Batcher",
+    "BucketBatcher",
+    "Bz2FileLoader",
+    "CSVDictParser",
+    "CSVParser",
+    "Collator",
+    "Concater",
+    "Cycler",
+    "DataChunk",
+    "Decompressor",
+    "Demultiplexer",
+    "EndOnDiskCacheHolder",
+    "Enumerator",
+    "Extractor",
+    "FSSpecFileLister",
+    "FSSpecFileOpener",
+    "FSSpecSaver",
+    "FileLister",
+    "FileOpener",
+    "Filter",
+    "FlatMapper",
+    "Forker",
+    "GDriveReader",
+    "Grouper",
+    "HashChecker",
+    "Header",
+    "HttpReader",
+    "InBatchShuffler",
+    "InMemoryCacheHolder",
+    "IterDataPipe",
+    "IterToMapConverter",
+    "IterableWrapper",
+    "JsonParser",
+    "LineReader",
+    "Mapper",
+    "Multiplexer",
+    "OnDiskCacheHolder",
+    "OnlineReader",
+    "ParagraphAggregator",
+    "RoutedDecoder",
+    "Rows2Columnar",
+    "Sampler",
+    "Saver",
+    "ShardingFilter",
+    "Shuffler",
+    "StreamReader",
+    "StreamWrapper",
+    "TarArchiveLoader",
+    "UnBatcher",
+    "XzFileLoader",
+    "ZipArchiveLoader",
+    "Zipper",
+    "functional_datapipe",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "iter":  # for `import torchdata.datapipes as dp`, then `dp.iter.FileOpener`
+        return sys.modules[__name__]
+    if name in registry.NOT_COVERED:
+        # `from ... import` would put its own words in place of an AttributeError's.
+        raise ImportError(registry.not_covered(name))
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

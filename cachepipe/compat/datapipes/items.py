@@ -1,0 +1,196 @@
+"""Pipes that count, repeat, regroup and keep items of any kind."""
+
+import itertools
+import sys
+import warnings
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch.utils.data import IterDataPipe, MapDataPipe
+
+from cachepipe.compat.datapipes.base import DataPipe, OneForOne, method
+
+
+@method("header")
+class Header(IterDataPipe[Any]):
+    """Give the first `limit` items, or with `None` all of them."""
+
+    def __init__(self, source_datapipe: DataPipe, limit: int | None = 10) -> None:
+        self.source_datapipe: Any = source_datapipe
+        self.limit = limit if limit is None else max(limit, 0)
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from itertools.islice(self.source_datapipe, self.limit)
+
+    def __len__(self) -> int:
+        if self.limit is None:
+            return len(self.source_datapipe)
+        try:
+            return min(len(self.source_datapipe), self.limit)
+        except TypeError:
+            warnings.warn("header takes its limit for its length; it may be less.", stacklevel=2)
+            return self.limit
+
+
+@method("enumerate")
+class Enumerator(OneForOne):
+    """Give `(index, item)`."""
+
+    def __init__(self, source_datapipe: DataPipe, starting_index: int = 0) -> None:
+        self.source_datapipe, self.starting_index = source_datapipe, starting_index
+
+    def __iter__(self) -> Iterator[tuple[int, Any]]:
+        yield from enumerate(self.source_datapipe, self.starting_index)
+
+
+@method("cycle")
+class Cycler(IterDataPipe[Any]):
+    """Read the source `count` times, or with `None` for as long as it gives anything."""
+
+    def __init__(self, source_datapipe: DataPipe, count: int | None = None) -> None:
+        if count is not None and count < 0:
+            raise ValueError(f"count is 0 or more, or None for no end, not {count}.")
+        self.source_datapipe: Any = source_datapipe
+        self.count = count
+
+    def __iter__(self) -> Iterator[Any]:
+        for _ in itertools.count() if self.count is None else range(self.count):
+            is_empty = True
+            for item in self.source_datapipe:
+                is_empty = False
+                yield item
+            if is_empty and self.count is None:
+                return
+
+    def __len__(self) -> int:
+        if self.count is None:
+            raise TypeError("A cycle with no count has no length.")
+        return len(self.source_datapipe) * self.count
+
+
+@method("flatmap")
+class FlatMapper(IterDataPipe[Any]):
+    """Give all that `fn` returns for each item, or for the item's `input_col`."""
+
+    def __init__(
+        self,
+        datapipe: DataPipe,
+        fn: Callable[..., Iterable[Any]] | None = None,
+        input_col: Any = None,
+    ) -> None:
+        self.datapipe, self.fn, self.input_col = datapipe, fn, input_col
+
+    def __iter__(self) -> Iterator[Any]:
+        chosen = self.input_col
+        columns = chosen if isinstance(chosen, list | tuple) else [chosen]
+        for item in self.datapipe:
+            arguments = [item] if chosen is None else [item[column] for column in columns]
+            yield from self.fn(*arguments) if self.fn else itertools.chain(*arguments)
+
+
+@method("rows2columnar")
+class Rows2Columnar(OneForOne):
+    """Turn each batch of rows into a dict of lists. Rows that are no dicts need `column_names`."""
+
+    def __init__(
+        self, source_datapipe: DataPipe, column_names: Sequence[str] | None = None
+    ) -> None:
+        self.source_datapipe, self.column_names = source_datapipe, list(column_names or ())
+
+    def __iter__(self) -> Iterator[dict[str, list[Any]]]:
+        for batch in self.source_datapipe:
+            columns = defaultdict(list)
+            for row in batch:
+                for name, value in self._named(row):
+                    columns[name].append(value)
+            yield columns
+
+    def _named(self, row: Any) -> Iterable[tuple[str, Any]]:
+        names = self.column_names
+        if isinstance(row, dict):
+            return [(name, row[name]) for name in names or row]
+        values = list(row)
+        if len(values) > len(names):
+            raise ValueError(f"A row has {len(values)} values, but column_names is {names}.")
+        return zip(names, values, strict=False)
+
+
+@dataclass(repr=False)
+class _Kept:
+    """Not a collection, or torch would pickle the items whenever it walks the graph."""
+
+    items: deque[Any] = field(default_factory=deque)
+    dropped: int = 0
+
+
+@method("in_memory_cache")
+class InMemoryCacheHolder(IterDataPipe[Any]):
+    """Keep the items of the first full pass: all, or the last `size` megabytes of them."""
+
+    def __init__(self, source_dp: DataPipe, size: float | None = None) -> None:
+        self.source_dp: Any = source_dp
+        self.size = size
+        self._kept: _Kept | None = None
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._kept is not None:
+            if self._kept.dropped:
+                yield from itertools.islice(self.source_dp, self._kept.dropped)
+            yield from self._kept.items
+            return
+        kept, sizes, total = _Kept(), deque[int](), 0
+        for item in self.source_dp:
+            kept.items.append(item)
+            if self.size is not None:
+                sizes.append(_bytes_in(item))
+                total += sizes[-1]
+                while sizes and total > self.size * 2**20:
+                    total -= sizes.popleft()
+                    kept.items.popleft()
+                    kept.dropped += 1
+            yield item
+        self._kept = kept
+
+    def __len__(self) -> int:
+        if self._kept is None:
+            return len(self.source_dp)
+        return self._kept.dropped + len(self._kept.items)
+
+
+def _bytes_in(item: Any) -> int:
+    if isinstance(item, dict | list | tuple):
+        parts = item.values() if isinstance(item, dict) else item
+        return sys.getsizeof(item) + sum(map(_bytes_in, parts))
+    return max(sys.getsizeof(item), getattr(item, "nbytes", 0))
+
+
+@method("to_map_datapipe")
+class IterToMapConverter(MapDataPipe[Any]):
+    """Index `(key, value)` items by key. They are all read on first use."""
+
+    def __init__(
+        self, datapipe: DataPipe, key_value_fn: Callable[[Any], Any] | None = None
+    ) -> None:
+        self.datapipe: Any = datapipe
+        self.key_value_fn = key_value_fn
+        self._values: dict[Any, Any] | None = None
+
+    def _loaded(self) -> dict[Any, Any]:
+        if self._values is None:
+            values, fn = {}, self.key_value_fn
+            for key, value in map(fn, self.datapipe) if fn else self.datapipe:
+                if key in values:
+                    warnings.warn(f"The key {key!r} repeats. Its last value stays.", stacklevel=3)
+                values[key] = value
+            self._values = values
+        return self._values
+
+    def __getitem__(self, index: Any) -> Any:
+        if index not in (values := self._loaded()):
+            raise IndexError(f"No item has the key {index!r}.")
+        return values[index]
+
+    def __len__(self) -> int:
+        return len(self._loaded())

@@ -1,0 +1,120 @@
+"""Pipes from URLs to `(name, stream)`, through the same transfers as `Pipe.download`."""
+
+import email.message
+import posixpath
+import warnings
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+from torch.utils.data.datapipes.utils.common import StreamWrapper
+
+from cachepipe.compat.datapipes.base import DataPipe, OneForOne, method
+from cachepipe.errors import CachepipeError, did_you_mean
+from cachepipe.sources import Source, digests, urls
+from cachepipe.sources.partial import partial_download, stored_name
+from cachepipe.sources.source import address_of
+from cachepipe.sources.transfer import transfer
+from cachepipe.sources.transport import Refused, require_online
+from cachepipe.store import Store, key_of
+
+_OPTIONS = ("allow_redirects", "auth", "cert", "cookies", "headers", "params", "proxies", "verify")
+
+
+class DownloadFailed(CachepipeError, OSError):
+    """Old programs catch an `OSError`, which the errors of requests are."""
+
+
+class Reader(OneForOne):
+    """Each pass fetches each URL anew, to a file that is gone once its stream is closed."""
+
+    def __init__(
+        self,
+        source_datapipe: DataPipe,
+        timeout: float | None = None,
+        skip_on_error: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        if unknown := sorted(kwargs.keys() - set(_OPTIONS)):
+            hint = did_you_mean(unknown[0], _OPTIONS)
+            raise TypeError(f"{type(self).__name__} has no argument {unknown[0]!r}. {hint}")
+        self.source_datapipe, self.skip_on_error = source_datapipe, skip_on_error
+        # Not under the arguments' own names: torch prints such attributes in every error.
+        self._headers = kwargs.pop("headers", None)
+        self._params = kwargs.pop("params", None)
+        self._options = kwargs if timeout is None else {**kwargs, "timeout": timeout}
+        self._is_cached = False  # whether it stands between on_disk_cache and end_caching
+        self._skips = 0
+
+    def _is_drive(self, url: str) -> bool:
+        return False
+
+    def __iter__(self) -> Iterator[tuple[str, StreamWrapper]]:
+        for url in self.source_datapipe:
+            try:
+                yield self._fetch(url)
+            except DownloadFailed as failure:
+                if not self.skip_on_error:
+                    raise
+                self._skips += 1
+                warnings.warn(f"{failure} It is skipped.", stacklevel=2)
+
+    def _fetch(self, url: str) -> tuple[str, StreamWrapper]:
+        shown = urls.redacted(url)
+        if not urls.is_http(url):
+            raise DownloadFailed(f"{shown} is no HTTP URL. open_files_by_fsspec reads other kinds.")
+        require_online(url, shown)
+        source = self._source(url)
+        label = key_of("reader", address_of(source))
+        with partial_download(Store(), label, source.name, digests.DEFAULT_ALGORITHM) as partial:
+            try:
+                transfer(source, partial)
+            except Refused as refusal:
+                raise DownloadFailed(f"Could not get {shown}: {refusal}.") from None
+            partial.finish()
+            stream = open(partial.staging.folder / stored_name(source.name), "rb")  # noqa: SIM115
+        name = _served_name(partial.disposition, shown) if self._is_drive(url) else url
+        return name, StreamWrapper(stream)
+
+    def _source(self, url: str) -> Source:
+        name = urls.file_name(url)
+        # A page in place of a file is refused, but an address like /news/today may well be a page.
+        if not (self._is_cached or self._is_drive(url) or posixpath.splitext(name)[1]):
+            name = f"{name[:50]}.html"
+        if self._params:
+            import requests
+
+            url = str(requests.Request("GET", url, params=self._params).prepare().url)
+        source = Source(url, name=name, headers=self._headers)
+        vars(source)["_request_options"] = self._options
+        return source
+
+
+def _served_name(disposition: str | None, shown: str) -> str:
+    header = email.message.Message()
+    header["Content-Disposition"] = disposition or ""
+    name = posixpath.basename(header.get_filename(""))  # a server does not get to choose a folder
+    if not urls.is_file_name(name):
+        raise DownloadFailed(f"{shown} came with no file name. Use the file's download link.")
+    return name
+
+
+@method("read_from_http")
+class HttpReader(Reader):
+    """Give `(url, stream)`. Other keywords are those of `requests.get`."""
+
+
+@method("read_from_gdrive")
+class GDriveReader(Reader):
+    """Give `(the name that Google Drive has for the file, stream)`."""
+
+    def _is_drive(self, url: str) -> bool:
+        return True
+
+
+@method("read_from_remote")
+class OnlineReader(Reader):
+    """Read Google Drive's URLs as `GDriveReader` does, and others as `HttpReader` does."""
+
+    def _is_drive(self, url: str) -> bool:
+        return urlsplit(url).hostname in ("drive.google.com", "docs.google.com")

@@ -1,0 +1,78 @@
+"""Pipes whose order a `DataLoader` controls."""
+
+import random
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import torch
+from torch.utils.data import DataChunk, IterDataPipe
+
+from cachepipe.compat.datapipes.base import DataPipe, OneForOne, method
+from cachepipe.table.sampling import whole_number
+
+
+class Shuffling(IterDataPipe[Any]):
+    """A loader finds these two setters, and gives all its workers and ranks one seed an epoch."""
+
+    def __init__(self, enabled: bool) -> None:
+        self.enabled = enabled
+        self._seed: int | None = None
+
+    def set_shuffle(self, shuffle: bool = True) -> Self:
+        self.enabled = shuffle
+        return self
+
+    def set_seed(self, seed: int) -> Self:
+        self._seed = seed
+        return self
+
+    def next_seed(self) -> int:
+        """A seed serves one pass. With none set, `torch.manual_seed` decides."""
+        seed, self._seed = self._seed, None
+        return int(torch.empty((), dtype=torch.int64).random_()) if seed is None else seed
+
+
+@method("in_batch_shuffle")
+class InBatchShuffler(Shuffling, OneForOne):
+    """Give each batch with its items in a random order."""
+
+    def __init__(self, datapipe: DataPipe) -> None:
+        super().__init__(enabled=True)
+        self.source_datapipe = datapipe
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self.enabled:
+            yield from self.source_datapipe
+            return
+        sample = random.Random(self.next_seed()).sample
+        for batch in self.source_datapipe:
+            yield DataChunk(sample(batch, len(batch)))
+
+
+@method("bucketbatch")
+class BucketBatcher(IterDataPipe[Any]):
+    """Give batches of like items. `sort_key` takes a list of `batch_num` batches' items to sort."""
+
+    def __new__(
+        cls,
+        datapipe: DataPipe,
+        batch_size: int,
+        drop_last: bool = False,
+        batch_num: int = 100,
+        bucket_num: int = 1,
+        sort_key: Callable[[Any], Any] | None = None,
+        use_in_batch_shuffle: bool = True,
+    ) -> Any:
+        bucket = whole_number("batch_size", batch_size, 1) * whole_number("batch_num", batch_num, 1)
+        pool = bucket * whole_number("bucket_num", bucket_num, 1)
+
+        def mixed(pipe: Any, group: int, buffer: int) -> Any:
+            if use_in_batch_shuffle:
+                return InBatchShuffler(pipe.batch(group)).unbatch()
+            return pipe.shuffle(buffer_size=buffer)
+
+        if sort_key is None:
+            return mixed(datapipe, pool, pool).batch(batch_size, drop_last)
+        items = mixed(datapipe, pool, pool) if bucket_num > 1 else datapipe
+        batches = items.batch(bucket).map(sort_key).unbatch().batch(batch_size, drop_last)
+        return mixed(batches, bucket_num, bucket)

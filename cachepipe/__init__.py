@@ -1,29 +1,50 @@
 """Machine-learning datasets from a URL to a training loop, through a whole-or-absent cache."""
 
-from cachepipe.config import load
-from cachepipe.errors import CachepipeError
-from cachepipe.pipe import Dataset, Manifest, Pipe
-from cachepipe.pipe.dataset import concat
-from cachepipe.pipe.reservoir import ReservoirBuffer
-from cachepipe.pipe.warm import warm
-from cachepipe.sources import Source
-from cachepipe.store import versioned
-from cachepipe.table.batch import Batch
-from cachepipe.table.graphs import collate_graphs
-from cachepipe.table.ragged import Ragged
+import importlib
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "Batch",
-    "CachepipeError",
-    "Dataset",
-    "Manifest",
-    "Pipe",
-    "Ragged",
-    "ReservoirBuffer",
-    "Source",
-    "collate_graphs",
-    "concat",
-    "load",
-    "versioned",
-    "warm",
-]
+if TYPE_CHECKING:
+    from cachepipe.config import load as load
+    from cachepipe.errors import CachepipeError as CachepipeError
+    from cachepipe.pipe import Dataset as Dataset
+    from cachepipe.pipe import Manifest as Manifest
+    from cachepipe.pipe import Pipe as Pipe
+    from cachepipe.pipe.dataset import concat as concat
+    from cachepipe.pipe.reservoir import ReservoirBuffer as ReservoirBuffer
+    from cachepipe.pipe.warm import warm as warm
+    from cachepipe.sources import Source as Source
+    from cachepipe.store import versioned as versioned
+    from cachepipe.table.batch import Batch as Batch
+    from cachepipe.table.graphs import collate_graphs as collate_graphs
+    from cachepipe.table.ragged import Ragged as Ragged
+
+# Names load on first use, so that `cachepipe --help` and the pytest plugin do not wait for Arrow.
+_HOMES = {
+    "Batch": "table.batch",
+    "CachepipeError": "errors",
+    "Dataset": "pipe",
+    "Manifest": "pipe",
+    "Pipe": "pipe",
+    "Ragged": "table.ragged",
+    "ReservoirBuffer": "pipe.reservoir",
+    "Source": "sources",
+    "collate_graphs": "table.graphs",
+    "concat": "pipe.dataset",
+    "load": "config",
+    "versioned": "store",
+    "warm": "pipe.warm",
+}
+
+if not TYPE_CHECKING:
+    __all__ = list(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'cachepipe' has no attribute {name!r}")
+        globals()[name] = value = getattr(
+            importlib.import_module(f"cachepipe.{_HOMES[name]}"), name
+        )
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_HOMES})

@@ -82,9 +82,9 @@ def map_in_threads(
     return in_order((in_thread(fn, item) for item in items), window)
 
 
-def read_ahead(read: Callable[[], bytes], depth: int = 2) -> Generator[bytes, None, None]:
+def read_ahead(read: Callable[[], Item], depth: int = 2) -> Generator[Item, None, None]:
     """Yield what `read` returns until it is empty, calling it from a thread that runs ahead."""
-    chunks: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    chunks: queue.SimpleQueue[Item | None] = queue.SimpleQueue()
     room = threading.Semaphore(depth)
     stopped = threading.Event()
 
@@ -93,7 +93,7 @@ def read_ahead(read: Callable[[], bytes], depth: int = 2) -> Generator[bytes, No
             while room.acquire() and not stopped.is_set() and (chunk := read()):
                 chunks.put(chunk)
         finally:
-            chunks.put(b"")
+            chunks.put(None)
 
     producer = in_thread(produce)
     try:

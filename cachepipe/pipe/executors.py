@@ -4,12 +4,14 @@ import functools
 import multiprocessing
 import os
 import pickle
+import signal
 import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any, Protocol
 
@@ -61,7 +63,9 @@ class Processes:
                         message = f"A parallel stage runs on one core, as pickling failed: {error}"
                         warnings.warn(message, stacklevel=1)
                     else:
-                        future: Future[Any] = self._workers().submit(run_shipped, *payload)
+                        workers = self._workers()
+                        with _deaf_to_ctrl_c():
+                            future: Future[Any] = workers.submit(run_shipped, *payload)
                         return future
                 if not can_ship:
                     return _done_here(task, argument)
@@ -98,6 +102,19 @@ def _done_here(task: Callable[[Any], Any], argument: Any) -> Future[Any]:
     except Exception as error:  # raised in its turn, after the results before it
         future.set_exception(error)
     return future
+
+
+@contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """Workers inherit the mask, so a terminal's Ctrl-C reaches only the process that ends them."""
+    from multiprocessing import resource_tracker
+
+    resource_tracker.ensure_running()  # starting it later would lift the mask
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _default_jobs() -> int:

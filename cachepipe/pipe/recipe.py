@@ -261,7 +261,7 @@ class Bound:
             if schema is None:
                 schema = pa.schema([(name, pa.null()) for name in columns or ()])
             ArrowFile(staging, "rows.arrow", schema).close()
-            staging.meta.update(parts=["rows.arrow"], shape="tuple")
+            staging.meta["parts"] = ["rows.arrow"]
         if recipe.expected_rows not in (None, rows):
             warnings.warn(
                 f"{recipe.name} has {rows} rows, where the catalog says {recipe.expected_rows}. "

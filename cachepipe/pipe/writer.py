@@ -34,7 +34,7 @@ class Written(NamedTuple):
 
     folder: Path
     files: dict[str, FileInfo]  # in the order of their rows
-    shape: Shape | None
+    shape: Shape
 
 
 class RowWriter:
@@ -42,7 +42,7 @@ class RowWriter:
         self.rows = 0
         self._staging, self._declared = staging, declared
         self._schema: pa.Schema | None = None
-        self._shape: Shape | None = None
+        self._shape: Shape = "tuple"  # until the first row says
         self._items: list[Any] = []  # not encoded yet
         self._batches: list[pa.RecordBatch] = []  # not written yet
         self._items_bytes = self._batches_bytes = 0
@@ -76,7 +76,7 @@ class RowWriter:
                 batch, shape = encode(block, *self._declared)
             self._add_batch(batch, shape)
 
-    def _add_batch(self, batch: pa.RecordBatch, shape: Shape | None) -> None:
+    def _add_batch(self, batch: pa.RecordBatch, shape: Shape) -> None:
         with rows_before(self.rows):
             self._admit(batch, shape)
             batch = conform(batch, self._schema)
@@ -89,9 +89,9 @@ class RowWriter:
         if self._batches_bytes >= _SMALLEST_WHOLE_BATCH or len(self._batches) >= _MOST_HELD_BATCHES:
             self._write_batches()
 
-    def _admit(self, batch: pa.RecordBatch, shape: Shape | None) -> None:
+    def _admit(self, batch: pa.RecordBatch, shape: Shape) -> None:
         """Widen the schema to hold `batch`. Files written before are mended at the end."""
-        if self._shape not in (None, shape):
+        if self._schema is not None and shape != self._shape:
             raise RowConflict(
                 0, None, f"it is a {shape}, but each row before it is a {self._shape}"
             )
@@ -100,7 +100,7 @@ class RowWriter:
             self._close_file()
         self._schema, self._shape = schema, shape
 
-    def _add_file(self, path: Path, info: FileInfo, shape: Shape | None) -> None:
+    def _add_file(self, path: Path, info: FileInfo, shape: Shape) -> None:
         is_ours = path.parent == self._staging.folder
         try:
             batches = read_batches(path)

@@ -58,12 +58,12 @@ CHANGES = {
     "library's decorator": "g = np.vectorize(lambda x: @)\nf = lambda x: g(x)",
     "dispatch": "f = functools.singledispatch(lambda x: 0)\nf.register(int, lambda x: @)",
     "environment": "os.environ['CACHEPIPE_N'] = '@'\nf = lambda x: os.environ['CACHEPIPE_N']",
-    "getenv": "from os import getenv\nos.environ['CACHEPIPE_N'] = '@'\nf = lambda x: getenv('CACHEPIPE_N')",
+    "getenv": "g = os.getenv\nos.environ['CACHEPIPE_N'] = '@'\nf = lambda x: g('CACHEPIPE_N')",
     "version": "@@versioned('f', @)\ndef f(x): return x",
     "versioned global": "N = @\n@@versioned('f', 1)\ndef f(x): return N",
     "versioned helper's global": "N = @\ng = lambda: N\n@@versioned('f', 1)\ndef f(x): return g()",
     "versioned closure": "f = (lambda g: versioned('f', 1)(lambda x: g(x)))(lambda x: @)",
-    "wrapper of a versioned": "g = versioned('g', 1)(lambda x: x)\nf = functools.wraps(g)(lambda x: g(@))",
+    "wrapper": "g = versioned('g', 1)(lambda x: x)\nf = functools.wraps(g)(lambda x: g(@))",
 }
 
 

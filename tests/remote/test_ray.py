@@ -91,7 +91,7 @@ def test_nodes_on_separate_roots_give_the_local_build_though_a_worker_is_killed(
     assert not (tmp_path / "kill-5").exists()
     assert {node for _, node in built} == {"node-a", "node-b"}
     assert not entries(root, "extractions")
-    assert not [path for path in root.rglob("*.tgz")]
+    assert not list(root.rglob("*.tgz"))
     assert not entries(root, "shards") + entries(tmp_path / "team", "shards")
 
 

@@ -20,7 +20,8 @@ cluster, home = Cluster(), os.environ["HOME"]
 for root in sys.argv[1:]:
     os.environ["CACHEPIPE_ROOT"] = root
     cluster.add_node(
-        num_cpus=1, node_ip_address="127.0.0.1", include_dashboard=False, dashboard_agent_listen_port=0
+        num_cpus=1, node_ip_address="127.0.0.1", include_dashboard=False,
+        dashboard_agent_listen_port=0
     )
 pathlib.Path(home, "address").write_text(cluster.address)
 signal.pause()
@@ -91,7 +92,7 @@ def seaweedfs(folder):
 
 @contextmanager
 def ray_cluster(roots):
-    """Start one node, of one core, for each cache root. Yield the address and a client's variables."""
+    """Start a node of one core for each cache root. Yield the address and a client's variables."""
     with ExitStack() as stack:
         # Ray's socket paths must be short, which pytest's temporary folders are not.
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))

@@ -5,7 +5,7 @@ The rows are invented, in the size and layout of Amazon's reviews, and are read 
 (AG_NEWS) and from an archive (AmazonReviewPolarity). Each side runs in a new process, starts from
 the file on disk, and checks its usual digest: SHA-256 for cachepipe, MD5 for torchtext. cachepipe's
 time includes its imports, and torchtext's does not.
-Prints one JSON list, where `ratio` is how many times as fast cachepipe is.
+Prints one JSON list, where `ratio` is cachepipe's time over torchtext's.
 """
 
 import argparse
@@ -26,7 +26,7 @@ from collections.abc import Iterable
 from itertools import accumulate, islice
 from pathlib import Path
 
-TARGET = 10
+TARGET = 1 / 10
 FOLDER = "amazon_review_polarity_csv"
 FILES = {"AG_NEWS": "train.csv", "AmazonReviewPolarity": f"{FOLDER}.tar.gz"}
 
@@ -113,9 +113,9 @@ def measure(name: str, file: Path, megabytes: int, torchtext_python: str) -> dic
         "ours_s": round(ours, 2),
         "peer": "torchtext, first pass",
         "peer_s": round(peer, 2),
-        "ratio": round(peer / ours, 2),
-        "target": f"at least {TARGET} times as fast",
-        "met": peer / ours >= TARGET,
+        "ratio": ours / peer,
+        "target": TARGET,
+        "met": ours / peer <= TARGET,
     }
 
 

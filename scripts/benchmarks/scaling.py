@@ -1,0 +1,70 @@
+"""What a second core, and Ray in place of local processes, do for a plain Python function."""
+
+import functools
+import os
+import shutil
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import cachepipe
+from scripts.benchmarks.contestants.common import ARCHIVES, parse_story
+from tests.support.services import ray_cluster
+
+SHARDS = 200
+
+
+def _timed(make: Callable[[], cachepipe.Dataset], root: Path, **options: Any) -> tuple[float, Any]:
+    shutil.rmtree(root / "v1" / "datasets", ignore_errors=True)
+    os.sync()
+    started = time.perf_counter()
+    cachepipe.warm(dataset := make(), **options)
+    return time.perf_counter() - started, dataset.to_arrow()
+
+
+def second_core(data: Path, work: Path) -> dict[str, float]:
+    """The archives are extracted beforehand, so that only the function's stage is timed."""
+    root = work / "second-core"
+    members = cachepipe.Pipe([data / name for name in ARCHIVES], root=root).download().extract()
+    sum(1 for _ in members)
+    rows = members.map(lambda member: parse_story(member.read()), parallel=True)
+    seconds: dict[int, list[float]] = {1: [], 2: []}
+    for _ in range(3):
+        tables = []
+        for jobs, times in seconds.items():
+            took, table = _timed(lambda: rows.cache("stories"), root, jobs=jobs)
+            times.append(took)
+            tables.append(table)
+        assert tables[0].equals(tables[1])
+    shutil.rmtree(root)
+    return {"one_s": statistics.median(seconds[1]), "two_s": statistics.median(seconds[2])}
+
+
+def _work_for_a_second(line: str) -> str:
+    done = time.thread_time() + 1
+    while time.thread_time() < done:
+        pass
+    return line
+
+
+def on_ray(work: Path, scale: float) -> dict[str, float]:
+    """Two nodes of one core each, on separate roots, against two local processes."""
+    shards = [work / f"shard-{number}.txt" for number in range(round(SHARDS * scale))]
+    for shard in shards:
+        shard.write_text(shard.name)
+
+    def corpus(root: Path) -> cachepipe.Dataset:
+        lines = cachepipe.Pipe(shards, root=root).download().read_lines()
+        return lines.map(_work_for_a_second, parallel=True).cache("corpus")
+
+    local, rows = _timed(functools.partial(corpus, work / "local"), work / "local", jobs=2)
+    with (
+        ray_cluster([work / "node-a", work / "node-b"]) as (address, settings),
+        mock.patch.dict(os.environ, settings, CACHEPIPE_REMOTE=str(work / "team")),
+    ):
+        ray, same = _timed(functools.partial(corpus, work / "driver"), work / "driver", ray=address)
+    assert rows.equals(same)
+    return {"shards": len(shards), "local_s": local, "ray_s": ray}

@@ -76,15 +76,17 @@ def prune(
 
     With `names` or `before` (seconds since the epoch), remove instead the datasets that match
     both, and what only they came from. A name also covers those below it: "news" is "news/train"
-    too.
+    too. `before` alone also removes the older entries that no dataset came from.
     """
     known = {i: entry for i in all_ids(store) if (entry := record_of(store, i))}
     datasets = [entry for entry in known.values() if entry.id.kind == "datasets"]
     names = [names] if isinstance(names, str) else list(names)
     if names or before is not None:
         chosen = [e for e in _named(datasets, names) if before is None or e.created < before]
-        doomed = [*_only_theirs(chosen, datasets, known), *chosen]
-        targets = list(map(_removal, doomed))
+        strays = (
+            [] if names or before is None else [e for e in known.values() if e.created < before]
+        )
+        targets = list(map(_removal, [*_only_theirs(chosen, strays, known), *chosen]))
     else:
         # A hit on an unpinned source finds its key through a reference, so those stay.
         needed = ("datasets", "references")
@@ -129,12 +131,14 @@ def _named(datasets: list[Entry], names: list[str]) -> list[Entry]:
 
 
 def _only_theirs(
-    chosen: list[Entry], datasets: list[Entry], known: dict[EntryId, Entry]
+    chosen: list[Entry], strays: list[Entry], known: dict[EntryId, Entry]
 ) -> list[Entry]:
-    chosen_ids = {entry.id for entry in chosen}
-    staying = [entry for entry in datasets if entry.id not in chosen_ids]
-    keep = {entry.id for entry in (*datasets, *ancestors(staying, known))}
-    return [entry for entry in reversed(ancestors(chosen, known)) if entry.id not in keep]
+    """Return the inputs of `chosen`, and the `strays`, that no other dataset came from."""
+    datasets = {entry_id for entry_id in known if entry_id.kind == "datasets"}
+    staying = [known[entry_id] for entry_id in datasets - {entry.id for entry in chosen}]
+    keep = datasets | {entry.id for entry in ancestors(staying, known)}
+    candidates = {entry.id: entry for entry in (*reversed(ancestors(chosen, known)), *strays)}
+    return [entry for entry in candidates.values() if entry.id not in keep]
 
 
 def _removal(entry: Entry) -> Removal:

@@ -219,3 +219,12 @@ def test_a_download_that_only_gave_a_digest_is_pruned_too(server, store):
         assert len(members.filter_by_manifest(manifest).map(parse).cache(name)) == 1
     prune(store)
     assert kinds(store) == {"datasets", "references"}
+
+
+def test_a_date_alone_also_takes_old_entries_that_belong_to_no_dataset(server, store):
+    old, used, new = (Pipe([server.pinned(name, name.encode())]).download() for name in "abc")
+    list(old), list(used)
+    between = time.time()
+    list(used.read_lines().cache("lines")), list(new)
+    assert prune(store, ["lines"], before=between).removed == []
+    assert [removal.name for removal in prune(store, before=between).removed] == ["a"]

@@ -8,7 +8,6 @@ also uses the comparison here.
 """
 
 import io
-import re
 import sys
 import tarfile
 from pathlib import Path
@@ -19,7 +18,6 @@ from cachepipe.formats.streams import Cursor
 from cachepipe.formats.tar import read_tar
 
 MOST_READ = 2**16  # a sparse member can be far larger than its archive
-GNU_TIMES = re.compile(rb"ustar  \0.{80}[^\0]", re.DOTALL)
 
 
 def ours(data, chunk_size, most=MOST_READ):
@@ -41,12 +39,21 @@ def theirs(data):
         return [(name, file.read(MOST_READ)) for name, file in files if file]
 
 
+def differs_on_purpose(block):
+    try:
+        tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape")
+    except tarfile.HeaderError as error:
+        # The fast path reads no mode, owner or time, so junk there does not stop it.
+        return str(error) == "invalid header"
+    return block[257:265] == tarfile.GNU_MAGIC and block[345]  # tarfile takes a time for a folder
+
+
 def check(data, chunk_size):
     try:
         members = ours(data, chunk_size)
     except CachepipeError:
         return
-    if GNU_TIMES.search(data):  # which tarfile puts before the name
+    if any(differs_on_purpose(data[at : at + 512]) for at in range(0, len(data), 512)):
         return
     try:
         expected = theirs(data)

@@ -123,3 +123,12 @@ HOSTILE = {
 def test_a_hostile_header(how):
     with pytest.raises(CachepipeError, match="damaged"):
         ours(HOSTILE[how], 4096)
+
+
+def test_junk_in_a_field_that_nothing_uses_hides_no_member():
+    junk = header("b")[:100] + b"0001288" + header("b")[107:]
+    data = with_checksums(header("a") + junk + header("c") + END)
+    assert [name for name, _ in theirs(data)] == ["a"]
+    assert [name for name, _ in ours(data, 4096)] == ["a", "b", "c"]
+    with pytest.raises(CachepipeError, match="header at byte 512 is bad"):
+        ours(data, 700)  # across two chunks, it is tarfile's to parse

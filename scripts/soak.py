@@ -40,7 +40,7 @@ PRUNED = ("pruned while in use", "removed while in use", "removed files that wer
 
 def stories(group, part):
     rng = random.Random(f"{group}-{part}")
-    return {f"{part}/{n}": rng.randbytes(rng.randrange(4000)).hex() for n in range(30)}
+    return {f"{group}{part}/{n}": rng.randbytes(rng.randrange(4000)).hex() for n in range(30)}
 
 
 def rows_of(group, split):
@@ -109,13 +109,16 @@ def dataset(url, root, group, split):
 
 def job(role, url, root, rng):
     """Return the number of an outcome."""
-    if role == "pruner":
+    variants = rng.sample(VARIANTS, len(VARIANTS))
+    if role == "builder":  # a hit would be over before any kill could matter
+        variants = [variant for variant in variants if not dataset(url, root, *variant).is_warm()]
+    if role == "pruner" or not variants:
         time.sleep(rng.uniform(0, 0.3))
         prune(Store(root))
         with suppress(ValueError):  # it is not cached just now
             prune(Store(root), [f"soak/{rng.randrange(GROUPS)}"])
         return 0
-    variant = rng.choice(VARIANTS)
+    variant = variants[0]
     rows = dataset(url, root, *variant)
     try:
         while role == "reader" and not rows.is_warm() and rng.random() < 0.9:
@@ -153,12 +156,13 @@ def outcome_of(status):
 def storm(url, root, kills, processes, rng):
     roles = ["pruner", *["reader"] * (processes // 4), *["builder"] * processes]
     running, counts = {}, Counter()
-    lifetime = 0.5  # follows the machine's pace, so that about half of the jobs are killed
+    # Each follows the machine's pace, so that about two jobs in three are killed.
+    lifetimes = dict.fromkeys(roles, 0.5)
     while running or counts["kills"] < kills:
         while roles and counts["kills"] < kills:
             role = roles.pop()
             pid = fork(job, role, url, root, random.Random(rng.random()))
-            running[pid] = role, time.monotonic() + rng.expovariate(1 / lifetime)
+            running[pid] = role, time.monotonic() + rng.expovariate(1 / lifetimes[role])
         time.sleep(0.005)
         for pid, (role, deadline) in list(running.items()):
             # The last jobs are left to finish: one that cannot is a hang.
@@ -169,7 +173,10 @@ def storm(url, root, kills, processes, rng):
                 del running[pid]
                 roles.append(role)
                 counts[outcome := outcome_of(status)] += 1
-                lifetime *= 1.02 if outcome == "kills" else 0.98
+                lifetimes[role] *= 1.02 if outcome == "kills" else 0.96
+                counts["kills in mid-write"] += any(
+                    f".{pid}." in p.name for p in Store(root).work()
+                )
     return counts
 
 
@@ -213,7 +220,7 @@ def main():
             left = left_overs(store)
     finally:
         os.kill(server_pid, signal.SIGKILL)
-    report = {name: counts[name] for name in ("kills", *OUTCOMES, "hang")}
+    report = {name: counts[name] for name in ("kills", "kills in mid-write", *OUTCOMES, "hang")}
     report |= {"damaged": damaged, "left over": left, "seconds": round(time.monotonic() - started)}
     print(json.dumps({"locks": options.locks, **report}))
     failures = ("wrong rows", "unexplained error", "hang", "damaged", "left over")

@@ -3,6 +3,10 @@
 from collections.abc import Callable
 from typing import BinaryIO, NamedTuple
 
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
 from cachepipe import limits
 from cachepipe.errors import CachepipeError
 
@@ -13,7 +17,26 @@ class Run(NamedTuple):
     """Consecutive members that are already in memory. Handling them together is what is fast."""
 
     names: list[str]
-    contents: list[memoryview]
+    chunk: bytes
+    starts: NDArray[np.int64]
+    sizes: NDArray[np.int64]
+
+    @property
+    def contents(self) -> list[memoryview]:
+        view = memoryview(self.chunk)
+        spans = zip(self.starts.tolist(), self.sizes.tolist(), strict=True)
+        return [view[start : start + size] for start, size in spans]
+
+    def only(self, kept: list[int]) -> "Run":
+        return Run([self.names[n] for n in kept], self.chunk, self.starts[kept], self.sizes[kept])
+
+    def joined(self) -> memoryview:
+        """Return the contents end to end: Arrow takes every other piece between their edges."""
+        edges = np.stack([self.starts, self.starts + self.sizes], 1).ravel()
+        buffers = [None, pa.py_buffer(edges), pa.py_buffer(self.chunk)]
+        pieces = pa.Array.from_buffers(pa.large_binary(), len(edges) - 1, buffers)
+        data = pieces.take(np.arange(0, len(edges), 2)).buffers()[2]
+        return memoryview(data)[: int(self.sizes.sum())]
 
 
 class Single(NamedTuple):

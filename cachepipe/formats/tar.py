@@ -5,32 +5,18 @@ headers are sliced straight from the inflated chunks. Every other header goes to
 """
 
 import functools
-import re
 import tarfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import BinaryIO
 
-from isal.isal_zlib import adler32
-
 from cachepipe.formats.links import Tree, require_inside
 from cachepipe.formats.members import Allowance, Run, Single, damaged
 from cachepipe.formats.streams import Cursor, stream_of, temporary_copy
 from cachepipe.formats.tar_headers import BLOCK, HeaderParser, Stored
+from cachepipe.formats.tar_scan import Scan
 
 _CHUNK_BYTES = 2**20
-_ADLER_MODULUS = 65521
-_PLAIN_HEADER = re.compile(
-    rb"""(?=([^\0]{1,100})) .{124}  # name
-    ([0-7]{11})[\0\ ] .{12}         # size
-    (([0-7]{6})\0\ )                # checksum
-    (?:0|(x)) .{188}                # a regular file, or a PAX header
-    \0 .{166}                       # no prefix to the name
-    """,
-    re.DOTALL | re.VERBOSE,
-)
-# Python's tarfile and bsdtar put such a PAX header before every member.
-_ONLY_TIMES = re.compile(rb"(?:\d+ [acm]time=[\d.]+\n)+")
 
 
 def starts_like_tar(head: bytes) -> bool:
@@ -46,13 +32,16 @@ def read_tar(
 ) -> Iterator[Run | Single]:
     archive = allowance.archive
     headers = HeaderParser(cursor, archive)
+    scan: Scan | None = None
     with _Links(allowance, inflate_again) as links:
         while True:
             cursor.fill()
             if not headers.overrides_members:
-                start = cursor.at
-                if (run := _plain_run(cursor)).names:
-                    allowance.spend(len(run.names), cursor.at - start - BLOCK * len(run.names))
+                if scan is None or scan.chunk is not cursor.chunk:
+                    scan = Scan(cursor.chunk, cursor.at)
+                if plain := scan.run_at(cursor.at):
+                    run, cursor.at = plain
+                    allowance.spend(len(run.names), int(run.sizes.sum()))
                     yield run
                     continue
             if (header := headers.next()) is None:
@@ -65,32 +54,6 @@ def read_tar(
             elif _target(info, archive):
                 yield Single(info.name, None, functools.partial(links.open, info))
             headers.pass_over(info)
-
-
-def _plain_run(cursor: Cursor) -> Run:
-    """Take the plain members that lie wholly in the current chunk."""
-    chunk, at, end = cursor.chunk, cursor.at, len(cursor.chunk)
-    view, match = memoryview(chunk), _PLAIN_HEADER.match
-    names, contents = [], []
-    taken = at
-    while header := match(chunk, at):
-        name, octal_size, field, checksum, is_pax = header.groups()
-        start = at + BLOCK
-        # Half of an Adler-32 is one plus the sum of the bytes. The field itself counts as spaces.
-        total = (adler32(view[at:start]) & 0xFFFF) - 1 - sum(field) + 8 * 32
-        stop = start + int(octal_size, 8)
-        at = start + ((stop - start + BLOCK - 1) & -BLOCK)
-        if at > end or (total - int(checksum, 8)) % _ADLER_MODULUS:
-            break
-        if not is_pax:
-            names.append(name)
-            contents.append(view[start:stop])
-            taken = at
-        elif not _ONLY_TIMES.fullmatch(chunk, start, stop):
-            break
-    cursor.at = taken
-    decoded = b"\0".join(names).decode("utf-8", "surrogateescape").split("\0") if names else []
-    return Run(decoded, contents)
 
 
 def _target(info: tarfile.TarInfo, archive: str) -> str | None:

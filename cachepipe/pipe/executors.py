@@ -1,6 +1,7 @@
 """Where work that keeps no state runs: the one seam between local cores and a cluster."""
 
 import functools
+import gc
 import multiprocessing
 import os
 import pickle
@@ -23,6 +24,13 @@ Submit = Callable[[Any], Future[Any]]
 
 _MOST_DEFAULT_JOBS = 16  # each worker holds about 100 MB, and by then the disk sets the pace
 _SECONDS_BEFORE_WORKERS = 0.2  # about half of what it takes to start them
+_WORKER_DEFAULTS = {
+    "OMP_NUM_THREADS": "1",  # there is already a worker for each core
+    "OPENBLAS_NUM_THREADS": "1",
+    # Or glibc hands each batch's buffers back to the kernel, and the next faults them in again.
+    "MALLOC_MMAP_THRESHOLD_": str(16 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(32 * 2**20),
+}
 
 
 class Executor(Protocol):
@@ -81,11 +89,9 @@ class Processes:
         if self._pool is None:
             import loky
 
-            one_thread = {
-                n: os.environ.get(n, "1") for n in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-            }
+            env = {name: os.environ.get(name, value) for name, value in _WORKER_DEFAULTS.items()}
             self._pool = loky.ProcessPoolExecutor(
-                self.jobs, initializer=_start_worker, initargs=(os.getpid(),), env=one_thread
+                self.jobs, initializer=_start_worker, initargs=(os.getpid(),), env=env
             )
         return self._pool
 
@@ -130,6 +136,7 @@ def _start_worker(parent: int) -> None:
 
     progress.hide_meters()
     in_thread(exit_with_parent)
+    gc.freeze()  # loky collects every second, which would walk all that was imported
 
 
 _shipping = threading.Lock()

@@ -117,7 +117,8 @@ class Members:
             span = batch["name"][rows[0] : rows[-1] + 1]
             names = span if len(span) == len(rows) else batch["name"].take(rows)
             offsets, sizes = (batch[c].to_numpy()[rows].tolist() for c in ("offset", "size"))
-            decoded = map(decode_name, names.to_pylist())
+            joined = decode_name(b"\0".join(names.to_pylist()))  # no name holds a NUL
+            decoded = joined.split("\0")
             yield from map(Member, itertools.repeat(self.extraction), decoded, offsets, sizes)
 
     def _index_rows(self) -> Iterator[tuple[pa.RecordBatch, Any]]:

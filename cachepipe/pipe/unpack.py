@@ -5,7 +5,7 @@ import os
 import posixpath
 from collections.abc import Iterator
 from contextlib import closing
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,6 @@ import pyarrow as pa
 from cachepipe import progress
 from cachepipe.errors import CachepipeError
 from cachepipe.formats.archives import read_archive
-from cachepipe.formats.compression import CHUNK_BYTES
 from cachepipe.formats.members import Run
 from cachepipe.formats.names import FilepathFn, collision, place_members
 from cachepipe.pipe.arrow_files import ArrowFile, read_batches
@@ -26,43 +25,48 @@ _INDEX_SCHEMA = pa.schema(
     {"name": pa.binary(), "member": pa.binary(), "offset": pa.int64(), "size": pa.int64()}
 )
 _INDEX_BATCH_ROWS = 4096
+_COPY_BYTES = 2**20
 # For a lone compressed file that is itself streamed, whose size nobody knows yet.
 _UNKNOWN_SIZE = 2**30
 
 
-def _kept(file: Any, filepath_fn: FilepathFn | None) -> Iterator[tuple[list[str], list[str], Any]]:
-    """Yield paths, names and contents: several in memory, or one as a size and a stream."""
+class _Opened(NamedTuple):
+    name: str
+    size: int | None
+    content: BinaryIO
+
+
+def _kept(file: Any, filepath_fn: FilepathFn | None) -> Iterator[tuple[list[str], Run | _Opened]]:
+    """Yield the members that are not skipped, with their paths."""
     size = _UNKNOWN_SIZE if file.size is None else file.size
     with closing(read_archive(file.open, file.name, size)) as pieces:
         for piece in pieces:
             checkpoint()
-            if isinstance(piece, Run):
-                placed = place_members(file.name, piece.names, filepath_fn)
-                if None not in placed:
-                    yield placed, piece.names, piece.contents  # type: ignore[misc]
-                elif kept := [at for at, path in enumerate(placed) if path]:
-                    names = [piece.names[at] for at in kept]
-                    yield list(filter(None, placed)), names, [piece.contents[at] for at in kept]
-            elif (path := place_members(file.name, [piece.name], filepath_fn)[0]) and (
-                stream := piece.open()
-            ):
-                with stream:
-                    yield [path], [piece.name], (piece.size, stream)
+            names = piece.names if isinstance(piece, Run) else [piece.name]
+            placed = place_members(file.name, names, filepath_fn)
+            if not (paths := list(filter(None, placed))):
+                continue
+            if not isinstance(piece, Run):
+                if content := piece.open():
+                    with content:
+                        yield paths, _Opened(piece.name, piece.size, content)
+            elif len(paths) < len(placed):
+                yield paths, piece.only([at for at, path in enumerate(placed) if path])
+            else:
+                yield paths, piece
 
 
-def _one_by_one(
-    file: Any, filepath_fn: FilepathFn | None
-) -> Iterator[tuple[str, str, int | None, BinaryIO]]:
-    for paths, names, contents in _kept(file, filepath_fn):
-        if isinstance(contents, tuple):
-            yield paths[0], names[0], contents[0], contents[1]
+def _one_by_one(file: Any, filepath_fn: FilepathFn | None) -> Iterator[tuple[str, _Opened]]:
+    for paths, piece in _kept(file, filepath_fn):
+        if isinstance(piece, Run):
+            for path, name, content in zip(paths, piece.names, piece.contents, strict=True):
+                yield path, _Opened(name, len(content), io.BytesIO(content))
         else:
-            for path, name, content in zip(paths, names, contents, strict=True):
-                yield path, name, len(content), io.BytesIO(content)
+            yield paths[0], piece
 
 
 def stream_members(file: Any, filepath_fn: FilepathFn | None, key: str) -> Iterator[Fleeting]:
-    for path, _, size, content in _one_by_one(file, filepath_fn):
+    for path, (_, size, content) in _one_by_one(file, filepath_fn):
         member = StreamedMember(key, path, size, content)
         try:
             yield Fleeting([member])
@@ -76,26 +80,28 @@ def write_pack(file: Any, filepath_fn: FilepathFn | None, staging: Staging) -> N
         staging.create(PACK) as pack,
         progress.meter(f"extract {file.name}", "B") as advance,
     ):
-        held: list[bytes | memoryview] = []
-        size = 0  # of the pack, with what is held
-        for paths, names, contents in _kept(file, filepath_fn):
-            if isinstance(contents, tuple):
-                start = size
-                while chunk := contents[1].read(CHUNK_BYTES // 4):
-                    held.append(chunk)
-                    size += len(chunk)
-                    if size - pack.size >= CHUNK_BYTES // 4:
-                        advance(pack.write(b"".join(held)))
-                        held.clear()
-                        checkpoint()
-                index.add(paths, names, [size - start])
-            else:
-                # Joined at once, as each of these views keeps its whole inflated chunk alive.
-                held = [b"".join([*held, *contents])]
-                size = pack.size + len(held[0])
-                advance(pack.write(held.pop()))
-                index.add(paths, names, list(map(len, contents)))
-        pack.write(b"".join(held))
+        held = bytearray()  # small members that come one by one, as a zip's do
+
+        def flush() -> None:
+            advance(pack.write(bytes(held)))
+            held.clear()
+
+        for paths, piece in _kept(file, filepath_fn):
+            if isinstance(piece, Run):
+                flush()
+                advance(pack.write(piece.joined()))
+                index.add(paths, piece.names, piece.sizes.tolist())
+                continue
+            start = pack.size + len(held)
+            while chunk := piece.content.read(_COPY_BYTES):
+                if len(held) + len(chunk) < _COPY_BYTES:
+                    held += chunk
+                else:
+                    flush()
+                    advance(pack.write(chunk))
+                    checkpoint()
+            index.add(paths, [piece.name], [pack.size + len(held) - start])
+        flush()
 
 
 def write_files(file: Any, filepath_fn: FilepathFn | None, staging: Staging) -> None:
@@ -105,7 +111,7 @@ def write_files(file: Any, filepath_fn: FilepathFn | None, staging: Staging) -> 
         _Index(staging, file.name) as index,
         progress.meter(f"extract {file.name}", "B") as advance,
     ):
-        for path, name, _, content in _one_by_one(file, filepath_fn):
+        for path, (name, _, content) in _one_by_one(file, filepath_fn):
             if other := files.get(path) or folders.get(path):
                 raise collision(file.name, other, name, path)
             folder = path
@@ -120,7 +126,7 @@ def write_files(file: Any, filepath_fn: FilepathFn | None, staging: Staging) -> 
                 )
             files[path] = name
             with staging.create(f"{FILES}/{path}") as target:
-                while chunk := content.read(CHUNK_BYTES // 4):
+                while chunk := content.read(_COPY_BYTES):
                     advance(target.write(chunk))
                     checkpoint()
             index.add([path], [name], [target.size])

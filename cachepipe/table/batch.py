@@ -41,6 +41,11 @@ def as_tensors(columns: Mapping[str, Any], *, copy: bool) -> dict[str, Any]:
     def convert(column: Any) -> Any:
         if isinstance(column, Ragged):
             return column._apply(tensor)
-        return tensor(column) if isinstance(column, np.ndarray) else list(column)
+        if isinstance(column, np.ndarray):
+            return tensor(column)
+        # A `collate_fn` may have added anything, such as a tensor or a count.
+        if isinstance(column, torch.Tensor):
+            return column.clone()
+        return list(column) if isinstance(column, list) else column
 
     return {name: convert(column) for name, column in columns.items()}

@@ -29,7 +29,7 @@ def checked(indices: Indices, length: int) -> Index:
     rows = array.astype(np.int64, copy=False)
     # Seen as unsigned, negative numbers are huge, so one pass clears the usual case.
     unsigned = rows.view(np.uint64)
-    if unsigned.item(unsigned.argmax()) >= length:  # Several times as quick as max() on few rows.
+    if unsigned.item(unsigned.argmax()) >= length:  # Quicker than max() on few rows.
         outside = (array < -length) | (array >= length)
         if outside.any():
             raise out_of_range(array[outside][0], length)

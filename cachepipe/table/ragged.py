@@ -20,13 +20,15 @@ class Ragged:
             values, offsets = np.asarray(values), np.asarray(offsets)
         if not len(offsets) or offsets[0] != 0 or offsets[-1] != values.shape[axis]:
             raise ValueError(f"offsets must run from 0 to the {values.shape[axis]} values.")
-        self.values, self.offsets, self.axis = values, offsets, axis
+        self.values, self.offsets, self.axis = values, offsets, axis % len(values.shape)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
     def __getitem__(self, row: int) -> Any:
-        row = range(len(self))[operator.index(row)]
+        if not -len(self) <= operator.index(row) < len(self):
+            raise IndexError(f"Row {row} is out of range for a Ragged of {len(self):,} rows.")
+        row = operator.index(row) % len(self)
         within = slice(self.offsets[row], self.offsets[row + 1])
         return self.values[(slice(None),) * self.axis + (within,)]
 
@@ -56,6 +58,7 @@ class Ragged:
         longest = int(lengths.max()) if len(self) else 0
         if length is not None and length < longest:
             raise ValueError(f"length={length} would cut short a row of {longest} values.")
+        self._check_fill(fill)
         mask = self._arange(longest if length is None else length) < lengths[:, None]
         shape = list(self.values.shape)
         shape[self.axis] = mask.shape[1]
@@ -72,6 +75,17 @@ class Ragged:
     def pin_memory(self) -> "Ragged":
         """Called by a `DataLoader` that has `pin_memory=True`."""
         return self._apply(lambda tensor: tensor.pin_memory())
+
+    def _check_fill(self, fill: float) -> None:
+        """NumPy makes 0.5 a 0 among integers, and torch makes -100 a 156 among bytes."""
+        name = str(self.values.dtype).removeprefix("torch.")
+        if name.startswith(("int", "uint")):
+            limits = np.iinfo(name)
+            if not (limits.min <= fill <= limits.max and fill == int(fill)):
+                raise ValueError(
+                    f"Values of type {name} cannot be padded with {fill}. "
+                    "Pad with 0, convert the result, and fill it by the mask."
+                )
 
     def _apply(self, fn: Callable[[Any], Any]) -> "Ragged":
         return Ragged(fn(self.values), fn(self.offsets), self.axis)

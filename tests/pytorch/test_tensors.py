@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from cachepipe.pipe.dataset import Dataset
+from cachepipe.table.batch import Batch
 from tests.table.stored import same, store
 
 torch = pytest.importorskip("torch")
@@ -87,6 +88,21 @@ def test_a_batchs_tensors_are_copies(tmp_path, picks):
     tensors["ids"].values.zero_()
     assert batch["n"].all()
     assert batch["ids"].values.all()
+
+
+def test_what_a_collate_function_adds_to_a_batch_keeps_its_kind():
+    mask = torch.ones(2)
+    made = Batch(mask=mask, count=np.int64(2), task="summary").to_torch()
+    assert (made["count"], made["task"]) == (2, "summary")
+    assert made["mask"].zero_().shape == (2,) and mask.all()
+
+
+def test_a_fill_does_not_wrap_around_in_a_tensor():
+    ids = (
+        Dataset.from_arrays(ids=[np.ones(1, "u1"), np.ones(2, "u1")]).take([0, 1]).to_torch()["ids"]
+    )
+    with pytest.raises(ValueError, match="uint8 cannot be padded with -100"):
+        ids.padded(-100)
 
 
 def test_tensors_in_rows_are_stored_as_arrays(tmp_path):

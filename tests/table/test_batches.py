@@ -1,3 +1,4 @@
+import gc
 import json
 import tracemalloc
 
@@ -106,6 +107,24 @@ def test_even_the_first_take_allocates_only_for_its_batch(tmp_path):
     assert peak < count / 2
 
 
+def test_memory_stays_flat_over_many_epochs(tmp_path):
+    dataset = store(tmp_path, ROWS * 20, columns=COLUMNS)
+
+    def held_after(epochs):
+        for epoch in epochs:
+            for _ in dataset.iter_batches(100, shuffle=True, epoch=epoch):
+                pass
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes()
+
+    tracemalloc.start()
+    try:
+        early, late = held_after(range(10)), held_after(range(10, 100))
+    finally:
+        tracemalloc.stop()
+    assert late - early < 50_000  # keeping each epoch's order alone would take more
+
+
 def test_ragged_pads_with_a_mask():
     ragged = Ragged(np.array([1, 2, 3], "i4"), np.array([0, 2, 2, 3]))
     padded, mask = ragged.padded(-1)
@@ -118,6 +137,22 @@ def test_ragged_pads_with_a_mask():
         ragged.padded(length=1)
     with pytest.raises(ValueError, match="offsets"):
         Ragged([1, 2], [0, 3])
+
+
+@pytest.mark.parametrize("fill", [-100, 256, 0.5, float("nan")])
+def test_a_fill_that_the_values_type_would_change_is_refused(fill):
+    ragged = Ragged(np.arange(3, dtype="u1"), np.array([0, 1, 3]))
+    with pytest.raises(ValueError, match="uint8 cannot be padded"):
+        ragged.padded(fill)
+    assert ragged.padded(255.0)[0].tolist() == [[0, 255], [1, 2]]
+
+
+def test_a_ragged_axis_and_row_may_count_from_the_end():
+    ragged = Ragged(np.arange(8).reshape(2, 4), np.array([0, 1, 4]), axis=-1)
+    assert ragged[-2].tolist() == [[0], [4]]
+    assert ragged.padded()[0].shape == (2, 2, 3)
+    with pytest.raises(IndexError, match="Row 2 is out of range"):
+        ragged[2]
 
 
 def test_ragged_pads_along_its_own_axis():

@@ -20,7 +20,7 @@ class _Split(Shuffling):
         self.dataset = dataset
 
     def in_next_order(self) -> Dataset:
-        return self.dataset.shuffle(self.next_seed() % 2**64) if self.enabled else self.dataset
+        return self.dataset.shuffle(self._next_seed() % 2**64) if self.enabled else self.dataset
 
     def __iter__(self) -> Iterator[Any]:
         yield from self.in_next_order()
@@ -103,37 +103,5 @@ YahooAnswers = _as_pipes(datasets.YahooAnswers)
 YelpReviewFull = _as_pipes(datasets.YelpReviewFull)
 YelpReviewPolarity = _as_pipes(datasets.YelpReviewPolarity)
 
-__all__ = [
-    "AG_NEWS",
-    "CC100",
-    "CNNDM",
-    "IMDB",
-    "IWSLT2016",
-    "IWSLT2017",
-    "MNLI",
-    "MRPC",
-    "QNLI",
-    "QQP",
-    "RTE",
-    "SST2",
-    "STSB",
-    "UDPOS",
-    "WNLI",
-    "AmazonReviewFull",
-    "AmazonReviewPolarity",
-    "CoLA",
-    "CoNLL2000Chunking",
-    "DBpedia",
-    "EnWik9",
-    "Multi30k",
-    "PennTreebank",
-    "SQuAD1",
-    "SQuAD2",
-    "SogouNews",
-    "WikiText2",
-    "WikiText103",
-    "YahooAnswers",
-    "YelpReviewFull",
-    "YelpReviewPolarity",
-    "to_map_style_dataset",
-]
+__all__ = ["to_map_style_dataset"]
+__all__ += datasets.__all__

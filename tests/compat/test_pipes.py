@@ -237,7 +237,17 @@ def test_a_pipe_that_is_not_covered_says_so():
         from cachepipe.compat.datapipes import Prefetcher  # noqa: F401
     with pytest.raises(AttributeError, match=r"prefetch .* does not cover"):
         datapipes.iter.IterableWrapper([]).prefetch(2)
+    with pytest.raises(AttributeError, match=r"to_iter_datapipe .* does not cover"):
+        IterableWrapper([]).to_map_datapipe().to_iter_datapipe()
+    with pytest.raises(AttributeError, match=r"does not cover torchdata\.datapipes\.map"):
+        datapipes.map.SequenceWrapper([])
     assert not hasattr(datapipes, "Nonsense")
+
+
+def test_an_import_may_keep_its_iter():
+    from cachepipe.compat.datapipes.iter import HttpReader
+
+    assert HttpReader is datapipes.HttpReader
 
 
 def test_a_program_may_supply_a_pipe_that_is_not_covered(monkeypatch):

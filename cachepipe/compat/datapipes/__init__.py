@@ -115,10 +115,13 @@ __all__ = [
     "functional_datapipe",
 ]
 
+# Old programs say `dp.iter.FileOpener`, or import from `datapipes.iter`.
+iter = sys.modules[f"{__name__}.iter"] = sys.modules[__name__]
+
 
 def __getattr__(name: str) -> Any:
-    if name == "iter":  # for `import torchdata.datapipes as dp`, then `dp.iter.FileOpener`
-        return sys.modules[__name__]
+    if name == "map":
+        raise AttributeError(registry.NO_MAP_PIPES)
     if name in registry.NOT_COVERED:
         # `from ... import` would put its own words in place of an AttributeError's.
         raise ImportError(registry.not_covered(name))

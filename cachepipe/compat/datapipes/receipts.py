@@ -62,7 +62,7 @@ class Receipts:
             paths, noted = claim.paths, {}
         else:
             paths, noted = list(receipt["files"]), receipt["files"]
-            if claim.is_list or same_paths(paths, claim.paths):  # which may be spelt another way
+            if claim.is_list or _same_paths(paths, claim.paths):  # which may be spelt another way
                 paths, noted = claim.paths, dict(zip(claim.paths, noted.values(), strict=True))
             if not self._pins and claim.origin not in (None, receipt["origin"]):
                 return None
@@ -96,7 +96,7 @@ class Receipts:
         return name in self._unfinished[folder] or Path(f"{path}.torchdata_list").exists()
 
 
-def same_paths(these: list[str], those: list[str]) -> bool:
+def _same_paths(these: list[str], those: list[str]) -> bool:
     absolute = os.path.abspath
     return len(these) == len(those) and list(map(absolute, these)) == list(map(absolute, those))
 

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from torch.utils.data import IterDataPipe
+from torch.utils.data import IterDataPipe, MapDataPipe
 
 # torchdata 0.9's other pipes, by class and by method.
 NOT_COVERED = {
@@ -47,7 +47,12 @@ NOT_COVERED = {
     "ZipperLongest": "zip_longest",
 }
 _METHODS_NOT_COVERED = frozenset(filter(None, NOT_COVERED.values()))
+_MAP_METHODS_NOT_COVERED = frozenset({"in_memory_cache", "to_iter_datapipe", "unzip"})
 
+NO_MAP_PIPES = (
+    "cachepipe.compat does not cover torchdata.datapipes.map. "
+    "The basic map pipes are in torch.utils.data.datapipes.map."
+)
 _BOTH_LOADED = (
     "cachepipe.compat and torchdata's own DataPipes (0.9 or older) cannot be loaded in one "
     "process, as they give IterDataPipe the same methods. Change each import of "
@@ -62,14 +67,22 @@ def not_covered(name: str) -> str:
     )
 
 
-def _explain_failures() -> None:
+def _explain_missing(base: Any, methods: frozenset[str]) -> None:
     """Methods that only raise would be simpler, but would take the names from users' own pipes."""
-    look_up, register = IterDataPipe.__getattr__, IterDataPipe.register_datapipe_as_function
+    look_up = base.__getattr__
 
-    def explained_look_up(pipe: IterDataPipe[Any], name: str) -> Any:
-        if name in _METHODS_NOT_COVERED and name not in IterDataPipe.functions:
+    def explained_look_up(pipe: Any, name: str) -> Any:
+        if name in methods and name not in base.functions:
             raise AttributeError(not_covered(name))
         return look_up(pipe, name)
+
+    base.__getattr__ = explained_look_up
+
+
+def _refuse_torchdata() -> None:
+    if "torchdata.datapipes.iter" in sys.modules:
+        raise ImportError(_BOTH_LOADED)
+    register = IterDataPipe.register_datapipe_as_function
 
     def explained_register(
         function_name: str, cls_to_register: type, *args: Any, **kw: Any
@@ -78,10 +91,9 @@ def _explain_failures() -> None:
             raise ImportError(_BOTH_LOADED)
         register(function_name, cls_to_register, *args, **kw)
 
-    IterDataPipe.__getattr__ = explained_look_up  # type: ignore[method-assign]
     IterDataPipe.register_datapipe_as_function = staticmethod(explained_register)  # type: ignore[method-assign]
 
 
-if "torchdata.datapipes.iter" in sys.modules:
-    raise ImportError(_BOTH_LOADED)
-_explain_failures()
+_refuse_torchdata()
+_explain_missing(IterDataPipe, _METHODS_NOT_COVERED)
+_explain_missing(MapDataPipe, _MAP_METHODS_NOT_COVERED)

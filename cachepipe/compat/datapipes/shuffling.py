@@ -26,7 +26,7 @@ class Shuffling(IterDataPipe[Any]):
         self._seed = seed
         return self
 
-    def next_seed(self) -> int:
+    def _next_seed(self) -> int:
         """A seed serves one pass. With none set, `torch.manual_seed` decides."""
         seed, self._seed = self._seed, None
         return int(torch.empty((), dtype=torch.int64).random_()) if seed is None else seed
@@ -44,7 +44,7 @@ class InBatchShuffler(Shuffling, OneForOne):
         if not self.enabled:
             yield from self.source_datapipe
             return
-        sample = random.Random(self.next_seed()).sample
+        sample = random.Random(self._next_seed()).sample
         for batch in self.source_datapipe:
             yield DataChunk(sample(batch, len(batch)))
 

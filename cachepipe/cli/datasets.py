@@ -8,9 +8,8 @@ from cachepipe.cli.selection import Selection, names_datasets
 from cachepipe.config import lookup
 from cachepipe.config.choice import Choice
 from cachepipe.datasets.catalog import CATALOG
-from cachepipe.datasets.facts import Facts
 from cachepipe.pipe import Dataset
-from cachepipe.sources import Source, urls
+from cachepipe.sources import urls
 
 Listed = dict[str, Any]
 
@@ -34,12 +33,6 @@ def datasets(selection: Selection) -> Report:
     return Report({"datasets": listed}, lines)
 
 
-def catalog_sizes(choice: Choice) -> dict[str | None, int | None]:
-    """Return the size of each of a built-in dataset's files, by digest."""
-    files = CATALOG[choice.name].facts.files if choice.name in CATALOG else ()
-    return {f.digest: f.size for file in files for f in (file, file.repack) if f and f.digest}
-
-
 def _registered(sample: bool) -> list[Listed]:
     listed = []
     for name in sorted(lookup.registered().keys() - CATALOG.keys()):
@@ -51,10 +44,9 @@ def _registered(sample: bool) -> list[Listed]:
 
 
 def _describe(choice: Choice, sample: bool) -> Listed:
-    facts: Facts | None = getattr(choice.function, "facts", None)
+    facts, sizes = choice.facts, choice.sizes_by_digest
     opened = choice.open(given_root(), sample)
-    sizes = catalog_sizes(choice)
-    sources = {s.url: s for dataset in opened.datasets for s in _sources(dataset)}.values()
+    sources = {source.url: source for source in opened.sources()}.values()
     files = [
         {
             "name": source.name,
@@ -79,10 +71,6 @@ def _describe(choice: Choice, sample: bool) -> Listed:
         "files": files,
         "download_size": sum(known) if files and len(known) == len(files) else None,
     }
-
-
-def _sources(dataset: Dataset) -> list[Source]:
-    return dataset._recipe.sources() if dataset._recipe else []
 
 
 def _split(name: str, dataset: Dataset) -> dict[str, Any]:

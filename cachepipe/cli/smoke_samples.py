@@ -10,7 +10,7 @@ from pathlib import Path
 from cachepipe.cli.junit import Check
 from cachepipe.cli.options import environment, given_root
 from cachepipe.cli.output import counted, describe
-from cachepipe.config.choice import Choice
+from cachepipe.config.choice import Choice, Splits
 from cachepipe.config.mistakes import WrongCall
 from cachepipe.errors import CachepipeError
 from cachepipe.pipe import Dataset
@@ -37,12 +37,12 @@ def check_sample(choice: Choice) -> Check:
     name = "sample" if sample else "local files"
     with throwaway_root() as root, environment(CACHEPIPE_OFFLINE="1"):
         try:
-            datasets = choice.open(root, sample).datasets
-            if not (sample or all(map(_is_local, datasets))):
+            splits = choice.open(root, sample)
+            if not (sample or _is_local(splits)):
                 return Check(
                     choice.name, "sample", "skipped", "it has none, and needs a network", 0
                 )
-            rows = _build_and_read(datasets, root)
+            rows = _build_and_read(splits.datasets, root)
             _check_hit(choice, root, sample)
         except WrongCall:
             raise
@@ -50,13 +50,13 @@ def check_sample(choice: Choice) -> Check:
             return Check(
                 choice.name, name, "failed", describe(error), time.perf_counter() - started
             )
-    detail = f"{counted(rows, 'row')} in {counted(len(datasets), 'split')}"
+    detail = f"{counted(rows, 'row')} in {counted(len(splits.datasets), 'split')}"
     return Check(choice.name, name, "ok", detail, time.perf_counter() - started)
 
 
-def _is_local(dataset: Dataset) -> bool:
+def _is_local(splits: Splits) -> bool:
     try:
-        sources = dataset._recipe.sources() if dataset._recipe else []
+        sources = splits.sources()
     except CachepipeError as error:
         if "CACHEPIPE_OFFLINE" in str(error):  # a listing of a remote folder
             return False

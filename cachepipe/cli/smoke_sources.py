@@ -5,7 +5,6 @@ import time
 from dataclasses import replace
 from typing import NamedTuple
 
-from cachepipe.cli.datasets import catalog_sizes
 from cachepipe.cli.junit import Check
 from cachepipe.cli.output import size
 from cachepipe.cli.smoke_samples import throwaway_root
@@ -31,12 +30,11 @@ def check_sources(choices: list[Choice], sample: bool) -> list[Check]:
     places: dict[tuple[str, str], _Place] = {}
     with throwaway_root() as root:  # for listings, which are then made anew
         for choice in choices:
-            sizes = catalog_sizes(choice)
-            for dataset in choice.open(root, sample).datasets:
-                for source in dataset._recipe.sources() if dataset._recipe else ():
-                    for place in (source, *source.mirrors):
-                        found = _Place(choice.name, place, sizes.get(place.digest or source.digest))
-                        _add(places, found, source.name)
+            sizes = choice.sizes_by_digest
+            for source in choice.open(root, sample).sources():
+                for place in (source, *source.mirrors):
+                    found = _Place(choice.name, place, sizes.get(place.digest or source.digest))
+                    _add(places, found, source.name)
     if any(is_barred(url) for _, url in places):
         raise CachepipeError("--sources asks the network, and CACHEPIPE_OFFLINE is set. Unset it.")
     return list(map_in_threads(_check, places.values(), _AT_ONCE))

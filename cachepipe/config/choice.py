@@ -7,8 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from cachepipe.config.mistakes import ConfigError, WrongCall
+from cachepipe.datasets.facts import Facts, File
 from cachepipe.errors import did_you_mean
 from cachepipe.pipe import Dataset, Pipe
+from cachepipe.sources import Source
 from cachepipe.store import Store
 
 # A function is given these if it takes them. They are not among its own arguments.
@@ -19,6 +21,10 @@ class Splits(NamedTuple):
     names: tuple[str, ...]
     datasets: tuple[Dataset, ...]
     is_single: bool  # whether the function, asked for no split, gives one dataset and no tuple
+
+    def sources(self) -> list[Source]:
+        recipes = (dataset._recipe for dataset in self.datasets)
+        return [source for recipe in recipes if recipe for source in recipe.sources()]
 
 
 @dataclass(frozen=True)
@@ -43,8 +49,19 @@ class Choice:
         }
 
     @property
-    def is_built_in(self) -> bool:
-        return getattr(self.function, "__module__", None) == "cachepipe.datasets"
+    def facts(self) -> Facts | None:
+        """What the catalog knows of it, if it is built in."""
+        is_built_in = getattr(self.function, "__module__", None) == "cachepipe.datasets"
+        return self.function.facts if is_built_in else None  # type: ignore[attr-defined]
+
+    @property
+    def catalog_files(self) -> tuple[File, ...]:
+        return self.facts.files if self.facts else ()
+
+    @property
+    def sizes_by_digest(self) -> dict[str | None, int | None]:
+        packings = (each for file in self.catalog_files for each in file.packings)
+        return {each.digest: each.size for each in packings if each.digest}
 
     def takes(self, argument: str) -> bool:
         takes_any = any(p.kind is p.VAR_KEYWORD for p in self.parameters.values())
@@ -64,7 +81,7 @@ class Choice:
     def checked(self) -> "Choice":
         """Refuse now what can be told to be wrong without running any of the user's code."""
         split = self.parameters.get("split")
-        if self.is_built_in:
+        if self.facts:
             self.open()
         elif split and isinstance(split.default, tuple | list):
             self._chosen_among(tuple(split.default))
@@ -75,7 +92,7 @@ class Choice:
         try:
             return self._open(self._arguments(root, sample))
         except (ValueError, TypeError) as error:
-            if not (self.is_built_in or isinstance(error, WrongCall)):
+            if not (self.facts or isinstance(error, WrongCall)):
                 raise  # a fault in the user's own function keeps its traceback
             if self.written_at:
                 raise ConfigError(f"{self.written_at}: {error}") from None
@@ -121,7 +138,7 @@ class Choice:
                 f"Say which splits of {self.name} you want, as in {self.name}:train, or list them "
                 'all as the default of its argument: split=("train", "test").'
             )
-        datasets = tuple(self._checked(self.function(split=name, **arguments)) for name in names)
+        datasets = tuple(self._as_dataset(self.function(split=name, **arguments)) for name in names)
         return Splits(names, datasets, isinstance(default, str) and len(names) == 1)
 
     def _chosen_among(self, known: tuple[str, ...]) -> tuple[str, ...]:
@@ -134,11 +151,11 @@ class Choice:
     def _by_split(self, result: object) -> dict[str, Dataset]:
         """Name what a function that was asked for no split gave."""
         if isinstance(result, Mapping) and result:
-            return {str(name): self._checked(dataset) for name, dataset in result.items()}
-        if self.is_built_in:
-            return {self.function.facts.splits[0]: self._checked(result)}  # type: ignore[attr-defined]
+            return {str(name): self._as_dataset(dataset) for name, dataset in result.items()}
+        if self.facts:
+            return {self.facts.splits[0]: self._as_dataset(result)}
         listed = result if isinstance(result, tuple | list) and result else [result]
-        datasets = list(map(self._checked, listed))
+        datasets = list(map(self._as_dataset, listed))
         paths = [dataset._recipe.name if dataset._recipe else "" for dataset in datasets]
         endings = [path.rpartition("/")[2] if "/" in path else "train" for path in paths]
         for names in (endings, paths):
@@ -146,7 +163,7 @@ class Choice:
                 return dict(zip(names, datasets, strict=True))
         return {str(position): dataset for position, dataset in enumerate(datasets)}
 
-    def _checked(self, result: object) -> Dataset:
+    def _as_dataset(self, result: object) -> Dataset:
         if isinstance(result, Dataset):
             return result
         advice = "End the pipe with .cache(name)." if isinstance(result, Pipe) else ""

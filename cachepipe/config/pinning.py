@@ -55,11 +55,9 @@ def pin_file(file: Path, refresh: bool = False) -> list[Pin]:
 def _unpinned(entry: ConfigEntry) -> list[_Unpinned]:
     expected: dict[str, list[str]] = {}
     if not isinstance(entry.table, DeclaredEntry):
-        choice = entry.choice(lookup.find)
-        for file in choice.function.facts.files if choice.is_built_in else ():  # type: ignore[attr-defined]
-            packings = [each for each in (file, file.repack) if each]
-            for packing in packings:
-                expected[packing.name] = [each.digest for each in packings if each.digest]
+        for file in entry.choice(lookup.find).catalog_files:
+            for packing in file.packings:
+                expected[packing.name] = [each.digest for each in file.packings if each.digest]
     return [
         _Unpinned(entry, source, expected.get(name, []))
         for name, source in entry.sources().items()

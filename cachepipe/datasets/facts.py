@@ -14,6 +14,10 @@ class File(NamedTuple):
     mirrors: tuple[str, ...] = ()
     repack: "File | None" = None
 
+    @property
+    def packings(self) -> tuple["File", ...]:
+        return (self, self.repack) if self.repack else (self,)
+
 
 class Facts(NamedTuple):
     """Row counts and files are those of the constructor's default arguments."""

@@ -46,7 +46,7 @@ class Part:
             return _pinned(file)
         given = self._sources[names[0]]
         place = given if isinstance(given, Source) else Source(os.fspath(given))
-        if place.digest in (None, file.digest, file.repack and file.repack.digest):
+        if place.digest in (None, *(each.digest for each in file.packings)):
             return _moved(file, place)
         self._is_catalog_data = False
         return dataclasses.replace(place, name=file.name)
@@ -89,7 +89,7 @@ class Part:
 
 
 def _names(files: Iterable[File]) -> list[str]:
-    return [each.name for file in files for each in (file, file.repack) if each]
+    return [each.name for file in files for each in file.packings]
 
 
 def _pinned(file: File) -> Source:

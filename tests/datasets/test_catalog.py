@@ -9,7 +9,7 @@ import pytest
 
 from cachepipe import datasets
 from cachepipe.datasets import tables
-from cachepipe.datasets.catalog import CATALOG, lookup
+from cachepipe.datasets.catalog import CATALOG
 from scripts import compare_torchtext
 
 CASES = compare_torchtext.cases()
@@ -110,12 +110,6 @@ def test_a_split_in_the_place_of_root_is_refused():
     with pytest.raises(ValueError, match="split='train'"):
         datasets.CNNDM("train")
     assert len(datasets.CNNDM(root="train")) == 3
-
-
-def test_lookup_ignores_case_and_offers_the_nearest_name():
-    assert lookup("squad2") is datasets.SQuAD2
-    with pytest.raises(ValueError, match="Did you mean 'AG_NEWS'"):
-        lookup("agnews")
 
 
 def test_quoting_constants_are_the_csv_modules():

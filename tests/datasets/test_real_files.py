@@ -60,7 +60,7 @@ def test_facts_agree_with_torchtexts(shared):
         assert list(facts.splits) == theirs["arguments"].get("split", ["train"])
         if "digest" not in theirs or name in ("CNNDM", "WikiText2", "WikiText103"):
             continue  # unpinned, or pinned by SHA-256 where torchtext has MD5
-        files = [each for file in facts.files for each in (file, file.repack) if each]
+        files = [each for file in facts.files for each in file.packings]
         ours = {(url, f.digest.partition(":")[2]) for f in files for url in (f.url, *f.mirrors)}
         urls, digests = theirs["url"], theirs["digest"]
         pins = {(urls, digests)} if isinstance(urls, str) else {(urls[s], digests[s]) for s in urls}

@@ -153,17 +153,6 @@ def test_the_declared_key_needs_no_network_and_does_not_change_with_the_cache(se
     )
 
 
-def test_the_public_names():
-    assert cachepipe.__all__ == [
-        *("Batch", "CachepipeError", "Dataset", "Manifest", "Pipe", "Ragged", "ReservoirBuffer"),
-        *("Source", "collate_graphs", "concat", "load", "versioned", "warm"),
-    ]
-    assert [name for name in dir(Pipe) if not name.startswith("_")] == [
-        *("cache", "concat", "download", "extract", "filter", "filter_by_manifest", "flat_map"),
-        *("map", "read_csv", "read_json", "read_jsonl", "read_lines", "zip"),
-    ]
-
-
 def test_a_warm_read_loads_no_heavy_library():
     code = """
     import sys

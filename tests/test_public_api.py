@@ -1,0 +1,327 @@
+"""All that users may rely on. A line here is kept for ever, so add one only on purpose."""
+
+import importlib
+import inspect
+import re
+import textwrap
+from pathlib import Path
+
+import click
+import pytest
+
+import cachepipe
+from cachepipe.cli import main
+from cachepipe.config import fields, lookup, schema, values
+from cachepipe.pipe.members import Member, StreamedMember
+from cachepipe.pipe.warm import Warmed
+from cachepipe.sources.file import File
+
+CORE = """
+Batch
+    .to_torch()
+CachepipeError
+Dataset
+    .cache(name, *, columns, schema, root)
+    .columns
+    .filter(fn)
+    .from_arrays(**columns)
+    .is_warm()
+    .iter_batches(size, *, shuffle, seed, epoch, rank, world_size, remainder)
+    .map(fn, *, batch_size, key)
+    .select(indices)
+    .shuffle(seed)
+    .take(indices)
+    .to_arrow()
+    .to_numpy(column, copy)
+    .to_torch(column, dtype, copy)
+Manifest(source, name_fn, *, missing)
+Pipe(items, *, root, name)
+    .cache(name, *, columns, schema, root)
+    .concat(other)
+    .download()
+    .extract(filepath_fn, *, layout)
+    .filter(fn, *, key, parallel)
+    .filter_by_manifest(manifest)
+    .flat_map(fn, *, key, parallel)
+    .map(fn, *, batch_size, key, parallel)
+    .read_csv(*, header, encoding, skip, with_name, **dialect)
+    .read_json(*, encoding, skip, with_name)
+    .read_jsonl(*, encoding, skip, with_name)
+    .read_lines(*, encoding, skip, with_name)
+    .zip(other)
+Ragged(values, offsets, axis)
+    .axis
+    .lengths
+    .offsets
+    .padded(fill, *, length)
+    .pin_memory()
+    .row_ids()
+    .tolist()
+    .values
+ReservoirBuffer(max_size, seed)
+    .load_state_dict(state)
+    .state_dict()
+    .update(dataset)
+Source(url, *, digest, name, mirrors, headers, storage_options, key)
+    .glob(pattern, *, storage_options)
+collate_graphs(batch, *, nodes, edges)
+concat(datasets)
+load(name, split, *, config, root, sample, **args)
+versioned(name, version)
+warm(*datasets, jobs, refresh, ray)
+"""
+
+DATASETS = """
+AG_NEWS(root, split, *, sources, sample)
+AmazonReviewFull(root, split, *, sources, sample)
+AmazonReviewPolarity(root, split, *, sources, sample)
+CC100(root, language_code, *, sources, sample)
+CNNDM(root, split, style, *, sources, sample)
+CoLA(root, split, *, sources, sample)
+CoNLL2000Chunking(root, split, *, sources, sample)
+DBpedia(root, split, *, sources, sample)
+EnWik9(root, *, sources, sample)
+IMDB(root, split, *, sources, sample)
+IWSLT2016(root, split, language_pair, valid_set, test_set, *, sources, sample)
+IWSLT2017(root, split, language_pair, *, sources, sample)
+MNLI(root, split, *, sources, sample)
+MRPC(root, split, *, sources, sample)
+Multi30k(root, split, language_pair, *, sources, sample)
+PennTreebank(root, split, *, sources, sample)
+QNLI(root, split, *, sources, sample)
+QQP(root, *, sources, sample)
+RTE(root, split, *, sources, sample)
+SQuAD1(root, split, *, sources, sample)
+SQuAD2(root, split, *, sources, sample)
+SST2(root, split, *, sources, sample)
+STSB(root, split, *, sources, sample)
+SogouNews(root, split, *, sources, sample)
+UDPOS(root, split, *, sources, sample)
+WNLI(root, split, *, sources, sample)
+WikiText103(root, split, *, sources, sample)
+WikiText2(root, split, *, sources, sample)
+YahooAnswers(root, split, *, sources, sample)
+YelpReviewFull(root, split, *, sources, sample)
+YelpReviewPolarity(root, split, *, sources, sample)
+"""
+
+TORCH = """
+as_node(dataset, batch_size, *, shuffle, seed, rank, world_size, remainder, collate_fn)
+loader(dataset, batch_size, *, shuffle, seed, rank, world_size, remainder, collate_fn, **options)
+"""
+
+TORCHTEXT = DATASETS + "to_map_style_dataset(iter_data)"
+
+# A name with no parameters is torch's own.
+DATAPIPES = """
+Batcher
+BucketBatcher(datapipe, batch_size, drop_last, batch_num, bucket_num, sort_key,
+        use_in_batch_shuffle)
+Bz2FileLoader(datapipe, length)
+CSVDictParser(source_datapipe, *, skip_lines, decode, encoding, errors, return_path, as_tuple,
+        **fmtparams)
+    .reset()
+CSVParser(source_datapipe, *, skip_lines, decode, encoding, errors, return_path, as_tuple,
+        **fmtparams)
+    .reset()
+Collator
+Concater
+Cycler(source_datapipe, count)
+DataChunk
+Decompressor(source_datapipe, file_type)
+    .types
+Demultiplexer
+EndOnDiskCacheHolder(datapipe, mode, filepath_fn, *, same_filepath_fn, skip_read, timeout)
+Enumerator(source_datapipe, starting_index)
+Extractor(source_datapipe, file_type)
+    .types
+FSSpecFileLister(root, masks, **kwargs)
+FSSpecFileOpener(source_datapipe, mode, *, kwargs_for_open, **kwargs)
+FSSpecSaver(source_datapipe, mode, filepath_fn, *, kwargs_for_open, **kwargs)
+FileLister
+FileOpener
+Filter
+FlatMapper(datapipe, fn, input_col)
+Forker
+GDriveReader(source_datapipe, timeout, skip_on_error, **kwargs)
+Grouper
+HashChecker(source_datapipe, hash_dict, hash_type, rewind)
+Header(source_datapipe, limit)
+HttpReader(source_datapipe, timeout, skip_on_error, **kwargs)
+InBatchShuffler(datapipe)
+    .set_seed(seed)
+    .set_shuffle(shuffle)
+InMemoryCacheHolder(source_dp, size)
+IterDataPipe
+IterToMapConverter(datapipe, key_value_fn)
+IterableWrapper
+JsonParser(source_datapipe, **kwargs)
+LineReader(source_datapipe, *, skip_lines, strip_newline, decode, encoding, errors, return_path)
+Mapper
+Multiplexer
+OnDiskCacheHolder(source_datapipe, filepath_fn, hash_dict, hash_type, extra_check_fn)
+OnlineReader(source_datapipe, timeout, skip_on_error, **kwargs)
+ParagraphAggregator(source_datapipe, joiner)
+RoutedDecoder
+Rows2Columnar(source_datapipe, column_names)
+Sampler
+Saver(source_datapipe, mode, filepath_fn)
+ShardingFilter
+Shuffler
+StreamReader
+StreamWrapper
+TarArchiveLoader(datapipe, mode, length)
+UnBatcher
+XzFileLoader(datapipe, length)
+ZipArchiveLoader(datapipe, length)
+Zipper
+functional_datapipe
+"""
+
+DATAPIPE_METHODS = """
+bucketbatch check_hash cycle decompress end_caching enumerate extract flatmap header
+in_batch_shuffle in_memory_cache lines_to_paragraphs list_files_by_fsspec load_from_bz2
+load_from_tar load_from_xz load_from_zip on_disk_cache open_files_by_fsspec parse_csv
+parse_csv_as_dict parse_json_files read_from_gdrive read_from_http read_from_remote readlines
+rows2columnar save_by_fsspec save_to_disk to_map_datapipe
+"""
+
+COMMANDS = """
+cachepipe --version
+warm NAMES -c --config --sample --arg --check --refresh -j --jobs --ray --root --json
+head NAMES -c --config --sample --arg -n --rows --root --json
+datasets NAMES -c --config --sample --arg --root --json
+smoke NAMES -c --config --sample --arg --all --sources --junit --root --json
+ls --root --json
+verify --repair --root --json
+prune NAMES -c --config --sample --arg --before --dry-run --root --json
+pin -c --config --refresh --root --json
+key NAMES -c --config --sample --arg --root --json
+push NAMES -c --config --sample --arg --remote --force --root --json
+"""
+
+CONFIG_KEYS = {
+    schema.NamedEntry: "name splits args sources",
+    schema.DeclaredEntry: """
+        name format sources splits members manifest layout columns encoding skip blank_lines header
+        decimal delimiter quoting quotechar escapechar doublequote skipinitialspace strict
+    """,
+    schema.SourceTable: "url digest mirrors headers storage_options key sample",
+    schema.SplitTable: "sources members manifest",
+    schema.ManifestTable: "source member missing",
+}
+
+VARIABLES = """
+CACHEPIPE_MAX_EXPANSION CACHEPIPE_MAX_LINE_BYTES CACHEPIPE_MAX_MEMBERS CACHEPIPE_MIRROR
+CACHEPIPE_OFFLINE CACHEPIPE_REMOTE CACHEPIPE_ROOT CACHEPIPE_TIMEOUT
+"""
+
+
+def is_ours(thing):
+    return thing.__module__.startswith("cachepipe")
+
+
+def parameters(function):
+    """Their names and kinds, as in `(name, *, root)`."""
+    signature = inspect.signature(function)
+    listed = [p for p in signature.parameters.values() if p.name != "self"]
+    bare = [p.replace(annotation=p.empty, default=p.empty) for p in listed]
+    return str(inspect.Signature(bare))
+
+
+def outline(module):
+    for name in sorted(module.__all__):
+        thing = getattr(module, name)
+        if not is_ours(thing):
+            yield name
+        elif not inspect.isclass(thing):
+            yield name + parameters(thing)
+        else:
+            own = {key for base in filter(is_ours, thing.__mro__) for key in vars(base)}
+            # Users get a Dataset from other calls, and never make one.
+            is_made = own & {"__init__", "__new__"} and thing is not cachepipe.Dataset
+            yield name + (parameters(thing) if is_made else "")
+            for key in sorted(key for key in own if not key.startswith("_")):
+                member = getattr(thing, key)
+                yield f"    .{key}{parameters(member) if inspect.isroutine(member) else ''}"
+
+
+def lines(text):
+    """A line that ends in a comma goes on in the next."""
+    return re.sub(r",\n +", ", ", textwrap.dedent(text)).strip().splitlines()
+
+
+def imported(name):
+    if "torch" in name or "compat" in name:
+        pytest.importorskip("torch")
+    if name == "cachepipe.torch":
+        pytest.importorskip("torchdata")
+    return importlib.import_module(name)
+
+
+MODULES = {
+    "cachepipe": CORE,
+    "cachepipe.datasets": DATASETS,
+    "cachepipe.torch": TORCH,
+    "cachepipe.compat.torchtext": TORCHTEXT,
+    "cachepipe.compat.datapipes": DATAPIPES,
+}
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_names_methods_and_parameters(name):
+    assert list(outline(imported(name))) == lines(MODULES[name])
+
+
+def test_the_methods_that_compat_gives_torchs_pipes():
+    datapipes = imported("cachepipe.compat.datapipes")
+    classes = {name: made.args[0] for name, made in datapipes.IterDataPipe.functions.items()}
+    assert sorted(name for name, cls in classes.items() if is_ours(cls)) == DATAPIPE_METHODS.split()
+
+
+def test_what_calls_give():
+    for kind in (File, Member, StreamedMember):
+        assert parameters(kind.open) == parameters(kind.read) == "()"
+    assert Warmed._fields == ("name", "rows", "size", "seconds", "status")
+    assert {"dataset", "max_size", "seen"} <= vars(cachepipe.ReservoirBuffer(1)).keys()
+    batches = cachepipe.Dataset.from_arrays(x=[1]).iter_batches(1)
+    assert parameters(batches.load_state_dict) == "(state)"
+    assert list(batches.state_dict()) == ["length", "shuffle", "seed", "epoch", "position"]
+
+
+def test_what_a_loader_adds_to_torchdatas():
+    loader = imported("cachepipe.torch").loader(cachepipe.Dataset.from_arrays(x=[1]), 1)
+    own = {k: parameters(v) for k, v in vars(type(loader)).items() if not k.startswith("_")}
+    assert own == {"set_epoch": "(epoch)", "state_dict": "()", "load_state_dict": "(state_dict)"}
+
+
+def test_commands_and_flags():
+    def usage(command):
+        words = [
+            word if isinstance(parameter, click.Option) else word.upper()
+            for parameter in command.params
+            for word in parameter.opts
+        ]
+        return " ".join([command.name, *words])
+
+    context = click.Context(main)
+    commands = [main.get_command(context, name) for name in main.list_commands(context)]
+    assert list(map(usage, [main, *commands])) == lines(COMMANDS)
+
+
+def test_config_keys_and_their_choices():
+    found = {table: list(table.model_fields) for table in schema.Table.__subclasses__()}
+    assert found == {table: keys.split() for table, keys in CONFIG_KEYS.items()}
+    assert list(schema.OPTIONS_BY_FORMAT) == ["lines", "csv", "tsv", "jsonl", "files"]
+    assert list(values.TYPES) == ["string", "int", "float", "bool"]
+    assert list(fields.QUOTING) == ["QUOTE_MINIMAL", "QUOTE_NONE"]
+
+
+def test_variables():
+    code = "".join(path.read_text("utf-8") for path in Path(cachepipe.__path__[0]).rglob("*.py"))
+    assert sorted(set(re.findall(r"CACHEPIPE_\w+", code))) == VARIABLES.split()
+
+
+def test_the_entry_point_group_and_the_fixture():
+    assert lookup.ENTRY_POINT_GROUP == "cachepipe.datasets"
+    assert imported("cachepipe.testing").__all__ == ["cachepipe_root"]

@@ -61,6 +61,12 @@ class Dataset:
     def __reduce__(self) -> tuple[Any, ...]:
         return Dataset, (self._source, self._steps, self._root)
 
+    def __cachepipe_key__(self) -> object:
+        """What a function that captures this dataset, such as a vocabulary, counts it by."""
+        source = self._source
+        rows = source.identity() if isinstance(source, View) else source.key()
+        return (rows, [(step.function, step.batch_size) for step in self._steps])
+
     def __repr__(self) -> str:
         name = "" if self._recipe is None else f" {self._recipe.name!r}"
         opened = self._recipe is None or self._opened is not None

@@ -132,9 +132,9 @@ class Members:
 class StreamedMember:
     """A file from an archive that is not stored. It can be read once, before the next is drawn."""
 
-    def __init__(self, archive_key: str, name: str, size: int | None, content: BinaryIO) -> None:
+    def __init__(self, key: str, name: str, size: int | None, content: BinaryIO) -> None:
         self.name, self.size = name, size  # a lone compressed file does not say its size
-        self._archive_key = archive_key
+        self._key = key
         self._content: BinaryIO | None = content
         self._has_passed = False
 
@@ -142,7 +142,7 @@ class StreamedMember:
         return f"<Member {self.name!r}, streamed>"
 
     def __cachepipe_key__(self) -> object:
-        return (self._archive_key, self.name)
+        return (self._key, self.name)
 
     @property
     def path(self) -> Path:
@@ -161,7 +161,7 @@ class StreamedMember:
 
     def _in_memory(self) -> "StreamedMember":
         data = self.read()
-        return StreamedMember(self._archive_key, self.name, len(data), io.BytesIO(data))
+        return StreamedMember(self._key, self.name, len(data), io.BytesIO(data))
 
     def _too_late(self) -> NoReturn:
         raise CachepipeError(

@@ -45,6 +45,11 @@ class Pipe:
         with Session(checks_inputs=False) as session:
             yield from all_items(self._plan.blocks(Run(session, Store(self._plan.root))))
 
+    def __cachepipe_key__(self) -> object:
+        """What a function that captures this pipe counts it by."""
+        with Session() as session:
+            return self._plan.bound(Run(session, Store(self._plan.root)))
+
     def download(self) -> "Pipe":
         """Give each source as a verified file: `name`, `size`, `path`, `open()`, `read()`."""
         return self._starting(Downloads(self._plan, self._name))

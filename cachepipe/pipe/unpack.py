@@ -66,8 +66,9 @@ def _one_by_one(file: Any, filepath_fn: FilepathFn | None) -> Iterator[tuple[str
 
 
 def stream_members(file: Any, filepath_fn: FilepathFn | None, key: str) -> Iterator[Fleeting]:
-    for path, (_, size, content) in _one_by_one(file, filepath_fn):
-        member = StreamedMember(key, path, size, content)
+    for place, (path, (_, size, content)) in enumerate(_one_by_one(file, filepath_fn)):
+        # Nothing is stored, so two members may have one name. Their places tell them apart.
+        member = StreamedMember(f"{key}/{place}", path, size, content)
         try:
             yield Fleeting([member])
         finally:

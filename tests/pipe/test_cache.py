@@ -163,3 +163,16 @@ def test_a_warm_read_loads_no_heavy_library():
     """
     assert "torch" not in run_python(code)
     assert run_python(code).split() == []
+
+
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_a_captured_pipe_or_dataset_counts_by_what_it_holds(tmp_path, is_cached):
+    def kept():
+        stop = Pipe([tmp_path / "stop.txt"]).download().read_lines()
+        stop = stop.cache("stop") if is_cached else stop
+        return Pipe(["a", "b"]).filter(lambda word: word not in list(stop)).cache("kept")
+
+    for stop_word, other in ("ab", "ba"):
+        (tmp_path / "stop.txt").write_text(stop_word)
+        assert list(kept()) == [other]
+        assert kept().is_warm()

@@ -201,3 +201,10 @@ def test_members_can_be_pickled(server):
 def test_a_wrong_call_says_what_is_right(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_streamed_archives_of_one_name_are_kept_apart(server):
+    inner = {f"{text}/x.tgz": tar_of({"x": text.encode()}) for text in "ab"}
+    outer = Pipe([server.pinned("all.tgz", tar_of(inner))]).download()
+    members = outer.extract(lambda name: name[2:], layout="stream").extract()
+    assert [member.read() for member in members] == [b"a", b"b"]

@@ -53,6 +53,15 @@ def test_a_doubtful_file_is_refused_with_the_option_that_reads_it(
     assert rows_of(keys + remedy, content) == ROWS
 
 
+@pytest.mark.parametrize("start", ["", "\ufeff"])
+def test_the_header_of_a_joined_file_is_not_taken_for_a_row(rows_of, start):
+    keys = 'format = "csv"\nheader = true'
+    with pytest.raises(CachepipeError, match="comes again as a row"):
+        rows_of(keys, f"{start}a,b\n1,x\n{start}a,b\n2,y\n")
+    assert rows_of(keys, "a,b\na,x\n") == [{"a": "a", "b": "x"}]
+    assert rows_of(keys, "word\nword\n") == [{"word": "word"}]
+
+
 def test_quotes_in_a_tsv_are_text(rows_of):
     assert rows_of(TSV, 'stars\ttext\n1\t"Yes," she said\n')[0]["text"] == '"Yes," she said'
     keys = TSV + 'quoting = "csv.QUOTE_NONE"'

@@ -10,10 +10,12 @@ import functools
 import hashlib
 import importlib
 import importlib.util
+import operator
 import os
+import struct
 import sys
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import PurePath
 from typing import Any
@@ -37,6 +39,17 @@ _CODE_TYPES = (
     property,
     functools.cached_property,
 )
+# These keep no state for `key=` to stand for, and their type says nothing of what they do.
+_COMPILED_CALLABLES = (
+    types.MethodDescriptorType,
+    types.WrapperDescriptorType,
+    operator.attrgetter,
+    operator.itemgetter,
+    operator.methodcaller,
+)
+_STANDARD_STREAMS = ("stdout", "stderr", "__stdout__", "__stderr__")
+_PLAIN_TYPES = {str, bytes, int, float}
+_DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 # Dunder members of a class are Python's own bookkeeping, unless they are functions.
 _CLASS_BOOKKEEPING = ("__", "_abc_")
 
@@ -51,15 +64,24 @@ class Fingerprint:
         self._ancestors: dict[int, int] = {}
         self._code_seen: dict[tuple[object, ...], tuple[int, object]] = {}
         self._trail: list[str] = []
-        self._attributes: list[str] = []
+        # Only the named parts of a module or of the environment count. These are handed from
+        # function to function, so they are looked into last, with the names from all the code.
+        self._names: set[str] = set()
+        self._namespaces: list[tuple[str, Mapping[str, object], bool]] = []
+        self._code_in_values: list[object] = []  # in those that `key=` stands for
 
     def hexdigest(self) -> str:
+        self._add_deferred()
         return self._hash.hexdigest()[:32]
 
     def add_function(self, fn: object) -> None:
         with self._inside(getattr(fn, "__qualname__", type(fn).__qualname__)):
             try:
-                self.add(fn if self._values or isinstance(fn, _CODE_TYPES) else type(fn))
+                if self._values or isinstance(fn, _CODE_TYPES) or _is_compiled(fn):
+                    self.add(fn)
+                else:
+                    self.add(type(fn))
+                    self._note_code_in(fn)
             except RecursionError:
                 raise self._refusal(fn, "it is nested too deeply") from None
 
@@ -94,12 +116,17 @@ class Fingerprint:
 
     def _add_compound(self, value: Any) -> None:
         kind = type(value)
-        if kind is tuple or kind is list:
+        if kind is tuple or kind is list or kind in _DICT_VIEWS:
             self._add_all(kind.__name__, value)
+            if self._trail and not _PLAIN_TYPES.issuperset(map(type, value)):
+                for item in value:
+                    self._add_choice(item)
         elif kind is dict or kind is types.MappingProxyType:
             self._add_all("dict", value.items())
         elif isinstance(value, set | frozenset):
             self._add_all("set", sorted(map(self._alone, value)))
+            if kind not in (set, frozenset):
+                self._add_all("subclass", [kind, getattr(value, "__dict__", None)])
         elif hasattr(kind, "__cachepipe_key__"):  # our own objects say what they count by
             self._add_all("keyed", [value.__cachepipe_key__()])
         elif kind is types.CodeType:
@@ -109,8 +136,11 @@ class Fingerprint:
         elif isinstance(value, enum.Enum):
             self._add_all("enum", [kind, value.name, value.value])
         elif value is os.environ:
-            # The variables that the function names; the others differ from shell to shell.
-            self._add_all("environ", [(name, value.get(name)) for name in self._attributes])
+            self._add_namespace("os.environ", value)
+        elif any(value is getattr(sys, name) for name in _STANDARD_STREAMS):
+            self._put("stream")
+        elif kind is struct.Struct:
+            self._add_all("struct", [value.format])
         elif not self._add_array(value):
             self._add_object(value)
 
@@ -119,7 +149,10 @@ class Fingerprint:
         other._ancestors, other._trail = self._ancestors, self._trail
         other._code_seen = dict(self._code_seen)
         other.add(value)
-        return other.hexdigest()
+        other._add_choice(value)
+        digest = other.hexdigest()
+        self._names |= other._names
+        return digest
 
     def _add_array(self, value: Any) -> bool:
         """Arrays count by content: not by memory layout, nor by their library's version."""
@@ -140,6 +173,8 @@ class Fingerprint:
             self._add_all("tensor", [str(value.dtype), tuple(value.shape), content])
         elif pa and isinstance(value, pa.Schema):
             self._add_all("schema", [(f.name, str(f.type), f.nullable) for f in value])
+            if any(metadata := [value.metadata, *(f.metadata for f in value)]):
+                self.add(metadata)
         elif pa and isinstance(value, pa.Buffer):
             self._put("bytes", memoryview(value))
         else:
@@ -154,6 +189,8 @@ class Fingerprint:
         except Exception as error:
             raise self._refusal(value, str(error)) from error
         if isinstance(recipe, str):
+            if recipe.endswith("(vectorized)"):
+                raise self._refusal(value, "numpy.frompyfunc hides its function")
             self._add_all("singleton", [type(value), recipe])
             return
         parts = (list(part) if isinstance(part, Iterator) else part for part in recipe)
@@ -161,13 +198,37 @@ class Fingerprint:
 
     def _add_captured(self, name: str, value: object) -> None:
         if self._values or isinstance(value, _CODE_TYPES):
+            if type(value) is str:
+                self._names.add(value)  # as in os.environ[NAME]
             with self._inside(name):
                 self.add(value)
+            if not self._code and _name_of(value) != name.rpartition(".")[2]:
+                self._add_choice(value)
+        else:
+            self._note_code_in(value)
+
+    def _add_choice(self, value: object) -> None:
+        """Code that is held as a value, as in `DTYPE = np.int8` or `[mean, peak]`, counts by name.
+
+        A versioned function would otherwise not see it, and a name may itself end up in the rows.
+        """
+        if (name := _name_of(value)) and (not self._code or _is_own_function(value)):
+            self._add_all("choice", [name])
+
+    def _note_code_in(self, value: Any) -> None:
+        """`key=` stands for an object's state, but not for the user's code that it runs."""
+        if not self._code:
+            return
+        if not is_library(_module_of(type(value))):
+            self._code_in_values.append(type(value))
+        if isinstance(value, dict):
+            value = value.values()
+        elif not isinstance(value, list | tuple):
+            value = getattr(value, "__dict__", {}).values()
+        self._code_in_values += filter(_is_own_function, value)
 
     def _add_code(self, value: Any) -> None:
-        # What counts of a module depends on which of its attributes the function at hand names.
-        named = tuple(self._attributes) if isinstance(value, types.ModuleType) else ()
-        visit = (id(value), self._code, named)
+        visit = (id(value), self._code)
         if visit in self._code_seen:
             self._mark("again", self._code_seen[visit][0])
             return
@@ -194,8 +255,7 @@ class Fingerprint:
 
     def _add_plain_function(self, fn: types.FunctionType) -> None:
         module = fn.__globals__.get("__name__", "")  # __module__ may be a wrapped function's
-        outer_attributes = self._attributes
-        if fn is os.getenv and self._values:
+        if fn is os.getenv:
             self.add(os.environ)
         if is_library(module):
             self._mark("library", module, fn.__qualname__, library_version(module))
@@ -208,7 +268,7 @@ class Fingerprint:
                 self._add_closure(fn)
         else:
             reach = bytecode.reach(fn.__code__)
-            self._attributes = reach.attributes
+            self._names.update(reach.attributes)
             self._mark("function", fn.__code__)
             self._add_closure(fn)
             for name in reach.globals:
@@ -219,7 +279,6 @@ class Fingerprint:
                     self._add_captured(name, value)
             for name, from_list, level in reach.imports:
                 self._add_import("." * level + name, from_list, fn.__globals__.get("__package__"))
-        self._attributes = outer_attributes
 
     def _add_closure(self, fn: types.FunctionType) -> None:
         # A function that was handed to a versioned one is not part of that version.
@@ -239,25 +298,62 @@ class Fingerprint:
             name = importlib.util.resolve_name(name, package)
             if is_library(name):
                 self._mark("import", name, library_version(name))
+                self._add_settings_of(name.partition(".")[0])
             else:
                 self.add(importlib.__import__(name, fromlist=from_list))
 
     def _add_module(self, module: types.ModuleType) -> None:
-        if module is os and self._values and {"environ", "getenv"} & set(self._attributes):
-            self.add(os.environ)
         if is_library(module.__name__):
             self._mark("library", module.__name__, library_version(module.__name__))
-            return
-        for name in self._attributes:
-            if name in vars(module) and not name.startswith("__"):
-                self._add_captured(f"{module.__name__}.{name}", vars(module)[name])
+            self._add_settings_of(module.__name__)
+        else:
+            self._add_namespace(module.__name__, vars(module))
+
+    def _add_settings_of(self, library: str) -> None:
+        if library == "os":
+            self._add_namespace("os", {"environ": os.environ, "getenv": os.getenv})
+        elif library == "sys":
+            self._add_namespace("sys", {"argv": sys.argv[1:]})
+
+    def _add_namespace(self, label: str, parts: Mapping[str, object]) -> None:
+        self._mark("namespace", len(self._namespaces))
+        self._namespaces.append((label, parts, self._code))
+
+    def _add_deferred(self) -> None:
+        """Go on until nothing is new, as the code that is found here may name more."""
+        done: set[tuple[int, str]] = set()
+        had_code = self._code
+        while self._namespaces or self._code_in_values:
+            due = [
+                (number, name)
+                for number, (_, parts, _) in enumerate(self._namespaces)
+                for name in sorted(self._names.intersection(parts))
+                if not name.startswith("__") and (number, name) not in done
+            ]
+            done.update(due)
+            for number, name in due:
+                label, parts, self._code = self._namespaces[number]
+                part = parts[name]
+                if self._code if isinstance(part, _CODE_TYPES) else self._values:
+                    self._add_all("part", [name])
+                self._add_captured(f"{label}.{name}", part)
+            self._code = had_code
+            if not due:
+                if not self._code_in_values:
+                    return
+                found, self._code_in_values = self._code_in_values, []
+                for code in found:
+                    # What is made on first use, by code that counts already, changes nothing.
+                    if (id(code), True) not in self._code_seen:
+                        self.add(code)
 
     def _add_class(self, cls: type) -> None:
-        if is_library(cls.__module__):
-            self._mark("library", cls.__module__, cls.__qualname__, library_version(cls.__module__))
+        if is_library(module := _module_of(cls)):
+            self._mark("library", module, cls.__qualname__, library_version(module))
             return
         self._mark("class", cls.__name__)
-        for base in cls.__bases__:
+        self._mark("fields", *_fields(cls))
+        for base in (*cls.__bases__, type(cls)):
             self.add(base)
         if issubclass(cls, enum.Enum):
             self.add([(member.name, member.value) for member in cls])
@@ -285,7 +381,8 @@ class Fingerprint:
             if not isinstance(value.__self__, types.ModuleType | None):
                 self.add_function(value.__self__)
         elif isinstance(value, property):
-            self.add(value.fget)
+            for accessor in filter(None, (value.fget, value.fset, value.fdel)):
+                self.add(accessor)
         elif isinstance(value, functools.cached_property):
             self.add(value.func)
         else:
@@ -305,6 +402,37 @@ class Fingerprint:
             "or make the object inside the function. (@cachepipe.versioned replaces a function's "
             "code, but not what it captures.)"
         )
+
+
+def _is_compiled(fn: object) -> bool:
+    np = sys.modules.get("numpy")
+    is_ufunc = np and isinstance(fn, np.ufunc) and fn.__name__.isidentifier()
+    return bool(is_ufunc) or isinstance(fn, _COMPILED_CALLABLES)
+
+
+def _is_own_function(value: object) -> bool:
+    return type(value) is types.FunctionType and not is_library(
+        value.__globals__.get("__name__", "")
+    )
+
+
+def _module_of(cls: type) -> str:
+    module: object = cls.__module__  # a descriptor, in Cython's metaclass
+    return module if isinstance(module, str) else "builtins"
+
+
+def _name_of(value: object) -> str:
+    """Return the name of a function or a class, or "" for all else."""
+    is_named = isinstance(value, _CODE_TYPES) and not isinstance(value, types.ModuleType)
+    name = getattr(value, "__name__", "") if is_named else ""
+    return "" if name == "<lambda>" else name
+
+
+def _fields(cls: type) -> Iterator[tuple[str, str]]:
+    """Annotations are data to dataclasses and their like. A `repr` could hold an address."""
+    annotations = vars(cls).get("__annotations__")  # a descriptor, in a compiled class
+    for name, kind in annotations.items() if isinstance(annotations, dict) else ():
+        yield name, kind if isinstance(kind, str) else getattr(kind, "__name__", "")
 
 
 def _is_setting(cls: type, name: str, member: object) -> bool:

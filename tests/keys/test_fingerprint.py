@@ -11,7 +11,8 @@ from cachepipe.store import Function, key_of
 from tests.support.files import run_python
 
 PRELUDE = """
-import collections, dataclasses, enum, functools, logging, os, re, typing
+import collections, dataclasses, enum, functools, logging, operator
+import os, re, struct, sys, types, typing
 import numpy as np
 from cachepipe import versioned
 """
@@ -64,6 +65,29 @@ CHANGES = {
     "versioned helper's global": "N = @\ng = lambda: N\n@@versioned('f', 1)\ndef f(x): return g()",
     "versioned closure": "f = (lambda g: versioned('f', 1)(lambda x: g(x)))(lambda x: @)",
     "wrapper": "g = versioned('g', 1)(lambda x: x)\nf = functools.wraps(g)(lambda x: g(@))",
+    "module as an argument": "m = types.ModuleType('m'); m.a = @\ng = lambda c: c.a\n"
+    "f = lambda x: g(m)",
+    "module in a partial": "m = types.ModuleType('m'); m.a = @\n"
+    "f = functools.partial(lambda c, x: c.a, m)",
+    "variable named by a global": "N = 'CACHEPIPE_N'; os.environ[N] = '@'\n"
+    "f = lambda x: os.environ[N]",
+    "variable named by a caller": "os.environ['CACHEPIPE_N'] = '@'\ng = lambda n: os.getenv(n)\n"
+    "f = lambda x: g('CACHEPIPE_N')",
+    "variable after an import": "os.environ['CACHEPIPE_N'] = '@'\n"
+    "def f(x):\n import os\n return os.environ['CACHEPIPE_N']",
+    "generator of numbers": "R = np.random.default_rng(@)\nf = lambda x: R.random()",
+    "setter": "class C:\n n = property(None, lambda s, v: @)\nf = lambda x: C()",
+    "metaclass": "class M(type):\n n = @\nclass C(metaclass=M): pass\nf = lambda x: C.n",
+    "field's name": "class C(typing.TypedDict):\n n@: int\nf = lambda x: list(C.__annotations__)",
+    "field's type": "class C:\n n: [0, int, str][@]\nf = lambda x: C.__annotations__['n'](x)",
+    "listed function's name": "def g@(): pass\nG = [g@]\nf = lambda x: [g.__name__ for g in G]",
+    "subclass of set": "class S(set): n = @\ns = S()\nf = lambda x: s.n",
+    "dict's keys": "K = {@: 0}.keys()\nf = lambda x: x in K",
+    "struct": "f = struct.Struct('@i').unpack",
+    "beside stderr": "def f(x, out=sys.stderr): print(@, file=out)",
+    "schema's metadata": "import pyarrow as pa\nS = pa.schema([], {'n': '@'})\nf = lambda x: S",
+    "versioned type": "T = [0, np.int8, np.int64][@]\nf = versioned('f', 1)(lambda x: T(x))",
+    "versioned table": "T = {'a': [0, min, max][@]}\nf = versioned('f', 1)(lambda x: T['a'](x))",
 }
 
 
@@ -114,6 +138,41 @@ def test_key_replaces_the_captured_values_and_not_the_code():
     assert key(source.format(1, 1), "a") == key(source.format(2, 1), "a")
     assert key(source.format(1, 1), "a") != key(source.format(1, 2), "a")
     assert key(source.format(1, 1), "a") != key(source.format(1, 1), "b")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "class C:\n def g(s): return @\nc = C()\nf = lambda x: c.g()",
+        "T = {'a': lambda x: @}\nf = lambda x: T['a'](x)",
+        "f = np.vectorize(lambda x: @)",
+        "f = operator.itemgetter(@)",
+        "f = [0, str.lower, str.upper][@]",
+        "f = [0, np.sin, np.cos][@]",
+    ],
+)
+def test_key_leaves_the_code_in_captured_values_to_count(source):
+    one, again, two = (key(source.replace("@", n), "a") for n in "112")
+    assert one == again != two
+
+
+def test_key_covers_an_object_that_is_made_on_first_use():
+    source = "class C: pass\nc = None\ndef f(x):\n global c\n c = c or C()\n"
+    assert key(source, "a") == key(source + "f(0)", "a")
+
+
+def test_arguments_of_the_program_count_only_if_they_are_read(monkeypatch):
+    def keys(argument):
+        monkeypatch.setattr(sys, "argv", ["script", argument])
+        return key("f = lambda x: sys.argv[1]"), key("f = lambda x: sys.stderr")
+
+    first, second = keys("a"), keys("b")
+    assert first[0] != second[0] and first[1] == second[1]
+
+
+def test_a_versioned_function_that_reads_the_environment_outlives_edits():
+    source = "f = versioned('f', 1)(lambda x: os.environ.get('CACHEPIPE_N', x).{}())"
+    assert key(source.format("strip")) == key(source.format("rstrip"))
 
 
 def test_what_cannot_be_fingerprinted_is_named_with_the_remedies():

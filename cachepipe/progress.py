@@ -49,14 +49,18 @@ def meter(label: str, unit: str, total: int | None = None, done: int = 0) -> Ite
         return
 
     started = time.monotonic()
-    next_line = started + 2 * _QUIET_SECONDS
+    next_line: float | None = None  # counted from the first advance, not through a wait for it
+
+    def short(amount: int) -> str:
+        return str(amount) if amount < 1000 else tqdm.format_sizeof(amount)
 
     def advance(amount: int) -> None:
         nonlocal done, next_line
-        done += amount
-        if (now := time.monotonic()) >= next_line:
+        done, now = done + amount, time.monotonic()
+        next_line = next_line or now + 2 * _QUIET_SECONDS
+        if now >= next_line:
             next_line = now + _SECONDS_BETWEEN_LINES
-            count = tqdm.format_sizeof(done) + (f" of {tqdm.format_sizeof(total)}" if total else "")
-            say(f"{label}: {count} {unit.strip()} [{tqdm.format_interval(now - started)}]")
+            count = f"{short(done)} of {short(total)}" if total else short(done)
+            say(f"{label}: {count}{unit} [{tqdm.format_interval(now - started)}]")
 
     yield advance

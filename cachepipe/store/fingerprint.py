@@ -1,44 +1,23 @@
-"""Digests of Python values and functions that are the same in every process.
+"""Digests of functions: their code, what they capture or read, and the libraries they use."""
 
-Pickle will not do: its bytes depend on the hash seed and on which equal objects are shared, and it
-writes a function as its name, so that an edit goes unnoticed.
-"""
-
-import copyreg
 import enum
 import functools
-import hashlib
 import importlib
 import importlib.util
 import operator
 import os
-import struct
 import sys
 import types
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from pathlib import PurePath
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
-from cachepipe.errors import CachepipeError
 from cachepipe.store import bytecode
 from cachepipe.store.libraries import is_library, library_version
+from cachepipe.store.values import CODE_TYPES, ValueDigest
 
 VERSION_ATTRIBUTE = "__cachepipe_version__"
 
-_CODE_TYPES = (
-    types.FunctionType,
-    types.BuiltinFunctionType,
-    types.MethodType,
-    types.ModuleType,
-    functools.partial,
-    type(functools.cache(id)),
-    type,
-    staticmethod,
-    classmethod,
-    property,
-    functools.cached_property,
-)
 # These keep no state for `key=` to stand for, and their type says nothing of what they do.
 _COMPILED_CALLABLES = (
     types.MethodDescriptorType,
@@ -47,23 +26,19 @@ _COMPILED_CALLABLES = (
     operator.itemgetter,
     operator.methodcaller,
 )
-_STANDARD_STREAMS = ("stdout", "stderr", "__stdout__", "__stderr__")
-_PLAIN_TYPES = {str, bytes, int, float}
-_DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 # Dunder members of a class are Python's own bookkeeping, unless they are functions.
 _CLASS_BOOKKEEPING = ("__", "_abc_")
 
 
-class Fingerprint:
+class Fingerprint(ValueDigest):
     """`code` and `values` say whether the code of functions counts, and what they capture."""
 
     def __init__(self, *, code: bool = True, values: bool = True) -> None:
-        self._hash = hashlib.sha256()
+        super().__init__()
         self._code = code
         self._values = values
-        self._ancestors: dict[int, int] = {}
         self._code_seen: dict[tuple[object, ...], tuple[int, object]] = {}
-        self._trail: list[str] = []
+        self.variables: list[str] = []  # of the environment, whose values counted
         # Only the named parts of a module or of the environment count. These are handed from
         # function to function, so they are looked into last, with the names from all the code.
         self._names: set[str] = set()
@@ -77,72 +52,13 @@ class Fingerprint:
     def add_function(self, fn: object) -> None:
         with self._inside(getattr(fn, "__qualname__", type(fn).__qualname__)):
             try:
-                if self._values or isinstance(fn, _CODE_TYPES) or _is_compiled(fn):
+                if self._values or isinstance(fn, CODE_TYPES) or _is_compiled(fn):
                     self.add(fn)
                 else:
                     self.add(type(fn))
                     self._note_code_in(fn)
             except RecursionError:
                 raise self._refusal(fn, "it is nested too deeply") from None
-
-    def add(self, value: Any) -> None:
-        kind = type(value)
-        if kind is str:
-            self._put("str", value.encode("utf-8", "surrogatepass"))
-        elif kind is bytes or kind is bytearray:
-            self._put(kind.__name__, value)
-        elif kind is int:
-            self._put("int", b"%x" % value)
-        elif value is None or value is Ellipsis or kind in (bool, float, complex):
-            self._put("scalar", repr(value).encode())
-        elif isinstance(value, _CODE_TYPES):
-            self._add_code(value)
-        elif id(value) in self._ancestors:
-            self._put("cycle", b"%d" % self._ancestors[id(value)])
-        else:
-            self._ancestors[id(value)] = len(self._ancestors)
-            self._add_compound(value)
-            del self._ancestors[id(value)]
-
-    def _put(self, tag: str, payload: bytes | bytearray | memoryview = b"") -> None:
-        self._hash.update(b"%s %d:" % (tag.encode(), len(payload)))
-        self._hash.update(payload)
-
-    def _add_all(self, tag: str, items: Iterable[object]) -> None:
-        self._put(tag)
-        for item in items:
-            self.add(item)
-        self._put("end")
-
-    def _add_compound(self, value: Any) -> None:
-        kind = type(value)
-        if kind is tuple or kind is list or kind in _DICT_VIEWS:
-            self._add_all(kind.__name__, value)
-            if self._trail and not _PLAIN_TYPES.issuperset(map(type, value)):
-                for item in value:
-                    self._add_choice(item)
-        elif kind is dict or kind is types.MappingProxyType:
-            self._add_all("dict", value.items())
-        elif isinstance(value, set | frozenset):
-            self._add_all("set", sorted(map(self._alone, value)))
-            if kind not in (set, frozenset):
-                self._add_all("subclass", [kind, getattr(value, "__dict__", None)])
-        elif hasattr(kind, "__cachepipe_key__"):  # our own objects say what they count by
-            self._add_all("keyed", [value.__cachepipe_key__()])
-        elif kind is types.CodeType:
-            self._add_all("code", bytecode.behaviour(value))
-        elif isinstance(value, PurePath):
-            self._add_all("path", [str(value)])
-        elif isinstance(value, enum.Enum):
-            self._add_all("enum", [kind, value.name, value.value])
-        elif value is os.environ:
-            self._add_namespace("os.environ", value)
-        elif any(value is getattr(sys, name) for name in _STANDARD_STREAMS):
-            self._put("stream")
-        elif kind is struct.Struct:
-            self._add_all("struct", [value.format])
-        elif not self._add_array(value):
-            self._add_object(value)
 
     def _alone(self, value: object) -> str:
         other = Fingerprint(code=self._code, values=self._values)
@@ -154,50 +70,8 @@ class Fingerprint:
         self._names |= other._names
         return digest
 
-    def _add_array(self, value: Any) -> bool:
-        """Arrays count by content: not by memory layout, nor by their library's version."""
-        np, pa, torch = (sys.modules.get(name) for name in ("numpy", "pyarrow", "torch"))
-        if np and (type(value) in (np.ndarray, np.memmap) or isinstance(value, np.generic)):
-            self._add_all("array", [str(value.dtype), value.shape])
-            if value.dtype.hasobject or value.dtype.kind == "T":
-                self.add(value.tolist())
-            elif value.size:
-                rows = np.atleast_1d(value)
-                step = max(1, 2**24 * len(rows) // max(1, rows.nbytes))
-                for start in range(0, len(rows), step):
-                    piece = np.ascontiguousarray(rows[start : start + step])
-                    self._hash.update(piece.reshape(-1).view(np.uint8))
-        elif torch and isinstance(value, torch.Tensor):  # its pickle holds a memory address
-            flat = value.detach().cpu().to_dense().contiguous().reshape(-1)
-            content = flat.view(torch.uint8).numpy()
-            self._add_all("tensor", [str(value.dtype), tuple(value.shape), content])
-        elif pa and isinstance(value, pa.Schema):
-            self._add_all("schema", [(f.name, str(f.type), f.nullable) for f in value])
-            if any(metadata := [value.metadata, *(f.metadata for f in value)]):
-                self.add(metadata)
-        elif pa and isinstance(value, pa.Buffer):
-            self._put("bytes", memoryview(value))
-        else:
-            return False
-        return True
-
-    def _add_object(self, value: Any) -> None:
-        """An object counts by the recipe that would rebuild it: its class and its state."""
-        reduce = copyreg.dispatch_table.get(type(value))
-        try:
-            recipe = reduce(value) if reduce else value.__reduce_ex__(4)
-        except Exception as error:
-            raise self._refusal(value, str(error)) from error
-        if isinstance(recipe, str):
-            if recipe.endswith("(vectorized)"):
-                raise self._refusal(value, "numpy.frompyfunc hides its function")
-            self._add_all("singleton", [type(value), recipe])
-            return
-        parts = (list(part) if isinstance(part, Iterator) else part for part in recipe)
-        self._add_all("object", parts)
-
     def _add_captured(self, name: str, value: object) -> None:
-        if self._values or isinstance(value, _CODE_TYPES):
+        if self._values or isinstance(value, CODE_TYPES):
             if type(value) is str:
                 self._names.add(value)  # as in os.environ[NAME]
             with self._inside(name):
@@ -334,7 +208,9 @@ class Fingerprint:
             for number, name in due:
                 label, parts, self._code = self._namespaces[number]
                 part = parts[name]
-                if self._code if isinstance(part, _CODE_TYPES) else self._values:
+                if parts is os.environ and self._values:
+                    self.variables.append(name)
+                if self._code if isinstance(part, CODE_TYPES) else self._values:
                     self._add_all("part", [name])
                 self._add_captured(f"{label}.{name}", part)
             self._code = had_code
@@ -359,8 +235,8 @@ class Fingerprint:
             self.add([(member.name, member.value) for member in cls])
         for name, member in sorted(vars(cls).items()):
             # Pickling an instance adds bookkeeping, and a library base class brings its own.
-            if isinstance(member, _CODE_TYPES) or _is_setting(cls, name, member):
-                if self._values or isinstance(member, _CODE_TYPES):
+            if isinstance(member, CODE_TYPES) or _is_setting(cls, name, member):
+                if self._values or isinstance(member, CODE_TYPES):
                     self._mark("member", name)
                 self._add_captured(f"{cls.__name__}.{name}", member)
 
@@ -388,21 +264,6 @@ class Fingerprint:
         else:
             self.add(value.__wrapped__)
 
-    @contextmanager
-    def _inside(self, name: str) -> Iterator[None]:
-        self._trail.append(name)
-        yield
-        self._trail.pop()
-
-    def _refusal(self, value: object, reason: str) -> CachepipeError:
-        where = f" in {' > '.join(self._trail[:8])}" if self._trail else ""
-        return CachepipeError(
-            f"Cannot make a cache key from the {type(value).__name__}{where}: {reason}. "
-            "Pass key= to the stage, with a value that stands for all that the function captures, "
-            "or make the object inside the function. (@cachepipe.versioned replaces a function's "
-            "code, but not what it captures.)"
-        )
-
 
 def _is_compiled(fn: object) -> bool:
     np = sys.modules.get("numpy")
@@ -423,7 +284,7 @@ def _module_of(cls: type) -> str:
 
 def _name_of(value: object) -> str:
     """Return the name of a function or a class, or "" for all else."""
-    is_named = isinstance(value, _CODE_TYPES) and not isinstance(value, types.ModuleType)
+    is_named = isinstance(value, CODE_TYPES) and not isinstance(value, types.ModuleType)
     name = getattr(value, "__name__", "") if is_named else ""
     return "" if name == "<lambda>" else name
 

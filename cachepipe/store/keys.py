@@ -1,8 +1,10 @@
 """Keys: the name of an entry is a digest of what went into it."""
 
+import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from cachepipe.errors import CachepipeError
 from cachepipe.store.fingerprint import VERSION_ATTRIBUTE, Fingerprint
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -40,6 +42,7 @@ class Function:
         self.fn = fn
         self.key = key
         self._digest: str | None = None
+        self._variables: dict[str, str] = {}  # digests of those that its key counts
 
     def fixed(self) -> "Function":
         """Return a copy whose digest is taken now, and holds for a whole build and its workers."""
@@ -49,7 +52,23 @@ class Function:
         fingerprint.add_function(self.fn)
         copy = Function(self.fn, self.key)
         copy._digest = key_of(fingerprint.hexdigest(), self.key)
+        copy._variables = {name: key_of(os.environ.get(name)) for name in fingerprint.variables}
         return copy
+
+    def has_drifted(self) -> bool:
+        """Whether what the function captures has changed since its digest was fixed."""
+        try:
+            return self._digest not in (None, Function(self.fn, self.key).fixed()._digest)
+        except CachepipeError:
+            return True
+
+    def check_environment(self) -> None:
+        for name, digest in self._variables.items():
+            if key_of(os.environ.get(name)) != digest:
+                raise CachepipeError(
+                    f"A function reads the variable {name}, which has another value in this worker "
+                    "than where the build began. Set it alike on all nodes, or capture its value."
+                )
 
     def __cachepipe_key__(self) -> object:
         return self.fixed()._digest

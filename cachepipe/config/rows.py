@@ -71,8 +71,6 @@ def csv_rows(
             if "skipinitialspace" in unstated:
                 _refuse_spaced(file, record)
             record = _labelled(file, record, names)
-        else:
-            _refuse_second_header(file, record)
         if "quoting" in unstated:
             _refuse_quoted(file, record)
         try:
@@ -130,17 +128,6 @@ def _in_header(file: str, name: str, header: Row) -> str:
             "not told apart, `delimiter`."
         )
     return alike[0]
-
-
-def _refuse_second_header(file: str, record: Row) -> None:
-    for name, field in record.items():
-        if field.removeprefix("\ufeff") != name:
-            return
-    if len(record) > 1:  # a lone column may well hold its own name
-        raise CachepipeError(
-            f"{file}: the header {_shown(list(record))} comes again as a row, as in files that "
-            "were joined. Remove that row, or list each of those files as a source."
-        )
 
 
 def _refuse_spaced(file: str, fields: list[str]) -> None:

@@ -130,6 +130,10 @@ class _Header:
                 f"column, or if this line is not the header, set skip={line} to pass over it."
             )
 
+    def _is_repeated_by(self, row: list[Any]) -> bool:
+        first = str(row[0]).removeprefix("\ufeff")
+        return [first, *row[1 : len(self._names)]] == self._names
+
     def label(self, row: list[Any], line: int) -> dict[str, Any]:
         width = len(self._names)
         if len(row) != width and (len(row) < width or any(field != "" for field in row[width:])):
@@ -137,5 +141,11 @@ class _Header:
                 f"{self._file}, line {line}: {len(row)} fields, but the header on line "
                 f"{self._line} names {width}. If that line is a title, set skip={self._line}. "
                 "Otherwise check delimiter= and quoting=, or mend the row."
+            )
+        # A lone column may well hold its own name.
+        if width > 1 and row[1] == self._names[1] and self._is_repeated_by(row):
+            raise CachepipeError(
+                f"{self._file}, line {line}: the header comes again as a row, as in files that "
+                "were joined. Remove that row, or list each of those files as a source."
             )
         return dict(zip(self._names, row, strict=False))

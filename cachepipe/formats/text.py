@@ -28,6 +28,13 @@ def decoded(
             raise undecodable(name, encoding, error, line) from None
         if text and at_start:
             text, at_start = text.removeprefix("\ufeff"), False
+            if (
+                text[:8].count("\0") >= 2 and "\0\0" not in text[:8]
+            ):  # valid, but not what was meant
+                raise CachepipeError(
+                    f"{name} has a NUL after each letter, as UTF-16 does when it is read as "
+                    f'{encoding}. Set encoding="utf-16-le", or "utf-16-be".'
+                )
         if text:
             first_line, line = line, line + text.count("\n")
             yield first_line, text, line

@@ -39,6 +39,8 @@ if not TYPE_CHECKING:
     __all__ = list(_HOMES)
 
     def __getattr__(name: str) -> object:
+        if name == "datasets":
+            return importlib.import_module("cachepipe.datasets")
         if name not in _HOMES:
             raise AttributeError(f"module 'cachepipe' has no attribute {name!r}")
         globals()[name] = value = getattr(

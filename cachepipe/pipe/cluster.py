@@ -6,7 +6,8 @@ from typing import Any
 
 from cachepipe import progress
 from cachepipe.errors import CachepipeError
-from cachepipe.pipe.executors import Submit, run_shipped, ship
+from cachepipe.pipe.executors import Submit
+from cachepipe.pipe.shipping import Delivery, run_shipped, ship
 
 
 class RayCluster:
@@ -29,10 +30,12 @@ class RayCluster:
         self._run = self._ray.remote(num_cpus=1)(_run_on_node)
 
     def prepare(self, task: Callable[[Any], Any]) -> Submit:
-        stored = self._ray.put(ship(task))
+        shipped = ship(task)
+        stored = self._ray.put(shipped.data)
 
         def submit(argument: Any) -> Future[Any]:
-            return _Running(self._ray, self._run.remote(stored, ship(argument)))
+            sent = ship(argument)
+            return Delivery(_Running(self._ray, self._run.remote(stored, sent.data)), shipped, sent)
 
         return submit
 

@@ -13,11 +13,10 @@ import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
-from types import ModuleType
 from typing import Any, Protocol
 
 from cachepipe import progress
-from cachepipe.store.libraries import is_library
+from cachepipe.pipe.shipping import Delivery, run_shipped, ship
 from cachepipe.threads import Cancelled, in_thread
 
 Submit = Callable[[Any], Future[Any]]
@@ -65,7 +64,7 @@ class Processes:
                     raise Cancelled
                 if can_ship and self._patience <= 0:
                     try:
-                        payload = shipped(), ship(argument)
+                        sent = shipped(), ship(argument)
                     except (pickle.PicklingError, TypeError) as error:
                         can_ship = False
                         message = f"A parallel stage runs on one core, as pickling failed: {error}"
@@ -73,8 +72,8 @@ class Processes:
                     else:
                         workers = self._workers()
                         with _deaf_to_ctrl_c():
-                            future: Future[Any] = workers.submit(run_shipped, *payload)
-                        return future
+                            work = workers.submit(run_shipped, sent[0].data, sent[1].data)
+                        return Delivery(work, *sent)
                 if not can_ship:
                     return _done_here(task, argument)
                 started = time.monotonic()
@@ -136,41 +135,5 @@ def _start_worker(parent: int) -> None:
 
     progress.hide_meters()
     in_thread(exit_with_parent)
+    gc.set_threshold(50_000)  # a batch is many objects and few cycles
     gc.freeze()  # loky collects every second, which would walk all that was imported
-
-
-_shipping = threading.Lock()
-
-
-def ship(value: object) -> bytes:
-    """Pickle the user's own code by value.
-
-    A worker that imported it would miss what was set since the import, or see a later edit, and so
-    compute rows that the key does not describe.
-    """
-    import cloudpickle
-
-    with _shipping:
-        already = cloudpickle.list_registry_pickle_by_value()
-        own = [
-            module
-            for name, module in list(sys.modules.items())
-            if "." not in name and name not in already and not is_library(name)
-            if isinstance(module, ModuleType) and module.__name__ == name
-        ]
-        for module in own:
-            cloudpickle.register_pickle_by_value(module)
-        try:
-            return bytes(cloudpickle.dumps(value))
-        finally:
-            for module in own:
-                cloudpickle.unregister_pickle_by_value(module)
-
-
-def run_shipped(task: bytes, argument: bytes) -> Any:
-    return _unpickled(task)(pickle.loads(argument))
-
-
-@functools.lru_cache(maxsize=16)
-def _unpickled(task: bytes) -> Any:
-    return pickle.loads(task)

@@ -38,6 +38,7 @@ class Call(Stage):
 
     def _results(self, block: Block) -> Iterator[Any]:
         # With map(), a stray StopIteration would pass for the end. A generator makes it an error.
+        self.function.check_environment()
         fn = self.function.fn
         return (fn(item) for item in items_of(block))
 
@@ -69,6 +70,7 @@ class MapBatches(Call):
         return super().apply(self.batches(blocks), run)
 
     def call(self, block: Block) -> Iterator[Block]:
+        self.function.check_environment()
         yield call_on_batch(self.function, list(items_of(block)))
 
 
@@ -94,5 +96,6 @@ class Filter(Call):
             keep = [bool(result) for result in self._results(block)]
             yield block if all(keep) else block.filter(keep)
         else:
+            self.function.check_environment()
             fn = self.function.fn
             yield from in_blocks(item for item in block if fn(item))

@@ -21,6 +21,7 @@ from cachepipe.pipe.recipe import Recipe, absolute_root
 from cachepipe.pipe.run import Run, Session
 from cachepipe.pipe.stages import Read, Stage
 from cachepipe.sources import Source, Wanted, urls
+from cachepipe.sources.source import as_source
 from cachepipe.store import Function, Store
 from cachepipe.table.sampling import whole_number
 
@@ -52,7 +53,15 @@ class Pipe:
 
     def download(self) -> "Pipe":
         """Give each source as a verified file: `name`, `size`, `path`, `open()`, `read()`."""
-        return self._starting(Downloads(self._plan, self._name))
+        plan = self._plan
+        if (
+            isinstance(plan.origin, Items)
+            and isinstance(plan.origin.values, tuple)
+            and not plan.stages
+        ):
+            # Now, so that a relative path keeps its meaning if the working folder changes.
+            plan = replace(plan, origin=Items(tuple(map(as_source, plan.origin.values))))
+        return self._starting(Downloads(plan, self._name))
 
     def extract(
         self,

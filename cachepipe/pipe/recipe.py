@@ -15,6 +15,7 @@ import pyarrow as pa
 from cachepipe import progress
 from cachepipe.errors import CachepipeError
 from cachepipe.pipe.arrow_files import ArrowFile, read_batches, removed
+from cachepipe.pipe.functions import Call
 from cachepipe.pipe.plan import Plan
 from cachepipe.pipe.run import NotCached, Run, Session
 from cachepipe.pipe.shards import can_shard, write_shards
@@ -61,7 +62,7 @@ class Recipe:
         self.if_empty: str | None = None
         self._view: View | None = None
         self._fixed: Bound | None = None
-        self._lock = threading.Lock()
+        self._locks: dict[int, threading.Lock] = {}  # by process, as a fork may copy a held one
 
     def sources(self) -> list[Source]:
         return list(dict.fromkeys(self.plan.sources())) if self.plan else []
@@ -137,7 +138,7 @@ class Recipe:
                     self._fixed = None
 
     def open(self) -> View:
-        with self._lock:
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
             if self._view is None:
                 with Session() as session:
                     bound, entry, _ = self.ensure(session)
@@ -243,6 +244,7 @@ class Bound:
                     )
                 write_plan(plan, run, staging, recipe.declared)
             self._check_count(staging)
+            _warn_of_drift(plan, recipe.name)
             run.sign_off(staging)
             entry = self.store.publish(staging, self.id)
         store = run.at(plan.root).store
@@ -266,6 +268,18 @@ class Bound:
             warnings.warn(
                 f"{recipe.name} has {rows} rows, where the catalog says {recipe.expected_rows}. "
                 "Its files match their digests, so the catalog or the parser is at fault.",
+                stacklevel=1,
+            )
+
+
+def _warn_of_drift(plan: Plan, name: str) -> None:
+    for function in (stage.function for stage in plan.stages if isinstance(stage, Call)):
+        if function.has_drifted():
+            label = getattr(function.fn, "__qualname__", type(function.fn).__name__)
+            warnings.warn(
+                f"While {name} was built, {label} changed a value that it captures. A hit will not "
+                "repeat that change. Keep such work out of a cached stage, or pass key= if the "
+                "change does not matter.",
                 stacklevel=1,
             )
 

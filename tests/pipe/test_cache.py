@@ -176,3 +176,26 @@ def test_a_captured_pipe_or_dataset_counts_by_what_it_holds(tmp_path, is_cached)
         (tmp_path / "stop.txt").write_text(stop_word)
         assert list(kept()) == [other]
         assert kept().is_warm()
+
+
+def test_a_function_that_changes_what_it_captures_is_warned_of():
+    vocabulary = {}
+    numbers = Pipe(["a", "b", "a"]).map(lambda word: vocabulary.setdefault(word, len(vocabulary)))
+    with pytest.warns(UserWarning, match="changed a value that it captures"):
+        assert list(numbers.cache("numbers")) == [0, 1, 0]
+
+
+def test_a_relative_path_means_what_it_did_when_the_pipe_was_made(tmp_path, monkeypatch):
+    (tmp_path / "a").write_text("here")
+    monkeypatch.chdir(tmp_path)
+    lines = Pipe(["a"]).download().read_lines().cache("a")
+    monkeypatch.chdir(tmp_path.parent)
+    assert list(lines) == ["here"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf16_with_no_mark_is_not_taken_for_utf8(server, encoding):
+    files = Pipe([server.add("a", "one\ntwo\n".encode(encoding))]).download()
+    with pytest.raises(CachepipeError, match="utf-16"):
+        list(files.read_lines())
+    assert list(files.read_lines(encoding=encoding)) == ["one", "two"]

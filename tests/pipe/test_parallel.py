@@ -158,3 +158,33 @@ def test_one_failure_does_not_stop_the_other_datasets(server):
     with pytest.raises(CachepipeError, match="404"):
         cachepipe.warm(bad, good)
     assert good.is_warm()
+
+
+def test_the_users_code_crosses_to_workers_and_back_unchanged(tmp_path):
+    (tmp_path / "helper.py").write_text(
+        "import dataclasses\nN = 1\n"
+        "@dataclasses.dataclass\nclass Row:\n    pid: int\n    n: int\n"
+        "    def live(self): return N\n"
+    )
+    code = """
+    import functools, os, sys, time, cachepipe
+    sys.path.insert(0, sys.argv[1])
+    import helper
+    helper.N = 2
+
+    @functools.cache
+    def table():
+        return 10
+
+    def make(_):
+        import helper
+        time.sleep(0.02)
+        return helper.Row(os.getpid(), helper.N * table())
+
+    rows = cachepipe.Pipe(range(40)).map(make, parallel=True)
+    checked = rows.map(lambda row: (type(row) is helper.Row, row.n, row.pid != os.getpid()))
+    cachepipe.warm(dataset := checked.cache("rows"), jobs=2)
+    helper.N = 3
+    print({row[:2] for row in dataset}, any(row[2] for row in dataset), helper.Row(0, 0).live())
+    """
+    assert run_python(code, tmp_path) == "{(True, 20)} True 3\n"

@@ -130,3 +130,15 @@ def test_the_command_builds_a_built_in_dataset_on_ray(cluster, tmp_path):
     cachepipe("warm", "CNNDM", "--check")
     local = cachepipe("head", "CNNDM:train", "-n", "99", "--root", str(tmp_path))
     assert cachepipe("head", "CNNDM:train", "-n", "99") == local
+
+
+def test_a_variable_that_differs_on_a_node_stops_the_build(cluster):
+    code = """
+    import os, sys, cachepipe
+    greet = cachepipe.Pipe([1]).map(lambda _: os.environ.get("GREETING"), parallel=True)
+    try:
+        cachepipe.warm(greet.cache("greeting"), ray=sys.argv[1])
+    except cachepipe.CachepipeError as error:
+        print(error)
+    """
+    assert "GREETING" in run_python(code, cluster[0], env=cluster[1] | {"GREETING": "hello"})

@@ -1,5 +1,6 @@
 """The process around a command: finding it, and how each way of ending is shown."""
 
+import gc
 import importlib
 import os
 import sys
@@ -17,6 +18,13 @@ _COMMANDS = ("warm", "head", "datasets", "smoke", "ls", "verify", "prune", "pin"
 
 _FAILED, _WRONG_CALL = 1, 2
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
+
+
+def _tune_interpreter() -> None:
+    """Settings of the whole process, which are the command's to make and not the library's."""
+    # Threads that download and inflate need the GIL often and briefly; by default they wait 5 ms.
+    sys.setswitchinterval(0.001)
+    gc.set_threshold(50_000)  # imports and builds make many objects and few cycles
 
 
 class Program(click.Group):
@@ -38,6 +46,7 @@ class Program(click.Group):
 
     def main(self, args: Sequence[str] | None = None, *more: Any, **settings: Any) -> NoReturn:
         args = list(sys.argv[1:] if args is None else args)
+        _tune_interpreter()
         as_json = "--json" in args  # known even if the rest does not parse
         try:
             with warnings.catch_warnings():

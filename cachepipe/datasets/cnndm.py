@@ -45,7 +45,7 @@ _URL_LISTS = {
     ),
 }
 _HUGGINGFACE_ROWS = {"train": 287_113, "val": 13_368, "test": 11_490}
-_BATCH_SIZE = 256  # about a megabyte of text, which the parser's passes find in the CPU's cache
+_BATCH_SIZE = 512  # about 2 MB of text: fewer cost more in calls, and more outgrow the CPU's cache
 
 
 @versioned("cnndm.story_path", 1)

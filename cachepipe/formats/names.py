@@ -9,6 +9,7 @@ from cachepipe.errors import CachepipeError
 
 FilepathFn = Callable[[str], str | os.PathLike[str] | None]
 
+_UNUSUAL_PART = re.compile(r"/[./\0]")
 _LITTER = re.compile(r"(^|/)(__MACOSX(/|$)|\._[^/]*$|\.DS_Store$)")
 
 
@@ -34,8 +35,8 @@ def _all_plain(paths: Sequence[object]) -> bool:
         joined = "/" + "\0/".join(paths) + "\0"  # type: ignore[arg-type]
     except TypeError:
         return False
-    unusual = ("/.", "//", "/\0", "__MACOSX")
-    return joined.count("\0") == len(paths) and not any(part in joined for part in unusual)
+    is_unusual = _UNUSUAL_PART.search(joined) or "__MACOSX" in joined
+    return not is_unusual and joined.count("\0") == len(paths)
 
 
 def _inside(path: str) -> str | None:

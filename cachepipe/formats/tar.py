@@ -1,7 +1,7 @@
 """Reading a tar stream in one pass.
 
 `tarfile` spends far longer on a small member's header than inflating the member takes, so plain
-headers are sliced straight from the inflated chunks. Every other header goes to `tarfile`.
+headers are found a chunk at a time, by `tar_scan`. Every other header goes to `tarfile`.
 """
 
 import functools

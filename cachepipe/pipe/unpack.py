@@ -18,6 +18,7 @@ from cachepipe.formats.names import FilepathFn, collision, place_members
 from cachepipe.pipe.arrow_files import ArrowFile, read_batches
 from cachepipe.pipe.blocks import Fleeting
 from cachepipe.pipe.members import FILES, INDEX, PACK, StreamedMember, decode_name, encode_names
+from cachepipe.sources import File
 from cachepipe.store import Staging
 from cachepipe.threads import checkpoint
 
@@ -36,10 +37,13 @@ class _Opened(NamedTuple):
     content: BinaryIO
 
 
-def _kept(file: Any, filepath_fn: FilepathFn | None) -> Iterator[tuple[list[str], Run | _Opened]]:
+def _kept(
+    file: Any, filepath_fn: FilepathFn | None, *, is_stored: bool = True
+) -> Iterator[tuple[list[str], Run | _Opened]]:
     """Yield the members that are not skipped, with their paths."""
     size = _UNKNOWN_SIZE if file.size is None else file.size
-    with closing(read_archive(file.open, file.name, size)) as pieces:
+    opener = file._open_once if is_stored and isinstance(file, File) else file.open
+    with closing(read_archive(opener, file.name, size)) as pieces:
         for piece in pieces:
             checkpoint()
             names = piece.names if isinstance(piece, Run) else [piece.name]
@@ -56,8 +60,8 @@ def _kept(file: Any, filepath_fn: FilepathFn | None) -> Iterator[tuple[list[str]
                 yield paths, piece
 
 
-def _one_by_one(file: Any, filepath_fn: FilepathFn | None) -> Iterator[tuple[str, _Opened]]:
-    for paths, piece in _kept(file, filepath_fn):
+def _one_by_one(kept: Iterator[tuple[list[str], Run | _Opened]]) -> Iterator[tuple[str, _Opened]]:
+    for paths, piece in kept:
         if isinstance(piece, Run):
             for path, name, content in zip(paths, piece.names, piece.contents, strict=True):
                 yield path, _Opened(name, len(content), io.BytesIO(content))
@@ -66,7 +70,8 @@ def _one_by_one(file: Any, filepath_fn: FilepathFn | None) -> Iterator[tuple[str
 
 
 def stream_members(file: Any, filepath_fn: FilepathFn | None, key: str) -> Iterator[Fleeting]:
-    for place, (path, (_, size, content)) in enumerate(_one_by_one(file, filepath_fn)):
+    members = _one_by_one(_kept(file, filepath_fn, is_stored=False))
+    for place, (path, (_, size, content)) in enumerate(members):
         # Nothing is stored, so two members may have one name. Their places tell them apart.
         member = StreamedMember(f"{key}/{place}", path, size, content)
         try:
@@ -112,7 +117,7 @@ def write_files(file: Any, filepath_fn: FilepathFn | None, staging: Staging) -> 
         _Index(staging, file.name) as index,
         progress.meter(f"extract {file.name}", "B") as advance,
     ):
-        for path, (name, _, content) in _one_by_one(file, filepath_fn):
+        for path, (name, _, content) in _one_by_one(_kept(file, filepath_fn)):
             if other := files.get(path) or folders.get(path):
                 raise collision(file.name, other, name, path)
             folder = path

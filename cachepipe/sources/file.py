@@ -1,20 +1,40 @@
 """A verified file on this machine: what `Pipe.download` gives."""
 
+import io
 import os
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from cachepipe.errors import CachepipeError
 from cachepipe.store import EntryId
 
 Stamp = tuple[int, int, int, int]
 
+_FORGET_BYTES = 16 * 2**20
+
 
 def stamp_of(path: Path) -> Stamp:
     """A tool may put the modification time back, and a link may be turned to a twin of its file."""
     status = os.stat(path)
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
+class _ReadOnce(io.FileIO):
+    """Gives its pages back as it goes. Reusing them is cheaper, in a VM, than touching new ones."""
+
+    _start = 0  # of the stretch that was read and is still in memory
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._start = super().seek(offset, whence)
+        return self._start
+
+    def readinto(self, buffer: Any) -> int | None:
+        if (behind := self.tell() - self._start) >= _FORGET_BYTES and sys.platform == "linux":
+            os.posix_fadvise(self.fileno(), self._start, behind, os.POSIX_FADV_DONTNEED)
+            self._start += behind
+        return super().readinto(buffer)
 
 
 @dataclass(frozen=True)
@@ -27,8 +47,15 @@ class File:
     _stamp: Stamp | None = field(default=None, repr=False)  # how that one stood when it was hashed
 
     def open(self) -> BinaryIO:
+        return self._open(io.FileIO)
+
+    def _open_once(self) -> BinaryIO:
+        """Open a download that is being extracted, and so will not be read again."""
+        return self._open(_ReadOnce if self._entry else io.FileIO)
+
+    def _open(self, raw: type[io.FileIO]) -> BinaryIO:
         try:
-            return open(self.path, "rb")
+            return io.BufferedReader(raw(str(self.path)))
         except OSError as error:
             raise CachepipeError(
                 f"Cannot read {self.name} at {self.path}: {error.strerror}. "

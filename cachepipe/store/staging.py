@@ -4,6 +4,7 @@ import ctypes
 import errno
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +15,7 @@ import xxhash
 from cachepipe.errors import CachepipeError
 from cachepipe.store.entry import EntryId
 from cachepipe.store.entry import FileInfo as FileInfo
-from cachepipe.threads import map_in_threads
+from cachepipe.threads import in_thread, map_in_threads
 
 _WRITEBACK_BYTES = 8 * 2**20
 _SYNCS_AT_ONCE = 16  # a file system commits syncs that arrive together in one go
@@ -115,6 +116,7 @@ class StagedFile:
         self.size += size
         if self.size - self._sent >= _WRITEBACK_BYTES:
             _start_writeback(self._file.fileno(), self._sent, self.size - self._sent)
+            _start_flush(self._staging.folder)
             self._sent = self.size
         return size
 
@@ -153,3 +155,22 @@ def _start_writeback(descriptor: int, offset: int, size: int) -> None:
         ctypes.CDLL(None).sync_file_range(
             descriptor, ctypes.c_int64(offset), ctypes.c_int64(size), sync_file_range_write
         )
+
+
+_flushing = threading.Lock()
+
+
+def _start_flush(folder: Path) -> None:
+    """Keep the disk's own cache draining too, or the next sync of anything waits for all of it.
+
+    The folder is synced and not the file, whose write errors the kernel would report only here.
+    """
+
+    def flush() -> None:
+        try:
+            sync_path(folder)
+        finally:
+            _flushing.release()
+
+    if _flushing.acquire(blocking=False):
+        in_thread(flush)

@@ -124,10 +124,13 @@ class Store:
         inputs = tuple(dict.fromkeys(staging.inputs))
         files = dict(staging.files)
         entry = Entry(folder, entry_id, staging.name, time.time(), files, inputs, staging.meta)
+        # A shard is never used without its checksums, and its dataset syncs what it keeps of it.
+        is_lasting = entry_id.kind != "shards"
         staging.write(RECORD, entry.record())
         with writing_to(self.root):
             entry._replace(folder=staging.folder).check_sizes()
-            staging.sync()
+            if is_lasting:
+                staging.sync()
             folder.parent.mkdir(exist_ok=True)
             while not _rename_unless_taken(staging.folder, folder):
                 if not replace:
@@ -138,7 +141,8 @@ class Store:
                             continue  # it was pruned just now
                         progress.say(f"replacing the damaged entry for {entry.name}: {damage}")
                 self.discard(folder)
-            sync_path(folder.parent)
+            if is_lasting:
+                sync_path(folder.parent)
         return entry
 
     def discard(self, folder: Path) -> None:

@@ -1,0 +1,56 @@
+"""Every example in the README and the docs runs, in order, offline, in an empty folder."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+PROJECT = Path(__file__).resolve().parent.parent
+PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
+EXAMPLE = re.compile(
+    r"^(<!-- not run: [^\n]+ -->\n)?```(python|sh)\n(.*?)^```$", re.DOTALL | re.MULTILINE
+)
+
+
+def program_of(page):
+    """One Python program for a page, so that an example can use what those before it made."""
+    lines = []
+    for excuse, language, code in EXAMPLE.findall(page.read_text()):
+        if language == "python":
+            compile(code, page.name, "exec")
+        if not excuse:
+            shell = f"__import__('subprocess').run(['bash', '-euc', {code!r}], check=True)"
+            lines.append(code if language == "python" else shell)
+    return "\n".join(lines)
+
+
+@pytest.mark.parametrize("page", list(filter(program_of, PAGES)), ids=lambda page: page.name)
+def test_the_examples_run(page, tmp_path):
+    (tmp_path / "examples.py").write_text(program_of(page))
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(
+        [sys.executable, "examples.py"],
+        cwd=tmp_path,
+        env=os.environ | {"CACHEPIPE_OFFLINE": "1", "PATH": path},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_links_lead_somewhere_and_the_readme_lists_every_page():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            linked = page.parent / target if target else page
+            assert linked.exists(), f"{page.name} links to {target}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", linked.read_text().lower(), re.MULTILINE)
+                slugs = [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+                assert anchor in slugs, f"{page.name} links to {target}#{anchor}"
+    assert [
+        page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()
+    ] == []

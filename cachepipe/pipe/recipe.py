@@ -4,7 +4,6 @@ import functools
 import os
 import pickle
 import threading
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,16 +11,14 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
-from cachepipe import progress
 from cachepipe.errors import CachepipeError
-from cachepipe.pipe.arrow_files import ArrowFile, read_batches, removed
-from cachepipe.pipe.functions import Call
+from cachepipe.pipe.arrow_files import removed
+from cachepipe.pipe.build import Target, build, check_fetched
 from cachepipe.pipe.plan import Plan
 from cachepipe.pipe.run import NotCached, Run, Session
-from cachepipe.pipe.shards import can_shard, write_shards
-from cachepipe.pipe.writer import Declared, write_plan
+from cachepipe.pipe.writer import Declared
 from cachepipe.sources import Fetcher, Source, SourceChanged
-from cachepipe.store import DamagedEntry, Entry, EntryId, Staging, Store, key_of
+from cachepipe.store import Entry, EntryId, Store, key_of
 from cachepipe.table.view import View, open_view
 
 Status = Literal["hit", "built", "fetched"]
@@ -29,6 +26,13 @@ Status = Literal["hit", "built", "fetched"]
 
 def absolute_root(root: str | os.PathLike[str] | None) -> Path | None:
     return None if root is None else Path(root).expanduser().absolute()
+
+
+def _column_names(columns: Sequence[str]) -> tuple[str, ...]:
+    names = (columns,) if isinstance(columns, str) else tuple(columns)
+    if not names or len({name for name in names if isinstance(name, str)}) < len(names):
+        raise ValueError(f"columns= takes one or more distinct names, not {columns!r}.")
+    return names
 
 
 class Recipe:
@@ -46,11 +50,7 @@ class Recipe:
             raise ValueError(f'A dataset needs a name of plain text, like "news/train": {name!r}')
         if schema is not None and not isinstance(schema, pa.Schema):
             raise TypeError(f"schema= takes a pyarrow.Schema, not a {type(schema).__name__}.")
-        names = None if columns is None else (columns,) if isinstance(columns, str) else (*columns,)
-        if names is not None and not (
-            names and len({n for n in names if isinstance(n, str)}) == len(names)
-        ):
-            raise ValueError(f"columns= takes one or more distinct names, not {columns!r}.")
+        names = None if columns is None else _column_names(columns)
         self.plan, self.name = plan, name
         self.declared = Declared(names, schema)
         self.columns = names if schema is None else tuple(schema.names)
@@ -117,25 +117,19 @@ class Recipe:
         except NotCached:
             return None
 
-    def ensure(
-        self, session: Session, bound: "Bound | None" = None, *, check: bool = False
-    ) -> tuple["Bound", Entry, Status]:
+    def ensure(self, session: Session, *, check: bool = False) -> tuple["Bound", Entry, Status]:
         changed: set[object] = set()
         while True:
             try:
-                bound = bound or self.bound(session)
+                bound = self.bound(session)
                 return bound, *bound.ensure(session, check=check)
             except SourceChanged as change:
                 # Its download was pruned, and it has other content by now: so the key is another.
-                if change.wanted.reference in changed:
+                if self.plan is None or change.wanted.reference in changed:
                     raise
                 changed.add(change.wanted.reference)
-                Fetcher(Store((self.plan and self.plan.root) or self.root)).remember(
-                    change.wanted, change.digest
-                )
-                bound = None
-                if self.plan:
-                    self._fixed = None
+                Fetcher(Store(self.plan.root or self.root)).remember(change.wanted, change.digest)
+                self._fixed = None
 
     def open(self) -> View:
         with self._locks.setdefault(os.getpid(), threading.Lock()):
@@ -212,7 +206,7 @@ class Bound:
         with store.lock(self.id, name):
             if entry := store.find(self.id, check=check):
                 return entry, "hit"
-            if session.remote and (entry := session.remote.pull(store, self.id, _check_rows)):
+            if session.remote and (entry := session.remote.pull(store, self.id, check_fetched)):
                 return entry, "fetched"
             try:
                 return self._build(session), "built"
@@ -230,70 +224,5 @@ class Bound:
                 f"The dataset {recipe.name} was cached at {self.store.root} on its first use, "
                 "and is no longer there. Make it again from its constructor or its pipe."
             )
-        run = Run(session, self.store, list(self.references))
-        shards: list[EntryId] = []
-        with self.store.building(self.id, recipe.name) as staging:
-            if can_shard(plan) and len(plan.origin.sources()) > (0 if session.ray else 1):
-                shards = write_shards(plan, run, staging, recipe.declared)
-            else:
-                run.uses_cluster = session.ray is not None and not plan.sources()
-                if session.ray and not run.uses_cluster:
-                    progress.say(
-                        f"building {recipe.name} here and not on Ray, as its sources cannot be "
-                        "built apart: every function needs parallel=True, and no zip or concat"
-                    )
-                write_plan(plan, run, staging, recipe.declared)
-            self._check_count(staging)
-            _warn_of_drift(plan, recipe.name)
-            run.sign_off(staging)
-            entry = self.store.publish(staging, self.id)
-        store = run.at(plan.root).store
-        for shard in shards:
-            store.discard(store.folder(shard))
-        if session.exchange:
-            session.exchange.remove(shards)
-        return entry
-
-    def _check_count(self, staging: Staging) -> None:
-        recipe, rows = self.recipe, staging.meta["rows"]
-        if rows == 0:
-            if recipe.if_empty:
-                raise CachepipeError(recipe.if_empty)
-            columns, schema = recipe.declared
-            if schema is None:
-                schema = pa.schema([(name, pa.null()) for name in columns or ()])
-            ArrowFile(staging, "rows.arrow", schema).close()
-            staging.meta["parts"] = ["rows.arrow"]
-        if recipe.expected_rows not in (None, rows):
-            warnings.warn(
-                f"{recipe.name} has {rows} rows, where the catalog says {recipe.expected_rows}. "
-                "Its files match their digests, so the catalog or the parser is at fault.",
-                stacklevel=1,
-            )
-
-
-def _warn_of_drift(plan: Plan, name: str) -> None:
-    for function in (stage.function for stage in plan.stages if isinstance(stage, Call)):
-        if function.has_drifted():
-            label = getattr(function.fn, "__qualname__", type(function.fn).__name__)
-            warnings.warn(
-                f"While {name} was built, {label} changed a value that it captures. A hit will not "
-                "repeat that change. Keep such work out of a cached stage, or pass key= if the "
-                "change does not matter.",
-                stacklevel=1,
-            )
-
-
-def _check_rows(staging: Staging) -> None:
-    """Arrow trusts a file's offsets, so rows from elsewhere are validated before they are kept."""
-    try:
-        parts, shape, rows = (staging.meta[field] for field in ("parts", "shape", "rows"))
-        if not parts or sorted(parts) != sorted(staging.files):
-            raise ValueError("its parts are not its files")
-        batches = [batch for name in parts for batch in read_batches(staging.folder / name)]
-        for batch in batches:
-            batch.validate(full=True)
-        if sum(map(len, batches)) != rows or shape not in ("tuple", "list", "dict", "value"):
-            raise ValueError("its rows are not what its record says")
-    except (KeyError, TypeError, ValueError, OSError, pa.ArrowException) as error:
-        raise DamagedEntry(str(error)) from error
+        target = Target(recipe.name, recipe.declared, recipe.expected_rows, recipe.if_empty)
+        return build(plan, Run(session, self.store, list(self.references)), self.id, target)

@@ -44,6 +44,10 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
+def _verdict(is_met: bool) -> str:
+    return "met" if is_met else "**missed**"
+
+
 def _against(measure: str, ours: float, peer: str, theirs: float, most: float) -> list[str]:
     """Ratios far below one read better the other way up."""
     ratio = ours / theirs
@@ -51,7 +55,7 @@ def _against(measure: str, ours: float, peer: str, theirs: float, most: float) -
         found, target = f"{1 / ratio:,.{1 if ratio < 0.1 else 2}f}x as fast", f"{1 / most:.3g}x"
     else:
         found, target = f"{ratio:.2f}x the time", f"{most:g}x"
-    verdict = "met" if ratio <= most else "**missed**"
+    verdict = _verdict(ratio <= most)
     return [measure, _time(ours), f"{peer}: {_time(theirs)}", found, f"{target}, {verdict}"]
 
 
@@ -98,7 +102,11 @@ def tables(results: Results) -> str:
         parts += [f"CNN/DailyMail at scale {scale}", _tools(contest["tools"])]
     parts.append(_table(["Measure", "cachepipe", "Against", "Ratio", "Target"], _targets(results)))
     if memory := results.get("memory"):
-        parts.append(_table(list(memory[0]), (list(row.values()) for row in memory)))
+        rows = (
+            [row["measure"], row["value"], f"{row['target']}, {_verdict(row['met'])}"]
+            for row in memory
+        )
+        parts.append(_table(["Measure", "Value", "At most"], rows))
     return "\n\n".join(parts)
 
 

@@ -47,8 +47,10 @@ def test_a_selection_is_computed_once_across_epochs_and_processes(server, tmp_pa
     import sys
     from cachepipe import Manifest, Pipe
 
+    CALLS = sys.argv[3]
+
     def noted(name):
-        with open(sys.argv[3], "a") as calls:
+        with open(CALLS, "a") as calls:
             print(name, file=calls)
         return name
 

@@ -1,6 +1,5 @@
 """What goes wrong with data, the network or the cache."""
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -10,6 +9,8 @@ class CachepipeError(Exception):
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """Return a sentence that offers the nearest right spelling, or lists them if none is near."""
+    import difflib
+
     by_folded = {choice.casefold(): choice for choice in choices}
     nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1, cutoff=0.5)
     if nearest:

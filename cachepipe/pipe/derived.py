@@ -15,7 +15,7 @@ from cachepipe.table.tables import StoredTable
 from cachepipe.table.view import View
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class DatasetRows(Origin):
     """A parent that is not opened yet counts by its key, so a hit does not need it to exist."""
 

@@ -15,7 +15,7 @@ from cachepipe.sources.source import address_of, as_source
 from cachepipe.threads import map_in_threads
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Downloads(Origin):
     """It counts by the content of its sources, and not by how their URLs were arrived at.
 

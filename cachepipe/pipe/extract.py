@@ -13,7 +13,7 @@ from cachepipe.store import EntryId, Function, Staging, key_of
 Layout = Literal["packed", "files", "stream"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Extract(Stage):
     filepath_fn: Function | None
     layout: Layout

@@ -14,7 +14,7 @@ from cachepipe.store import Function
 from cachepipe.table.parts import call_on_batch
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Call(Stage):
     function: Function
     parallel: bool  # not in the key: it changes where rows are made, and not which
@@ -55,7 +55,7 @@ class Map(Call):
         return in_blocks(self._results(block))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class MapBatches(Call):
     size: int
     per_source: bool

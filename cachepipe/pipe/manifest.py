@@ -64,7 +64,7 @@ class _Names:
         return {decode_name(name): line for line, name in enumerate(self.array.to_pylist())}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class FilterByManifest(Stage):
     wanted: Wanted
     name_fn: Function | None

@@ -46,7 +46,7 @@ class Replay:
             return position < len(self._drawn)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Items(Origin):
     values: Iterable[Any]
     digest: str | None = None
@@ -67,7 +67,7 @@ class Items(Origin):
         return listed(run, self.values) if isinstance(self.values, Listing) else self.values
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class _Pair(Origin):
     first: Plan
     second: Plan

@@ -27,7 +27,7 @@ class Origin:
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Plan:
     origin: Origin
     stages: tuple[Stage, ...] = ()

@@ -13,7 +13,6 @@ import pyarrow as pa
 
 from cachepipe.errors import CachepipeError
 from cachepipe.pipe.arrow_files import removed
-from cachepipe.pipe.build import Target, build, check_fetched
 from cachepipe.pipe.plan import Plan
 from cachepipe.pipe.run import NotCached, Run, Session
 from cachepipe.pipe.writer import Declared
@@ -189,7 +188,7 @@ def _reopen(root: Path, key: str, name: str) -> View:
     return _of_entry(root, key, name, None).open()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Bound:
     """A recipe whose inputs, and therefore key, are settled."""
 
@@ -203,6 +202,8 @@ class Bound:
         store, name = self.store, self.recipe.name
         if entry := store.find(self.id, check=check):
             return entry, "hit"
+        from cachepipe.pipe.build import check_fetched  # not needed by a hit
+
         with store.lock(self.id, name):
             if entry := store.find(self.id, check=check):
                 return entry, "hit"
@@ -217,6 +218,8 @@ class Bound:
                 raise
 
     def _build(self, session: Session) -> Entry:
+        from cachepipe.pipe.build import Target, build
+
         recipe, plan = self.recipe, self.plan
         # Its functions' values may have changed since its key was taken.
         if plan is None or (self is recipe._fixed and recipe._bind(session).id != self.id):

@@ -1,7 +1,6 @@
 """Finding the digest by which a source counts in a key."""
 
 import functools
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -71,6 +70,8 @@ def listed(run: Run, listing: Listing) -> list[Source]:
     if session.by_address:
         if not listing.is_local:
             return [Source(f"listing://{listing.reference.key}")]
+        import tempfile
+
         with tempfile.TemporaryDirectory() as scratch:
             return listing.list_anew(Store(scratch))
     run.inputs.append(listing.reference)

@@ -11,12 +11,12 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from cachepipe.errors import CachepipeError
-from cachepipe.remote import Remote
 from cachepipe.sources import Fetcher, File, Wanted
 from cachepipe.store import Entry, EntryId, Staging, Store
 
 if TYPE_CHECKING:
     from cachepipe.pipe.executors import Executor
+    from cachepipe.remote import Remote
 
 T = TypeVar("T")
 
@@ -25,7 +25,15 @@ class NotCached(Exception):
     """A session that may only look met something that it would have to fetch or build."""
 
 
-@dataclass
+def _team_cache() -> "Remote | None":
+    if not (url := os.environ.get("CACHEPIPE_REMOTE")):
+        return None
+    from cachepipe.remote import Remote
+
+    return Remote(url)
+
+
+@dataclass(eq=False, repr=False)
 class Session:
     """One `warm`, one first use of a dataset, or one pass over a pipe."""
 
@@ -36,9 +44,7 @@ class Session:
     by_address: bool = False  # count an unpinned URL by where it is, and not by what it holds
     # Read cached inputs through before use, so that damage is never passed on to a new entry.
     checks_inputs: bool = True
-    remote: Remote | None = field(
-        default_factory=lambda: Remote.at(os.environ.get("CACHEPIPE_REMOTE"))
-    )
+    remote: "Remote | None" = field(default_factory=_team_cache)
 
     def __post_init__(self) -> None:
         self._turns: dict[Hashable, threading.Lock] = {}
@@ -73,7 +79,7 @@ class Session:
         return self.once("cluster", lambda: self._own(RayCluster(address)))
 
     @property
-    def exchange(self) -> Remote | None:
+    def exchange(self) -> "Remote | None":
         """Where a cluster's nodes leave their shards. If nowhere, they all share this root."""
         return self.remote if self.ray and self.remote and self.remote.is_writable else None
 
@@ -101,7 +107,7 @@ class Session:
             ) from error
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Run:
     """The making of one entry, or one pass."""
 

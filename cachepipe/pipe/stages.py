@@ -47,7 +47,7 @@ def as_file(item: Any, stage: str) -> File | Member | StreamedMember:
     return item
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Read(Stage):
     reader: str  # a function of formats.records
     options: dict[str, Any]

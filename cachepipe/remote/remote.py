@@ -32,10 +32,6 @@ class Remote:
         self.url = urls.normalized(url)
         self._is_unreachable = False
 
-    @classmethod
-    def at(cls, url: str | None) -> "Remote | None":
-        return cls(url) if url else None
-
     def __str__(self) -> str:
         return urls.redacted(self.url)
 

@@ -11,7 +11,6 @@ from cachepipe.sources import digests, local, references, urls
 from cachepipe.sources.file import File
 from cachepipe.sources.partial import partial_download, stored_name
 from cachepipe.sources.source import Source, address_of
-from cachepipe.sources.transfer import fault_of, transfer
 from cachepipe.sources.transport import Refused, is_barred
 from cachepipe.store import Entry, EntryId, Store, key_of
 
@@ -136,6 +135,8 @@ class Fetcher(NamedTuple):
         yield from declared
 
     def _in_place(self, place: Source) -> File:
+        from cachepipe.sources.transfer import fault_of  # not needed by a hit
+
         path = Path(place.url)
         digest, stamp = local.digest(self.store, path, digests.algorithm_of(place.digest))
         file = File(place.name, stamp[0], path, digest, _stamp=stamp)
@@ -145,6 +146,8 @@ class Fetcher(NamedTuple):
         return file
 
     def _download(self, wanted: Wanted, place: Source, refresh: bool) -> File:
+        from cachepipe.sources.transfer import transfer  # not needed by a hit
+
         name, reference = wanted.source.name, wanted.reference
         goal = reference or _download_id(str(place.digest), name)
         with self.store.lock(goal, name):

@@ -129,13 +129,12 @@ class StoredTable(Table):
     ) -> None:
         self.key, self._reopen = key, reopen
         self._files = [_File.map(Path(path)) for path in paths]
-        readers = [pa.ipc.open_file(file.memory) for file in self._files]
-        batches = [r.get_batch(i) for r in readers for i in range(r.num_record_batches)]
-        chunks = [batch.columns for batch in batches if batch.num_rows]
-        self._starts = np.array([0, *itertools.accumulate(len(chunk[0]) for chunk in chunks)])
+        table = pa.concat_tables(pa.ipc.open_file(file.memory).read_all() for file in self._files)
+        chunks = [list(filter(len, column.chunks)) for column in table.columns]
+        self._starts = np.array([0, *itertools.accumulate(map(len, chunks[0] if chunks else ()))])
         columns = {
-            field.name: ArrowColumn(field.type, [chunk[i] for chunk in chunks])
-            for i, field in enumerate(readers[0].schema)
+            field.name: ArrowColumn(field.type, pieces)
+            for field, pieces in zip(table.schema, chunks, strict=True)
         }
         super().__init__(columns, int(self._starts[-1]), shape)
 

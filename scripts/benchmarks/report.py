@@ -56,7 +56,8 @@ def _against(measure: str, ours: float, peer: str, theirs: float, most: float) -
     else:
         found, target = f"{ratio:.2f}x the time", f"{most:g}x"
     verdict = _verdict(ratio <= most)
-    return [measure, _time(ours), f"{peer}: {_time(theirs)}", found, f"{target}, {verdict}"]
+    shown = "{:,.0f}".format if measure.startswith("peak bytes") else _time
+    return [measure, shown(ours), f"{peer}: {shown(theirs)}", found, f"{target}, {verdict}"]
 
 
 def _targets(results: Results) -> Iterator[list[str]]:

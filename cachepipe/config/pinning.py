@@ -14,11 +14,11 @@ from cachepipe.config import lookup
 from cachepipe.config.entries import ConfigEntry, entries_in, read_text
 from cachepipe.config.schema import DeclaredEntry
 from cachepipe.errors import CachepipeError
+from cachepipe.pipe.resolve import DOWNLOADS_AT_ONCE
 from cachepipe.sources import Fetcher, Source, Wanted, digests
 from cachepipe.store import Store
 from cachepipe.threads import map_in_threads
 
-_DOWNLOADS_AT_ONCE = 8
 _BOM = "\ufeff"
 
 
@@ -39,7 +39,7 @@ def pin_file(file: Path, refresh: bool = False) -> list[Pin]:
     """Pin all that can be fetched. The files stay in the cache, for the next warm."""
     text = read_text(file)
     unpinned = [each for entry in entries_in(file, text) for each in _unpinned(entry)]
-    pins = list(map_in_threads(lambda u: _fetch(u, refresh), unpinned, _DOWNLOADS_AT_ONCE))
+    pins = list(map_in_threads(lambda u: _fetch(u, refresh), unpinned, DOWNLOADS_AT_ONCE))
     found = {
         (each.entry.position, pin.name): pin.digest
         for each, pin in zip(unpinned, pins, strict=True)

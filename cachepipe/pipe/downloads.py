@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from cachepipe.pipe.blocks import END_OF_SOURCE, Block, all_items
 from cachepipe.pipe.extract import Extract
-from cachepipe.pipe.origins import Items
+from cachepipe.pipe.origins import given_items
 from cachepipe.pipe.plan import Origin, Plan
 from cachepipe.pipe.resolve import DOWNLOADS_AT_ONCE, resolve, resolve_all
 from cachepipe.pipe.run import Run
@@ -38,8 +38,8 @@ class Downloads(Origin):
     def sources(self) -> list[Source]:
         if self.upstream is None:
             return [wanted.source for wanted in self.resolved]
-        if isinstance(self.upstream.origin, Items) and not self.upstream.stages:
-            return list(map(as_source, self.upstream.origin.values))
+        if (items := given_items(self.upstream)) is not None:
+            return list(map(as_source, items))
         return self.upstream.sources()
 
     def blocks(self, run: Run) -> Iterator[Block]:

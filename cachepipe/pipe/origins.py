@@ -67,6 +67,13 @@ class Items(Origin):
         return listed(run, self.values) if isinstance(self.values, Listing) else self.values
 
 
+def given_items(plan: Plan | None) -> Iterable[Any] | None:
+    """Return the caller's own items, if the plan gives just those and so runs no function."""
+    if plan and isinstance(plan.origin, Items) and not plan.stages:
+        return plan.origin.values
+    return None
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class _Pair(Origin):
     first: Plan

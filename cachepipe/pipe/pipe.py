@@ -15,7 +15,7 @@ from cachepipe.pipe.downloads import Downloads
 from cachepipe.pipe.extract import Extract, Layout
 from cachepipe.pipe.functions import Filter, FlatMap, Map, MapBatches
 from cachepipe.pipe.manifest import FilterByManifest, Manifest
-from cachepipe.pipe.origins import Concat, Items, Replay, Zip
+from cachepipe.pipe.origins import Concat, Items, Replay, Zip, given_items
 from cachepipe.pipe.plan import Origin, Plan
 from cachepipe.pipe.recipe import Recipe, absolute_root
 from cachepipe.pipe.run import Run, Session
@@ -54,13 +54,9 @@ class Pipe:
     def download(self) -> "Pipe":
         """Give each source as a verified file: `name`, `size`, `path`, `open()`, `read()`."""
         plan = self._plan
-        if (
-            isinstance(plan.origin, Items)
-            and isinstance(plan.origin.values, tuple)
-            and not plan.stages
-        ):
+        if isinstance(items := given_items(plan), tuple):
             # Now, so that a relative path keeps its meaning if the working folder changes.
-            plan = replace(plan, origin=Items(tuple(map(as_source, plan.origin.values))))
+            plan = replace(plan, origin=Items(tuple(map(as_source, items))))
         return self._starting(Downloads(plan, self._name))
 
     def extract(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cachepipe.pipe.dataset import Dataset
 from cachepipe.pipe.downloads import Downloads
-from cachepipe.pipe.origins import Items
+from cachepipe.pipe.origins import given_items
 from cachepipe.pipe.recipe import Recipe, Status
 from cachepipe.pipe.resolve import DOWNLOADS_AT_ONCE
 from cachepipe.pipe.run import Run, Session
@@ -80,16 +80,14 @@ def _prefetch(recipes: list[Recipe], session: Session) -> None:
     """Download for the datasets that wait their turn. Any failure comes up again in that turn."""
 
     def fetch(recipe: Recipe) -> None:
-        origin = recipe.plan and recipe.plan.origin
-        if not (isinstance(origin, Downloads) and origin.upstream and recipe.plan):
+        if not (recipe.plan and isinstance(origin := recipe.plan.origin, Downloads)):
             return
-        if isinstance(origin.upstream.origin, Items) and not origin.upstream.stages:
-            with suppress(Exception):
-                if not recipe.is_warm():
-                    run = Run(session, Store(recipe.root)).at(recipe.plan.root)
-                    bound = origin.bound(run)
-                    for wanted in bound.resolved:
-                        bound.prefetch(run, wanted)
+        with suppress(Exception):
+            if given_items(origin.upstream) is not None and not recipe.is_warm():
+                run = Run(session, Store(recipe.root)).at(recipe.plan.root)
+                bound = origin.bound(run)
+                for wanted in bound.resolved:
+                    bound.prefetch(run, wanted)
 
     if session.remote is None:  # which may have the rows, and make the downloads needless
         for _ in map_in_threads(fetch, recipes, DOWNLOADS_AT_ONCE):

@@ -9,19 +9,9 @@ from cachepipe import progress
 from cachepipe.errors import CachepipeError, did_you_mean
 from cachepipe.store import lock, owner
 from cachepipe.store.entry import DamagedEntry, Entry, EntryId
-from cachepipe.store.inventory import (
-    Fault,
-    all_ids,
-    ancestors,
-    fault_in,
-    files_under,
-    inventory,
-    record_of,
-)
+from cachepipe.store.inventory import Fault, all_ids, ancestors, fault_in, files_under, record_of
 from cachepipe.store.staging import CacheWriteError
 from cachepipe.store.store import Store
-
-__all__ = ["Pruned", "Removal", "Verified", "inventory", "prune", "verify"]
 
 
 class Verified(NamedTuple):
@@ -34,7 +24,7 @@ class Removal(NamedTuple):
     kind: str  # an entry's kind, "unfinished" or "locks"
     name: str
     path: Path
-    freed: int  # a file with several names counts where its last one goes
+    freed: int  # a file with several hard links counts where its last one goes
 
 
 class Pruned(NamedTuple):
@@ -82,10 +72,9 @@ def prune(
     datasets = [entry for entry in known.values() if entry.id.kind == "datasets"]
     names = [names] if isinstance(names, str) else list(names)
     if names or before is not None:
-        chosen = [e for e in _named(datasets, names) if before is None or e.created < before]
-        strays = (
-            [] if names or before is None else [e for e in known.values() if e.created < before]
-        )
+        old = {i: e for i, e in known.items() if before is None or e.created < before}
+        chosen = [entry for entry in _named(datasets, names) if entry.id in old]
+        strays = [] if names else list(old.values())
         targets = list(map(_removal, [*_only_theirs(chosen, strays, known), *chosen]))
     else:
         # A hit on an unpinned source finds its key through a reference, so those stay.
@@ -95,7 +84,7 @@ def prune(
         targets = [*map(_removal, reversed(spent)), *_left_overs(store)]
 
     removed, failures = [], []
-    names_gone: Counter[tuple[int, int]] = Counter()
+    links_gone: Counter[tuple[int, int]] = Counter()
     # All are measured first, as each removal lowers the link counts of the others' files.
     for target, (plain, linked) in [(target, _weigh(target.path)) for target in targets]:
         try:
@@ -105,8 +94,8 @@ def prune(
             failures.append(f"{target.path} was not removed: {error.__cause__}")
             continue
         for inode, links, size in linked:
-            names_gone[inode] += 1
-            plain += size if names_gone[inode] == links else 0
+            links_gone[inode] += 1
+            plain += size if links_gone[inode] == links else 0
         removed.append(target._replace(freed=plain))
     if not names and before is None:
         stale = lock.stale_locks(store.locks, remove=not dry_run)
@@ -151,7 +140,7 @@ def _left_overs(store: Store) -> Iterator[Removal]:
 
 
 def _weigh(path: Path) -> tuple[int, list[tuple[tuple[int, int], int, int]]]:
-    """Return the size of the files that have one name, and the inode, links and size of others."""
+    """Return the size of the files that have one link, and the inode, links and size of others."""
     plain, linked = 0, []
     for status in files_under(path):
         if status.st_nlink > 1:

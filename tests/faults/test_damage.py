@@ -7,7 +7,8 @@ import shutil
 import pytest
 
 from cachepipe import CachepipeError, Pipe
-from cachepipe.store.upkeep import inventory, verify
+from cachepipe.store.inventory import inventory
+from cachepipe.store.upkeep import verify
 from tests.faults.news import ROWS, news
 from tests.support.files import entries, snapshot
 

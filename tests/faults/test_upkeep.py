@@ -5,7 +5,8 @@ import pytest
 
 from cachepipe import CachepipeError, Dataset, Manifest, Pipe
 from cachepipe.store import owner
-from cachepipe.store.upkeep import inventory, prune, verify
+from cachepipe.store.inventory import inventory
+from cachepipe.store.upkeep import prune, verify
 from tests.faults.news import FILES, ROWS, finish, news, parse, start
 from tests.support.files import entries, snapshot
 

@@ -6,7 +6,8 @@ from typing import get_args
 import pytest
 
 from cachepipe.store import Kind, Store
-from cachepipe.store.upkeep import inventory, prune, verify
+from cachepipe.store.inventory import inventory
+from cachepipe.store.upkeep import prune, verify
 from tests.released.format_1 import FOLDER, Pipes
 from tests.support.files import snapshot
 

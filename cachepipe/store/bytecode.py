@@ -1,9 +1,11 @@
 """What a function's bytecode does, and what it reaches for outside itself."""
 
 import dis
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CodeType
 from typing import NamedTuple
+
+_NESTED = next(bit for bit, name in dis.COMPILER_FLAG_NAMES.items() if name == "NESTED")
 
 
 class Reach(NamedTuple):
@@ -33,8 +35,8 @@ def reach(code: CodeType) -> Reach:
     imports = []
     for block in _with_inner(code):
         attributes.update(block.co_names)
-        # Text may name an attribute too, as in getattr(settings, "size").
-        attributes.update(c for c in block.co_consts if isinstance(c, str) and c.isidentifier())
+        # Text may name an attribute or a variable, as in getattr(settings, "size").
+        attributes.update(_texts_in(block.co_consts))
         steps = [step for step in dis.get_instructions(block) if step.opname != "EXTENDED_ARG"]
         for at, step in enumerate(steps):
             if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
@@ -44,11 +46,16 @@ def reach(code: CodeType) -> Reach:
     return Reach(sorted(names), sorted(attributes), imports)
 
 
+def _texts_in(constants: Iterable[object]) -> Iterator[str]:
+    for constant in constants:
+        if isinstance(constant, str):
+            yield constant
+        elif isinstance(constant, tuple | frozenset):
+            yield from _texts_in(constant)
+
+
 def _with_inner(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _with_inner(constant)
-
-
-_NESTED = next(bit for bit, name in dis.COMPILER_FLAG_NAMES.items() if name == "NESTED")

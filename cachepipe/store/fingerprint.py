@@ -4,7 +4,6 @@ import enum
 import functools
 import importlib
 import importlib.util
-import operator
 import os
 import sys
 import types
@@ -13,25 +12,27 @@ from contextlib import suppress
 from typing import Any
 
 from cachepipe.store import bytecode
-from cachepipe.store.libraries import is_library, library_version
+from cachepipe.store.libraries import (
+    home_of,
+    is_compiled,
+    is_library,
+    is_own_function,
+    library_version,
+)
 from cachepipe.store.values import CODE_TYPES, ValueDigest
 
 VERSION_ATTRIBUTE = "__cachepipe_version__"
 
-# These keep no state for `key=` to stand for, and their type says nothing of what they do.
-_COMPILED_CALLABLES = (
-    types.MethodDescriptorType,
-    types.WrapperDescriptorType,
-    operator.attrgetter,
-    operator.itemgetter,
-    operator.methodcaller,
-)
 # Dunder members of a class are Python's own bookkeeping, unless they are functions.
 _CLASS_BOOKKEEPING = ("__", "_abc_")
 
 
 class Fingerprint(ValueDigest):
-    """`code` and `values` say whether the code of functions counts, and what they capture."""
+    """Walks functions, classes and modules, as well as the data that they lead to.
+
+    Either half can be switched off. `code` is off inside a versioned function, and `values` is
+    off where `key=` stands for what a function captures. The walk still goes on for the other.
+    """
 
     def __init__(self, *, code: bool = True, values: bool = True) -> None:
         super().__init__()
@@ -52,7 +53,7 @@ class Fingerprint(ValueDigest):
     def add_function(self, fn: object) -> None:
         with self._inside(getattr(fn, "__qualname__", type(fn).__qualname__)):
             try:
-                if self._values or isinstance(fn, CODE_TYPES) or _is_compiled(fn):
+                if self._values or isinstance(fn, CODE_TYPES) or is_compiled(fn):
                     self.add(fn)
                 else:
                     self.add(type(fn))
@@ -71,7 +72,7 @@ class Fingerprint(ValueDigest):
         return digest
 
     def _add_captured(self, name: str, value: object) -> None:
-        if self._values or isinstance(value, CODE_TYPES):
+        if self._values or isinstance(value, CODE_TYPES) or (self._code and is_compiled(value)):
             if type(value) is str:
                 self._names.add(value)  # as in os.environ[NAME]
             with self._inside(name):
@@ -86,20 +87,25 @@ class Fingerprint(ValueDigest):
 
         A versioned function would otherwise not see it, and a name may itself end up in the rows.
         """
-        if (name := _name_of(value)) and (not self._code or _is_own_function(value)):
+        if (name := _name_of(value)) and (not self._code or is_own_function(value)):
             self._add_all("choice", [name])
 
     def _note_code_in(self, value: Any) -> None:
         """`key=` stands for an object's state, but not for the user's code that it runs."""
         if not self._code:
             return
-        if not is_library(_module_of(type(value))):
+        if not is_library(home_of(type(value))):
             self._code_in_values.append(type(value))
         if isinstance(value, dict):
             value = value.values()
         elif not isinstance(value, list | tuple):
             value = getattr(value, "__dict__", {}).values()
-        self._code_in_values += filter(_is_own_function, value)
+        self._code_in_values += filter(is_own_function, value)
+
+    def _add_object(self, value: Any) -> None:
+        super()._add_object(value)
+        if is_compiled(value):  # its pickle is a bare name, which two libraries may share
+            self._mark_library(home_of(value))
 
     def _add_code(self, value: Any) -> None:
         visit = (id(value), self._code)
@@ -108,10 +114,10 @@ class Fingerprint(ValueDigest):
             return
         self._code_seen[visit] = (len(self._code_seen), value)
 
-        version = getattr(value, "__dict__", {}).get(VERSION_ATTRIBUTE)
+        *version, versioned = getattr(value, "__dict__", {}).get(VERSION_ATTRIBUTE, [None])
         had_code = self._code
-        if version and version[2] is value:
-            self._add_all("versioned", version[:2])
+        if versioned is value:
+            self._add_all("versioned", version)
             self._code = False
         if isinstance(value, types.FunctionType):
             self._add_plain_function(value)
@@ -124,15 +130,20 @@ class Fingerprint(ValueDigest):
         self._code = had_code
 
     def _mark(self, tag: str, *facts: object) -> None:
+        """Add facts about code, unless a version stands for it."""
         if self._code:
             self._add_all(tag, facts)
 
+    def _mark_library(self, module: str, *name: str) -> None:
+        if self._code:  # looking up a version is slow, and a versioned function has no use for it
+            self._mark("library", module, *name, library_version(module))
+
     def _add_plain_function(self, fn: types.FunctionType) -> None:
-        module = fn.__globals__.get("__name__", "")  # __module__ may be a wrapped function's
+        module = home_of(fn)
         if fn is os.getenv:
             self.add(os.environ)
         if is_library(module):
-            self._mark("library", module, fn.__qualname__, library_version(module))
+            self._mark_library(module, fn.__qualname__)
             is_inner = "<locals>" in fn.__code__.co_qualname
             if hasattr(fn, "__wrapped__") and not module.startswith("cachepipe"):
                 # A decorator's closure is its bookkeeping, such as locks and caches.
@@ -178,7 +189,7 @@ class Fingerprint(ValueDigest):
 
     def _add_module(self, module: types.ModuleType) -> None:
         if is_library(module.__name__):
-            self._mark("library", module.__name__, library_version(module.__name__))
+            self._mark_library(module.__name__)
             self._add_settings_of(module.__name__)
         else:
             self._add_namespace(module.__name__, vars(module))
@@ -202,7 +213,8 @@ class Fingerprint(ValueDigest):
                 (number, name)
                 for number, (_, parts, _) in enumerate(self._namespaces)
                 for name in sorted(self._names.intersection(parts))
-                if not name.startswith("__") and (number, name) not in done
+                if (name == "__version__" or not name.startswith("__"))
+                and (number, name) not in done
             ]
             done.update(due)
             for number, name in due:
@@ -224,8 +236,8 @@ class Fingerprint(ValueDigest):
                         self.add(code)
 
     def _add_class(self, cls: type) -> None:
-        if is_library(module := _module_of(cls)):
-            self._mark("library", module, cls.__qualname__, library_version(module))
+        if is_library(module := home_of(cls)):
+            self._mark_library(module, cls.__qualname__)
             return
         self._mark("class", cls.__name__)
         self._mark("fields", *_fields(cls))
@@ -252,34 +264,16 @@ class Fingerprint(ValueDigest):
             self.add(value.__func__)
             self.add_function(value.__self__)
         elif isinstance(value, types.BuiltinFunctionType):
-            module = value.__module__ or "builtins"
-            self._mark("library", module, value.__qualname__, library_version(module))
+            self._mark_library(home_of(value), value.__qualname__)
             if not isinstance(value.__self__, types.ModuleType | None):
                 self.add_function(value.__self__)
-        elif isinstance(value, property):
+        elif isinstance(value, property | types.DynamicClassAttribute):
             for accessor in filter(None, (value.fget, value.fset, value.fdel)):
                 self.add(accessor)
         elif isinstance(value, functools.cached_property):
             self.add(value.func)
         else:
             self.add(value.__wrapped__)
-
-
-def _is_compiled(fn: object) -> bool:
-    np = sys.modules.get("numpy")
-    is_ufunc = np and isinstance(fn, np.ufunc) and fn.__name__.isidentifier()
-    return bool(is_ufunc) or isinstance(fn, _COMPILED_CALLABLES)
-
-
-def _is_own_function(value: object) -> bool:
-    return type(value) is types.FunctionType and not is_library(
-        value.__globals__.get("__name__", "")
-    )
-
-
-def _module_of(cls: type) -> str:
-    module: object = cls.__module__  # a descriptor, in Cython's metaclass
-    return module if isinstance(module, str) else "builtins"
 
 
 def _name_of(value: object) -> str:

@@ -32,6 +32,7 @@ CODE_TYPES = (
     staticmethod,
     classmethod,
     property,
+    types.DynamicClassAttribute,  # enum.property
     functools.cached_property,
 )
 _STANDARD_STREAMS = ("stdout", "stderr", "__stdout__", "__stderr__")
@@ -45,7 +46,7 @@ class ValueDigest(ABC):
     def __init__(self) -> None:
         self._hash = hashlib.sha256()
         self._ancestors: dict[int, int] = {}
-        self._trail: list[str] = []
+        self._trail: list[str] = []  # names from a function to the value at hand, or none
 
     @abstractmethod
     def _add_code(self, value: Any) -> None: ...
@@ -93,6 +94,7 @@ class ValueDigest(ABC):
         kind = type(value)
         if kind is tuple or kind is list or kind in _DICT_VIEWS:
             self._add_all(kind.__name__, value)
+            # Within a function, any code in a list was chosen, as in `[mean, peak]`.
             if self._trail and not _PLAIN_TYPES.issuperset(map(type, value)):
                 for item in value:
                     self._add_choice(item)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from cachepipe import CachepipeError, Pipe
-from cachepipe.store import Function, key_of
+from cachepipe.store import Function, fingerprint, key_of
 from tests.support.files import run_python
 
 PRELUDE = """
@@ -75,6 +75,17 @@ CHANGES = {
     "f = lambda x: g('CACHEPIPE_N')",
     "variable after an import": "os.environ['CACHEPIPE_N'] = '@'\n"
     "def f(x):\n import os\n return os.environ['CACHEPIPE_N']",
+    "variable in a tuple": "os.environ['CACHEPIPE_N'] = '@'\n"
+    "f = lambda x: [os.getenv(name) for name in ('CACHEPIPE_M', 'CACHEPIPE_N')]",
+    "variable with a dot": "os.environ['cachepipe.n'] = '@'\n"
+    "f = lambda x: os.getenv('cachepipe.n')",
+    "setting in a list": "m = types.ModuleType('m'); m.a = @\n"
+    "f = lambda x: [getattr(m, name, 0) for name in ['a', 'b', 'c']]",
+    "own module's version": "m = types.ModuleType('m'); m.__version__ = @\n"
+    "f = lambda x: m.__version__",
+    "enum's property": "class E(enum.Enum):\n A = 0\n n = enum.property(lambda s: @)\n"
+    "f = lambda x: E.A.n",
+    "compiled namesake": "f = [0, np.outer, np.linalg.outer][@]",
     "generator of numbers": "R = np.random.default_rng(@)\nf = lambda x: R.random()",
     "setter": "class C:\n n = property(None, lambda s, v: @)\nf = lambda x: C()",
     "metaclass": "class M(type):\n n = @\nclass C(metaclass=M): pass\nf = lambda x: C.n",
@@ -149,11 +160,28 @@ def test_key_replaces_the_captured_values_and_not_the_code():
         "f = operator.itemgetter(@)",
         "f = [0, str.lower, str.upper][@]",
         "f = [0, np.sin, np.cos][@]",
+        "f = [0, np.mean, np.sum][@]",
+        "f = functools.partial([0, np.mean, np.sum][@], axis=0)",
+        "import pyarrow as pa\nf = [0, pa.array, pa.scalar][@]",
+        "g = [0, str.lower, str.upper][@]\nf = lambda x: g(x)",
     ],
 )
 def test_key_leaves_the_code_in_captured_values_to_count(source):
     one, again, two = (key(source.replace("@", n), "a") for n in "112")
     assert one == again != two
+
+
+@pytest.mark.parametrize("stage_key", [None, "a"])
+def test_a_compiled_function_counts_by_its_librarys_version(monkeypatch, stage_key):
+    source = "from pyarrow import scalar\nf = lambda x: scalar(x)"
+    before = key(source, stage_key)
+    installed = fingerprint.library_version
+    monkeypatch.setattr(
+        fingerprint,
+        "library_version",
+        lambda module: "next" if module.startswith("pyarrow") else installed(module),
+    )
+    assert key(source, stage_key) != before
 
 
 def test_key_covers_an_object_that_is_made_on_first_use():

@@ -1,7 +1,7 @@
 """A table, and the functions through which its rows are read."""
 
 import pickle
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -46,7 +46,7 @@ class Step:
 def call_on_batch(function: Function, rows: list[Any]) -> Block:
     count, result = len(rows), function.fn(rows)
     name = getattr(function.fn, "__qualname__", repr(function.fn))
-    if isinstance(result, Mapping | str | bytes | pa.Table) or not hasattr(result, "__len__"):
+    if not isinstance(result, list | pa.RecordBatch) and not _lists_rows(result):
         raise TypeError(
             f"With batch_size, {name} must return a list of rows or a pyarrow.RecordBatch, "
             f"not {type(result).__name__}."
@@ -54,6 +54,13 @@ def call_on_batch(function: Function, rows: list[Any]) -> Block:
     if len(result) != count:
         raise ValueError(f"{name} was given {count} rows and returned {len(result)}.")
     return result if isinstance(result, list | pa.RecordBatch) else list(result)
+
+
+def _lists_rows(result: object) -> bool:
+    """A data frame's length counts its rows, but a loop over it gives its columns."""
+    if isinstance(result, Mapping | Set | str | bytes) or hasattr(result, "columns"):
+        return False
+    return hasattr(result, "__len__")
 
 
 def _load_step(data: bytes) -> Step:

@@ -108,6 +108,27 @@ def test_a_batched_map_must_return_as_many_rows():
         numbered(0, 4).map(lambda rows: {"n": rows}, batch_size=4)[0]
 
 
+class Frame:
+    """As in pandas, its length counts rows and a loop gives the columns' names."""
+
+    columns = ("n",)
+
+    def __init__(self, rows):
+        self.rows = rows
+
+    def __len__(self):
+        return len(self.rows)
+
+    def __iter__(self):
+        return iter(self.columns)
+
+
+@pytest.mark.parametrize("fn", [Frame, set, lambda rows: pa.table({"n": rows})])
+def test_a_batched_map_may_not_return_what_only_has_the_right_length(fn):
+    with pytest.raises(TypeError, match="list of rows"):
+        list(numbered(0, 4).map(fn, batch_size=4))
+
+
 def test_a_function_that_stops_an_iterator_cannot_shorten_the_dataset():
     spare = iter(range(2))
     mapped = numbered(0, 4).map(lambda row: next(spare))

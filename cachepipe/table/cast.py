@@ -76,6 +76,10 @@ def cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
         raise Misfit(f"{describe(kind)} cannot hold it: {error}") from None
     if pa.types.is_floating(kind) and _infinities(result) != _infinities(array):
         raise Misfit(f"a number is too large for {describe(kind)}")
+    if pa.types.is_floating(array.type) and pa.types.is_decimal(kind):  # Arrow rounds these.
+        floats = array.drop_null().to_numpy()
+        if (np.array(result.drop_null().to_pylist(), floats.dtype) != floats).any():
+            raise Misfit(f"a number has too many digits for {describe(kind)}")
     return result
 
 

@@ -147,6 +147,13 @@ def _times(values: Sequence[Any], kinds: set[type]) -> pa.Array:
     return pa.array(values)
 
 
+def _numpy_times(values: Sequence[Any], kinds: set[type]) -> pa.Array:
+    for dtype in {value.dtype for value in values if value is not None}:
+        if np.datetime_data(dtype)[1] != 1:  # Arrow would read five steps of 10 s as 5 s.
+            raise Misfit(f"Arrow has no unit for {dtype}; convert it with .astype()")
+    return pa.array(values)
+
+
 def _sequences(name: str, values: Sequence[Any], kinds: set[type]) -> pa.Array:
     present = [value for value in values if value is not None]
     try:
@@ -233,6 +240,7 @@ _BUILDERS: dict[str, Callable[[Sequence[Any], set[type]], pa.Array]] = {
     "a bool": _bools,
     "text": functools.partial(_strings, pa.string(), pa.large_string()),
     "bytes": functools.partial(_strings, pa.binary(), pa.large_binary()),
+    "a NumPy time": _numpy_times,
     "a number": _numbers,
     "a list": functools.partial(_sequences, types.LIST),
     "a tuple": functools.partial(_sequences, types.TUPLE),

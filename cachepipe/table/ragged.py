@@ -79,9 +79,9 @@ class Ragged:
     def _check_fill(self, fill: float) -> None:
         """NumPy makes 0.5 a 0 among integers, and torch makes -100 a 156 among bytes."""
         name = str(self.values.dtype).removeprefix("torch.")
-        if name.startswith(("int", "uint")):
-            limits = np.iinfo(name)
-            if not (limits.min <= fill <= limits.max and fill == int(fill)):
+        if name.startswith(("int", "uint", "bool")):
+            low, high = (0, 1) if name == "bool" else (np.iinfo(name).min, np.iinfo(name).max)
+            if not (low <= fill <= high and fill == int(fill)):
                 raise ValueError(
                     f"Values of type {name} cannot be padded with {fill}. "
                     "Pad with 0, convert the result, and fill it by the mask."

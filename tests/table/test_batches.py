@@ -147,6 +147,13 @@ def test_a_fill_that_the_values_type_would_change_is_refused(fill):
     assert ragged.padded(255.0)[0].tolist() == [[0, 255], [1, 2]]
 
 
+def test_booleans_are_padded_only_with_a_boolean():
+    ragged = Ragged(np.zeros(3, bool), np.array([0, 1, 3]))
+    with pytest.raises(ValueError, match="bool cannot be padded"):
+        ragged.padded(-100)
+    assert ragged.padded(True)[0].tolist() == [[False, True], [False, False]]
+
+
 def test_a_ragged_axis_and_row_may_count_from_the_end():
     ragged = Ragged(np.arange(8).reshape(2, 4), np.array([0, 1, 4]), axis=-1)
     assert ragged[-2].tolist() == [[0], [4]]

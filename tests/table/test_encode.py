@@ -129,6 +129,7 @@ UNLIKE = [
     (dt.datetime(2020, 1, 1), dt.datetime(2020, 1, 1, tzinfo=dt.UTC)),
 ]
 UNSTORABLE = [{1}, object(), 2**64, 1j, "\ud800", {1: 2}, np.array(["a"]), np.ma.array([1], mask=1)]
+UNSTORABLE += [np.timedelta64(5, "10s"), np.datetime64(5, "10ms")]
 
 
 @pytest.mark.parametrize(("usual", "odd"), UNLIKE + [(None, value) for value in UNSTORABLE])
@@ -167,6 +168,7 @@ def test_a_conflict_crosses_processes_and_learns_its_place():
         (pa.float32(), 0.5, 1e300),
         (pa.float64(), 0.5, 2**53 + 1),
         (pa.float16(), 0.5, 70_000),
+        (pa.decimal128(5, 2), decimal.Decimal("0.12"), 0.126),
         (pa.string(), "a", b"a"),
         (pa.string(), "a", 1),
         (pa.list_(pa.string()), ["a"], "abc"),
@@ -183,6 +185,13 @@ def test_a_schema_is_kept_to_and_changes_no_value(kind, good, bad):
     assert same(batch_rows(with_shape(batch, shape)), [(good,), (None,)])
     with pytest.raises(RowConflict, match="row 1, column 'a'"):
         encode([(good,), (bad,), (good,)], None, schema)
+
+
+@pytest.mark.parametrize("kind", [float, np.float32])
+def test_floats_become_decimals_that_have_room_for_their_digits(kind):
+    schema = pa.schema([("a", pa.decimal128(5, 2))])
+    batch, _ = encode([kind(0.1), None, kind(19.99)], None, schema)
+    assert batch.column(0).to_pylist() == [decimal.Decimal("0.1"), None, decimal.Decimal("19.99")]
 
 
 def test_a_schema_takes_lists_tuples_and_arrays_alike():

@@ -1,27 +1,15 @@
-"""Smoke tests' results, and the JUnit XML that CI services show."""
+"""Smoke tests' results as the JUnit XML that CI services show."""
 
 import re
 from collections import Counter
 from pathlib import Path
-from typing import Literal, NamedTuple
 from xml.etree import ElementTree
 
+from cachepipe.cli.smoke_checks import Check
 from cachepipe.errors import CachepipeError
 
 # XML 1.0 cannot hold these, even as references, and ElementTree would write them all the same.
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
-
-
-class Check(NamedTuple):
-    dataset: str
-    name: str  # "sample", or a URL
-    status: Literal["ok", "skipped", "failed", "dead", "page", "changed"]
-    detail: str
-    seconds: float
-
-    @property
-    def has_failed(self) -> bool:
-        return self.status not in ("ok", "skipped")
 
 
 def write_junit(checks: list[Check], path: Path) -> None:

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import click
 
-from cachepipe.cli.junit import Check, write_junit
+from cachepipe.cli.junit import write_junit
 from cachepipe.cli.options import command
 from cachepipe.cli.output import Report, complain, table
 from cachepipe.cli.selection import Selection, names_datasets
+from cachepipe.cli.smoke_checks import Check
 from cachepipe.cli.smoke_samples import check_sample
 from cachepipe.cli.smoke_sources import check_sources
 from cachepipe.datasets.catalog import CATALOG

@@ -1,67 +1,49 @@
 """The offline smoke test of one dataset: a cold build, a read of every row, and a free hit."""
 
-import os
-import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-from cachepipe.cli.junit import Check
-from cachepipe.cli.options import environment, given_root
+from cachepipe.cli.options import environment
 from cachepipe.cli.output import counted, describe
-from cachepipe.config.choice import Choice, Splits
+from cachepipe.cli.smoke_checks import Check, Status, throwaway_root
+from cachepipe.config.choice import Choice
 from cachepipe.config.mistakes import WrongCall
 from cachepipe.errors import CachepipeError
 from cachepipe.pipe import Dataset
 from cachepipe.pipe.warm import warm
 from cachepipe.sources import urls
+from cachepipe.sources.transport import Offline
 from cachepipe.store import Store
-
-
-@contextmanager
-def throwaway_root() -> Iterator[Path]:
-    parent = Store().root if given_root() else None
-    if parent:
-        parent.mkdir(parents=True, exist_ok=True)
-    with (
-        tempfile.TemporaryDirectory(prefix="cachepipe-smoke-", dir=parent) as folder,
-        environment(CACHEPIPE_ROOT=folder, CACHEPIPE_MIRROR="", CACHEPIPE_REMOTE=""),
-    ):
-        yield Path(folder)
 
 
 def check_sample(choice: Choice) -> Check:
     """A dataset with no sample is tested on its own files, if they are all local."""
     started, sample = time.perf_counter(), choice.takes("sample")
-    name = "sample" if sample else "local files"
+    status: Status
     with throwaway_root() as root, environment(CACHEPIPE_OFFLINE="1"):
         try:
-            splits = choice.open(root, sample)
-            if not (sample or _is_local(splits)):
-                return Check(
-                    choice.name, "sample", "skipped", "it has none, and needs a network", 0
-                )
-            rows = _build_and_read(splits.datasets, root)
+            datasets = choice.open(root, sample).datasets if sample else _if_local(choice, root)
+            if datasets is None:
+                detail = "it has none, and needs a network"
+                return Check(choice.name, "sample", "skipped", detail, 0)
+            rows = _build_and_read(datasets, root)
             _check_hit(choice, root, sample)
+            status, detail = "ok", f"{counted(rows, 'row')} in {counted(len(datasets), 'split')}"
         except WrongCall:
             raise
         except Exception as error:
-            return Check(
-                choice.name, name, "failed", describe(error), time.perf_counter() - started
-            )
-    detail = f"{counted(rows, 'row')} in {counted(len(splits.datasets), 'split')}"
-    return Check(choice.name, name, "ok", detail, time.perf_counter() - started)
+            status, detail = "failed", describe(error)
+    name = "sample" if sample else "local files"
+    return Check(choice.name, name, status, detail, time.perf_counter() - started)
 
 
-def _is_local(splits: Splits) -> bool:
+def _if_local(choice: Choice, root: Path) -> tuple[Dataset, ...] | None:
     try:
+        splits = choice.open(root)
         sources = splits.sources()
-    except CachepipeError as error:
-        if "CACHEPIPE_OFFLINE" in str(error):  # a listing of a remote folder
-            return False
-        raise
-    return all(urls.is_local(source.url) for source in sources)
+    except Offline:  # it lists a remote folder
+        return None
+    return splits.datasets if all(urls.is_local(source.url) for source in sources) else None
 
 
 def _build_and_read(datasets: tuple[Dataset, ...], root: Path) -> int:
@@ -92,4 +74,4 @@ def _check_hit(choice: Choice, root: Path, sample: bool) -> None:
 
 
 def _state_of(root: Path) -> dict[Path, int]:
-    return {path: os.stat(path).st_mtime_ns for path in root.rglob("*")}
+    return {path: path.stat().st_mtime_ns for path in root.rglob("*")}

@@ -2,12 +2,13 @@
 
 import os
 import time
+from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
-from cachepipe.cli.junit import Check
 from cachepipe.cli.output import size
-from cachepipe.cli.smoke_samples import throwaway_root
+from cachepipe.cli.smoke_checks import Check, Status, throwaway_root
 from cachepipe.config.choice import Choice
 from cachepipe.errors import CachepipeError
 from cachepipe.sources import Source, pages, urls
@@ -30,46 +31,49 @@ def check_sources(choices: list[Choice], sample: bool) -> list[Check]:
     places: dict[tuple[str, str], _Place] = {}
     with throwaway_root() as root:  # for listings, which are then made anew
         for choice in choices:
-            sizes = choice.sizes_by_digest
-            for source in choice.open(root, sample).sources():
-                for place in (source, *source.mirrors):
-                    found = _Place(choice.name, place, sizes.get(place.digest or source.digest))
-                    _add(places, found, source.name)
+            for place in _places_of(choice, root, sample):
+                key = place.dataset, place.source.url
+                first = places.setdefault(key, place)
+                if first.size != place.size:  # either of two packings may be there
+                    places[key] = first._replace(size=None)
     if any(is_barred(url) for _, url in places):
         raise CachepipeError("--sources asks the network, and CACHEPIPE_OFFLINE is set. Unset it.")
     return list(map_in_threads(_check, places.values(), _AT_ONCE))
 
 
-def _add(places: dict[tuple[str, str], _Place], place: _Place, name: str) -> None:
-    key = place.dataset, place.source.url
-    if key not in places:
-        places[key] = place._replace(source=replace(place.source, name=name))
-    elif places[key].size != place.size:  # either of two packings may be there
-        places[key] = places[key]._replace(size=None)
+def _places_of(choice: Choice, root: Path, sample: bool) -> Iterator[_Place]:
+    sizes = choice.sizes_by_digest
+    for source in choice.open(root, sample).sources():
+        for each in (source, *source.mirrors):
+            # The file's name, and not its mirror's, tells whether a web page is what is wanted.
+            named = replace(each, name=source.name)
+            yield _Place(choice.name, named, sizes.get(each.digest or source.digest))
 
 
 def _check(place: _Place) -> Check:
     started = time.perf_counter()
-    check = Check(place.dataset, urls.redacted(place.source.url), "dead", "", 0)
+    status, detail = _verdict(place)
+    shown = urls.redacted(place.source.url)
+    return Check(place.dataset, shown, status, detail, time.perf_counter() - started)
+
+
+def _verdict(place: _Place) -> tuple[Status, str]:
     try:
-        head, total = _patiently(place.source)
+        head, total = _start_with_retry(place.source)
+    except pages.StrayPage as error:
+        return "page", str(error)
     except (Refused, Interrupted, CachepipeError) as error:
-        is_page = str(error).startswith("a web page")
-        check = check._replace(status="page" if is_page else "dead", detail=str(error))
-    else:
-        if pages.is_stray_page(place.source.name, head):
-            check = check._replace(status="page", detail="a web page came in place of the file")
-        elif not head:
-            check = check._replace(detail="it is empty")
-        elif total and place.size and total != place.size:
-            detail = f"it has {total:,} bytes, where the pinned file has {place.size:,}"
-            check = check._replace(status="changed", detail=detail)
-        else:
-            check = check._replace(status="ok", detail=size(total) if total else "size not given")
-    return check._replace(seconds=time.perf_counter() - started)
+        return "dead", str(error)
+    if pages.is_stray_page(place.source.name, head):
+        return "page", "a web page came in place of the file"
+    if not head:
+        return "dead", "it is empty"
+    if total and place.size and total != place.size:
+        return "changed", f"it has {total:,} bytes, where the pinned file has {place.size:,}"
+    return "ok", size(total) if total else "size not given"
 
 
-def _patiently(source: Source) -> tuple[bytes, int | None]:
+def _start_with_retry(source: Source) -> tuple[bytes, int | None]:
     """One stumble does not make a URL dead."""
     try:
         return _start_of(source)
@@ -79,6 +83,7 @@ def _patiently(source: Source) -> tuple[bytes, int | None]:
 
 
 def _start_of(source: Source) -> tuple[bytes, int | None]:
+    """Return a file's first bytes, and its size if that is told."""
     if urls.is_local(source.url):
         try:
             with open(source.url, "rb") as file:

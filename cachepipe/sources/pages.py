@@ -16,6 +16,10 @@ _ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst")
 _SHARING_LINK = re.compile(r"https://drive\.google\.com/(?:file/d/|open\?id=)([\w-]+)")
 
 
+class StrayPage(Refused):
+    """The place answers with a page that says why it will not give the file."""
+
+
 def is_stray_page(name: str, head: bytes) -> bool:
     """Judge by content: servers give any Content-Type to anything."""
     if name.lower().endswith(_ARCHIVE_SUFFIXES) and _MARKUP_START.match(head):
@@ -40,7 +44,7 @@ def drive_form_target(page: bytes, url: str) -> str | None:
         target = urljoin(url, parsed.action)
         return f"{target}{'&' if '?' in target else '?'}{urlencode(parsed.fields)}"
     reason = " ".join(f"{parsed.title}. {parsed.error}".split())
-    raise Refused(f"a web page came in place of the file: {reason}")
+    raise StrayPage(f"a web page came in place of the file: {reason}")
 
 
 class _Page(HTMLParser):

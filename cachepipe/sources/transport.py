@@ -38,6 +38,10 @@ class CannotResume(Interrupted):
     """The bytes so far are of no use."""
 
 
+class Offline(CachepipeError):
+    """Something needs the network, and `CACHEPIPE_OFFLINE` is set."""
+
+
 def is_barred(url: str) -> bool:
     """Whether `CACHEPIPE_OFFLINE` forbids reaching `url`."""
     offline = os.environ.get("CACHEPIPE_OFFLINE", "").lower() not in ("", "0", "false", "no", "off")
@@ -46,7 +50,7 @@ def is_barred(url: str) -> bool:
 
 def require_online(url: str, subject: str) -> None:
     if is_barred(url):
-        raise CachepipeError(
+        raise Offline(
             f"{subject} is not in the cache, and CACHEPIPE_OFFLINE is set. "
             "Unset it, or warm the cache on a machine with a network."
         )

@@ -67,16 +67,42 @@ def test_a_remote_dataset_is_skipped_until_it_has_a_sample(cli, notes, write, se
     assert head == {"notes-sample/train": ["a"]} and not server.requests
 
 
+def test_only_a_real_need_of_the_network_is_a_skip(cli, write, server):
+    write(
+        "cases.py",
+        f"""
+        from cachepipe import Pipe, Source
+
+        def lists_late():
+            return Pipe(Source.glob("{server.url}/*")).download().read_lines().cache("late")
+
+        def lists_at_once():
+            return Pipe(Source.glob("{server.url}/*")[:2]).download().read_lines().cache("soon")
+
+        def only_says_so():
+            return Pipe(Source.glob("CACHEPIPE_OFFLINE/*")).download().read_lines().cache("says")
+        """,
+    )
+    expected = {
+        "cases:lists_late": "skipped",
+        "cases:lists_at_once": "skipped",
+        "cases:only_says_so": "failed",
+    }
+    assert statuses(cli("smoke", *expected, "--json", status=1)) == expected
+    assert not server.requests
+
+
 def test_sources_reports_each_url_and_mirror(cli, write, server, root, monkeypatch):
     server.add("good", b"x" * 5_000_000)
     server.add("page", b"<!DOCTYPE html><html>Sign in</html>")
+    quota = b"<html><title>Google Drive - Quota exceeded</title></html>"
+    server.add("quota", lambda handler: handler.reply(200, quota, {"Content-Type": "text/html"}))
     server.add("empty", b"")
     server.add("busy", lambda handler: handler.reply(503))
     stumbles = iter([503, 200])
     server.add("stumbles", lambda handler: handler.reply(next(stumbles), b"rows"))
-    mirrors = [
-        f"{server.url}/{p}" for p in ("gone?token=hunter2", "page", "empty", "busy", "stumbles")
-    ]
+    paths = "gone?token=hunter2", "page", "quota", "empty", "busy", "stumbles"
+    mirrors = [f"{server.url}/{path}" for path in paths]
     config = write(
         "x.toml",
         f"""
@@ -94,6 +120,7 @@ def test_sources_reports_each_url_and_mirror(cli, write, server, root, monkeypat
         "good": "ok",
         "gone?token=...": "dead",
         "page": "page",
+        "quota": "page",
         "empty": "dead",
         "busy": "dead",
         "stumbles": "ok",

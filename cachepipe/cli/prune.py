@@ -11,6 +11,7 @@ from cachepipe.cli.ls import sized_by_kind
 from cachepipe.cli.options import command
 from cachepipe.cli.output import Report, complain, size, table
 from cachepipe.cli.selection import Selection, names_datasets
+from cachepipe.config import lookup
 from cachepipe.config.mistakes import WrongCall
 from cachepipe.store import Store, upkeep
 from cachepipe.store.inventory import record_of
@@ -19,6 +20,7 @@ _SECONDS = {"h": 3600, "d": 86_400, "w": 7 * 86_400}
 
 
 def _moment(text: str) -> float:
+    """Read a date or an age as seconds since the epoch."""
     if age := re.fullmatch(r"(\d{1,6})([hdw])", text):
         return time.time() - int(age[1]) * _SECONDS[age[2]]
     try:
@@ -72,13 +74,12 @@ def prune(selection: Selection, before: float | None, dry_run: bool) -> Report:
 def _stored_names(selection: Selection) -> dict[Path, list[str]]:
     """Return the names to remove from each root. No list is empty, as that would mean all."""
     targets: dict[Path, list[str]] = {}
-    to_open = [word for word in selection.names if not _is_stored_name(word, selection)]
+    to_open = []
     for word in selection.names:
-        if word not in to_open:
-            name, _, splits = word.partition(":")
-            name += "-sample" if selection.sample else ""
-            names = [f"{name}/{split}" for split in splits.split(",")] if ":" in word else [name]
+        if names := _as_stored(word, selection):
             targets.setdefault(Store().root, []).extend(names)
+        else:
+            to_open.append(word)
     if to_open or not selection.names:
         for recipe in selection._replace(names=to_open).recipes():
             store = Store(recipe.root)
@@ -87,14 +88,22 @@ def _stored_names(selection: Selection) -> dict[Path, list[str]]:
     return targets
 
 
-def _is_stored_name(word: str, selection: Selection) -> bool:
-    """A dataset can be removed by its name in the cache, after its config or its code is gone."""
+def _as_stored(word: str, selection: Selection) -> list[str] | None:
+    """Read `word` as names in the cache, which serve even after a config or a module is gone.
+
+    Return None if only the dataset's own function can say what it is cached as.
+    """
     if selection.configs or selection.args:
-        return False
+        return None
     name, colon, splits = word.partition(":")
-    folder = name + ("-sample" if selection.sample else "")
-    first = f"{folder}/{splits.partition(',')[0]}".casefold()
-    return not colon or first in map(str.casefold, _names_in(Store()))
+    folder = f"{name}-sample" if selection.sample else name
+    names = [f"{folder}/{split.strip()}" for split in splits.split(",")] if colon else [folder]
+    held = [f"{each}/".casefold() for each in _names_in(Store())]
+    are_held = [any(path.startswith(f"{each}/".casefold()) for path in held) for each in names]
+    if lookup.is_name(name, ()):
+        return names if all(are_held) else None
+    is_module_and_function = colon and not any(are_held)
+    return None if is_module_and_function else names
 
 
 def _names_in(store: Store) -> set[str]:

@@ -141,3 +141,5 @@ def test_a_package_registers_a_dataset(cli, write, folder, monkeypatch):
     listed = cli("datasets")
     assert listed.out.splitlines()[-1].split()[::4] == ["Ours", "test"]
     assert "Broken is left out" in listed.err
+    cli("prune", "Ours")  # which is cached under another name
+    assert not cachepipe.load("Ours", "test").is_warm()

@@ -66,6 +66,14 @@ def test_prune_removes_only_the_datasets_asked_for(cli, notes, words, gone):
     assert [name for name in before if name not in names(cli)] == gone
 
 
+@pytest.mark.parametrize("splits", ["train,test", "test,train"])
+def test_prune_passes_over_a_cold_split_in_any_position(cli, splits):
+    cli("warm", "AG_NEWS:train", "--sample")
+    assert "Did you mean 'test'" in cli("prune", "AG_NEWS:train,tset", "--sample", status=2).err
+    cli("prune", f"AG_NEWS:{splits}", "--sample")
+    assert not names(cli)
+
+
 @pytest.mark.parametrize("words", [["ntes"], [""], ["--sample"], ["--before", "01/02/2024"]])
 def test_a_wrong_prune_removes_nothing(cli, notes, root, words):
     cli("warm", "-c", notes)

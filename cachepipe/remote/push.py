@@ -12,6 +12,7 @@ def push_dataset(store: Store, dataset: Entry, remote: Remote, *, force: bool = 
     uploaded = remote.push(dataset, force=force)
     # They go after the rows, so that they never lead a reader to a key that is not there yet.
     references = (store.find(source) for source in dataset.inputs if source.kind == "references")
+    # One with a stamp is of a local file, and means nothing on another machine.
     portable = [entry for entry in references if entry and "stamp" not in entry.meta]
     pushed = map_in_threads(lambda e: remote.push(e, force=force), portable, _RECORDS_AT_ONCE)
     return any([uploaded, *pushed])

@@ -15,7 +15,7 @@ from cachepipe import progress
 from cachepipe.errors import CachepipeError
 from cachepipe.sources import Source, urls
 from cachepipe.sources.transfer import request
-from cachepipe.sources.transport import Absent, Interrupted, Refused, is_barred, require_online
+from cachepipe.sources.transport import Absent, Interrupted, Refused, is_barred
 from cachepipe.store import FORMAT_VERSION, DamagedEntry, Entry, EntryId, Staging, Store
 from cachepipe.store.entry import RECORD
 from cachepipe.threads import checkpoint, map_in_threads
@@ -102,6 +102,7 @@ class Remote:
 
     @staticmethod
     def _read(url: str, most: int) -> Iterator[bytes]:
+        """Yield each byte once, resuming after a break even if the server starts over."""
         received = failures = 0
         while True:
             before = received
@@ -125,7 +126,8 @@ class Remote:
 
     def push(self, entry: Entry, *, force: bool = False) -> bool:
         """Upload an entry, and return whether that was needed."""
-        require_online(self.url, f"The remote cache {self}")
+        if is_barred(self.url):
+            raise CachepipeError(f"Cannot push to {self}, as CACHEPIPE_OFFLINE is set. Unset it.")
         if not self.is_writable:
             raise CachepipeError(
                 f"Cannot push to {self}, as HTTP is only read. Push to the bucket or the folder "
@@ -210,7 +212,7 @@ class Remote:
         except CachepipeError:
             raise
         except Exception as error:  # each file system has errors of its own
-            reason = urls.without_login(str(error).replace(self.url, str(self)))
+            reason = urls.scrubbed(str(error).replace(self.url, str(self)))
             raise CachepipeError(
                 f"Cannot write to the remote cache {self}: {type(error).__name__}: {reason}. "
                 "Check the URL, the credentials and the permissions, and push again."

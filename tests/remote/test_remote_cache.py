@@ -3,6 +3,7 @@ import shutil
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
+import fsspec
 import pytest
 
 import cachepipe
@@ -189,6 +190,24 @@ def test_offline_a_folder_still_serves_and_a_server_is_not_asked(
     with pytest.raises(CachepipeError, match="CACHEPIPE_OFFLINE"):
         len(lines(root))
     assert not server.requests
+
+
+def test_offline_a_push_says_why_it_is_refused(lines, root, server, monkeypatch):
+    cachepipe.warm(lines(root))
+    monkeypatch.setenv("CACHEPIPE_OFFLINE", "1")
+    with pytest.raises(CachepipeError, match=r"Cannot push to .* CACHEPIPE_OFFLINE is set"):
+        push(lines(root), server.url)
+
+
+def test_a_file_systems_error_is_shown_without_its_token(lines, root):
+    class Signing(fsspec.AbstractFileSystem):
+        def cat_file(self, path):
+            raise PermissionError("403 for https://store.invalid/team?sig=hunter2")
+
+    fsspec.register_implementation("signing", Signing, clobber=True)
+    with pytest.raises(CachepipeError, match="403 for") as raised:
+        push(lines(root), "signing://team")
+    assert "hunter2" not in str(raised.value)
 
 
 def test_a_locally_damaged_dataset_is_not_pushed(lines, root, tmp_path):

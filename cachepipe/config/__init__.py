@@ -1,10 +1,13 @@
 """Datasets by name: from the catalog, a TOML file, a module or an installed package."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Sequence
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
-from cachepipe.pipe import Dataset
+if TYPE_CHECKING:  # every command imports this package, and not all of them need Arrow
+    from cachepipe.pipe import Dataset
 
 __all__ = ["load"]
 

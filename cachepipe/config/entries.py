@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from cachepipe.config.choice import COMMON_ARGUMENTS, Choice
-from cachepipe.config.declared import function_of
 from cachepipe.config.mistakes import ConfigError, WrongCall
 from cachepipe.config.schema import DeclaredEntry, KeyMistake, NamedEntry
 from cachepipe.errors import did_you_mean
@@ -59,6 +58,8 @@ class ConfigEntry(NamedTuple):
         """`find` looks up the function of an entry that only names its dataset."""
         table = self.table
         if isinstance(table, DeclaredEntry):
+            from cachepipe.config.declared import function_of  # not needed by a built-in dataset
+
             samples = {
                 name: Source(self._located(source.sample), name=name)
                 for name, source in table.sources.items()
@@ -81,6 +82,7 @@ class ConfigEntry(NamedTuple):
         return replace(found, written_at=self.written_at)
 
     def _located(self, url: str) -> str:
+        """A relative path starts at the config's folder."""
         if not urls.is_local(url):
             return url
         return str(self.file.absolute().parent / os.path.expanduser(url))

@@ -35,3 +35,11 @@ def test_the_plugin_and_load_bring_in_no_command_line_or_config_library():
         print(*sys.modules)
     """)
     assert not {"click", "pydantic", "tomlkit", "requests", "tqdm"} & set(loaded.split())
+
+
+def test_looking_after_the_cache_does_not_wait_for_arrow():
+    loaded = run_python("""
+        import sys, cachepipe.cli.ls, cachepipe.cli.verify
+        print(*sys.modules)
+    """)
+    assert "cachepipe.cli.program" in loaded and not {"pyarrow", "numpy"} & set(loaded.split())

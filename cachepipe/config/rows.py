@@ -84,7 +84,7 @@ def csv_rows(
 @versioned("config.json_rows", 1)
 def json_rows(columns: Columns, records: list[tuple[str, Any]]) -> list[Row]:
     parsers: _Parsers = [(n, t, json_parser(t) if t else lambda value: value) for n, t in columns]
-    absent_ones = {name: None for name, kind in columns if kind and kind.endswith("?")}
+    optional = {name: None for name, kind in columns if kind and kind.endswith("?")}
     rows = []
     for file, record in records:
         if not isinstance(record, dict):
@@ -93,7 +93,7 @@ def json_rows(columns: Columns, records: list[tuple[str, Any]]) -> list[Row]:
                 "Take `columns` out to keep such values as they are."
             )
         try:
-            rows.append(_converted(file, absent_ones | record, parsers))
+            rows.append(_converted(file, optional | record, parsers))
         except KeyError as absent:
             raise CachepipeError(
                 f"{file}: the row {_shown(record)} has no key {absent}. "
@@ -147,7 +147,8 @@ def _labelled(file: str, fields: list[str], names: list[str]) -> Row:
         )
     if all(f.strip().lower() == name.lower() for f, name in zip(fields, names, strict=False)):
         raise CachepipeError(
-            f"{file}: the row {_shown(fields)} is a header. Set header = true, or skip = 1."
+            f"{file}: the row {_shown(fields)} is a header. Set header = true, or skip = 1. If it "
+            "is a row like any other, give a column another name."
         )
     return dict(zip(names, fields, strict=False))
 

@@ -62,6 +62,13 @@ def test_the_header_of_a_joined_file_is_not_taken_for_a_row(rows_of, start):
     assert rows_of(keys, "word\nword\n") == [{"word": "word"}]
 
 
+def test_a_row_that_is_its_columns_name_has_a_way_through(rows_of):
+    keys = 'format = "csv"\nheader = false\ncolumns = ["word"]'
+    with pytest.raises(CachepipeError, match="give a column another name"):
+        rows_of(keys, "wood\nword\n")
+    assert len(rows_of(keys.replace("word", "entry"), "wood\nword\n")) == 2
+
+
 def test_quotes_in_a_tsv_are_text(rows_of):
     assert rows_of(TSV, 'stars\ttext\n1\t"Yes," she said\n')[0]["text"] == '"Yes," she said'
     keys = TSV + 'quoting = "csv.QUOTE_NONE"'

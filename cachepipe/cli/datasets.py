@@ -75,14 +75,13 @@ def _describe(choice: Choice, sample: bool) -> Listed:
 
 def _split(name: str, dataset: Dataset) -> dict[str, Any]:
     recipe = dataset._recipe
-    entry = recipe.entry() if recipe else None
-    return {
-        "name": name,
-        "columns": dataset.columns if entry or not recipe else recipe.columns,
-        "rows": entry.meta["rows"] if entry else recipe.expected_rows if recipe else len(dataset),
-        "size": entry.size if entry else None,
-        "warm": bool(entry or not recipe),
-    }
+    cold: Listed = {"name": name, "columns": None, "rows": None, "size": None, "warm": False}
+    if recipe is None:  # a view, or arrays in memory
+        return cold | {"columns": dataset.columns, "rows": len(dataset), "warm": True}
+    if entry := recipe.entry():
+        rows = entry.meta["rows"]
+        return cold | {"columns": dataset.columns, "rows": rows, "size": entry.size, "warm": True}
+    return cold | {"columns": recipe.columns, "rows": recipe.expected_rows}
 
 
 def _row(listed: Listed) -> tuple[str, ...]:

@@ -28,7 +28,7 @@ def head(selection: Selection, rows: int) -> Report:
     documents, lines = [], []
     for choice in selection.choices():
         splits = choice.open(given_root(), selection.sample)
-        shown = len(choice.splits or ()) or 1
+        shown = len(choice.splits) if choice.splits else 1
         for split, dataset in zip(splits.names[:shown], splits.datasets, strict=False):
             name = dataset._recipe.name if dataset._recipe else f"{choice.name}/{split}"
             first, columns = list(dataset[:rows]), dataset.columns

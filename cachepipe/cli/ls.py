@@ -21,13 +21,13 @@ def ls() -> Report:
     held = inventory(store)
     datasets, rows = [], []
     for dataset, inputs in held.datasets:
-        inputs = _with_files(inputs)
+        inputs = _without_references(inputs)
         facts = {"rows": dataset.meta["rows"], "inputs": list(map(_facts, inputs))}
         datasets.append(_facts(dataset) | facts)
         built = f"{_built(dataset):%Y-%m-%d %H:%M}"
         rows.append((dataset.name, count(dataset.meta["rows"]), size(dataset.size), built))
         rows += _input_rows(inputs)
-    if unused := _with_files(held.unused):
+    if unused := _without_references(held.unused):
         rows += [("(in no finished dataset)", "", "", ""), *_input_rows(unused)]
 
     lines = table(("dataset", "rows", "size", "built"), rows, ("rows", "size")) if rows else []
@@ -55,7 +55,7 @@ def ls() -> Report:
     return Report(document, lines)
 
 
-def _with_files(entries: tuple[Entry, ...] | list[Entry]) -> tuple[Entry, ...]:
+def _without_references(entries: Iterable[Entry]) -> tuple[Entry, ...]:
     return tuple(entry for entry in entries if entry.id.kind != "references")
 
 

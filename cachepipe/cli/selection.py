@@ -79,7 +79,8 @@ def names_datasets(body: Body) -> Body:
 
 def _named(word: str, entries: Sequence["ConfigEntry"]) -> list[Choice]:
     parts = word.split(":")
-    length = 2 if len(parts) > 1 and not lookup.is_name(parts[0], entries) else 1
+    is_module = len(parts) > 1 and not lookup.is_name(parts[0], entries)
+    length = 2 if is_module else 1
     name, rest = ":".join(parts[:length]), parts[length:]
     if len(rest) > 1 or "" in parts:
         raise WrongCall(f"Cannot read {word!r}. Write NAME[:SPLITS] or module:function[:SPLITS].")

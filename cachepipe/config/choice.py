@@ -112,11 +112,11 @@ class Choice:
                 arguments["root"] = root
             elif Store(root).root != Store().root:
                 raise WrongCall(f"{self.name} takes no `root`. Add one, or set CACHEPIPE_ROOT.")
-        unasked = {"root": Store().root, "sample": False, "sources": {}}
+        defaults = {"root": Store().root, "sample": False, "sources": {}}
         for name, parameter in self.parameters.items():
             if parameter.default is parameter.empty and name not in arguments:
-                if name in unasked:
-                    arguments[name] = unasked[name]
+                if name in defaults:
+                    arguments[name] = defaults[name]
                 elif name in self.own_parameters:
                     raise WrongCall(f"{self.name} needs the argument {name!r}.")
         return arguments

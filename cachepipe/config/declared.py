@@ -33,8 +33,7 @@ def function_of(entry: DeclaredEntry, sources: Sources, samples: Sources) -> Cal
         for name, source in sources.items()
         if _ARCHIVE_NAME.search(name) or _ARCHIVE_NAME.search(urls.file_name(source.url))
     }
-
-    every_split = tuple(splits) if entry.splits else None
+    every_split = tuple(splits) if entry.splits else None  # with None, `load` gives no tuple
 
     def dataset(root: Root = None, split: Any = every_split, sample: bool = False) -> Dataset:
         name = split or "train"

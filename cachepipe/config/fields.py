@@ -23,6 +23,7 @@ def one_of(choices: Iterable[str]) -> AfterValidator:
 
 
 def text_means(expand: Callable[[str], Any]) -> BeforeValidator:
+    """Let plain text stand for the longer form that `expand` makes of it."""
     return BeforeValidator(lambda value: expand(value) if isinstance(value, str) else value)
 
 
@@ -62,7 +63,8 @@ def _place(text: str) -> str:
     return text.strip()
 
 
-def _untyped(columns: Any) -> Any:
+def _list_as_table(columns: Any) -> Any:
+    """A list of names stands for those columns with no types."""
     if not isinstance(columns, list):
         return columns
     if len({name for name in columns if isinstance(name, str)}) < len(columns):
@@ -75,8 +77,10 @@ Place = Annotated[str, AfterValidator(_place)]
 Character = Annotated[str, AfterValidator(_character)]
 Names = Annotated[list[str], text_means(lambda name: [name]), Field(min_length=1)]
 _ColumnType = Annotated[str, one_of([*TYPES, *(f"{name}?" for name in TYPES)])]
-Columns = Annotated[dict[str, _ColumnType | None], BeforeValidator(_untyped), Field(min_length=1)]
-# The readers' messages name it as Python does.
+Columns = Annotated[
+    dict[str, _ColumnType | None], BeforeValidator(_list_as_table), Field(min_length=1)
+]
+# The readers' messages advise csv.QUOTE_NONE, so that spelling is taken too.
 Quoting = Annotated[str, text_means(lambda name: name.removeprefix("csv.")), one_of(QUOTING)]
 FileName = Annotated[str, AfterValidator(_file_name)]
 Encoding = Annotated[str, AfterValidator(_text_encoding)]

@@ -190,8 +190,9 @@ class DeclaredEntry(Table):
     def _options_suit_format(self) -> Self:
         options = {option for each in OPTIONS_BY_FORMAT.values() for option in each}
         suitable = OPTIONS_BY_FORMAT[self.format]
-        for key in sorted(self.model_fields_set & options.difference(suitable)):
-            raise KeyMistake(f"the format {self.format!r} takes only {', '.join(suitable)}.", key)
+        if unsuitable := self.model_fields_set & options.difference(suitable):
+            message = f"the format {self.format!r} takes only {', '.join(suitable)}."
+            raise KeyMistake(message, min(unsuitable))
         marks = {"delimiter": "\t" if self.format == "tsv" else ",", "quotechar": '"'}
         marks |= self.model_dump(include={*marks, "escapechar"}, exclude_none=True)
         if len(set(marks.values())) < len(marks):
@@ -226,7 +227,8 @@ class DeclaredEntry(Table):
                 raise KeyMistake(
                     "it has the same rows as another split. Give each its own `sources`, "
                     "`members` or `manifest`.",
-                    *("splits", name),
+                    "splits",
+                    name,
                 )
             seen.append(split)
         return self

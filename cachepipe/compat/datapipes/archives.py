@@ -60,12 +60,12 @@ def _can_seek(stream: Any) -> bool:
 
 
 def _members(archive: str, stream: Any) -> Iterator[Named]:
-    unused = [stream]
+    not_yet_read = [stream]
 
     def open_file() -> Any:
         # A sparse member takes a second pass, while the first is under way.
-        if unused:
-            return nullcontext(unused.pop())
+        if not_yet_read:
+            return nullcontext(not_yet_read.pop())
         if not os.path.isfile(archive):
             raise CachepipeError(f"{archive} has a sparse member. Save the archive to disk first.")
         return open(archive, "rb")

@@ -28,7 +28,8 @@ class OnDiskCacheHolder(IterDataPipe[Any]):
     """Skip the pipes up to `end_caching` for each item whose files are already on disk.
 
     `filepath_fn(item)` gives its file, a list of its files, or one path that is only a name for
-    them. `hash_dict` maps each file's path to its hash. `extra_check_fn(path)` can refuse a hit.
+    them. `hash_dict` maps each file's path to its hash. `extra_check_fn(path)` can refuse a hit,
+    unless the path is only a name.
     """
 
     def __init__(
@@ -43,7 +44,7 @@ class OnDiskCacheHolder(IterDataPipe[Any]):
         self.extra_check_fn = extra_check_fn
         self._pins = None if hash_dict is None else Pins(hash_dict, hash_type)
         self._is_ended = False
-        self._missed: tuple[Any] | None = None
+        self._missed: tuple[Any] | None = None  # the one item that the body is running over
 
     def __iter__(self) -> Iterator[Any]:
         if self._missed is None:

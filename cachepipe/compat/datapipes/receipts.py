@@ -57,18 +57,19 @@ class Receipts:
 
     def files_of(self, claim: Claim) -> list[str] | None:
         """Return the item's files in order, or None if they must be made."""
-        receipt = self._read(claim)
-        if receipt is None:
-            paths, noted = claim.paths, {}
-        else:
-            paths, noted = list(receipt["files"]), receipt["files"]
-            if claim.is_list or _same_paths(paths, claim.paths):  # which may be spelt another way
-                paths, noted = claim.paths, dict(zip(claim.paths, noted.values(), strict=True))
+        paths, noted, is_only_a_name = claim.paths, {}, False
+        if (receipt := self._read(claim)) is not None:
             if not self._pins and claim.origin not in (None, receipt["origin"]):
                 return None
+            noted = receipt["files"]
+            is_only_a_name = not (claim.is_list or _same_paths(list(noted), paths))
+            if is_only_a_name:
+                paths = list(noted)
+            else:  # the same files, which may be spelt another way this time
+                noted = dict(zip(paths, noted.values(), strict=True))
         if not all(self._is_sound(path, *noted.get(path, (None, None))) for path in paths):
             return None
-        if self._extra_check and paths is claim.paths and not all(map(self._extra_check, paths)):
+        if self._extra_check and not is_only_a_name and not all(map(self._extra_check, paths)):
             return None
         return paths
 
@@ -102,6 +103,7 @@ def _same_paths(these: list[str], those: list[str]) -> bool:
 
 
 def _stamp(path: Any) -> list[int] | None:
+    """Return a file's size and times, as a list so that it equals its copy from JSON."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):

@@ -111,7 +111,8 @@ class _FromCSV(_FromLines):
         self.as_tuple, self.fmtparams = as_tuple, fmtparams
 
     def reset(self) -> None:
-        csv.field_size_limit(2**31 - 1)  # one limit for the whole process, of 128 KB
+        """torch calls this as each pass starts, in whichever process runs it."""
+        csv.field_size_limit(2**31 - 1)  # the default is 128 KB, and holds for the whole process
 
 
 @method("parse_csv")

@@ -1,6 +1,8 @@
-"""What goes wrong with data, the network or the cache."""
+"""What goes wrong with data, the network, the cache or a call."""
 
+import operator
 from collections.abc import Iterable
+from typing import Any
 
 
 class CachepipeError(Exception):
@@ -16,3 +18,11 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean {by_folded[nearest[0]]!r}?"
     return f"Choose from: {', '.join(by_folded.values())}."
+
+
+def whole_number(name: str, value: Any, least: int = 0) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {value!r}.")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}.")
+    return operator.index(value)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from cachepipe.errors import whole_number
 from cachepipe.pipe import plan as plans
 from cachepipe.pipe.derived import DatasetRows
 from cachepipe.pipe.recipe import Recipe
@@ -18,7 +19,7 @@ from cachepipe.table.batch import Batch
 from cachepipe.table.concat import concat_views
 from cachepipe.table.index import Indices, checked
 from cachepipe.table.parts import Step
-from cachepipe.table.sampling import Batches, Plan, Remainder, permutation, whole_number
+from cachepipe.table.sampling import Batches, Plan, Remainder, permutation
 from cachepipe.table.tables import table_of_arrays
 from cachepipe.table.types import Array
 from cachepipe.table.view import View

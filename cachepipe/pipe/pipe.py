@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 import pyarrow as pa
 
-from cachepipe.errors import did_you_mean
+from cachepipe.errors import did_you_mean, whole_number
 from cachepipe.pipe.blocks import all_items
 from cachepipe.pipe.dataset import Dataset
 from cachepipe.pipe.derived import DatasetRows
@@ -23,7 +23,6 @@ from cachepipe.pipe.stages import Read, Stage
 from cachepipe.sources import Source, Wanted, urls
 from cachepipe.sources.source import as_source
 from cachepipe.store import Function, Store
-from cachepipe.table.sampling import whole_number
 
 Root = str | os.PathLike[str] | None
 
@@ -74,10 +73,8 @@ class Pipe:
             raise ValueError(f"No layout {layout!r}. {did_you_mean(str(layout), get_args(Layout))}")
         stage = Extract(None if filepath_fn is None else Function(filepath_fn), layout)
         origin = self._plan.origin
-        follows_download = isinstance(origin, Downloads) and not (
-            origin.extract or self._plan.stages
-        )
-        if isinstance(origin, Downloads) and follows_download and layout != "stream":
+        is_next_stage = not self._plan.stages and layout != "stream"
+        if isinstance(origin, Downloads) and not origin.extract and is_next_stage:
             return self._starting(replace(origin, extract=stage))
         return self._then(stage)
 

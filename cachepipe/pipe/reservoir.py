@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from cachepipe.errors import whole_number
 from cachepipe.pipe.dataset import Dataset, concat
-from cachepipe.table.sampling import whole_number
 
 
 class ReservoirBuffer:

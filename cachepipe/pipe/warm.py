@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from cachepipe.errors import whole_number
 from cachepipe.pipe.dataset import Dataset
 from cachepipe.pipe.downloads import Downloads
 from cachepipe.pipe.origins import given_items
@@ -12,7 +13,6 @@ from cachepipe.pipe.recipe import Recipe, Status
 from cachepipe.pipe.resolve import DOWNLOADS_AT_ONCE
 from cachepipe.pipe.run import Run, Session
 from cachepipe.store import Store
-from cachepipe.table.sampling import whole_number
 from cachepipe.threads import in_thread, map_in_threads, stop
 
 _DATASETS_AT_ONCE = 8

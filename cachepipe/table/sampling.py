@@ -1,25 +1,17 @@
 """Which rows make each batch of an epoch, on each rank, and how to carry on from the middle."""
 
-import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 
+from cachepipe.errors import whole_number
 from cachepipe.table.index import Index
 from cachepipe.table.types import Array
 
 Remainder = Literal["pad", "drop", "exact"]
 T = TypeVar("T")
-
-
-def whole_number(name: str, value: Any, least: int = 0) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, not {value!r}.")
-    if value < least:
-        raise ValueError(f"{name} must be at least {least}, not {value}.")
-    return operator.index(value)
 
 
 def permutation(length: int, seed: int, epoch: int = 0) -> Array:

@@ -8,7 +8,7 @@ import torch
 from torch.utils.data import DataChunk, IterDataPipe
 
 from cachepipe.compat.datapipes.base import DataPipe, OneForOne, method
-from cachepipe.table.sampling import whole_number
+from cachepipe.errors import whole_number
 
 
 class Shuffling(IterDataPipe[Any]):

@@ -14,9 +14,8 @@ from typing import Any
 from torch.utils.data import IterDataPipe
 
 from cachepipe.compat.datapipes.base import DataPipe, OneForOne, method
-from cachepipe.errors import CachepipeError
+from cachepipe.errors import CachepipeError, whole_number
 from cachepipe.formats.text import undecodable
-from cachepipe.table.sampling import whole_number
 
 
 class _FromLines(IterDataPipe[Any]):

@@ -89,6 +89,8 @@ class View:
     def rows(self, positions: Index) -> list[Any]:
         if not len(positions):
             return []
+        if self.owners is None:
+            return self.parts[0].rows(pick(self.index, positions))
         groups, order = self._groups(positions)
         return ordered([part.rows(rows) for part, rows in groups], order)
 
@@ -185,7 +187,8 @@ class View:
 
     def _blocks_to_store(self, cut: range) -> Iterator[Block]:
         groups, _ = self._groups(cut)
-        if not any(part.steps for part, _ in groups):
+        shapes = {part.table.shape for part, _ in groups}  # one batch would give all the first
+        if len(shapes) == 1 and not any(part.steps for part, _ in groups):
             yield self.arrow(cut)
             return
         first = groups[0][0]

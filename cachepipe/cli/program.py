@@ -1,5 +1,6 @@
 """The process around a command: finding it, and how each way of ending is shown."""
 
+import atexit
 import gc
 import importlib
 import os
@@ -25,6 +26,7 @@ def _tune_interpreter() -> None:
     # Threads that download and inflate need the GIL often and briefly; by default they wait 5 ms.
     sys.setswitchinterval(0.001)
     gc.set_threshold(50_000)  # imports and builds make many objects and few cycles
+    atexit.register(gc.freeze)  # or Python searches all that was imported for cycles as it exits
 
 
 class Program(click.Group):

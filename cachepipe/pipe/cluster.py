@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from cachepipe import progress
@@ -38,6 +39,9 @@ class RayCluster:
             return Delivery(_Running(self._ray, self._run.remote(stored, sent.data)), shipped, sent)
 
         return submit
+
+    def standing_by(self) -> AbstractContextManager[None]:
+        return nullcontext()  # Ray's workers are already there
 
     def close(self) -> None:
         if self._is_our_connection:

@@ -56,7 +56,7 @@ class Extract(Stage):
 
             file = get(run)
             if getattr(file, "_stamp", None):
-                run.files_in_place.append(file)
+                run.files_in_place.add(file)  # a stage before this one may have fetched it
             staging.meta["layout"] = self.layout
             write = write_pack if self.layout == "packed" else write_files
             with run.session.inflaters:

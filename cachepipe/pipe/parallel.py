@@ -38,6 +38,8 @@ def in_parallel(
     if executor.jobs == 1 and not run.uses_cluster:
         yield from _in_turn(stages, blocks, run)
         return
+    with executor.standing_by():
+        blocks = itertools.chain(list(itertools.islice(blocks, 1)), blocks)
     head = stages[0]
     is_batched = isinstance(head, MapBatches)
     if isinstance(head, MapBatches):

@@ -114,7 +114,7 @@ class Run:
     session: Session
     store: Store
     inputs: list[EntryId] = field(default_factory=list)
-    files_in_place: list[File] = field(default_factory=list)
+    files_in_place: set[File] = field(default_factory=set)
     # In a shard: the manifest lines that each filter found. Only all shards together can miss one.
     found: list[Any] | None = None
     # Whether parallel stages may leave this machine, which files in its cache cannot.
@@ -140,7 +140,7 @@ class Run:
         fetch = functools.partial(self.fetcher.fetch, wanted, refresh=refresh)
         file = self.session.once((self.store.root, wanted), fetch)
         if file._entry is None:
-            self.files_in_place.append(file)
+            self.files_in_place.add(file)
         self.inputs += filter(None, [file._entry, wanted.reference])
         return file
 

@@ -115,16 +115,21 @@ class StagedFile:
                 rest = rest[self._file.write(rest) :]
         self.size += size
         if self.size - self._sent >= _WRITEBACK_BYTES:
-            _start_writeback(self._file.fileno(), self._sent, self.size - self._sent)
-            _start_flush(self._staging.folder)
-            self._sent = self.size
+            self._send()
         return size
+
+    def _send(self) -> None:
+        _start_writeback(self._file.fileno(), self._sent, self.size - self._sent)
+        _start_flush(self._staging.folder)
+        self._sent = self.size
 
     @property
     def closed(self) -> bool:
         return self._file.closed
 
     def close(self) -> None:
+        if 0 < self._sent < self.size:  # or the ends of many files would all wait for the last sync
+            self._send()
         with writing_to(self._staging.root):
             self._file.close()
         self._staging.files[self.name] = FileInfo(self.size, self._checksum.hexdigest())

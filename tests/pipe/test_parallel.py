@@ -50,6 +50,27 @@ def test_long_work_goes_to_other_processes_and_comes_back_in_order():
     assert set(pids) - {os.getpid()}
 
 
+@pytest.mark.parametrize("is_busy", [True, False])
+def test_workers_start_during_a_large_input_and_not_during_a_slow_one(is_busy):
+    code = """
+    import multiprocessing, sys, time, cachepipe
+
+    def count_workers(_):
+        if sys.argv[1] == "False":
+            time.sleep(1)
+        deadline = time.monotonic() + 30
+        while sys.argv[1] == "True" and time.monotonic() < deadline:
+            if len(multiprocessing.active_children()) == 2:
+                break
+        return len(multiprocessing.active_children())
+
+    counts = cachepipe.Pipe([0]).map(count_workers).map(int, parallel=True).cache("counts")
+    cachepipe.warm(counts, jobs=2)
+    print(counts[0], len(multiprocessing.active_children()))
+    """
+    assert run_python(code, is_busy) == ("2 0\n" if is_busy else "0 0\n")
+
+
 def test_large_results_are_written_by_workers_and_merged_in_order():
     def text(n):
         return slowly(f"{n:04}" * (2**18 if n % 50 < 40 else 1))

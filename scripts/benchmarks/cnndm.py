@@ -30,6 +30,7 @@ PEERS = {
 ROUNDS = 5
 SLOW_SECONDS = 5  # a peer's step that takes longer is run once
 
+_LIMITS = ("gzip", "isal", "bytes_only", "bytes_only_cpu", "imports", "to_pylist")
 _ISAL = """
 import sys
 from isal import igzip
@@ -119,6 +120,8 @@ class Contest:
             self.root,
         ]
         steps = [python, CONTESTANTS / "with_cachepipe.py"]
+        bytes_only = [python, CONTESTANTS / "bytes_only.py"]
+        packed_size = sum(archive.stat().st_size for archive in archives)
         first_row = _FIRST_ROW.format(places=self.places, root=str(self.root))
         builds, times = [], {}
 
@@ -131,6 +134,9 @@ class Contest:
             note(isal=run([python, "-c", _ISAL, *archives]).seconds)
             builds.append(self._cold(warm, self.env))
             note(build=builds[-1].seconds, cpu=builds[-1].cpu_seconds)
+            bare = self._cold([*bytes_only, on_disk(self.root)[0] / packed_size], self.env)
+            note(bytes_only=bare.seconds, bytes_only_cpu=bare.cpu_seconds)
+        self._cold(warm, self.env)
         self._check("cachepipe", steps, self.env)
         for _ in range(4 * ROUNDS):
             note(imports=run([python, "-c", "import pyarrow, numpy"]).seconds)
@@ -139,7 +145,7 @@ class Contest:
             note(to_pylist=self._epoch([python, CONTESTANTS / "with_pyarrow.py"], self.env))
             note(**{step: self._epoch([*steps, step], self.env) for step in ("rows", "batches")})
         figures = {name: statistics.median(values) for name, values in times.items()}
-        limits = {name: figures.pop(name) for name in ("gzip", "isal", "imports", "to_pylist")}
+        limits = {name: figures.pop(name) for name in _LIMITS}
         figures["builds"] = times["build"]
         return figures | self._footprint(max(build.peak_bytes for build in builds)), limits
 

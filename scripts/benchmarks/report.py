@@ -26,6 +26,7 @@ TARGETS = [
     ("rows", "to_pylist", 1.3),
     ("batches", "to_pylist", 2),
 ]
+_FLOORS = [(TIMES["build"], "build", "bytes_only"), ("Its CPU time", "cpu", "bytes_only_cpu")]
 
 
 def _time(seconds: float) -> str:
@@ -66,6 +67,10 @@ def _targets(results: Results) -> Iterator[list[str]]:
         ours, limits = contest["tools"]["cachepipe"], contest["limits"]
         for step, limit, most in TARGETS:
             yield _against(TIMES[step], ours[step], LIMITS[limit], limits[limit], most)
+        for measure, step, limit in _FLOORS:
+            ratio = f"{ours[step] / limits[limit]:.2f}x the time"
+            against = f"Only moving its bytes: {_time(limits[limit])}"
+            yield [measure, _time(ours[step]), against, ratio, ""]
     if cores := results.get("cores"):
         measure = "A plain Python parser, `parallel=True`, two cores"
         yield _against(measure, cores["two_s"], "One core", cores["one_s"], 1 / 1.6)

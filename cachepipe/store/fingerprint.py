@@ -260,10 +260,13 @@ class Fingerprint(ValueDigest):
             for name, argument in sorted(value.keywords.items()):
                 self.add(name)
                 self._add_captured(name, argument)
+            if type(value) is not functools.partial:
+                self.add(type(value))
+                self._add_captured("its attributes", vars(value))
         elif isinstance(value, types.MethodType):
             self.add(value.__func__)
             self.add_function(value.__self__)
-        elif isinstance(value, types.BuiltinFunctionType):
+        elif isinstance(value, types.BuiltinFunctionType | types.MethodWrapperType):
             self._mark_library(home_of(value), value.__qualname__)
             if not isinstance(value.__self__, types.ModuleType | None):
                 self.add_function(value.__self__)

@@ -25,6 +25,7 @@ CODE_TYPES = (
     types.FunctionType,
     types.BuiltinFunctionType,
     types.MethodType,
+    types.MethodWrapperType,
     types.ModuleType,
     functools.partial,
     type(functools.cache(id)),
@@ -103,7 +104,7 @@ class ValueDigest(ABC):
         elif isinstance(value, set | frozenset):
             self._add_all("set", sorted(map(self._alone, value)))
             if kind not in (set, frozenset):
-                self._add_all("subclass", [kind, getattr(value, "__dict__", None)])
+                self._add_all("subclass", [kind, value.__getstate__()])
         elif hasattr(kind, "__cachepipe_key__"):  # our own objects say what they count by
             self._add_all("keyed", [value.__cachepipe_key__()])
         elif kind is types.CodeType:

@@ -85,6 +85,9 @@ CHANGES = {
     "f = lambda x: m.__version__",
     "enum's property": "class E(enum.Enum):\n A = 0\n n = enum.property(lambda s: @)\n"
     "f = lambda x: E.A.n",
+    "partial's subclass": "class P(functools.partial):\n def __call__(s, x): return @\nf = P(id)",
+    "its state": "class P(functools.partial):\n def __call__(s, x): return s.n\nf = P(id); f.n = @",
+    "set's slot": "class S(set):\n __slots__ = ('n',)\ns = S(); s.n = @\nf = lambda x: s.n",
     "compiled namesake": "f = [0, np.outer, np.linalg.outer][@]",
     "generator of numbers": "R = np.random.default_rng(@)\nf = lambda x: R.random()",
     "setter": "class C:\n n = property(None, lambda s, v: @)\nf = lambda x: C()",
@@ -161,6 +164,7 @@ def test_key_replaces_the_captured_values_and_not_the_code():
         "f = [0, str.lower, str.upper][@]",
         "f = [0, np.sin, np.cos][@]",
         "f = [0, np.mean, np.sum][@]",
+        "f = [0, 'a'.__add__, 'a'.__eq__][@]",
         "f = functools.partial([0, np.mean, np.sum][@], axis=0)",
         "import pyarrow as pa\nf = [0, pa.array, pa.scalar][@]",
         "g = [0, str.lower, str.upper][@]\nf = lambda x: g(x)",

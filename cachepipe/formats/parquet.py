@@ -1,6 +1,7 @@
 """A Parquet file's rows, as record batches with the file's own types and metadata."""
 
 import os
+from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -12,7 +13,7 @@ import pyarrow.parquet as pq
 from cachepipe.errors import CachepipeError, did_you_mean
 from cachepipe.formats.compression import codec_of
 from cachepipe.formats.found import Found
-from cachepipe.formats.streams import temporary_copy
+from cachepipe.formats.streams import SharedFile, temporary_copy
 from cachepipe.threads import checkpoint, map_in_threads, read_ahead
 
 _MAGIC = b"PAR1"
@@ -33,9 +34,9 @@ def read_parquet(
             copy = temporary_copy(iter(lambda: stream.read(2**20), b""), name)
             stream = stack.enter_context(copy)
         _check_ends(stream, name)
-        source = pa.PythonFile(stream, "r")
+        source = SharedFile(stream)
         with _blaming_file(name):
-            file = pq.ParquetFile(source)
+            file = pq.ParquetFile(source.reader())
             _check_columns(file.schema_arrow.names, columns, name)
         groups = _RowGroups(source, file.metadata, name, columns)
         start = 0
@@ -46,7 +47,7 @@ def read_parquet(
 class _RowGroups:
     def __init__(
         self,
-        source: pa.NativeFile,
+        source: SharedFile,
         metadata: pq.FileMetaData,
         name: str,
         columns: Sequence[str] | None,
@@ -56,7 +57,7 @@ class _RowGroups:
 
     def batches(self, threads: int) -> Generator[pa.RecordBatch, None, None]:
         numbers = range(self._metadata.num_row_groups)
-        if threads == 1 or self._source.size() < _READ_BYTES:
+        if threads == 1 or self._source.size < _READ_BYTES:
             for number in numbers:
                 yield from self._batches_of(number)
             return
@@ -81,8 +82,10 @@ class _RowGroups:
         group, count = self._metadata.row_group(number), 0
         rows = _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
         with _blaming_file(self._name):
+            # Arrow seeks to learn a file's size without taking its own lock. On a file that the
+            # groups shared, that would move another thread's read, so each gets its own reader.
             file = pq.ParquetFile(
-                self._source,
+                self._source.reader(),
                 metadata=self._metadata,
                 buffer_size=_READ_BYTES,
                 pre_buffer=False,
@@ -114,12 +117,13 @@ def _check_ends(stream: BinaryIO, name: str) -> None:
 
 
 def _check_columns(present: list[str], wanted: Sequence[str] | None, name: str) -> None:
+    counts = Counter(present)
     for column in present if wanted is None else wanted:
-        if column not in present:
+        if column not in counts:
             raise CachepipeError(
                 f"{name} has no column {column!r}. {did_you_mean(column, present)}"
             )
-        if present.count(column) > 1:
+        if counts[column] > 1:
             raise CachepipeError(
                 f"{name} has several columns named {column!r}. Leave that name out of `columns`, "
                 "or write the file with distinct names."

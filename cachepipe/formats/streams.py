@@ -3,6 +3,7 @@
 import io
 import itertools
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO, cast
 
@@ -93,9 +94,11 @@ def temporary_copy(chunks: Iterable[bytes], archive: str) -> BinaryIO:
         ) from error
 
 
-class _Window(io.RawIOBase):
-    def __init__(self, file: BinaryIO, start: int, size: int) -> None:
-        self._file, self._start, self._size, self._at = file, start, size, 0
+class _Positioned(io.RawIOBase):
+    """A file of a known size that keeps its own position, so a seek touches nothing else."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._at = size, 0
 
     def readable(self) -> bool:
         return True
@@ -106,6 +109,12 @@ class _Window(io.RawIOBase):
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._at = max(0, offset + (0, self._at, self._size)[whence])
         return self._at
+
+
+class _Window(_Positioned):
+    def __init__(self, file: BinaryIO, start: int, size: int) -> None:
+        super().__init__(size)
+        self._file, self._start = file, start
 
     def readinto(self, buffer: Any) -> int:
         wanted = memoryview(buffer)[: max(0, self._size - self._at)]
@@ -124,3 +133,32 @@ class _Window(io.RawIOBase):
 def window_on(file: BinaryIO, start: int, size: int) -> BinaryIO:
     """Return a part of `file` as a seekable file of its own. Closing it closes `file`."""
     return cast(BinaryIO, io.BufferedReader(_Window(file, start, size), 2**16))
+
+
+class SharedFile:
+    """A seekable file that several threads read, each through a reader with its own position."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._lock = file, threading.Lock()
+        self.size = file.seek(0, io.SEEK_END)
+
+    def read_at(self, position: int, most: int) -> bytes:
+        with self._lock:
+            self._file.seek(position)
+            return self._file.read(most)
+
+    def reader(self) -> BinaryIO:
+        """Return a file for one thread. Closing it leaves the shared file open."""
+        return cast(BinaryIO, _SharedReader(self))
+
+
+class _SharedReader(_Positioned):
+    def __init__(self, shared: SharedFile) -> None:
+        super().__init__(shared.size)
+        self._shared = shared
+
+    def read(self, most: int = -1) -> bytes:
+        left = max(0, self._size - self._at)
+        data = self._shared.read_at(self._at, left if most < 0 else min(most, left))
+        self._at += len(data)
+        return data

@@ -21,6 +21,8 @@ _FAMILIES = {
     ("structlog", "BoundLoggerLazyProxy"): "logger",
     ("transformers", "PreTrainedTokenizerBase"): "transformers",
     ("tokenizers", "Tokenizer"): "tokenizers",
+    ("tokenizers", "Model"): "tokenizer model",
+    ("sentencepiece", "SentencePieceProcessor"): "sentencepiece",
     ("pydantic", "TypeAdapter"): "adapter",
     ("random", "Random"): "random",
     ("numpy", "Generator"): "random",

@@ -94,6 +94,11 @@ def _end_with(parent: int) -> None:
 
 
 def _set_up(parent: int) -> None:
+    from loky import process_executor
+
+    # Where psutil is installed, loky takes 300 MB of growth for a leak and replaces the worker. The
+    # next one would load the same model again, and be replaced in its turn.
+    process_executor._USE_PSUTIL = False
     _end_with(parent)
     progress.hide_meters()
     gc.set_threshold(50_000)  # a batch is many objects and few cycles

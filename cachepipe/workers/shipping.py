@@ -20,9 +20,10 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from cachepipe.errors import CachepipeError
-from cachepipe.store import Function, bytecode
+from cachepipe.store import Function, bytecode, tokenizer_settings
+from cachepipe.store.families import family_of
 from cachepipe.store.libraries import is_library
-from cachepipe.workers import computed, variables
+from cachepipe.workers import computed, tokenizers, variables
 from cachepipe.workers.failures import Failure, reporting_dead_workers
 from cachepipe.workers.surroundings import Surroundings
 
@@ -116,6 +117,8 @@ class _Sender(cloudpickle.Pickler):  # type: ignore[misc]
             return variables.recipe_of(value)
         elif isinstance(value, CodeType):  # cloudpickle drops its file, which a traceback needs
             return _code_in_file, (*self.dispatch_table[CodeType](value), value.co_filename)
+        elif family_of(value) in tokenizer_settings.FAMILIES:
+            return tokenizers.recipe_of(value)
         return super().reducer_override(value)
 
     def _note_function(self, fn: FunctionType) -> None:

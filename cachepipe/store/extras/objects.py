@@ -5,6 +5,7 @@ from typing import Any
 
 from cachepipe.store.extras.annotations import Types
 from cachepipe.store.spelling import respell
+from cachepipe.store.tokenizer_settings import unpickled_settings
 from cachepipe.store.trace import Extra, Trace
 
 _TOKENIZER_BOOKKEEPING = frozenset({"deprecation_warnings", "verbose"})
@@ -23,8 +24,8 @@ def recipe_of(family: str, value: Any, trace: Trace) -> tuple[object, ...] | Non
         return (logging.getLogger, ("__main__",)) if is_usual or respell("loggers") else None
     if family == "transformers" and respell("tokenizers"):
         return _tokenizer(value, trace)
-    if family == "tokenizers" and getattr(value, "encode_special_tokens", False):
-        return (*value.__reduce_ex__(4), "encode_special_tokens")  # its pickle leaves that out
+    if settings := unpickled_settings(value):
+        return (*value.__reduce_ex__(4), settings)
     if family == "adapter" and hasattr(value, "_type") and respell("type adapters"):
         # Its schema names classes by their addresses.
         trace.names.add("TypeAdapter")
@@ -43,12 +44,17 @@ def _tokenizer(tokenizer: Any, trace: Trace) -> tuple[object, ...]:
         text = backend.to_str()
         per_call, found, rest = text.partition(',"added_tokens":')
         state["_tokenizer"] = (type(backend), rest if found else text)
-        # They do decide the results of code that goes around the tokenizer to its backend.
-        settings = Extra("the backend's settings", per_call)
+        if sampling := unpickled_settings(backend.model):
+            state["_tokenizer"] += (sampling,)
+        # They do decide the results of code that goes around the tokenizer to its backend. So does
+        # `encode_special_tokens`, which every call sets too.
+        settings = Extra("the backend's settings", [per_call, unpickled_settings(backend)])
         trace.if_named += [
             (("backend_tokenizer", "encode"), settings),
             (("backend_tokenizer", "encode_batch"), settings),
+            (("backend_tokenizer", "encode_batch_fast"), settings),
             (("_tokenizer", "encode_batch"), settings),
+            (("_tokenizer", "encode_batch_fast"), settings),
             (("name_or_path",), Extra("name_or_path", tokenizer.name_or_path)),
         ]
     return type(tokenizer), state

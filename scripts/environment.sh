@@ -20,5 +20,5 @@ use_environment() {
 }
 
 use_test_environment() {
-    use_environment test --constraint scripts/constraints.txt --editable ".[dev,torch,s3,hf,ray]"
+    use_environment test --constraint scripts/constraints.txt --editable ".[dev,torch,s3,hf,ray,deflate64]"
 }

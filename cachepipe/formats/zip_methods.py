@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator
 from typing import BinaryIO, cast
 
+from cachepipe.errors import CachepipeError
 from cachepipe.formats.compression import every_stream
 from cachepipe.formats.streams import Cursor, stream_of
 
@@ -33,14 +34,20 @@ def open_member(opened: zipfile.ZipFile, info: zipfile.ZipInfo, archive: str) ->
     del as_stored.CRC
     packed = cast(BinaryIO, opened.open(as_stored))
     if info.compress_type == _DEFLATE64:
-        pieces = _inflate64(packed)
+        pieces = _inflate64(packed, archive)
     else:
         pieces = every_stream(packed, _CODECS[info.compress_type], archive)
     return stream_of(Cursor(_checked(pieces, info)).take)
 
 
-def _inflate64(packed: BinaryIO) -> Iterator[bytes]:
-    import inflate64
+def _inflate64(packed: BinaryIO, archive: str) -> Iterator[bytes]:
+    try:
+        import inflate64
+    except ImportError:
+        raise CachepipeError(
+            f"The archive {archive} is compressed with Deflate64. Reading it needs the extra "
+            "cachepipe[deflate64]: run `pip install inflate64`."
+        ) from None
 
     inflater = inflate64.Inflater()
     while not inflater.eof and (data := packed.read(_DEFLATE64_INPUT)):

@@ -8,6 +8,7 @@ import os
 import random
 import re
 import struct
+import sys
 import tarfile
 import zipfile
 import zlib
@@ -78,6 +79,8 @@ def command_in(message, program):
     ],
 )
 def test_what_real_tools_write(command):
+    if "Deflate64" in command:
+        pytest.importorskip("inflate64")
     os.link(write("d/café", b"text"), "d/hard")
     for name in ("sparse é", "long é" + "g" * 120):
         with open(f"d/{name}", "wb") as file:
@@ -284,7 +287,17 @@ def test_names_in_a_code_page_are_not_cut_and_can_be_decoded(page, names):
 
 
 @each_layout
+def test_deflate64_without_its_extra_names_the_extra(layout, monkeypatch):
+    monkeypatch.setitem(sys.modules, "inflate64", None)
+    write("d/text", b"a line\n" * 500)
+    shell("7zz a -mm=Deflate64 a.zip d")
+    message = refusal("a.zip", layout)
+    assert "cachepipe[deflate64]" in message and "damaged" not in message
+
+
+@each_layout
 def test_deflate64_that_reaches_back_64_kb(layout):
+    pytest.importorskip("inflate64")
     noise = random.Random(0).randbytes(50_000)
     write("d/far", noise * 3)
     write("d/text", b"a line\n" * 500)

@@ -24,7 +24,7 @@ from cachepipe.table.concat import concat_views
 from cachepipe.table.declared import declare
 from cachepipe.table.index import Indices, checked
 from cachepipe.table.parts import Step
-from cachepipe.table.sampling import Batches, EpochOrder, Remainder, permutation
+from cachepipe.table.sampling import DRAWN, Batches, EpochOrder, Remainder, own_permutation
 from cachepipe.table.selection import check_columns
 from cachepipe.table.shares import checked_weights, random_sides, sides_by_value
 from cachepipe.table.stretches import StreamOrder
@@ -129,7 +129,8 @@ class Dataset:
             )
         from cachepipe.pipe.streaming import open_stream
 
-        return Dataset(open_stream(self._cached, max_size, window), self._steps, self._root)
+        view = open_stream(self._cached, max_size, window)
+        return Dataset(view.marked(*_marks_of(self._cached)), self._steps, self._root)
 
     @property
     def _view(self) -> View:
@@ -137,9 +138,13 @@ class Dataset:
         if self._opened is None:
             for step in self._steps:
                 step.function.note_first_use()
-            view = self._source if isinstance(self._source, View) else self._source.open()
+            source = self._source
+            view = source if isinstance(source, View) else source.open().marked(*_marks_of(source))
             self._opened = view.map(self._steps) if self._steps else view
         return self._opened
+
+    def _marked(self, mark: str) -> "Dataset":
+        return Dataset(self._view.marked(mark), root=self._root)
 
     def _forget(self) -> None:
         """Have the next use look at the inputs again."""
@@ -306,7 +311,8 @@ class Dataset:
         """Return views that share no row and together have all, each in the dataset's order.
 
         Args:
-            fractions: Each view's share of the rows. They add up to 1.
+            fractions: Each view's share of the rows. They add up to 1. A view that would be
+                empty is an error, unless its share is 0.
             seed: Chooses the rows. The choice is the same on every machine.
             by: A column's name. A row's side then depends only on its value there and the seed,
                 so equal values stay together, and rows keep their side when data is added. The
@@ -328,7 +334,17 @@ class Dataset:
             sides = random_sides(len(self), shares, seed)
         else:
             sides = sides_by_value(self._view, _column_name("by", by), shares, seed)
-        return tuple(self.select(np.flatnonzero(sides == side)) for side in range(len(shares)))
+        views = tuple(self.select(np.flatnonzero(sides == side)) for side in range(len(shares)))
+        if any(share and not len(view) for share, view in zip(shares, views, strict=True)):
+            advice = (
+                "Give the empty side a larger fraction, or 0 if it is to be empty."
+                if by is None
+                else f"by={by!r} keeps all rows of one value on one side, and does not stratify. "
+                "Leave it out, name a column with more values, or give another seed."
+            )
+            sizes = list(map(len, views))
+            raise ValueError(f"split({shares}) would give sides of {sizes} rows. {advice}")
+        return views
 
     def shuffle(self, seed: int = 0) -> "Dataset":
         """Return a view of the rows in a random order.
@@ -345,8 +361,8 @@ class Dataset:
             True
         """
         self._view.refuse_if_streamed("shuffle()", "Give shuffle=True to iter_batches or loader.")
-        order = permutation(len(self), whole_number("seed", seed))
-        return Dataset(self._view.select(order), root=self._root)
+        order = own_permutation("shuffle", len(self), whole_number("seed", seed))
+        return Dataset(self._view.select(order).marked(DRAWN), root=self._root)
 
     def filter(self, fn: Callable[[Any], object]) -> "Dataset":
         """Return a view of the rows for which `fn` is true.
@@ -487,11 +503,11 @@ class Dataset:
         bucket_by: str | None,
     ) -> EpochOrder:
         view, facts = self._view, (len(self), size, shuffle, seed, rank, world_size, remainder)
+        order = EpochOrder(*facts, is_drawn=DRAWN in view.marks)
         if bucket_by is None:
             if view.streamed:
-                return StreamOrder(*facts, segments=view.segments())
-            return EpochOrder(*facts)
-        order = EpochOrder(*facts)
+                return StreamOrder(*facts, is_drawn=order.is_drawn, segments=view.segments())
+            return order
         view.refuse_if_streamed("bucket_by", "Leave it out, or pack the rows when they are built.")
         # The lengths are kept for later epochs, as after `map` they cost a pass over the rows.
         buckets = self._buckets
@@ -541,6 +557,19 @@ class Dataset:
         """
         self._view.refuse_if_streamed("to_arrow()", _IN_BATCHES)
         return self._view.to_arrow()
+
+
+def _marks_of(cached: CachedDataset) -> Iterator[str]:
+    """Yield the marks of the views that a cached dataset is made from, at any remove."""
+    pending, seen = [cached], {cached}
+    for dataset in pending:
+        for chain in dataset.chain.chains() if dataset.chain else ():
+            parent = getattr(chain.origin, "parent", None)
+            if isinstance(parent, View):
+                yield from parent.marks
+            elif isinstance(parent, CachedDataset) and parent not in seen:
+                seen.add(parent)
+                pending.append(parent)
 
 
 def _column_name(argument: str, name: object) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from cachepipe.errors import whole_number
 from cachepipe.pipe.dataset import Dataset, cached_of, concat
+from cachepipe.table.sampling import DRAWN
 from cachepipe.table.shares import checked_weights, counts_for, interleaving, passes_and_sample
 
 
@@ -56,5 +57,7 @@ def mix(
                 f"datasets[{at}] is empty, so it cannot give its {count:,} of the {total:,} rows. "
                 "Leave it out, or give it the weight 0."
             )
-        chosen.append(dataset.select(passes_and_sample(len(dataset), count, seed, at)))
+        rows = dataset.select(passes_and_sample(len(dataset), count, seed, at))
+        is_sampled = count and count % len(dataset)
+        chosen.append(rows._marked(DRAWN) if is_sampled else rows)
     return concat(chosen).select(interleaving(counts))

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from cachepipe.errors import whole_number
 from cachepipe.pipe.dataset import Dataset, concat
+from cachepipe.table.sampling import own_random
 
 
 class ReservoirBuffer:
@@ -27,6 +28,8 @@ class ReservoirBuffer:
         (4, 10)
     """
 
+    _stream = 0  # the number of the random stream that is in use
+
     def __init__(self, max_size: int, seed: int = 0) -> None:
         self.max_size = whole_number("max_size", max_size, 1)
         self.seen = 0
@@ -45,6 +48,10 @@ class ReservoirBuffer:
         if not isinstance(dataset, Dataset):
             raise TypeError(f"update takes a Dataset, not {type(dataset).__name__}.")
         held, offered = len(self.dataset), len(dataset)
+        # Rows that a buffer chose may lie in the very slots that the same stream would now draw.
+        while self._mark in dataset._view.marks:
+            self._stream += 1
+            self._random = own_random("reservoir", self._random.randint(2**31), self._stream)
         free = min(self.max_size - held, offered)
         # Vitter's algorithm R: the n-th row draws one of n slots, and stays if that slot exists.
         slots = self._random.randint(np.arange(free, offered) + self.seen + 1, dtype=np.int64)
@@ -54,8 +61,12 @@ class ReservoirBuffer:
             rows = np.arange(held + free)
             # Where several drew one slot, the last one keeps it.
             np.maximum.at(rows, slots[winners], np.arange(len(winners)) + held + free)
-            self.dataset = concat([self.dataset, newcomers]).select(rows)
+            self.dataset = concat([self.dataset, newcomers]).select(rows)._marked(self._mark)
         self.seen += offered
+
+    @property
+    def _mark(self) -> str:
+        return f"reservoir {self._stream}"
 
     def state_dict(self) -> dict[str, Any]:
         """Return a state to pickle. It refers to cached rows, and contains in-memory ones."""
@@ -64,6 +75,7 @@ class ReservoirBuffer:
             "seen": self.seen,
             "dataset": self.dataset,
             "random": self._random.get_state(legacy=False),
+            "stream": self._stream,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -85,4 +97,5 @@ class ReservoirBuffer:
                 f"The state is of a buffer with max_size={state['max_size']}, not {self.max_size}."
             )
         self._random.set_state(state["random"])
+        self._stream = state.get("stream", 0)
         self.seen, self.dataset = state["seen"], state["dataset"]

@@ -34,6 +34,7 @@ def concat_views(views: Sequence[View]) -> View:
             owners.append(renumbered[view.owners])
     index = np.concatenate([as_array(view.index) for view in filled])
     known_names = None if None in names else known[0]
+    marks = frozenset[str]().union(*(view.marks for view in filled))
     if len(numbers) == 1:
-        return View(tuple(numbers), as_run(index), None, known_names)
-    return View(tuple(numbers), index, np.concatenate(owners), known_names)
+        return View(tuple(numbers), as_run(index), None, known_names, marks)
+    return View(tuple(numbers), index, np.concatenate(owners), known_names, marks)

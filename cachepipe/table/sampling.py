@@ -14,6 +14,10 @@ from cachepipe.table.types import Array
 Remainder = Literal["pad", "drop", "exact"]
 T = TypeVar("T")
 
+DRAWN = "shuffle or mix"  # the mark of a view whose rows one of them chose
+# A state says with which version of `shuffle` and `mix` its rows were drawn, if they were.
+_DRAWS = {"draws": 2}
+
 
 def unchanged(item: T) -> T:
     return item
@@ -21,6 +25,20 @@ def unchanged(item: T) -> T:
 
 def permutation(length: int, seed: int, epoch: int = 0) -> Array:
     return random_for(seed, epoch).permutation(np.arange(length, dtype=np.int64))
+
+
+def own_permutation(call: str, length: int, seed: int, number: int = 0) -> Array:
+    """Return a permutation that is independent of every epoch's, split's and other call's.
+
+    Two steps that drew the same permutation could undo each other. The length enters the stream
+    too, since one stream gives nearly the same permutation for two lengths that are close.
+    """
+    return own_random(call, seed, number, length).permutation(np.arange(length, dtype=np.int64))
+
+
+def own_random(call: str, seed: int, *path: int) -> "np.random.RandomState":
+    # An epoch's path has two numbers at most, and a split's has one.
+    return random_for(seed, *call.encode(), *path)
 
 
 def random_for(seed: int, *path: int) -> "np.random.RandomState":
@@ -40,6 +58,7 @@ class EpochOrder:
     world_size: int
     remainder: Remainder
     buckets: Buckets | None = None
+    is_drawn: bool = False  # whether `shuffle` or `mix` chose the dataset's rows
 
     def __post_init__(self) -> None:
         for name, least in (("size", 1), ("seed", 0), ("rank", 0), ("world_size", 1)):
@@ -69,10 +88,10 @@ class EpochOrder:
     def facts(self) -> dict[str, Any]:
         """Return what the order depends on, apart from the epoch. A state must agree with it."""
         seed = self.seed if self.shuffle else None
-        facts = {"length": self.length, "shuffle": bool(self.shuffle), "seed": seed}
-        if self.buckets is None:
-            return facts
-        return {**facts, "bucket_by": self.buckets.column, "batch_size": self.size}
+        facts: dict[str, Any] = {"length": self.length, "shuffle": bool(self.shuffle), "seed": seed}
+        if self.buckets is not None:
+            facts |= {"bucket_by": self.buckets.column, "batch_size": self.size}
+        return facts | _DRAWS if self.is_drawn else facts
 
     def count(self, position: int = 0) -> int:
         """Return how many batches this rank has from `position` on."""
@@ -164,6 +183,13 @@ class Batches(Iterator[T], Generic[T]):
 
 
 def check_facts(state: Mapping[str, Any], facts: Mapping[str, Any]) -> None:
+    if "draws" in facts and "draws" not in state:
+        raise ValueError(
+            "This dataset's rows were drawn by shuffle() or mix(), and the state was saved over "
+            "other rows: without that call, or by cachepipe 0.2.0 or earlier, whose calls drew "
+            "others. The changelog says how to get those rows back. To go on with the new rows, "
+            f"whose splits differ too, load state | {_DRAWS}."
+        )
     for name, value in facts.items():
         if state.get(name) != value:
             raise ValueError(

@@ -12,9 +12,12 @@ from fractions import Fraction
 import numpy as np
 
 from cachepipe.table.equality import Incomparable, digests
-from cachepipe.table.sampling import permutation
+from cachepipe.table.sampling import own_permutation, permutation
 from cachepipe.table.types import Array
 from cachepipe.table.view import View
+
+# A split by value notes in which of 2**16 cells of the range its values' points lie.
+_CELL_BITS = 16
 
 
 def checked_weights(name: str, weights: Iterable[float], example: str) -> list[float]:
@@ -51,16 +54,26 @@ def sides_by_value(view: View, column: str, weights: Sequence[float], seed: int)
     bounds = np.array(ends, np.uint64)
     narrow = view.only(column)
     sides = np.empty(len(view), np.min_scalar_type(len(weights)))
+    is_used, shift = np.zeros(2**_CELL_BITS, bool), np.uint64(63 - _CELL_BITS)
     for cut in narrow.stored_cuts():
         points = _scrambled(_digests(narrow, column, cut)[:, 0] ^ salt) >> np.uint64(1)
         sides[cut.start : cut.stop] = bounds.searchsorted(points, "right")
+        is_used[points >> shift] = True
+    cells = np.flatnonzero(is_used)
+    found = np.diff(cells.searchsorted(bounds >> shift), prepend=0) / max(len(cells), 1)
+    if _has_gap(cells) and not np.allclose(found, weights, rtol=0.05, atol=0):
+        raise ValueError(
+            f"These rows come from an earlier split by {column!r} with seed={seed}, so that seed "
+            f"would share them as {found.round(2).tolist()}, not as {list(weights)}. Give this "
+            "split another seed, or split the whole dataset into all its sides in one call."
+        )
     return sides
 
 
-def passes_and_sample(length: int, count: int, seed: int, stream: int) -> Array:
+def passes_and_sample(length: int, count: int, seed: int, number: int) -> Array:
     """Return `count` of `length` rows: whole passes, and then a sample, all in order."""
     passes, rest = divmod(count, length) if count else (0, 0)
-    sample = np.sort(permutation(length, seed, stream)[:rest]) if rest else np.arange(0)
+    sample = np.sort(own_permutation("mix", length, seed, number)[:rest]) if rest else np.arange(0)
     return np.concatenate([np.arange(passes * length) % max(length, 1), sample])
 
 
@@ -68,6 +81,14 @@ def interleaving(counts: Sequence[int]) -> Array:
     """Return the order that spreads runs of these lengths, laid end to end, evenly."""
     times = [(np.arange(count) + 0.5) / count for count in counts]
     return np.concatenate(times).argsort(kind="stable")
+
+
+def _has_gap(cells: Array) -> bool:
+    """Return whether a stretch of the range is empty that chance would almost never leave so."""
+    if len(cells) < 2:
+        return False
+    widest = (np.diff(cells, append=cells[0] + 2**_CELL_BITS).max() - 1) / 2**_CELL_BITS
+    return bool(len(cells) * (1 - widest) ** (len(cells) - 1) < 1e-9)
 
 
 def _digests(narrow: View, column: str, cut: range) -> Array:

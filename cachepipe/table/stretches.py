@@ -133,7 +133,7 @@ class StreamBatches(Batches[T]):
                 "order. Finish that epoch without .stream(), or start a new one."
             )
         facts = self._plan.facts()
-        if missing := {*facts, "epoch", "left"} - state.keys():
+        if missing := {*facts, "epoch", "left"} - {"draws", *state}:
             raise ValueError(f"This is not a state of batches: it lacks {sorted(missing)}.")
         files = facts.pop("files")
         check_facts(state, facts)

@@ -32,9 +32,12 @@ _MAPPED_BLOCK_ROWS = 64
 
 
 class View:
-    """Row `i` is row `index[i]` of `parts[owners[i]]`. A single part needs no owners."""
+    """Row `i` is row `index[i]` of `parts[owners[i]]`. A single part needs no owners.
 
-    __slots__ = ("index", "known_names", "owners", "parts")
+    `marks` name the random streams that chose the rows. All that is made from a view keeps them.
+    """
+
+    __slots__ = ("index", "known_names", "marks", "owners", "parts")
 
     def __init__(
         self,
@@ -42,9 +45,13 @@ class View:
         index: Index,
         owners: Array | None,
         known_names: tuple[str, ...] | None,
+        marks: frozenset[str] = frozenset(),
     ) -> None:
-        self.parts, self.index, self.owners = parts, index, owners
+        self.parts, self.index, self.owners, self.marks = parts, index, owners, marks
         self.known_names = known_names  # None where only a mapped function can tell.
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        View.__init__(self, **state[1])  # An earlier release's pickle lacks the newer slots.
 
     @classmethod
     def of(cls, table: Table) -> "View":
@@ -100,20 +107,23 @@ class View:
                 batches += part.arrow(pick(self.index, own[:_MAPPED_BLOCK_ROWS]))
         return without_marks(unified(batches)[0].schema) if batches else pa.schema([])
 
+    def marked(self, *marks: str) -> "View":
+        return View(self.parts, self.index, self.owners, self.known_names, self.marks.union(marks))
+
     def select(self, positions: Index) -> "View":
         index = pick(self.index, positions)
         if self.owners is None or not len(index):
-            return View(self.parts[:1], index, None, self.known_names)
+            return View(self.parts[:1], index, None, self.known_names, self.marks)
         owners = self.owners[as_slice(positions) if isinstance(positions, range) else positions]
         counts = np.bincount(owners)
         parts = tuple(itertools.compress(self.parts, counts.tolist()))
         if len(parts) == 1:
-            return View(parts, as_run(as_array(index)), None, self.known_names)
+            return View(parts, as_run(as_array(index)), None, self.known_names, self.marks)
         if len(parts) < len(self.parts):
             renumbered = np.empty(len(counts), np.int64)
             renumbered[counts.nonzero()[0]] = np.arange(len(parts))
             owners = renumbered[owners]
-        return View(parts, index, owners, self.known_names)
+        return View(parts, index, owners, self.known_names, self.marks)
 
     def only(self, name: str) -> "View":
         """Return a view of one column, which reads no other unless a function needs it."""
@@ -121,12 +131,12 @@ class View:
 
     def map(self, steps: tuple[Step, ...]) -> "View":
         parts = tuple(functools.reduce(Part.then, steps, part) for part in self.parts)
-        is_mapped = any(part.steps for part in parts)
-        return View(parts, self.index, self.owners, None if is_mapped else parts[0].table.names)
+        names = None if any(part.steps for part in parts) else parts[0].table.names
+        return View(parts, self.index, self.owners, names, self.marks)
 
     def with_steps(self, change: Callable[[tuple[Step, ...]], tuple[Step, ...]]) -> "View":
         parts = tuple(Part(part.table, change(part.steps)) for part in self.parts)
-        return View(parts, self.index, self.owners, self.known_names)
+        return View(parts, self.index, self.owners, self.known_names, self.marks)
 
     def row(self, position: int) -> Any:
         if not -len(self.index) <= position < len(self.index):

@@ -136,3 +136,22 @@ def test_a_state_resumes_on_the_same_rows(released, kind, name):
     assert resumed(kind, unpickled(view), name) == rest
     if view in VIEWS:
         assert resumed(kind, VIEWS[view](), name) == rest
+    else:
+        with pytest.raises(ValueError, match=r"cachepipe 0\.2\.0 or earlier"):
+            resumed(kind, REDRAWN[view](), name)
+
+
+def former_shuffle(ds, seed=0):
+    """The changelog's recipe."""
+    numbers = Dataset.from_arrays(n=range(len(ds)))
+    return ds.select(next(numbers.iter_batches(len(ds), shuffle=True, seed=seed))["n"])
+
+
+def test_a_former_shuffle_can_be_had_back(released):
+    table = stored("table")
+    check_rows(former_shuffle(table, 3), ROWS["shuffle"])
+    check_rows(former_shuffle(table)[:10], ROWS["head-of-a-shuffle"])
+    train = former_shuffle(table).split([0.75, 0.25])[0]
+    check_rows(train, ROWS["split-of-a-shuffle"])
+    rest = STATES["iter_batches/split-of-a-shuffle"]["rest"]
+    assert resumed("iter_batches", train, "split-of-a-shuffle") == rest

@@ -183,7 +183,7 @@ def test_the_shuffle_order_is_pinned():
     assert listed(numbered(10).iter_batches(10, shuffle=True, seed=7, epoch=2)) == [
         [1, 8, 7, 0, 9, 3, 6, 2, 4, 5]
     ]
-    assert [n for (n,) in numbered(10).shuffle(7)] == [4, 2, 1, 8, 6, 7, 3, 9, 5, 0]
+    assert [n for (n,) in numbered(10).shuffle(7)] == [8, 6, 9, 1, 4, 0, 3, 5, 2, 7]
 
 
 def test_a_sorted_file_is_shuffled_as_a_whole_and_anew_each_epoch(tmp_path):

@@ -1,4 +1,5 @@
 import pickle
+import re
 from collections import Counter
 
 import numpy as np
@@ -27,10 +28,15 @@ def numbers(dataset):
 @given(st.integers(0, 60), WEIGHTS, st.integers(0, 2**70), st.sampled_from([None, "n"]))
 def test_a_split_has_each_row_once_and_in_order(length, weights, seed, by):
     fractions = [weight / sum(weights) for weight in weights]
-    sides = list(map(numbers, numbered(length).split(fractions, seed=seed, by=by)))
+    try:
+        sides = list(map(numbers, numbered(length).split(fractions, seed=seed, by=by)))
+    except ValueError as error:
+        assert re.search(r"sides of .*\b0\b.* rows", str(error))
+        assert by or min(filter(None, fractions)) * length < 1
+        return
     assert sorted(n for side in sides for n in side) == list(range(length))
     for side, fraction in zip(sides, fractions, strict=True):
-        assert side == sorted(side) and (fraction or not side)
+        assert side == sorted(side) and bool(fraction) == bool(side)
         assert by or abs(len(side) - fraction * length) < 1
 
 
@@ -38,7 +44,7 @@ def test_the_choices_never_change():
     assert numbers(numbered(20).split([0.8, 0.2], seed=1)[1]) == [14, 16, 18, 19]
     assert numbers(numbered(20).split([0.8, 0.2], seed=1, by="n")[1]) == [1, 7, 14, 15]
     mixed = mix([numbered(10), numbered(12, 10)], [1, 1], length=8, seed=1)
-    assert numbers(mixed) == [1, 10, 4, 11, 6, 10, 7, 11]
+    assert numbers(mixed) == [3, 10, 4, 11, 5, 10, 8, 11]
 
 
 def test_a_value_keeps_its_side_whatever_is_around_it(tmp_path):

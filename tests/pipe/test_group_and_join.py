@@ -1,9 +1,11 @@
+import datetime
 import os
 import shutil
 import tracemalloc
 import unicodedata
 from pathlib import PurePosixPath
 
+import numpy as np
 import pytest
 
 import cachepipe
@@ -46,6 +48,24 @@ def test_samples_are_cut_as_in_webdataset_and_never_span_archives(archives, layo
     ]
     assert list(members.group()) == list(members.filter(lambda m: m.size).group()) == expected
     assert [row["jpg"] for row in members.group().cache("samples")] == [b"1", b"3", None]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_fields_are_in_lower_case_and_metadata_is_no_sample(archives, layout):
+    names = ["__meta__/a.json", "__a.b__", "A.JPG", "A.Seg.PNG", "d/__b__/1.x", "__c__.x"]
+    assert list(archives(dict.fromkeys(names, b""), layout=layout).group()) == [
+        {"__key__": "A", "jpg": b"", "seg.png": b""},
+        {"__key__": "d/__b__/1", "x": b""},
+        {"__key__": "__c__", "x": b""},
+    ]
+
+
+def test_fields_that_differ_only_in_case_are_refused_or_kept_by_a_function(archives):
+    members = archives({"1.jpg": b"a", "1.JPG": b"b"})
+    with pytest.raises(CachepipeError, match=r"both member 1.jpg and member 1.JPG.*a function"):
+        list(members.group())
+    kept = members.group(lambda name: name.split("."))
+    assert list(kept) == [{"__key__": "1", "jpg": b"a", "JPG": b"b"}]
 
 
 def test_nested_archives_are_grouped_apart(archives):
@@ -112,10 +132,40 @@ def test_join_with_each_option(is_stored):
     both = f"{noun.format(0)} and {noun.format(2)}"
     with pytest.raises(CachepipeError, match=f"2 matches for item 1, whose key is 2: {both}.*many"):
         joined([1, 2])
-    with pytest.raises(CachepipeError, match=r"item 0, whose key is '1'\..* is 2\.0\. Pass missin"):
-        joined(["1"])
+    with pytest.raises(CachepipeError, match=r"item 0, whose key is 3\..* is 2\.0\. Pass missing"):
+        joined([3])
     with pytest.raises(CachepipeError, match="The other pipe is empty"):
         list(Pipe([1]).join([], "value"))
+
+
+@pytest.mark.parametrize("missing", ["error", "skip", "keep"])
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (["1", None], [None, 1]),
+        (["a"], [1.5]),
+        ([np.int8(7)], ["007"]),
+        ([1, "2"], [1, 2]),  # as when only a late source has text
+        ([b"7"], [7]),
+        (["a"], [b"a"]),
+        (["2020-01-02"], [datetime.date(2020, 1, 2)]),
+    ],
+)
+def test_keys_of_two_kinds_are_refused(ours, theirs, missing):
+    rows = [{"id": key} for key in theirs]
+    for other in rows, Pipe(rows).cache("other"):
+        with pytest.raises(CachepipeError, match=r"keys of two kinds.*other_on="):
+            list(Pipe(ours).join(other, "value", "id", missing=missing))
+
+
+def test_keys_that_merely_have_no_match_are_not_refused():
+    def matched(ours, theirs):
+        return [key for key, _ in Pipe(ours).join(theirs, lambda key: key, missing="skip")]
+
+    assert matched(["README", 1, None], [1.0, 2]) == [1]
+    assert matched(["1", 2], ["1", 3]) == ["1"]
+    assert matched(["a"], ["b"]) == matched([None], [1]) == matched(["a"], [None]) == []
+    assert matched([np.array(1)], [1]) == [1]
 
 
 def test_a_large_join_in_any_order_holds_none_of_the_datasets_bytes():

@@ -1,5 +1,6 @@
 """Gathering an archive's members into groups."""
 
+import re
 import reprlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from cachepipe.tracebacks import function_name, note_call
 KEY = "__key__"
 _BLOCK_BYTES = 2**21
 _BLOCK_GROUPS = 2048
+_METADATA = re.compile(r"__[^/]*__($|/)")
 
 
 class _Group(NamedTuple):
@@ -50,10 +52,12 @@ class GroupBlock(Block):
 
 
 def cut_at_first_dot(name: str) -> tuple[str, str] | None:
-    """As in WebDataset. A hidden file, or one with no suffix, belongs to no group."""
+    """As in WebDataset. Hidden files, metadata and names with no suffix belong to no group."""
     start = name.rfind("/") + 1
     dot = name.find(".", start)
-    return (name[:dot], name[dot + 1 :]) if dot > start else None
+    if dot <= start or _METADATA.match(name):
+        return None
+    return name[:dot], name[dot + 1 :].lower()
 
 
 @runs(Group)

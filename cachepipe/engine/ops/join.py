@@ -1,9 +1,13 @@
 """Pairing each item with its matches in another pipe."""
 
+import datetime
 import itertools
+import numbers
+import os
 import reprlib
+import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
@@ -18,10 +22,21 @@ from cachepipe.extraction.members import StreamedMember
 from cachepipe.plan.table_stages import Join
 from cachepipe.store import Function
 from cachepipe.table.decode import python_values
-from cachepipe.table.types import Array
+from cachepipe.table.equality import digests
+from cachepipe.table.types import Array, is_json
 
 _LOOKED_UP_AT_ONCE = 4096
 _MATCH_BYTES = 2**22  # read at once
+
+# Keys of two of these kinds are never equal. Any other key might equal one of any kind.
+_KINDS: dict[str, Any] = {
+    "text": str | os.PathLike,
+    "bytes": bytes | bytearray,
+    "numbers": numbers.Number,
+    "dates": datetime.date,
+    "UUIDs": uuid.UUID,
+}
+_ANY_KIND = "any"
 
 
 class _Others:
@@ -32,6 +47,7 @@ class _Others:
 
     def __init__(self, blocks: Iterable[Block], on: Function | str) -> None:
         self._blocks: list[Block] = []
+        self.kinds: set[str] = set()
         found = [np.empty(0, "S16")]
         for block in _in_pieces(blocks):
             if isinstance(_first_held(block), StreamedMember):
@@ -39,7 +55,9 @@ class _Others:
                     f"join cannot hold {block.where(0)}, as a streamed member can be read only "
                     "once. Extract the other pipe with the default layout."
                 )
-            found.append(_sortable(digests_of(values_of(block, on, "join"), block, "join")))
+            values = values_of(block, on, "join")
+            found.append(_sortable(digests_of(values, block, "join")))
+            self.kinds |= _kinds(values)
             # Making a member from its position, one at a time, would be slow.
             is_members = isinstance(block, MemberBlock)
             self._blocks.append(Block(list(block.items()), block.trail) if is_members else block)
@@ -83,11 +101,14 @@ def _join(node: Join, context: BuildContext) -> OriginBlocks:
         function.check_environment()
     with closing(run(node.inputs[1], context)) as blocks:
         others = _Others(blocks, node.on if node.other_on is None else node.other_on)
-    gather = Gatherer()
+    gather, kinds = Gatherer(), set[str]()
     with closing(run(node.inputs[0], context)) as blocks:
         for block in _in_pieces(each.lasting().spanning_sources() for each in blocks):
             values = values_of(block, node.on, "join")
             first, counts = others.find(digests_of(values, block, "join"))
+            kinds |= (own := _kinds(values))
+            if _cannot_match(own - others.kinds, others.kinds):
+                _check_kinds(node, others, block, values)
             _check(node, others, block, values, first, counts)
             if node.missing == "skip":
                 kept = np.flatnonzero(counts)
@@ -97,6 +118,8 @@ def _join(node: Join, context: BuildContext) -> OriginBlocks:
             start, matches = 0, _matches(others, first, counts, node.many)
             for pairs in gather(zip(block.items(), matches, strict=True)):
                 yield Block(pairs, block.trail.slice(start, start := start + len(pairs)))
+    if _cannot_match(kinds, others.kinds):
+        raise _other_kinds(f"this pipe's keys are {' and '.join(sorted(kinds))}", others)
 
 
 def _matches(others: _Others, first: Array, counts: Array, many: bool) -> Iterator[Any]:
@@ -130,6 +153,47 @@ def _check(
     raise CachepipeError(
         f'join found no match for {item}. {example} Pass missing="skip" to drop such items, or '
         'missing="keep" to keep them.'
+    )
+
+
+def _kinds(values: Values) -> set[str]:
+    if isinstance(values, pa.Array):
+        values = python_values(values if is_json(values.type) else values.drop_null()[:1])
+    return {_kind(each) for each in set(map(type, values)) - {type(None)}}
+
+
+def _kind(of: type) -> str:
+    return next((name for name, kind in _KINDS.items() if issubclass(of, kind)), _ANY_KIND)
+
+
+def _cannot_match(ours: set[str], theirs: set[str]) -> bool:
+    return bool(ours and theirs) and ours.isdisjoint(theirs) and _ANY_KIND not in ours | theirs
+
+
+def _check_kinds(node: Join, others: _Others, block: Block, values: Values) -> None:
+    """Refuse a key of a kind that the other pipe lacks, unless it may be meant to have no match."""
+    for index, value in enumerate(
+        python_values(values) if isinstance(values, pa.Array) else values
+    ):
+        if value is None or _kind(type(value)) in others.kinds:
+            continue
+        if node.missing == "error" or others.find(digests(_conversions(value)))[1].any():
+            raise _other_kinds(f"the key of {block.where(index)} is {_shown(value)}", others)
+
+
+def _conversions(value: Any) -> list[Any]:
+    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    found: list[Any] = [text, text.encode(errors="replace")]
+    with suppress(ValueError):
+        found.append(int(text))
+    return found
+
+
+def _other_kinds(ours: str, others: _Others) -> CachepipeError:
+    return CachepipeError(
+        f"join cannot match keys of two kinds: {ours}, but the other pipe's keys are "
+        f"{' and '.join(sorted(others.kinds))}. Convert one side's with a function for on= or "
+        'other_on=, as in lambda row: int(row["id"]).'
     )
 
 

@@ -89,6 +89,19 @@ def test_packed_rows_keep_their_type_and_batch_as_one_array():
     assert typed.schema.types == [pa.list_(pa.int32())]
 
 
+@pytest.mark.parametrize("separator", [None, 9])
+@pytest.mark.parametrize("empty", [np.array([]), [], ()], ids=repr)
+def test_an_empty_row_has_no_say_in_the_type(empty, separator):
+    ids, nothing = [{"ids": np.array([5, 6, 7], "u2")}], [{"ids": empty}] * 2
+    end = [] if separator is None else [separator]
+    expected = [*end, *end, 5, 6, 7, *end, *end, *end]
+    for pipe in Pipe(nothing + ids + nothing), Pipe(nothing).concat(ids).concat(nothing):
+        packed = pipe.pack("ids", 1, separator=separator).cache("packed").to_numpy("ids")
+        assert (packed.dtype, packed.ravel().tolist()) == ("u2", expected)
+    alone = Pipe(nothing).pack("ids", 1, separator=separator)
+    assert [row["ids"] for row in alone] == [[each] for each in end * 2]
+
+
 def test_pack_widens_without_rounding():
     def packed(*lists):
         return [row["ids"] for row in Pipe([{"ids": each} for each in lists]).pack("ids", 2)]

@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Iterator
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +34,9 @@ class PackOp(Op):
         self._kind = pa.null()  # of all the numbers so far
         self._held: list[pa.Array] = []
         self._held_count = self._rows = 0
+        self._leading = (
+            0  # the empty rows before the first number, whose separators have no type yet
+        )
 
     def push(self, block: Block) -> Iterator[Block]:
         column = column_of(block, self._node.column, "pack")
@@ -47,20 +51,29 @@ class PackOp(Op):
                 f"pack cannot join the numbers from {block.where(0)} on to those before: {misfit}. "
                 "Convert them to one type in an earlier stage."
             ) from None
-        if count := self._held_count // self._node.length * self._node.length:
-            yield self._cut(count, self._node.length)
+        yield from self._whole_rows()
 
     def flush(self) -> Iterator[Block]:
+        if self._leading:
+            self._hold(_Lists(np.zeros(1, np.int64), pa.nulls(0)), is_last=True)
+            yield from self._whole_rows()
         if self._held_count and not self._node.drop_last:
             yield self._cut(self._held_count, self._held_count)
 
-    def _hold(self, lists: _Lists) -> None:
-        items = lists.items
+    def _whole_rows(self) -> Iterator[Block]:
+        if count := self._held_count // self._node.length * self._node.length:
+            yield self._cut(count, self._node.length)
+
+    def _hold(self, lists: _Lists, *, is_last: bool = False) -> None:
+        items, ends = lists.items, lists.offsets[1:]
         if (separator := self._node.separator) is not None:
-            is_known = not pa.types.is_null(items.type)
-            kind = _type_that_holds(items.type if is_known else self._kind, separator)
-            joined = np.insert(numbers(cast(items, kind)), lists.offsets[1:], separator)
-            items = types.arrow_numbers(joined)
+            kind = items.type if len(items) else self._kind
+            if pa.types.is_null(kind) and not is_last:
+                self._leading += len(ends)
+                return
+            ends, self._leading = np.pad(ends, (self._leading, 0)), 0
+            values = numbers(cast(items, _type_that_holds(kind, separator)))
+            items = types.arrow_numbers(np.insert(values, ends, separator))
         if not len(items):
             return
         if (kind := common_type(self._kind, items.type)) != self._kind:
@@ -91,14 +104,26 @@ class PackOp(Op):
 
 def _as_lists(column: pa.Array | list[Any]) -> _Lists:
     if not isinstance(column, pa.Array):
-        column = infer([list(row) if isinstance(row, tuple) else row for row in column])
+        return _of_values(column)
     if types.is_list(column.type) and not column.null_count:
         offsets, items = types.list_items(column)
-        if types.number_dtype(items.type) is not None and not items.null_count:
-            return _Lists(offsets, items)
         if not len(items):
             return _Lists(offsets, pa.nulls(0))
+        if types.number_dtype(items.type) is not None and not items.null_count:
+            return _Lists(offsets, items)
     raise Misfit
+
+
+def _of_values(rows: list[Any]) -> _Lists:
+    """An empty row has no say in the numbers' type: `np.array([])` is of floats."""
+    is_kept = [not _is_empty(row) for row in rows]
+    kept = [list(row) if isinstance(row, tuple) else row for row in compress(rows, is_kept)]
+    offsets, items = _as_lists(infer(kept or [[]]))
+    return _Lists(offsets[np.cumsum([0, *is_kept])], items)
+
+
+def _is_empty(row: Any) -> bool:
+    return not row if isinstance(row, list | tuple) else getattr(row, "shape", None) == (0,)
 
 
 def _is_list(value: Any) -> bool:

@@ -586,6 +586,9 @@ def cached_of(dataset: Dataset) -> CachedDataset | None:
 def concat(datasets: Iterable[Dataset]) -> Dataset:
     """Return a view of the datasets' rows, one after another. Each keeps its `map`.
 
+    Rows have the shape and the order of columns of the first dataset that has no `map`. A `map`
+    that gives another shape is an error when it is read.
+
     Args:
         datasets: One or more datasets that have the same columns.
 

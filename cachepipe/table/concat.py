@@ -1,11 +1,14 @@
 """Views end to end, as one view of all their parts."""
 
-import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from cachepipe.table.decode import assemble
 from cachepipe.table.index import as_array, as_run
+from cachepipe.table.parts import Part
+from cachepipe.table.shapes import ShapeCheck
 from cachepipe.table.view import View
 
 
@@ -13,28 +16,48 @@ def concat_views(views: Sequence[View]) -> View:
     filled = [view for view in views if len(view.index)]
     if len(filled) < 2:
         return (filled or views)[0]
-    names = {view.known_names: None for view in filled}
-    known = [columns for columns in names if columns is not None]
-    for other in known[1:]:
-        if set(other) != set(known[0]) or any(v.parts[0].table.shape != "dict" for v in filled):
-            raise ValueError(
-                f"Cannot join a dataset with the columns {known[0]} and one with {other}. "
-                "Use select_columns or map to give them the same columns."
-            )
-    numbers = dict(zip(filled[0].parts, itertools.count()))
+    numbers: dict[Part, int] = {}
     owners = []
     for view in filled:
-        if view.owners is None:
-            owners.append(np.empty(len(view.index), np.int64))
-            owners[-1].fill(numbers.setdefault(view.parts[0], len(numbers)))
-        elif view is filled[0]:
-            owners.append(view.owners)
-        else:
-            renumbered = np.array([numbers.setdefault(part, len(numbers)) for part in view.parts])
-            owners.append(renumbered[view.owners])
+        own = np.array([numbers.setdefault(part, len(numbers)) for part in view.parts])
+        owners.append(own.repeat(len(view)) if view.owners is None else own[view.owners])
+    parts = _of_one_shape(list(numbers))
     index = np.concatenate([as_array(view.index) for view in filled])
-    known_names = None if None in names else known[0]
+    names = None if any(part.steps for part in parts) else parts[0].table.names
     marks = frozenset[str]().union(*(view.marks for view in filled))
-    if len(numbers) == 1:
-        return View(tuple(numbers), as_run(index), None, known_names, marks)
-    return View(tuple(numbers), index, np.concatenate(owners), known_names, marks)
+    if len(parts) == 1:
+        return View(parts, as_run(index), None, names, marks)
+    return View(parts, index, np.concatenate(owners), names, marks)
+
+
+def _of_one_shape(parts: list[Part]) -> tuple[Part, ...]:
+    """Give stored rows the shape of the first that are stored, and have mapped ones checked."""
+    check = ShapeCheck()
+    if first := next((part for part in parts if not part.steps), None):
+        parts = [part if part.steps else _like(first, part) for part in parts]
+        names = first.table.names
+        check(assemble([[0]] * len(names), names, first.shape)[0])
+    # Where the same functions get rows of the same shape, the concat is not what makes them differ.
+    if len({(part.shape, *(id(step.function.fn) for step in part.steps)) for part in parts}) == 1:
+        return tuple(parts)
+    return tuple(_checked(part, check) if part.steps else part for part in parts)
+
+
+def _like(first: Part, part: Part) -> Part:
+    table, names, shape = part.table, first.table.names, first.shape
+    if table.names != names:
+        # Between tuples, another order may be meant by name or by position.
+        if set(table.names) != set(names) or "dict" not in (shape, part.shape):
+            raise ValueError(
+                f"Cannot join a dataset with the columns {names} and one with {table.names}. "
+                "Use select_columns or map to give them the same columns."
+            )
+        table = table.only(names)
+    elif part.shape == shape:
+        return part
+    return Part(table, new_shape=None if shape == table.shape else shape)
+
+
+def _checked(part: Part, check: ShapeCheck) -> Part:
+    *earlier, last = part.steps
+    return replace(part, steps=(*earlier, replace(last, check=check)))

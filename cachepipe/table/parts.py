@@ -3,7 +3,7 @@
 import functools
 import pickle
 from collections.abc import Callable, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import pyarrow as pa
@@ -15,8 +15,9 @@ from cachepipe.table.decode import batch_rows
 from cachepipe.table.encode import NamedRows, encode, with_shape
 from cachepipe.table.index import Index
 from cachepipe.table.selection import select_columns
+from cachepipe.table.shapes import ShapeCheck, reshaped
 from cachepipe.table.tables import Table
-from cachepipe.table.types import is_json
+from cachepipe.table.types import Shape, is_json
 from cachepipe.tracebacks import note_call
 
 RowsOrBatch: TypeAlias = list[Any] | pa.RecordBatch
@@ -28,6 +29,7 @@ class Step:
 
     function: Function
     batch_size: int | None
+    check: ShapeCheck | None = field(default=None, compare=False)  # if a concat follows it
 
     @classmethod
     def selecting(cls, names: tuple[str, ...], tuple_names: tuple[str, ...] = ()) -> "Step":
@@ -44,20 +46,25 @@ class Step:
         import cloudpickle  # Lambdas must reach spawned workers; nothing else here needs it.
 
         state = (self.function.fn, self.function.key, self.batch_size)
-        return _load_step, (cloudpickle.dumps(state),)
+        return _load_step, (cloudpickle.dumps(state), self.check)
 
     def __call__(self, rows: list[Any], where: Callable[[int], str]) -> list[RowsOrBatch]:
         """`where` names one of `rows`, by its index."""
         size = self.batch_size
+        blocks: list[RowsOrBatch]
         try:
             if size is None:
-                return [_call_on_each(self.function.fn, rows, where)]
-            return [
-                call_on_batch(self.function, rows[start : start + size], where, start)
-                for start in range(0, len(rows), size)
-            ]
+                blocks = [_call_on_each(self.function.fn, rows, where)]
+            else:
+                blocks = [
+                    call_on_batch(self.function, rows[start : start + size], where, start)
+                    for start in range(0, len(rows), size)
+                ]
         except StopIteration as error:  # A loop over the dataset would take it for the end.
             raise RuntimeError("A mapped function raised StopIteration.") from error
+        if self.check and rows:
+            self.check(rows_of([blocks[0][:1]])[0])
+        return blocks
 
 
 @calls_user_code
@@ -104,26 +111,38 @@ def _lists_rows(result: object) -> bool:
     return hasattr(result, "__len__")
 
 
-def _load_step(data: bytes) -> Step:
+def _load_step(data: bytes, check: ShapeCheck | None = None) -> Step:
     fn, key, batch_size = pickle.loads(data)
-    return Step(Function(fn, key), batch_size)
+    return Step(Function(fn, key), batch_size, check)
 
 
 @dataclass(frozen=True, eq=False)
 class Part:
     table: Table
     steps: tuple[Step, ...] = ()
+    new_shape: Shape | None = None  # what a concat turns the table's rows into
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of the rows before any step."""
+        return self.new_shape or self.table.shape
+
+    def stored_rows(self, rows: Index) -> list[Any]:
+        table, found = self.table, self.table.rows(rows)
+        if self.new_shape is None:
+            return found
+        return reshaped(found, table.names, table.shape, self.new_shape)
 
     def then(self, step: Step) -> "Part":
         """Add a step. Columns that are selected before any function runs are never read."""
         if step.columns is None:
-            return Part(self.table, (*self.steps, step))
+            return Part(self.table, (*self.steps, step), self.new_shape)
         if not self.steps:
-            return Part(self.table.only(step.columns))
-        return Part(self.table, (*self.steps, Step.selecting(step.columns, self._tuple_names)))
+            return replace(self, table=self.table.only(step.columns))
+        return replace(self, steps=(*self.steps, Step.selecting(step.columns, self._tuple_names)))
 
     def blocks(self, rows: Index) -> list[RowsOrBatch]:
-        blocks: list[RowsOrBatch] = [self.table.rows(rows)]
+        blocks: list[RowsOrBatch] = [self.stored_rows(rows)]
         for step in self.steps:
             if (names := step.columns) and (batches := _batches_with(names, blocks)):
                 blocks = [batch.select(names) for batch in batches]  # This keeps their types.
@@ -132,11 +151,12 @@ class Part:
         return blocks
 
     def rows(self, rows: Index) -> list[Any]:
-        return rows_of(self.blocks(rows)) if self.steps else self.table.rows(rows)
+        return rows_of(self.blocks(rows)) if self.steps else self.stored_rows(rows)
 
     def arrow(self, rows: Index) -> list[pa.RecordBatch]:
         if not self.steps:
-            return [self.table.arrow(rows)]
+            batch = self.table.arrow(rows)
+            return [with_shape(batch, self.new_shape) if self.new_shape else batch]
         return [
             with_shape(*encode(block, self.names_for(block), None, json_if_needed=self._json_names))
             for block in self.blocks(rows)
@@ -161,11 +181,12 @@ class Part:
 
     @property
     def _tuple_names(self) -> tuple[str, ...]:
-        stored = self.table.names if self.table.shape == "tuple" else ()
+        stored = self.table.names if self.shape == "tuple" else ()
         return next((step.columns for step in reversed(self.steps) if step.columns), stored)
 
     def identity(self) -> object:
-        return self.table.identity(), tuple((s.function, s.batch_size) for s in self.steps)
+        facts = self.table.identity(), tuple((s.function, s.batch_size) for s in self.steps)
+        return (*facts, self.new_shape) if self.new_shape else facts
 
 
 def _batches_with(names: tuple[str, ...], blocks: list[RowsOrBatch]) -> list[pa.RecordBatch]:

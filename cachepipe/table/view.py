@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -135,7 +136,7 @@ class View:
         return View(parts, self.index, self.owners, names, self.marks)
 
     def with_steps(self, change: Callable[[tuple[Step, ...]], tuple[Step, ...]]) -> "View":
-        parts = tuple(Part(part.table, change(part.steps)) for part in self.parts)
+        parts = tuple(replace(part, steps=change(part.steps)) for part in self.parts)
         return View(parts, self.index, self.owners, self.known_names, self.marks)
 
     def row(self, position: int) -> Any:
@@ -143,7 +144,9 @@ class View:
             raise out_of_range(position, len(self))
         row = int(self.index[position])
         part = self.parts[0 if self.owners is None else self.owners[position]]
-        return part.rows(range(row, row + 1))[0] if part.steps else part.table.row(row)
+        if part.steps or part.new_shape:
+            return part.rows(range(row, row + 1))[0]
+        return part.table.row(row)
 
     def where(self, position: int) -> str:
         """Name the stored row behind a position, for the note on an exception."""
@@ -214,7 +217,7 @@ class View:
         """Decode in blocks, but call the functions only for rows that are asked for."""
         for cut in self._cuts():
             groups, order = self._groups(cut)
-            work = [[(part, row) for row in part.table.rows(rows)] for part, rows in groups]
+            work = [[(part, row) for row in part.stored_rows(rows)] for part, rows in groups]
             for position, (part, row) in enumerate(ordered(work, order), cut.start):
                 for step in part.steps:
                     try:
@@ -222,6 +225,8 @@ class View:
                     except Exception as error:
                         note_call(error, step.function.fn, self.where(position))
                         raise
+                    if step.check:
+                        step.check(row)
                 yield row
 
     def _groups(self, positions: Index) -> tuple[list[tuple[Part, Index]], Array | None]:
@@ -266,7 +271,7 @@ class View:
 
     def _blocks_to_store(self, cut: range) -> Iterator[RowsOrBatch]:
         groups, _ = self._groups(cut)
-        shapes = {part.table.shape for part, _ in groups}  # one batch would give all the first
+        shapes = {part.shape for part, _ in groups}  # one batch would give all the first
         if len(shapes) == 1 and not any(part.steps for part, _ in groups):
             schemas = (part.table.arrow(range(0)).schema for part, _ in groups)
             if len(groups) == 1 or join_exactly(list(schemas)):

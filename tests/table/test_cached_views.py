@@ -63,14 +63,6 @@ def test_a_cached_view_keeps_its_rows_shape_and_its_root(tmp_path, rows):
         assert set(tmp_path.rglob("*")) > before
 
 
-def test_a_view_of_tuples_and_dicts_is_not_stored_as_one_of_them():
-    tuples = Pipe([(1, 2)]).cache("tuples", columns=("x", "y"))
-    dicts = Pipe([{"x": 3, "y": 4}]).cache("dicts")
-    for mixed in concat([tuples, dicts]), concat([dicts, tuples]):
-        with pytest.raises(CachepipeError, match=r"[Rr]ow 1.*each row before it"):
-            len(mixed.cache("mixed"))
-
-
 def test_a_cached_empty_view_keeps_its_columns(tmp_path):
     empty = numbered(3)[:0].cache("empty", root=tmp_path)
     assert (len(empty), empty.columns) == (0, ("n",))

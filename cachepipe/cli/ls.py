@@ -10,7 +10,8 @@ import click
 from cachepipe.cli.options import command
 from cachepipe.cli.output import Report, count, counted, size, table
 from cachepipe.store import Entry, Store
-from cachepipe.store.inventory import inventory, sizes_without_repeats
+from cachepipe.store.foreign import PUSHED
+from cachepipe.store.inventory import Fault, inventory, record_of, sizes_without_repeats
 from cachepipe.store.streamed import streamed_dataset
 
 _MOST_LISTED = 8
@@ -43,6 +44,16 @@ def ls(long: bool) -> Report:
             streamed.append(_facts(entry) | facts)
             label, built = f"{entry.name} (streamed)", f"{_built(whole):%Y-%m-%d %H:%M}"
             rows.append((label, count(whole.meta["rows"]), size(entry.size), built))
+    pushed = [
+        entry
+        for fault in held.foreign
+        if fault.id.kind == "datasets" and fault.reason == PUSHED.reason
+        if (entry := record_of(store, fault.id))
+    ]
+    for entry in sorted(pushed, key=lambda entry: (entry.name, entry.created)):
+        label, built = f"{entry.name} (remote)", f"{_built(entry):%Y-%m-%d %H:%M}"
+        rows.append((label, count(entry.meta["rows"]), size(entry.size), built))
+        details[len(rows)] = list(_made_by_lines(entry)) if long else []
     if unused := _without_references(held.unused):
         rows += [("(in no finished dataset)", "", "", ""), *_input_rows(unused)]
 
@@ -54,7 +65,8 @@ def ls(long: bool) -> Report:
     if held.damaged:
         damaged = counted(len(held.damaged), "entry", "entries")
         lines.append(f"Damaged, for `cachepipe verify --repair`: {damaged}")
-    listed = counted(len(datasets) + len(streamed), "dataset")
+    lines += foreign_lines(held.foreign)
+    listed = counted(len(datasets) + len(streamed) + len(pushed), "dataset")
     lines.append(f"{listed}, {size(held.size)} in all, at {store.root}")
     document = {
         "root": str(store.root),
@@ -66,12 +78,23 @@ def ls(long: bool) -> Report:
             {"path": str(work.path), "size": work.size, "abandoned": work.is_abandoned}
             for work in held.unfinished
         ],
-        "damaged": [
-            {**fault.id._asdict(), "name": fault.name, "reason": fault.reason}
-            for fault in held.damaged
-        ],
+        "damaged": list(map(fault_facts, held.damaged)),
+        "foreign": list(map(fault_facts, held.foreign)),
     }
     return Report(document, lines)
+
+
+def fault_facts(fault: Fault) -> dict[str, Any]:
+    return {**fault.id._asdict(), "name": fault.name, "reason": fault.reason}
+
+
+def foreign_lines(faults: list[Fault]) -> Iterator[str]:
+    """Yield one line for each reason, as all the entries of a remote have the same one."""
+    in_order = sorted(faults, key=lambda fault: fault.reason)
+    for reason, group in itertools.groupby(in_order, lambda fault: fault.reason):
+        first, *others = group
+        more = f" and {len(others):,} more" if others else ""
+        yield f"Left alone: {'/'.join(first.id)}{more}: {reason}"
 
 
 def _made_by_lines(dataset: Entry) -> Iterator[str]:

@@ -46,6 +46,7 @@ def push(selection: Selection, remote: str | None, force: bool) -> Report:
             for fault in held.damaged
             if fault.id.kind == "datasets"
         ]
+        results += [_failed(f.name, f.reason) for f in held.foreign if f.id.kind == "datasets"]
     else:
         stored, with_code = split_by_code(selection)
         results += [_pushed(Store(), entry, target, force) for entry in last_built(stored)]

@@ -2,6 +2,7 @@
 
 import click
 
+from cachepipe.cli.ls import fault_facts, foreign_lines
 from cachepipe.cli.options import command
 from cachepipe.cli.output import Report, counted, size
 from cachepipe.store import Store, upkeep
@@ -13,24 +14,25 @@ def verify(repair: bool) -> Report:
     """Check every byte in the cache against its record."""
     store = Store()
     verified = upkeep.verify(store, repair)
+    damaged = [fault for fault in verified.faults if fault.is_damage]
+    foreign = [fault for fault in verified.faults if not fault.is_damage]
     lines = [
         f"{'removed' if fault.removed else 'damaged'}: {fault.name} "
         f"({'/'.join(fault.id)}): {fault.reason}"
-        for fault in verified.faults
+        for fault in damaged
     ]
+    lines += foreign_lines(foreign)
     sound = counted(verified.entries, "sound entry", "sound entries")
-    lines.append(
-        f"{sound} ({size(verified.size)}) and {len(verified.faults):,} damaged, at {store.root}"
-    )
-    if verified.faults and not repair:
-        lines.append("`cachepipe verify --repair` removes them, and their next use builds them.")
+    lines.append(f"{sound} ({size(verified.size)}) and {len(damaged):,} damaged, at {store.root}")
+    if damaged and not repair:
+        lines.append(
+            "`cachepipe verify --repair` removes the damaged, and their next use builds them."
+        )
     document = {
         "root": str(store.root),
         "sound": verified.entries,
         "size": verified.size,
-        "damaged": [
-            {**f.id._asdict(), "name": f.name, "reason": f.reason, "removed": f.removed}
-            for f in verified.faults
-        ],
+        "damaged": [fault_facts(fault) | {"removed": fault.removed} for fault in damaged],
+        "foreign": list(map(fault_facts, foreign)),
     }
     return Report(document, lines, all(fault.removed for fault in verified.faults))

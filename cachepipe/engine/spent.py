@@ -205,7 +205,7 @@ class SpentAndDropped(Spent):
                 try:
                     trash.append(store.set_aside(store.folder(entry_id)))
                 except CacheWriteError as error:
-                    warn(f"{store.folder(entry_id)} was not dropped: {error.__cause__}")
+                    warn(f"{store.folder(entry_id)} was not dropped: {error.__cause__ or error}")
         return trash
 
     def _named_by_rows(self, store: Store) -> set[EntryId]:

@@ -1,8 +1,8 @@
 """Entries on disk, and the keys that name them.
 
 An `entry` is written in a `staging` folder, and `store` publishes it by one rename, under a `lock`.
-`inventory` lists entries. `upkeep` and `room` verify and prune them, apart from those in `claims`.
-`streamed` holds a dataset's files under a cap.
+`inventory` lists entries. `upkeep` and `room` verify and prune them, apart from those in `claims`
+and those that are `foreign`. `streamed` holds a dataset's files under a cap.
 
 `keys` makes digests: of data with `values`, and of functions with `fingerprint`, which walks their
 `bytecode`, stops at `libraries`, and adds what the rules in `extras` find.

@@ -74,13 +74,13 @@ class Entry(NamedTuple):
         }
         # `json` indents in Python, which takes seconds for the record of a very large dataset.
         indent = None if self.has_many_files else 1
-        return json.dumps({**body, "checksum": _record_checksum(body)}, indent=indent).encode()
+        return json.dumps({**body, "checksum": record_checksum(body)}, indent=indent).encode()
 
     @classmethod
     def from_record(cls, record: bytes, folder: Path, entry_id: EntryId) -> "Entry":
         try:
             body = json.loads(record)
-            if body.pop("checksum") != _record_checksum(body):
+            if body.pop("checksum") != record_checksum(body):
                 raise ValueError("its checksum does not match")
             if (body["format"], body["kind"], body["key"]) != (FORMAT_VERSION, *entry_id):
                 raise ValueError("it describes another entry")
@@ -180,7 +180,7 @@ def checksum_of(path: Path) -> str:
     return checksum.hexdigest()
 
 
-def _record_checksum(body: dict[str, Any]) -> str:
+def record_checksum(body: dict[str, Any]) -> str:
     canonical = json.dumps(body, sort_keys=True, separators=(",", ":"))
     return xxhash.xxh3_128_hexdigest(canonical.encode())
 

@@ -1,5 +1,6 @@
 """What a cache holds, and which entry came from which."""
 
+import functools
 import mmap
 import os
 import stat
@@ -11,6 +12,7 @@ from typing import NamedTuple, get_args
 from cachepipe.errors import CachepipeError
 from cachepipe.store import owner
 from cachepipe.store.entry import FORMAT_VERSION, RECORD, DamagedEntry, Entry, EntryId, Kind
+from cachepipe.store.foreign import PUSHED, Foreign, why_foreign
 from cachepipe.store.store import Store
 from cachepipe.store.streamed import with_files_held
 
@@ -20,6 +22,7 @@ class Fault(NamedTuple):
     name: str  # empty if its record cannot be read
     reason: str
     removed: bool = False
+    is_damage: bool = True  # if not, it may be sound, and is only not for this process to read
 
 
 class Lineage(NamedTuple):
@@ -38,6 +41,7 @@ class Inventory(NamedTuple):
     streamed: list[Entry]  # each with the files that it holds now
     unused: list[Entry]  # no finished dataset came from these
     damaged: list[Fault]
+    foreign: list[Fault]  # as a remote's entries, a later release's, or another user's
     unfinished: list[Unfinished]
     size: int  # of all of it, each file counted once
 
@@ -45,12 +49,12 @@ class Inventory(NamedTuple):
 def inventory(store: Store) -> Inventory:
     """Describe the cache from its records. This reads no data and writes nothing."""
     sound: dict[EntryId, Entry] = {}
-    damaged: list[Fault] = []
+    faults: list[Fault] = []
     for entry_id in all_ids(store):
         try:
             sound[entry_id] = store.read(entry_id)
         except CachepipeError as error:
-            damaged += filter(None, [fault_in(store, entry_id, error)])
+            faults += filter(None, [fault_in(store, entry_id, error)])
     datasets = [entry for entry in sound.values() if entry.id.kind == "datasets"]
     datasets.sort(key=lambda entry: (entry.name, entry.created))
     lineages = [Lineage(entry, tuple(ancestors([entry], sound))) for entry in datasets]
@@ -62,9 +66,33 @@ def inventory(store: Store) -> Inventory:
     unfinished = [
         Unfinished(path, size_of([path]), owner.is_abandoned(path)) for path in store.work()
     ]
-    folders = [store.folder(entry_id) for entry_id in (*sound, *(fault.id for fault in damaged))]
+    folders = [store.folder(entry_id) for entry_id in (*sound, *(fault.id for fault in faults))]
     size = size_of([*folders, *(work.path for work in unfinished)])
-    return Inventory(lineages, streamed, unused, damaged, unfinished, size)
+    damaged = [fault for fault in faults if fault.is_damage]
+    foreign = [fault for fault in faults if not fault.is_damage]
+    return Inventory(lineages, streamed, unused, damaged, foreign, unfinished, size)
+
+
+class Ownership:
+    """Tells which entries of a root `prune` and `verify --repair` may remove."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def why_foreign(self, entry_id: EntryId) -> Foreign | None:
+        folder = self._store.folder(entry_id)
+        if foreign := why_foreign(folder):
+            return foreign
+        # A remote's references have no files, so only the entries around them show whose they are.
+        with suppress(OSError):
+            if os.listdir(folder) == [RECORD] and self._is_a_remote:
+                return PUSHED
+        return None
+
+    @functools.cached_property
+    def _is_a_remote(self) -> bool:
+        ids = (*self._store.ids("datasets"), *self._store.ids("shards"))
+        return any(why_foreign(self._store.folder(each)) == PUSHED for each in ids)
 
 
 def all_ids(store: Store) -> list[EntryId]:
@@ -110,7 +138,11 @@ def fault_in(store: Store, entry_id: EntryId, error: Exception) -> Fault | None:
     if not os.path.lexists(store.folder(entry_id)):
         return None
     record = record_of(store, entry_id)
-    return Fault(entry_id, record.name if record else "", str(error))
+    name, foreign = record.name if record else "", why_foreign(store.folder(entry_id))
+    if foreign:
+        reason = f"{error}. {foreign.reason}" if foreign.may_move else foreign.reason
+        return Fault(entry_id, name, reason, is_damage=False)
+    return Fault(entry_id, name, str(error), is_damage=isinstance(error, DamagedEntry))
 
 
 def ancestors(entries: Iterable[Entry], known: Mapping[EntryId, Entry]) -> list[Entry]:

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +11,7 @@ from pathlib import Path
 from cachepipe import progress
 from cachepipe.threads import checkpoint
 
+_LOCK_NAME = re.compile(r"([0-9a-f]{32}|removal)\.lock")
 _POLL_SECONDS = 0.02
 _FIRST_NOTICE_SECONDS = 1.0
 _SECONDS_BETWEEN_NOTICES = 60.0
@@ -60,7 +62,7 @@ def build_lock(
 def stale_locks(folder: Path, *, remove: bool) -> list[Path]:
     """Return the lock files that nobody holds, as killed builders leave them."""
     stale = []
-    for path in sorted(folder.glob("*.lock")):
+    for path in sorted(path for path in folder.glob("*") if _LOCK_NAME.fullmatch(path.name)):
         with suppress(OSError), open(path, "r+b") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

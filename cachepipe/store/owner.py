@@ -10,7 +10,7 @@ from pathlib import Path
 import xxhash
 
 _NOBODY = "nobody"
-_WORK_NAME = re.compile(r"[^.]+\.(\w+)\.([0-9]{1,9})\.[0-9a-f]{12}")
+_WORK_NAME = re.compile(r"[^.]+\.([0-9a-f]{16}|nobody)\.([0-9]{1,9})\.[0-9a-f]{12}")
 # We cannot check whether a process on another machine is alive, so its temporary folder is taken
 # for abandoned after this long without a write.
 _IDLE_SECONDS = 24 * 3600
@@ -48,6 +48,8 @@ def owner_is_gone(path: Path) -> bool:
 
 
 def is_abandoned(path: Path) -> bool:
+    if not is_work(path.name):
+        return False
     if _owner(path)[0] in (_machine(), _NOBODY):
         return owner_is_gone(path)
     try:

@@ -1,7 +1,7 @@
 """Removing what a `prune` has chosen, and measuring the room that it gives back."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cachepipe.store import claims, lock
 from cachepipe.store.entry import Entry
-from cachepipe.store.inventory import files_under
+from cachepipe.store.inventory import Ownership, files_under
 from cachepipe.store.staging import CacheWriteError
 from cachepipe.store.store import Store
 
@@ -40,9 +40,21 @@ class Remover:
         self._store, self._is_dry_run = store, dry_run
         self._links_gone: Counter[tuple[int, int]] = Counter()
         self._trash: list[Path] = []
+        self._ownership = Ownership(store)
+        self._foreign: defaultdict[str, set[Path]] = defaultdict(set)  # by reason
 
     def outcome(self) -> Pruned:
-        return Pruned(self.removed, self.failures, sum(each.freed for each in self.removed))
+        failures = list(self.failures)
+        for reason, paths in self._foreign.items():
+            more = f" The same holds for {len(paths) - 1:,} more." if len(paths) > 1 else ""
+            failures.append(f"{min(paths)} was not removed. {reason}{more}")
+        return Pruned(self.removed, failures, sum(each.freed for each in self.removed))
+
+    def may_remove(self, entry: Entry) -> bool:
+        """Whether the entry is this cache's own. If it is not, the outcome says so."""
+        if foreign := self._ownership.why_foreign(entry.id):
+            self._foreign[foreign.reason].add(entry.folder)
+        return foreign is None
 
     def remove(self, target: Removal) -> bool:
         """Take something out of its place, and return whether that worked."""
@@ -51,7 +63,7 @@ class Remover:
             if not self._is_dry_run:
                 self._trash.append(self._store.set_aside(target.path))
         except CacheWriteError as error:
-            self.failures.append(f"{target.path} was not removed: {error.__cause__}")
+            self.failures.append(f"{target.path} was not removed: {error.__cause__ or error}")
             return False
         freed = 0
         for status in files:  # nothing is deleted yet, so the link counts are as they were
@@ -66,6 +78,9 @@ class Remover:
     def remove_all(self, targets: Iterable[Removal]) -> None:
         for target in targets:
             self.remove(target)
+
+    def remove_entries(self, entries: Iterable[Entry]) -> None:
+        self.remove_all(map(Removal.of, filter(self.may_remove, entries)))
 
     def remove_stale_locks(self) -> None:
         stale = lock.stale_locks(self._store.locks, remove=not self._is_dry_run)

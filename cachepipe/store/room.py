@@ -133,7 +133,8 @@ class _Cache:
             self._settled.add(entry.id)
             self.in_use.append(entry)
             return False
-        return not any(each in self._datasets for each in self._named_in.get(entry.id, ()))
+        is_named = any(each in self._datasets for each in self._named_in.get(entry.id, ()))
+        return not is_named and self._remover.may_remove(entry)
 
     def remove(self, entry: Entry) -> bool:
         if not self.may_remove(entry):

@@ -15,6 +15,7 @@ from cachepipe.errors import CachepipeError
 from cachepipe.log import log
 from cachepipe.store import owner
 from cachepipe.store.entry import FORMAT_VERSION, RECORD, DamagedEntry, Entry, EntryId, Kind
+from cachepipe.store.foreign import ForeignEntry, why_foreign
 from cachepipe.store.lock import build_lock
 from cachepipe.store.staging import CacheWriteError, Staging, make_folder, sync_path, writing_to
 
@@ -50,11 +51,19 @@ class Store:
         return [EntryId(kind, name) for name in names if is_key(name)]
 
     def read(self, entry_id: EntryId, *, check: bool = False) -> Entry:
-        """Return the entry or raise `DamagedEntry`. With `check`, every byte is read."""
+        """Return the entry or raise `DamagedEntry`. With `check`, every byte is read.
+
+        Any other error means that a new build could not take its place.
+        """
         try:
             entry = Entry.read(self.folder(entry_id), entry_id)
             if check:
                 entry.check_contents(self._checked)
+        except DamagedEntry:
+            folder = self.folder(entry_id)
+            if (foreign := why_foreign(folder)) and not foreign.may_move:
+                raise foreign.error(folder) from None
+            raise
         except PermissionError as error:
             raise CachepipeError(
                 f"Cannot read {error.filename}: {error.strerror}. Ask its owner for access (a "
@@ -152,7 +161,7 @@ class Store:
                         if not os.path.lexists(folder):
                             continue  # it was pruned just now
                         progress.say(f"replacing the damaged entry for {entry.name}: {damage}")
-                self.discard(folder)
+                self._make_way(folder)
             if is_lasting:
                 sync_path(folder.parent)
         level = logging.INFO if entry_id.kind == "datasets" else logging.DEBUG
@@ -160,12 +169,22 @@ class Store:
         log.log(level, "published %s %s: %s bytes, made in %s", *facts)
         return entry
 
+    def _make_way(self, folder: Path) -> None:
+        if (foreign := why_foreign(folder)) and foreign.may_move:
+            kept = folder.with_name(f"{folder.name}.kept-{os.urandom(4).hex()}")
+            with suppress(FileNotFoundError):
+                folder.rename(kept)
+                progress.say(f"moved {folder} to {kept.name}. {foreign.reason}")
+        else:
+            self.discard(folder)
+
     def discard(self, folder: Path) -> None:
         """Remove an entry or abandoned work. It goes by rename, so nobody sees half of it."""
         self.delete(self.set_aside(folder))
 
     def set_aside(self, folder: Path) -> Path:
         """Take the first and quick step of `discard`. Return what is left to `delete`."""
+        self.require_ours(folder)
         trash = self.tmp / owner.private_name("trash")
         with writing_to(self.root):
             make_folder(self.tmp)
@@ -174,6 +193,15 @@ class Store:
             with suppress(FileNotFoundError, IsADirectoryError, PermissionError):
                 trash.unlink()
         return trash
+
+    def require_ours(self, path: Path) -> None:
+        """Raise `ForeignEntry` unless `path` is this cache's to delete. All removals come here."""
+        if path.parent in (self.tmp, self.locks) and owner.is_work(path.name):
+            return
+        if path.parent.parent != self.base or not is_key(path.name):
+            raise ForeignEntry(f"{path} was left as it is. It is no entry of {self.root}.")
+        if foreign := why_foreign(path):
+            raise foreign.error(path)
 
     def delete(self, trash: Path) -> None:
         shutil.rmtree(trash, ignore_errors=True)

@@ -9,6 +9,7 @@ from cachepipe.store import claims, owner
 from cachepipe.store.entry import DamagedEntry, Entry, EntryId
 from cachepipe.store.inventory import (
     Fault,
+    Ownership,
     all_ids,
     ancestors,
     entries_with_paths_in,
@@ -32,23 +33,33 @@ class Verified(NamedTuple):
 
 def verify(store: Store, repair: bool = False) -> Verified:
     """Read every entry through. `repair` removes the damaged, which their next use builds again."""
-    sound, faults = [], []
+    sound, faults, ownership = [], [], Ownership(store)
     with progress.meter("verify", "B") as advance:
         for entry_id in all_ids(store):
             try:
-                entry = store.read(entry_id, check=True)
-                if entry_id.kind == "streamed":
-                    check_files_held(entry := with_files_held(entry))
+                entry = _read_through(store, entry_id)
             except CachepipeError as error:
                 if fault := fault_in(store, entry_id, error):
-                    # An entry that this user may not read can be sound for its owner.
-                    mend = repair and isinstance(error, DamagedEntry)
-                    faults.append(_repaired(store, fault) if mend else fault)
+                    if fault.is_damage and (foreign := ownership.why_foreign(entry_id)):
+                        fault = fault._replace(reason=f"{error}. {foreign.reason}", is_damage=False)
+                    faults.append(_repaired(store, fault) if repair and fault.is_damage else fault)
             else:
                 sound.append(entry)
                 advance(entry.size)
     files = (entry.folder / name for entry in sound for name in entry.files)
     return Verified(len(sound), size_of(files), faults)
+
+
+def _read_through(store: Store, entry_id: EntryId, tries: int = 2) -> Entry:
+    try:
+        entry = store.read(entry_id, check=True)
+        if entry_id.kind == "streamed":
+            check_files_held(entry := with_files_held(entry))
+        return entry
+    except DamagedEntry as damage:
+        if tries > 1 and isinstance(damage.__cause__, OSError):  # a network disk may fail once
+            return _read_through(store, entry_id, tries - 1)
+        raise
 
 
 def _repaired(store: Store, fault: Fault) -> Fault:
@@ -79,7 +90,8 @@ def prune(
             old = {i: e for i, e in known.items() if before is None or e.created < before}
             chosen = [e for e in _named_builds(datasets + streamed, names) if e.id in old]
             strays = [] if names else [e for e in old.values() if e.id.kind != "streamed"]
-            remover.remove_all(map(Removal.of, [*_only_theirs(chosen, strays, known), *chosen]))
+            chosen = list(filter(remover.may_remove, chosen))  # one that stays keeps its inputs
+            remover.remove_entries([*_only_theirs(chosen, strays, known), *chosen])
             return remover.outcome()
         # A hit on an unpinned source finds its key through a reference, so those stay.
         needed = ("datasets", "references")
@@ -92,7 +104,8 @@ def prune(
         being_read = claims.being_read(store) if streamed else ()
         spent += [entry for entry in streamed if entry.id not in being_read]
         # Remove inputs before what lists them, so that an interrupted prune can find the rest.
-        remover.remove_all([*map(Removal.of, reversed(spent)), *left_overs(store)])
+        remover.remove_entries(reversed(spent))
+        remover.remove_all(left_overs(store))
         remover.remove_stale_locks()
     return remover.outcome()
 

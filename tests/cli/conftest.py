@@ -41,7 +41,7 @@ def cli(capsys):
         with pytest.raises(SystemExit) as exit:
             main(list(map(str, args)), prog_name="cachepipe")
         result = Result(exit.value.code, *capsys.readouterr())
-        assert result.status == status, result
+        assert status in (None, result.status), result
         return result
 
     return run

@@ -22,7 +22,7 @@ def names(store):
 
 
 def test_a_cache_that_does_not_exist_is_not_made(store):
-    assert inventory(store) == ([], [], [], [], [], 0)
+    assert inventory(store) == ([], [], [], [], [], [], 0)
     assert verify(store, repair=True) == (0, 0, [])
     assert prune(store) == ([], [], 0)
     assert not store.root.exists()

@@ -1,11 +1,20 @@
 """Getting each source's shard into the remote: it is there already, or it is built and pushed."""
 
 import functools
-from collections.abc import Generator, Sequence
+from collections import Counter
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from typing import NamedTuple
 
 from cachepipe.engine.context import BuildContext
-from cachepipe.engine.into_remote.pushed import Pushed, PushedShards, push_shard
+from cachepipe.engine.into_remote.pushed import (
+    MOST_TRIES,
+    Pushed,
+    PushedShards,
+    ShardLost,
+    push_shard,
+    slot_of,
+)
 from cachepipe.engine.ops.download import prefetch
 from cachepipe.engine.shards.job import ShardJob
 from cachepipe.log import log
@@ -40,15 +49,25 @@ def _on_node(job: ShardJob, remote: Remote, task: _Task) -> tuple[Pushed, Reads]
 
 
 def _in_worker(job: ShardJob, remote: Remote, task: _Task) -> tuple[Pushed, Reads]:
-    entry, reads = job.build_alone(([task.wanted], task.earlier))
-    return _push_and_drop(job, remote, task.wanted, entry), reads
+    build = functools.partial(job.build_alone, ([task.wanted], task.earlier))
+    return _build_and_push(job, remote, task.wanted, build)
 
 
-def _push_and_drop(job: ShardJob, remote: Remote, wanted: Wanted, entry: Entry) -> Pushed:
-    try:
-        return push_shard(remote, job, wanted, entry)
-    finally:
-        Store(job.root).discard(entry.folder)
+def _build_and_push(
+    job: ShardJob, remote: Remote, wanted: Wanted, build: Callable[[], tuple[Entry, Reads]]
+) -> tuple[Pushed, Reads]:
+    """Rivals name a shard alike, here and in the remote, so one may remove it during the push."""
+    store, tries = Store(job.root), 0
+    with store.lock(job.entry_id([wanted]), f"the rows of {wanted.source.name}"):
+        while True:
+            entry, reads = build()
+            try:
+                return push_shard(remote, job, wanted, entry), reads
+            except ShardLost:
+                if (tries := tries + 1) == MOST_TRIES:
+                    raise
+            finally:
+                store.discard(entry.folder)
 
 
 class Builders:
@@ -75,7 +94,21 @@ class Builders:
 
     def shards(self, there: PushedShards) -> Generator[tuple[Pushed, Reads], None, None]:
         """Yield each source's shard in order, with what its functions read."""
-        job, sources, refresh = self._job, self._sources, self._session.resolver.refresh
+        job = self._job
+        names = [(slot_of(job, each), job.place_of(each)) for each in self._sources]
+        distinct, counts = dict(zip(names, self._sources, strict=True)), Counter(names)
+        made: dict[object, tuple[Pushed, Reads]] = {}  # a source that is listed twice is built once
+        with closing(self._shards_of(list(distinct.values()), there)) as results:
+            for name in names:
+                result = made.get(name) or next(results)
+                if counts[name] > 1:
+                    made[name] = result
+                yield result
+
+    def _shards_of(
+        self, sources: list[Wanted], there: PushedShards
+    ) -> Generator[tuple[Pushed, Reads], None, None]:
+        job, refresh = self._job, self._session.resolver.refresh
         found = list(map_in_threads(there.find, sources, _LOOKUPS_AT_ONCE))
         # An unpinned URL keeps the content that was pushed, as it keeps that of a cached download.
         kept = [
@@ -129,7 +162,11 @@ class Builders:
             prefetch(job.download, wanted, context)
             pushed, reads = self._submit(task._replace(wanted=wanted)).result()
         else:
-            entry = job.build(session, [wanted], reads := Reads())
-            pushed = _push_and_drop(job, self._remote, wanted, entry)
+
+            def build() -> tuple[Entry, Reads]:
+                reads = Reads()
+                return job.build(session, [wanted], reads), reads
+
+            pushed, reads = _build_and_push(job, self._remote, wanted, build)
         session.spent.finish(job.target, wanted, context.store, pushed.shard.inputs)
         return pushed, reads

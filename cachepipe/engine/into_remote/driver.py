@@ -2,8 +2,8 @@
 
 import functools
 import time
-from collections.abc import Callable, Generator, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,11 +12,19 @@ from cachepipe.engine import checks, state
 from cachepipe.engine.context import BuildContext
 from cachepipe.engine.into_remote.builders import Builders
 from cachepipe.engine.into_remote.placing import Placer
-from cachepipe.engine.into_remote.pushed import Part, Pushed, PushedShards
+from cachepipe.engine.into_remote.pushed import (
+    MOST_TRIES,
+    Part,
+    Pushed,
+    PushedShards,
+    ShardLost,
+    is_whole,
+)
 from cachepipe.engine.session import Session
 from cachepipe.engine.shards.assembly import widened_by
 from cachepipe.engine.shards.driver import auditors_of
 from cachepipe.engine.shards.job import ShardJob
+from cachepipe.errors import CachepipeError
 from cachepipe.log import log
 from cachepipe.plan.bind import Binder, BoundDataset, dataset_of
 from cachepipe.plan.nodes import Chain
@@ -26,8 +34,11 @@ from cachepipe.remote.layout import schema_text
 from cachepipe.remote.push import lead_to, push_dataset
 from cachepipe.sources import Wanted, urls
 from cachepipe.store import Entry, EntryId, Staging
+from cachepipe.store.store import is_key
 from cachepipe.table.schema import RowConflict, RowType, rows_before
 from cachepipe.threads import in_order, map_in_threads
+
+_LOOKUPS_AT_ONCE = 16
 
 
 def find(dataset: BoundDataset, session: Session) -> Entry | None:
@@ -36,10 +47,7 @@ def find(dataset: BoundDataset, session: Session) -> Entry | None:
     assert remote is not None
     if not session.resolver.may_write:
         return remote.record(store, dataset.id)
-    with remote.writing() as writer:
-        there = writer.record(store.folder(dataset.id), dataset.id)
-        is_whole = there is not None and writer.has_files(there.id, there.files.values())
-    if there and is_whole:
+    if there := _whole_at(remote, dataset):
         if lead_to(store, there, remote, dataset.references, dataset.roots):
             _clear_shards(remote, there)  # the build was stopped at its very end
         return there
@@ -48,8 +56,25 @@ def find(dataset: BoundDataset, session: Session) -> Entry | None:
     return here
 
 
+def _whole_at(remote: Remote, dataset: BoundDataset) -> Entry | None:
+    with remote.writing() as writer:
+        there = writer.record(dataset.store.folder(dataset.id), dataset.id)
+        return there if there and writer.has_files(there.id, there.files.values()) else None
+
+
 def build(dataset: BoundDataset, session: Session) -> tuple[BoundDataset, Entry]:
-    """`dataset` may have sources that are not fetched yet. The result has its final key."""
+    """`dataset` may have sources that are not fetched yet. The result has its final key.
+
+    A rival that ends first removes the shards that it shares with this build. Their rows are then
+    in its dataset, where the next try finds them.
+    """
+    for _ in range(MOST_TRIES - 1):
+        with suppress(ShardLost):
+            return _build(dataset, session)
+    return _build(dataset, session)
+
+
+def _build(dataset: BoundDataset, session: Session) -> tuple[BoundDataset, Entry]:
     store, chain, target, remote = dataset.store, dataset.chain, dataset.target, session.remote
     assert chain is not None and remote is not None
     session.is_building = True
@@ -74,18 +99,33 @@ def build(dataset: BoundDataset, session: Session) -> tuple[BoundDataset, Entry]
             dataset = replace(dataset, id=variants.id_for(reads, dataset.id))
         staging.meta["rows"] = sum(each.shard.rows for each in shards)
         checks.check_count(staging, target, row_type.schema)
-        parts = _place(placer, dataset, row_type, shards, sources, session)
-        inputs = (*dataset.references, *(each.id for each in shards))
-        entry = _publish(remote, dataset, staging, row_type, parts, inputs)
-        there.leave_index(entry, shards)
+        if (entry := _whole_at(remote, dataset)) is None:  # or a rival has published it
+            with _noticing_loss(remote, shards, target.name):
+                parts = _place(placer, dataset, row_type, shards, sources, session)
+            inputs = (*dataset.references, *(each.id for each in shards))
+            entry = _publish(remote, dataset, staging, row_type, parts, inputs)
+            there.leave_index(entry, shards)
     if variants:
         variants.note(entry, reads)
     lead_to(store, entry, remote, dataset.references, dataset.roots)
-    _clear_shards(remote, entry)
+    remote.remove(list(dict.fromkeys(each.id for each in shards)))
     log.info("built %s into %s: %s bytes", target.name, remote, f"{entry.size:,}")
     # The remote's record lists no entry of this cache, but `warm` must find those that it drops.
     used_here = (entry_id for each in shards for entry_id in each.shard.inputs)
     return dataset, entry._replace(inputs=(*entry.inputs, *dict.fromkeys(used_here)))
+
+
+@contextmanager
+def _noticing_loss(remote: Remote, shards: list[Pushed], name: str) -> Iterator[None]:
+    """Each file system has its own error for a file that is gone, so look for the files."""
+    try:
+        yield
+    except CachepipeError as error:
+        checks = map_in_threads(functools.partial(is_whole, remote), shards, _LOOKUPS_AT_ONCE)
+        with closing(checks):
+            if all(checks):
+                raise
+        raise ShardLost.of(name, error) from None
 
 
 def _gather(
@@ -109,7 +149,8 @@ def _gather(
                 try:
                     row_type = widened_by(row_type, pushed.shard)
                 except RowConflict as conflict:
-                    [row] = _run(placer.row_of, [(pushed, conflict)], context.session)
+                    with _noticing_loss(placer.remote, [pushed], job.target.name):
+                        [row] = _run(placer.row_of, [(pushed, conflict)], context.session)
                     raise conflict.shifted(row).at(wanted.source.name) from None
             for op, evidence in zip(auditors, pushed.shard.evidence, strict=True):
                 op.count(evidence)
@@ -207,4 +248,4 @@ def _publish(
 
 
 def _clear_shards(remote: Remote, dataset: Entry) -> None:
-    remote.remove([each for each in dataset.inputs if each.kind == "shards"])
+    remote.remove([each for each in dataset.inputs if each.kind == "shards" and is_key(each.key)])

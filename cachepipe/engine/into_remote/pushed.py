@@ -28,6 +28,20 @@ from cachepipe.store.inventory import kinds_with_paths_in
 Part = tuple[FileInfo, int]  # a file, and its number of rows
 
 
+MOST_TRIES = 8  # each loss of a shard takes a rival that has ended meanwhile
+
+
+class ShardLost(CachepipeError):
+    """A rival build removed a shard that this one was using."""
+
+    @classmethod
+    def of(cls, name: str, cause: Exception) -> "ShardLost":
+        return cls(
+            f"A shard of {name} keeps being removed while it is in use: {cause}. Run again once "
+            "the other builds of that name have ended."
+        )
+
+
 class Pushed(NamedTuple):
     """A shard whose rows are in the remote."""
 
@@ -48,7 +62,10 @@ def slot_of(job: ShardJob, wanted: Wanted) -> EntryId:
 
 def push_shard(remote: Remote, job: ShardJob, wanted: Wanted, entry: Entry) -> Pushed:
     """Upload the entry of one shard."""
-    [shard] = read_index(entry, job.family)
+    try:
+        [shard] = read_index(entry, job.family)
+    except DamagedEntry as error:
+        raise ShardLost.of(job.target.name, error) from None
     if shard.reads.get("has_cache_paths") and kinds_with_paths_in(
         entry.folder, entry.meta["parts"]
     ):
@@ -58,7 +75,12 @@ def push_shard(remote: Remote, job: ShardJob, wanted: Wanted, entry: Entry) -> P
         )
     entry = entry._replace(id=slot_of(job, wanted), meta=entry.meta | {"digest": wanted.digest})
     with remote.writing() as writer:
-        writer.put(entry)
+        try:
+            writer.put(entry)
+        except FileNotFoundError as error:
+            if urls.is_local(remote.url) or not entry.folder.exists():  # and not a missing bucket
+                raise ShardLost.of(job.target.name, error) from None
+            raise
     return _of_own_entry(entry, shard)
 
 
@@ -66,6 +88,11 @@ def _of_own_entry(entry: Entry, shard: Shard) -> Pushed:
     files = (entry.files[name] for name in entry.meta["parts"])
     parts = list(zip(files, entry.meta["part_rows"], strict=True))
     return Pushed(entry.id, entry.meta["digest"], shard, entry.id, parts, shard.type.schema)
+
+
+def is_whole(remote: Remote, pushed: Pushed) -> bool:
+    with remote.writing() as writer:
+        return writer.has_files(pushed.home, (info for info, _ in pushed.parts))
 
 
 @contextmanager
@@ -96,9 +123,8 @@ class PushedShards:
             found = look(slot)
             if not found or wanted.digest not in (None, found.digest):
                 continue
-            with self._remote.writing() as writer:
-                is_whole = writer.has_files(found.home, (info for info, _ in found.parts))
-            if is_whole and self._job.is_current(found.shard, wanted._replace(digest=found.digest)):
+            resolved = wanted._replace(digest=found.digest)
+            if is_whole(self._remote, found) and self._job.is_current(found.shard, resolved):
                 return found
         return None
 
@@ -113,7 +139,8 @@ class PushedShards:
             write_index(staging, self._job.family, listed)
             facts = (dataset.name, time.time(), staging.files, (), meta)
             self._remote.remove([self._index_id])  # or its older files would stay
-            with self._remote.writing() as writer:
+            # If a rival removes this one as it is written, the rival's own takes its place.
+            with self._remote.writing() as writer, suppress(FileNotFoundError):
                 writer.put(Entry(staging.folder, self._index_id, *facts))
 
     def _unfinished(self, slot: EntryId) -> Pushed | None:

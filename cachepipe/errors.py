@@ -32,6 +32,19 @@ class CachepipeWarning(UserWarning):
     """
 
 
+class ProgramStopped(BaseException):
+    """A user's program read something cold, under a command that builds nothing.
+
+    It is no `Exception`, or a program that catches those would go on to describe other datasets.
+    """
+
+    def __init__(self, dataset: Any = None, subject: str | None = None) -> None:
+        self.dataset = dataset  # the cached dataset, if it read one
+        if dataset is not None:
+            subject = f"the rows of {dataset.name}, which is cold"
+        super().__init__(subject or "a download, an extraction or a listing that is not cached")
+
+
 def warn(message: str) -> None:
     warnings.warn(message, CachepipeWarning, stacklevel=2)
 

@@ -4,10 +4,11 @@ from typing import Any
 
 from cachepipe.cli.options import command, given_root
 from cachepipe.cli.output import Report, complain, count, size, table
-from cachepipe.cli.selection import Selection, names_datasets
+from cachepipe.cli.selection import Selection, build_nothing, names_datasets
 from cachepipe.config import lookup
-from cachepipe.config.choice import Choice
+from cachepipe.config.choice import Choice, Splits
 from cachepipe.datasets.catalog import CATALOG
+from cachepipe.errors import ProgramStopped
 from cachepipe.pipe import Dataset
 from cachepipe.pipe.dataset import cached_of
 from cachepipe.sources import urls
@@ -19,6 +20,7 @@ Listed = dict[str, Any]
 @names_datasets
 def datasets(selection: Selection) -> Report:
     """List the known datasets, or describe those named. Nothing is downloaded or built."""
+    build_nothing("list")
     if selection.names or selection.configs:
         listed = [_describe(choice, selection.sample) for choice in selection.choices()]
     else:
@@ -46,7 +48,11 @@ def _registered(sample: bool) -> list[Listed]:
 
 def _describe(choice: Choice, sample: bool) -> Listed:
     facts, sizes = choice.facts, choice.sizes_by_digest
-    opened = choice.open(given_root(), sample)
+    try:
+        opened = choice.open(given_root(), sample)
+    except ProgramStopped as stop:
+        complain(f"The splits of {choice.name} are not known yet. Its code reads {stop}.")
+        opened = Splits((), (), False)
     sources = {source.url: source for source in opened.sources()}.values()
     files = [
         {
@@ -90,10 +96,10 @@ def _row(listed: Listed) -> tuple[str, ...]:
     warm = [split["name"] for split in splits if split["warm"]]
     return (
         listed["name"],
-        ",".join(split["name"] for split in splits),
-        ",".join(splits[0]["columns"] or "-"),
+        ",".join(split["name"] for split in splits) or "-",
+        ",".join((splits and splits[0]["columns"]) or "-"),
         size(listed["download_size"]),
-        "all" if len(warm) == len(splits) else ",".join(warm) or "no",
+        "all" if 0 < len(warm) == len(splits) else ",".join(warm) or "no",
     )
 
 

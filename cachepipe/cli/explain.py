@@ -1,9 +1,13 @@
 """`cachepipe explain`."""
 
+import textwrap
+from typing import Any
+
 from cachepipe.cli.options import command
 from cachepipe.cli.output import Report
-from cachepipe.cli.selection import Selection, names_datasets
+from cachepipe.cli.selection import Selection, Stopped, names_datasets
 from cachepipe.pipe.explain import explain as explanation_of
+from cachepipe.pipe.recipe import CachedDataset
 
 
 @command
@@ -13,9 +17,15 @@ def explain(selection: Selection) -> Report:
 
     It builds, fetches and writes nothing.
     """
-    datasets = [
-        {"name": cached.name, "warm": cached.is_warm(), "explanation": explanation_of(cached)}
-        for cached in selection.cached_datasets()
-    ]
+    datasets = list(map(_explained, selection.cached_datasets()))
     text = "\n\n".join(str(dataset["explanation"]) for dataset in datasets)
     return Report({"datasets": datasets}, text.split("\n"))
+
+
+def _explained(each: CachedDataset | Stopped) -> dict[str, Any]:
+    if not isinstance(each, Stopped):
+        return {"name": each.name, "warm": each.is_warm(), "explanation": explanation_of(each)}
+    text = f"{each.name} is cold. {each.reason} The rest can be told once that is warm."
+    if isinstance(parent := each.at.dataset, CachedDataset):
+        text += "\n" + textwrap.indent(explanation_of(parent), "  ")
+    return {"name": each.name, "warm": False, "explanation": text}

@@ -10,7 +10,7 @@ import click
 
 from cachepipe.cli.options import command, given_root
 from cachepipe.cli.output import Report, counted
-from cachepipe.cli.selection import Selection, names_datasets
+from cachepipe.cli.selection import Selection, build_nothing, names_datasets
 from cachepipe.cli.stored_names import only_stored
 from cachepipe.pipe.dataset import Dataset, cached_of
 from cachepipe.pipe.pipe import Pipe
@@ -35,6 +35,8 @@ def head(selection: Selection, rows: int, peek: bool) -> Report:
     With no split named, the first is shown. A name that `ls` shows gives its last build. Long
     values are cut, except with --json.
     """
+    if peek:
+        build_nothing("peek")
     documents, lines = [], []
     for name, dataset in _chosen(selection):
         if peek and not dataset.is_warm():

@@ -2,7 +2,9 @@
 
 from cachepipe.cli.options import command
 from cachepipe.cli.output import Report
-from cachepipe.cli.selection import Selection, names_datasets
+from cachepipe.cli.selection import Selection, Stopped, names_datasets
+from cachepipe.errors import CachepipeError
+from cachepipe.pipe.recipe import CachedDataset
 from cachepipe.store import FORMAT_VERSION, key_of
 
 
@@ -13,7 +15,16 @@ def key(selection: Selection) -> Report:
 
     It is the same cold or warm, and changes with their digests, arguments and functions.
     """
-    keys = sorted({(cached.name, cached.declared_key()) for cached in selection.cached_datasets()})
+    keys = sorted({(each.name, _key_of(each)) for each in selection.cached_datasets("list")})
     joined = f"cachepipe-v{FORMAT_VERSION}-{key_of(*keys)}"
     datasets = [{"name": name, "key": its_key} for name, its_key in keys]
     return Report({"key": joined, "datasets": datasets}, [joined])
+
+
+def _key_of(cached: CachedDataset | Stopped) -> str:
+    if isinstance(cached, Stopped):
+        raise CachepipeError(
+            f"The key of {cached.name} is not known without a build. {cached.reason} Warm it "
+            "first, or ask for the key of what it is made from."
+        )
+    return cached.declared_key()

@@ -45,10 +45,10 @@ def ls(long: bool) -> Report:
             label, built = f"{entry.name} (streamed)", f"{_built(whole):%Y-%m-%d %H:%M}"
             rows.append((label, count(whole.meta["rows"]), size(entry.size), built))
     pushed = [
-        entry
+        record
         for fault in held.foreign
         if fault.id.kind == "datasets" and fault.reason == PUSHED.reason
-        if (entry := record_of(store, fault.id))
+        if (record := record_of(store, fault.id))
     ]
     for entry in sorted(pushed, key=lambda entry: (entry.name, entry.created)):
         label, built = f"{entry.name} (remote)", f"{_built(entry):%Y-%m-%d %H:%M}"

@@ -13,7 +13,7 @@ import click
 
 from cachepipe.cli.output import Report, complain, describe, show
 from cachepipe.config.mistakes import WrongCall
-from cachepipe.errors import did_you_mean
+from cachepipe.errors import ProgramStopped, did_you_mean
 
 _COMMANDS = (
     "warm",
@@ -90,6 +90,9 @@ class Program(click.Group):
             message, status = "Interrupted. Finished work is kept.", _INTERRUPTED
         except WrongCall as error:
             message, status = str(error), _WRONG_CALL
+        except ProgramStopped as stop:
+            advice = "This command builds nothing, so run `cachepipe warm` on the dataset first."
+            message, status = f"The dataset's code reads {stop}. {advice}", _FAILED
         except Exception as error:
             message, status = describe(error), _FAILED
         else:

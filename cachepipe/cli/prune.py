@@ -3,6 +3,7 @@
 import re
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 
@@ -11,9 +12,10 @@ import click
 from cachepipe.cli.ls import sized_by_kind
 from cachepipe.cli.options import command
 from cachepipe.cli.output import Report, complain, size, table
-from cachepipe.cli.selection import Selection, names_datasets
+from cachepipe.cli.selection import Selection, Stopped, names_datasets
 from cachepipe.cli.stored_names import as_stored, split_by_code
 from cachepipe.config.mistakes import WrongCall
+from cachepipe.pipe.recipe import CachedDataset
 from cachepipe.store import Store, room, upkeep
 from cachepipe.store.inventory import named_records
 from cachepipe.store.room import Room
@@ -102,7 +104,7 @@ def _superseded(selection: Selection, before: float | None, dry_run: bool) -> li
     stored, with_code = split_by_code(selection)
     names = defaultdict(set, {Store().root: {build.name for build in stored}})
     current = set()
-    for cached in with_code:
+    for cached in _known(with_code):
         names[Store(cached.root).root].add(cached.name)
         if entry := cached.entry():
             current |= {entry.id, *entry.inputs}  # a parent may have the same name
@@ -148,11 +150,22 @@ def _stored_names(selection: Selection) -> dict[Path, list[str]]:
         else:
             to_open.append(word)
     if to_open or not selection.names:
-        for cached in selection._replace(names=to_open).cached_datasets():
+        for cached in _known(selection._replace(names=to_open).cached_datasets("list")):
             store = Store(cached.root)
             if cached.name in _names_in(store):
                 targets.setdefault(store.root, []).append(cached.name)
     return targets
+
+
+def _known(datasets: list[CachedDataset | Stopped]) -> Iterator[CachedDataset]:
+    for each in datasets:
+        if isinstance(each, Stopped):
+            complain(
+                f"{each.name} is passed over, as its datasets' names are not known. {each.reason} "
+                "To prune its builds, name them as `cachepipe ls` shows them."
+            )
+        else:
+            yield each
 
 
 def _names_in(store: Store) -> set[str]:

@@ -6,7 +6,7 @@ import click
 
 from cachepipe.cli.options import command
 from cachepipe.cli.output import Report, complain, counted, size, table
-from cachepipe.cli.selection import Selection, names_datasets
+from cachepipe.cli.selection import Selection, Stopped, names_datasets
 from cachepipe.cli.stored_names import split_by_code
 from cachepipe.errors import CachepipeError
 from cachepipe.pipe.recipe import CachedDataset
@@ -62,7 +62,11 @@ def push(selection: Selection, remote: str | None, force: bool) -> Report:
     return Report({"remote": str(target), "datasets": results}, lines, ok)
 
 
-def _pushed_with_code(cached: CachedDataset, remote: Remote, force: bool) -> dict[str, Any]:
+def _pushed_with_code(
+    cached: CachedDataset | Stopped, remote: Remote, force: bool
+) -> dict[str, Any]:
+    if isinstance(cached, Stopped):
+        return _failed(cached.name, f"{cached.reason} Run `cachepipe warm` on it first.")
     bound = cached.bound_as_cached()
     if bound is None or (entry := bound.store.find(bound.id)) is None:
         return _failed(cached.name, "It is not warm. Run `cachepipe warm` on it first.")

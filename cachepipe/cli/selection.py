@@ -12,12 +12,25 @@ from cachepipe.cli.options import Body, given_root
 from cachepipe.config import lookup
 from cachepipe.config.choice import Choice
 from cachepipe.config.mistakes import WrongCall
+from cachepipe.errors import ProgramStopped
 from cachepipe.pipe import Dataset
 from cachepipe.pipe.dataset import cached_of
 from cachepipe.pipe.recipe import CachedDataset
+from cachepipe.pipe.resolving import Allowance, building_nothing
 
 if TYPE_CHECKING:
     from cachepipe.config.entries import ConfigEntry
+
+
+class Stopped(NamedTuple):
+    """A name whose code reads something cold, so the datasets that it gives are not known."""
+
+    name: str
+    at: ProgramStopped
+
+    @property
+    def reason(self) -> str:
+        return f"Its code reads {self.at}."
 
 
 class Selection(NamedTuple):
@@ -45,11 +58,19 @@ class Selection(NamedTuple):
             choices = [choice.with_splits(_split_names(*self.splits)) for choice in choices]
         return with_args(choices, self.args)
 
-    def datasets(self) -> list[Dataset]:
-        """Return each split, and refuse any that the cache would not hold."""
-        found = []
+    def datasets(self) -> list[Dataset | Stopped]:
+        """Return each split, and refuse any that the cache would not hold.
+
+        A name is `Stopped` only after `build_nothing`.
+        """
+        found: list[Dataset | Stopped] = []
         for choice in self.choices():
-            for dataset in choice.open(given_root(), self.sample).datasets:
+            try:
+                splits = choice.open(given_root(), self.sample)
+            except ProgramStopped as stop:
+                found.append(Stopped(choice.name, stop))
+                continue
+            for dataset in splits.datasets:
                 if cached_of(dataset) is None:
                     raise WrongCall(
                         f"{choice.name} gives a dataset that is not cached. "
@@ -58,8 +79,16 @@ class Selection(NamedTuple):
                 found.append(dataset)
         return found
 
-    def cached_datasets(self) -> list[CachedDataset]:
-        return list(filter(None, map(cached_of, self.datasets())))
+    def cached_datasets(self, allowed: Allowance = "look") -> list[CachedDataset | Stopped]:
+        """Run the datasets' code, but let it build nothing."""
+        build_nothing(allowed)
+        found = self.datasets()
+        return list(filter(None, (d if isinstance(d, Stopped) else cached_of(d) for d in found)))
+
+
+def build_nothing(allowed: Allowance) -> None:
+    """Keep the datasets' code from building anything, until the command ends."""
+    click.get_current_context().with_resource(building_nothing(allowed))
 
 
 config_option = click.option(

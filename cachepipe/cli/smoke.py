@@ -8,7 +8,7 @@ import click
 from cachepipe.cli.junit import write_junit
 from cachepipe.cli.options import command
 from cachepipe.cli.output import Report, complain, table
-from cachepipe.cli.selection import Selection, names_datasets
+from cachepipe.cli.selection import Selection, build_nothing, names_datasets
 from cachepipe.cli.smoke_checks import Check
 from cachepipe.cli.smoke_samples import check_sample
 from cachepipe.cli.smoke_sources import check_sources
@@ -35,6 +35,8 @@ def smoke(selection: Selection, everything: bool, sources: bool, junit: Path | N
     """
     if everything == bool(selection.names or selection.configs):
         raise click.UsageError("Give either --all, or names or a config.")
+    if sources:
+        build_nothing("list")
     choices = (selection._replace(names=list(CATALOG)) if everything else selection).choices()
     if sources:
         checks = check_sources(choices, selection.sample)

@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from cachepipe.cli.output import size
+from cachepipe.cli.output import complain, size
 from cachepipe.cli.smoke_checks import Check, Status, throwaway_root
 from cachepipe.config.choice import Choice
 from cachepipe.config.declared import is_folder
-from cachepipe.errors import CachepipeError
+from cachepipe.errors import CachepipeError, ProgramStopped
 from cachepipe.sources import Source, pages, urls
 from cachepipe.sources.transfer import request
 from cachepipe.sources.transport import Interrupted, Refused, is_barred
@@ -44,7 +44,14 @@ def check_sources(choices: list[Choice], sample: bool) -> list[Check]:
 
 def _places_of(choice: Choice, root: Path, sample: bool) -> Iterator[_Place]:
     sizes = choice.sizes_by_digest
-    for source in choice.open(root, sample).sources():
+    try:
+        sources = choice.open(root, sample).sources()
+    except ProgramStopped as stop:
+        if stop.dataset is None:
+            raise
+        complain(f"{choice.name} reads {stop}. Only that dataset's URLs are tested.")
+        sources = stop.dataset.sources()
+    for source in sources:
         for each in (source, *source.mirrors):
             # The file's name, and not its mirror's, tells whether a web page is what is wanted.
             named = replace(each, name=source.name)

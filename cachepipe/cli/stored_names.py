@@ -1,13 +1,13 @@
 """Reading a command's words as names in the cache, which serve without the datasets' code."""
 
-from cachepipe.cli.selection import Selection
+from cachepipe.cli.selection import Selection, Stopped
 from cachepipe.config import lookup
 from cachepipe.pipe.recipe import CachedDataset
 from cachepipe.store import Entry, Store
 from cachepipe.store.inventory import dataset_records, last_built, named, named_records
 
 
-def split_by_code(selection: Selection) -> tuple[list[Entry], list[CachedDataset]]:
+def split_by_code(selection: Selection) -> tuple[list[Entry], list[CachedDataset | Stopped]]:
     """Return the builds under the words that only the cache knows, and the other datasets."""
     stored: list[Entry] = []
     with_code = []
@@ -21,7 +21,7 @@ def split_by_code(selection: Selection) -> tuple[list[Entry], list[CachedDataset
             with_code.append(word)
     if selection.names and not with_code:
         return stored, []
-    return stored, selection._replace(names=with_code).cached_datasets()
+    return stored, selection._replace(names=with_code).cached_datasets("list")
 
 
 def only_stored(selection: Selection) -> list[Entry]:

@@ -6,7 +6,7 @@ import click
 
 from cachepipe.cli.options import command
 from cachepipe.cli.output import Report, complain, count, describe, size, table
-from cachepipe.cli.selection import Selection, names_datasets
+from cachepipe.cli.selection import Selection, Stopped, build_nothing, names_datasets
 from cachepipe.errors import CachepipeError
 from cachepipe.pipe import resolving
 from cachepipe.pipe.dataset import cached_of
@@ -65,6 +65,7 @@ def warm(
     if check:
         results = list(map(_looked_up, selection.cached_datasets()))
     elif no_build:
+        build_nothing("pull")
         results = _warmed(selection, resolving.for_pulling(keep))
     else:
         results = _warmed(selection, resolving.for_building(jobs, refresh, ray, keep))
@@ -90,12 +91,19 @@ def _expired() -> Report:
 
 def _warmed(selection: Selection, resolver: Resolver) -> list[dict[str, Any]]:
     # The datasets' own functions may read listings, so they are called within the refresh.
-    with refreshing(resolver.refresh), resolver:
-        datasets = selection.datasets()
-        outcomes = warm_each(datasets, resolver)
+    with refreshing(resolver.refresh), resolver, resolving.tallying() as made:
+        chosen = selection.datasets()
+        datasets = [each for each in chosen if not isinstance(each, Stopped)]
+        outcomes = iter(warm_each(datasets, resolver, made))
     results, not_built = [], _not_built()
     failed: dict[Exception, list[dict[str, Any]]] = {}  # splits share a failed download's error
-    for cached, outcome in zip(filter(None, map(cached_of, datasets)), outcomes, strict=True):
+    for each in chosen:
+        if isinstance(each, Stopped):
+            results.append(_result(each.name, "cold"))
+            failed[CachepipeError(f"{each.reason} {not_built}")] = [results[-1]]
+            continue
+        cached, outcome = cached_of(each), next(outcomes)
+        assert cached is not None
         if isinstance(outcome, Finished):
             results.append(outcome.report._asdict() | {"key": outcome.key})
         elif isinstance(outcome, NotCached):
@@ -124,7 +132,10 @@ def _not_built() -> CachepipeError:
     )
 
 
-def _looked_up(cached: CachedDataset) -> dict[str, Any]:
+def _looked_up(cached: CachedDataset | Stopped) -> dict[str, Any]:
+    if isinstance(cached, Stopped):
+        complain(f"{cached.name}: {cached.reason}")
+        return _result(cached.name, "cold") | {"error": cached.reason}
     if entry := cached.entry():
         facts = {"rows": entry.meta["rows"], "size": entry.size, "key": entry.id.key}
         return _result(cached.name, "warm") | facts

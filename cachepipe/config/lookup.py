@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from cachepipe.config.choice import Choice
 from cachepipe.config.mistakes import WrongCall
 from cachepipe.datasets.catalog import CATALOG
-from cachepipe.errors import did_you_mean
+from cachepipe.errors import ProgramStopped, did_you_mean
 from cachepipe.pipe import Dataset
 from cachepipe.sources import urls
 
@@ -70,12 +70,12 @@ def find(
     if is_place(name):
         return [at_place(name)]
     if ":" in name:
-        return [Choice(name, _from_module(name, folder))]
+        return [Choice(name, _imported(lambda: _from_module(name, folder)))]
     if known := _spelled(name, list(CATALOG)):
         return [Choice(known, CATALOG[known])]
     points = registered()
     if known := _spelled(name, list(points)):
-        return [Choice(known, _as_function(known, points[known].load()))]
+        return [Choice(known, _imported(lambda: _as_function(known, points[known].load())))]
     hint = did_you_mean(name, [*CATALOG, *points, *(entry.name for entry in entries)])
     if name.endswith(".toml"):
         hint = f"If that is a config, give it as one: -c {name}"
@@ -108,6 +108,19 @@ def is_name(word: str, entries: Sequence["ConfigEntry"]) -> bool:
 
 def _spelled(name: str, names: list[str]) -> str | None:
     return next((known for known in names if known.casefold() == name.casefold()), None)
+
+
+def _imported(load: Callable[[], Callable[..., Any]]) -> Callable[..., Any]:
+    """A module that is stopped as it is imported gives a function that stops in the same way."""
+    try:
+        return load()
+    except ProgramStopped as error:
+        stop = error
+
+    def stopped(root: object = None, sample: bool = False, sources: object = None, **_: Any) -> Any:
+        raise stop
+
+    return stopped
 
 
 def _from_module(reference: str, folder: Path | None) -> Callable[..., Any]:

@@ -76,9 +76,10 @@ def _build(dataset: BoundDataset, session: Session) -> Entry:
     if chain is None:
         remote = session.remote
         asked = f" The remote cache {remote} {remote.fault or 'lacks it'}." if remote else ""
+        fate = "damaged" if store.folder(dataset.id).exists() else "no longer there"
         raise CachepipeError(
-            f"The build {dataset.id.key} of {name} was chosen on its first use, and is no longer "
-            f"there, in the cache at {store.root}.{asked} Make it again from its constructor or "
+            f"The build {dataset.id.key} of {name} was chosen on its first use, and is {fate}, "
+            f"in the cache at {store.root}.{asked} Make it again from its constructor or "
             "its pipe."
         )
     session.is_building = True

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cachepipe.engine.session import Session
-from cachepipe.errors import warn
+from cachepipe.errors import CachepipeError, warn
 from cachepipe.log import log
 from cachepipe.plan.bind import Binder
 from cachepipe.plan.origins import Download
@@ -40,6 +40,7 @@ class BuildContext:
     reads: Reads = field(default_factory=Reads)
     passed: "Passed | None" = None  # drops the sources of a dataset with no shards, as it goes
     keeps_extractions: bool = True  # if not, each lasts only as long as its members
+    is_input: bool = False  # whether it makes a manifest or the like, as even a bare pass may
 
     def at(self, root: Path | None) -> "BuildContext":
         return self if root is None else replace(self, store=Store(root))
@@ -141,9 +142,11 @@ class BuildContext:
 
         def make(into: Store) -> tuple[Entry, Reads | None]:
             with into.building(plain, name) as staging:
-                context = BuildContext(self.session, store)
+                context = BuildContext(self.session, store, is_input=not is_temporary)
                 with watching(Watch.over(functions), context.reads):
                     build(context, staging)
+                if context.is_input and not self.session.checks_inputs:
+                    self._check_entries([*self.inputs, *context.inputs], name)
                 context.sign_off(staging)
                 if variants is None:
                     return into.publish(staging, plain), None
@@ -165,6 +168,21 @@ class BuildContext:
         with nullcontext() if plain.kind == "selections" else store.lock(plain, name):
             found, entry = look_up()
             return (entry, found.reads) if entry else make(store)
+
+    def _check_entries(self, entry_ids: list[EntryId], name: str) -> None:
+        """A pass without `.cache` has not checked its inputs, and is about to store something."""
+        store = self.store
+
+        def check(entry_id: EntryId) -> None:
+            if (entry := store.find(entry_id)) and not store.find(entry_id, check=True):
+                raise CachepipeError(
+                    f"The cached {entry_id.noun} {entry.name} is damaged, so nothing was stored "
+                    f"for {name}. Run `cachepipe verify --repair`, and then this program again."
+                )
+
+        for each in dict.fromkeys(entry_ids):
+            if each.kind in ("downloads", "extractions", "manifests"):
+                self.session.once((store.root, each, "checked"), functools.partial(check, each))
 
     def final_reads(self, name: str, declared: Iterable[Source] = ()) -> Reads:
         """Return the files that the entry depends on, and warn of any that has changed since."""

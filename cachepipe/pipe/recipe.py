@@ -26,9 +26,10 @@ from cachepipe.plan.resolvers import NotCached, Resolver, Status
 from cachepipe.sources import Fetcher, Source, SourceChanged
 from cachepipe.store import Entry, EntryId, Store
 from cachepipe.table.arrow_files import removed
+from cachepipe.table.checked import CheckedFiles
 from cachepipe.table.declared import Declared
 from cachepipe.table.file_by_file import ManyFiles
-from cachepipe.table.view import View, open_view
+from cachepipe.table.view import View
 from cachepipe.tracebacks import ShortTracebacks
 
 
@@ -107,7 +108,8 @@ class CachedDataset:
         except NotCached:
             raise CachepipeError(
                 f"The key of {self.name} depends on a file that is not here: a local source that "
-                "is missing, or a download that lists other sources. Warm it to see which."
+                "is missing, or a download or dataset that lists other sources. Warm it to see "
+                "which."
             ) from None
 
     def entry(self) -> Entry | None:
@@ -133,10 +135,13 @@ class CachedDataset:
             try:
                 watch = Stopwatch()
                 bound, entry, status = self._obtain(self.bound(resolver), resolver, check, watch)
+                resolving.tally(entry.folder, status, watch.seconds)
                 if status != "built":
                     warn_on_hit(bound, entry)
                 # A build that read files has a key which holds their digests.
                 return replace(bound, id=entry.id), entry, status
+            except NotCached:
+                raise NotCached(self) from None
             except SourceChanged as change:
                 # The download was pruned, and its URL now has other content. Work out the new key.
                 if self.chain is None or change.wanted.reference in changed:
@@ -151,6 +156,8 @@ class CachedDataset:
         built_first: set[Parent] = set()
         while not (entry := bound.store.find(bound.id, check=check)):
             _log_miss(bound, watch)
+            if not resolver.may_pull:
+                raise NotCached
             engine = resolver.engine
             if bound is self._fixed:
                 # Its functions' values may have changed since its key was taken.
@@ -210,17 +217,18 @@ class CachedDataset:
     def read(self, resolver: Resolver, bound: BoundDataset | None) -> View:
         """Return the rows for a pipe that starts from this dataset."""
         if bound is not None:
-            entry = self._obtain(bound, resolver, True, Stopwatch())[1]
+            _, entry, status = self._obtain(bound, resolver, True, watch := Stopwatch())
+            resolving.tally(entry.folder, status, watch.seconds)
             if entry.id != bound.id:
                 raise CachepipeError(
                     f"{self.name} was built again from other files while a dataset was being made "
                     "from it. Run again."
                 )
-            return _view_of(bound.store, entry)
-        if resolver.may_fetch or self._view is not None:
+            return _view_of(bound.store, entry, is_checked=True)
+        if resolver.may_pull or self._view is not None:
             return self.open()
         if (cached := self.entry()) is None:
-            raise NotCached
+            raise NotCached(self)
         return _view_of(Store(self.root), cached)
 
     def settle(self, bound: BoundDataset) -> None:
@@ -273,13 +281,13 @@ def _reopen(root: Path, key: str, name: str) -> View:
     return _of_entry(root, key, name, None).open()
 
 
-def _view_of(store: Store, entry: Entry) -> View:
+def _view_of(store: Store, entry: Entry, *, is_checked: bool = False) -> View:
     key, name = entry.id.key, entry.name
     reopen = functools.partial(_reopen, store.root, key, name)
-    if entry.has_many_files:
-        return View.of(ManyFiles(entry, reopen))
-    paths = [entry.folder / name for name in entry.meta["parts"]]
     try:
-        return open_view(paths, entry.meta["shape"], key=key, name=name, reopen=reopen)
+        table = ManyFiles(entry, reopen) if entry.has_many_files else CheckedFiles.of(entry, reopen)
     except (OSError, pa.ArrowException) as error:
         raise removed(entry.folder, error) from error
+    if is_checked:
+        table.trust()
+    return View.of(table)

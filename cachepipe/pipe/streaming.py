@@ -4,7 +4,7 @@ import functools
 import shlex
 from pathlib import Path
 
-from cachepipe.errors import CachepipeError, whole_number
+from cachepipe.errors import CachepipeError, ProgramStopped, whole_number
 from cachepipe.pipe import resolving
 from cachepipe.pipe.recipe import CachedDataset
 from cachepipe.plan.bind import BoundDataset
@@ -12,11 +12,11 @@ from cachepipe.plan.notices import warn_on_hit
 from cachepipe.remote import Remote, team_cache
 from cachepipe.remote.ahead import reader_facts
 from cachepipe.remote.layout import layout_of, with_layout
-from cachepipe.remote.supply import FEWEST_WINDOWS, Patience, RemoteSupply
+from cachepipe.remote.supply import FEWEST_WINDOWS, Patience, RemoteSupply, streamed_key
 from cachepipe.sources.transport import Refused, is_barred
 from cachepipe.store import DamagedEntry, Entry, EntryId, Store
 from cachepipe.store.sizes import bytes_in
-from cachepipe.store.streamed import streamed_dataset
+from cachepipe.store.streamed import ROWS, streamed_dataset
 from cachepipe.table.streamed import LocalSupply, StreamedTable, Supply
 from cachepipe.table.view import View
 
@@ -97,12 +97,28 @@ def _view(store: Store, remote: Remote | None, dataset: Entry, cap: int, window:
     whole, kept = store.find(dataset.id), None
     if whole and [whole.files[part] for part in whole.meta["parts"]] == layout.files:
         supply = LocalSupply(whole.folder, whole.meta["parts"])
+    elif resolving.allowance() in ("look", "list"):
+        folder = store.folder(EntryId("streamed", streamed_key(dataset, layout)))
+        supply = _HeldAlready(name, folder / ROWS, [file.checksum for file in layout.files])
     else:
         supply = fetching = RemoteSupply(store, remote, dataset, layout, cap, window)
         fetching.check_cap([reader_facts(FEWEST_WINDOWS, window)])
         kept = fetching.files.id.key
     reopen = functools.partial(_reopen, store.root, dataset.id.key, name, kept, cap, window)
     return View.of(StreamedTable(dataset, layout.rows, layout.schema, reopen, supply, window))
+
+
+class _HeldAlready(LocalSupply):
+    """The files that earlier readers left here, for a command that fetches nothing."""
+
+    def __init__(self, name: str, folder: Path, checksums: list[str]) -> None:
+        super().__init__(folder, checksums)
+        self._name = name
+
+    def hold(self, number: int) -> tuple[Path, object]:
+        if not self.has(number):
+            raise ProgramStopped(subject=f"the rows of {self._name}, which are only in the remote")
+        return super().hold(number)
 
 
 def _reopen(root: Path, key: str, name: str, kept: str | None, cap: int, window: int) -> View:

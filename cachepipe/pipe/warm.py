@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple, get_args
 
 from cachepipe.errors import whole_number
@@ -12,7 +13,7 @@ from cachepipe.pipe.recipe import CachedDataset
 from cachepipe.pipe.remote_build import ensure_at_remote
 from cachepipe.plan.bind import Binder, BoundDataset
 from cachepipe.plan.planner import keeps_state
-from cachepipe.plan.resolvers import Keep, Resolver, Status
+from cachepipe.plan.resolvers import Keep, NotCached, Resolver, Status
 from cachepipe.sources.refresh import refreshing
 from cachepipe.store import Entry, Store
 from cachepipe.store.io_errors import explained
@@ -65,38 +66,46 @@ def warm(
     count = None if jobs is None else whole_number("jobs", jobs, 1)
     if keep not in get_args(Keep):
         raise ValueError(f'keep={keep!r} is not one of "all", "rows" and "nothing".')
-    with refreshing(refresh), resolving.for_building(count, refresh, ray, keep) as resolver:
-        outcomes = warm_each(list(_flattened(datasets)), resolver)
-    for outcome in outcomes:
-        if isinstance(outcome, Exception):
-            raise outcome
+    resolver = resolving.for_building(count, refresh, ray, keep)
+    with refreshing(resolver.refresh), resolver, resolving.tallying() as made:
+        outcomes = warm_each(list(_flattened(datasets)), resolver, made)
+        for outcome in outcomes:
+            if isinstance(outcome, Exception):
+                raise outcome
     return [outcome.report for outcome in outcomes if isinstance(outcome, Finished)]
 
 
-def warm_each(datasets: list[Dataset], resolver: Resolver) -> list[Finished | Exception]:
-    """Return what became of each cached dataset, in order."""
+def warm_each(
+    datasets: list[Dataset], resolver: Resolver, made: resolving.Made
+) -> list[Finished | Exception]:
+    """Return what became of each cached dataset, in order. `made` is the caller's tally."""
     all_cached = list(filter(None, map(cached_of, datasets)))
     resolver.warming.update(cached.name for cached in all_cached)
     if resolver.refresh:
         for dataset in datasets:
             dataset._forget()
-    drops = resolver.keep != "all"
+    drops = resolver.keep != "all" and not resolver.stops_program
     if drops:
         _expect_sources(all_cached, resolver)
     finished: list[tuple[BoundDataset, Entry]] = []
+    folders: dict[CachedDataset, Path] = {}
 
     def attempt(cached: CachedDataset) -> Finished | Exception:
         watch = Stopwatch()
         try:
             if resolver.keep == "nothing":
                 bound, entry, status = ensure_at_remote(cached, resolver)
+                resolving.tally(entry.folder, status, watch.seconds)
             else:
                 bound, entry, status = cached.ensure(resolver)
                 cached.settle(bound)
+        except NotCached:
+            return NotCached(cached)
         except Exception as error:
             shorten(error)
             return explained(error)
         finished.append((bound, entry))
+        folders[cached] = entry.folder
         if drops:
             resolver.engine.spent.done(bound, entry)
         report = Warmed(cached.name, entry.meta["rows"], entry.size, watch.seconds, status)
@@ -114,6 +123,12 @@ def warm_each(datasets: list[Dataset], resolver: Resolver) -> list[Finished | Ex
         stop([background, ahead])
     if drops and len(finished) == len(all_cached):
         resolver.engine.spent.sweep(finished)
+    # A dataset is no hit if it was made earlier in this call, as for one that is made from it.
+    for cached, outcome in outcomes.items():
+        if isinstance(outcome, Finished) and folders[cached] in made:
+            status, seconds = made[folders[cached]]
+            report = outcome.report._replace(seconds=max(seconds, outcome.report.seconds))
+            outcomes[cached] = outcome._replace(report=report._replace(status=status))
     return [outcomes[cached] for cached in all_cached]
 
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self
 
-from cachepipe.errors import CachepipeError
+from cachepipe.errors import CachepipeError, ProgramStopped
 from cachepipe.plan.nodes import Chain
 from cachepipe.plan.origins import Download
 from cachepipe.sources import Fetcher, Listing, Source, Wanted, digests, lfs, urls
@@ -23,6 +23,7 @@ from cachepipe.threads import Cancelled, Once
 if TYPE_CHECKING:
     from cachepipe.engine.spent import Spent
     from cachepipe.plan.bind import Binder, BoundDataset, Target
+    from cachepipe.plan.origins import Parent
 
 NOT_FETCHED = "not fetched"
 
@@ -32,6 +33,9 @@ Keep = Literal["all", "rows", "nothing"]
 
 class NotCached(Exception):
     """A resolver that may only look met something that it would have to fetch or build."""
+
+    def __init__(self, dataset: "Parent | None" = None) -> None:
+        self.dataset = dataset  # if that is a dataset's rows
 
 
 class Engine(Protocol):
@@ -74,6 +78,7 @@ class Resolver:
     Every use of a pipe runs in such a block, so I/O errors are explained there too.
     """
 
+    may_pull: ClassVar[bool] = False  # from the remote cache
     may_fetch: ClassVar[bool] = False
     may_write: ClassVar[bool] = False  # in the cache
     looks_for_builds: ClassVar[bool] = True  # whether a key may depend on what is in the cache
@@ -85,6 +90,7 @@ class Resolver:
         keep: Keep = "all",
     ) -> None:
         self.refresh, self.keep = refresh, keep
+        self.stops_program = False  # whether `NotCached` leaves its block as `ProgramStopped`
         self.once = Once()
         self.warming: set[str] = set()  # the names of the datasets that are built side by side
         self._start_engine = start_engine
@@ -112,6 +118,8 @@ class Resolver:
             engine, self._engine, self._is_closed = self._engine, None, True
         if engine:
             engine.close()
+        if self.stops_program and isinstance(error, NotCached):
+            raise ProgramStopped(error.dataset) from None
         if error and (failure := explained(error)) is not error:
             raise failure from error
 
@@ -175,8 +183,17 @@ class ExplainingResolver(Resolver):
         return list(map(found, unknown))
 
 
+class ListingResolver(Resolver):
+    """Also lists a remote folder that the cache does not know, as a place's splits need."""
+
+    def _list(self, binder: "Binder", listing: Listing) -> Sequence[Source]:
+        return self.engine.listed(binder, listing)
+
+
 class PullingResolver(Resolver):
     """Also asks the remote cache, but never a source's own host, and builds nothing."""
+
+    may_pull = True
 
     def _find(self, binder: "Binder", unknown: list[Wanted]) -> list[Wanted]:
         elsewhere = (w.reference for w in unknown if not urls.is_local(w.source.url))
@@ -205,16 +222,13 @@ class AddressResolver(Resolver):
         return wanted._replace(digest=address_of(wanted.source))
 
 
-class FetchingResolver(Resolver):
+class FetchingResolver(ListingResolver):
     """Fetches what the cache does not know. With `refresh`, it trusts nothing but pins."""
 
-    may_fetch = may_write = True
+    may_pull = may_fetch = may_write = True
 
     def _find(self, binder: "Binder", unknown: list[Wanted]) -> list[Wanted]:
         return self.engine.resolve(binder, unknown)
-
-    def _list(self, binder: "Binder", listing: Listing) -> Sequence[Source]:
-        return self.engine.listed(binder, listing)
 
 
 class PeekingResolver(FetchingResolver):

@@ -12,6 +12,21 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 CALL_SITES: set[CodeType] = set()
 observer: ContextVar["Observer | None"] = ContextVar("observer", default=None)
+active: set["Observer"] = set()  # in all threads
+_NOT_SET: Any = object()
+
+
+def observers() -> list["Observer"]:
+    """Return those of the builds whose functions this thread is working for."""
+    if not active:
+        return []
+    if (own := observer.get(_NOT_SET)) is _NOT_SET:
+        return [each for each in tuple(active) if each.owns_this_thread()]
+    return [own] if own else []
+
+
+def build_under_way() -> "Observer | None":
+    return next(iter(observers()), None)
 
 
 def calls_user_code(fn: F) -> F:

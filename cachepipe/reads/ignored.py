@@ -9,7 +9,7 @@ _BY_NAME = re.compile(
     r"""
       ^/(dev|proc|sys|run)/(?!shm/|media/) | ^/etc/(ssl|pki)/ | ^/usr/share/zoneinfo/
     | /(site|dist)-packages(/|$)
-    | /v1/(datasets|downloads|extractions|manifests|references|selections|shards|locks|tmp)
+    | /v1/(datasets|downloads|extractions|manifests|references|selections|shards|streamed|locks|tmp)
       (/[0-9a-f]{32}|/trash\.|$)
     # A renewed credential must not rebuild anything.
     | /\.(aws|azure|ssh|kube|config/gcloud)/ | /\.netrc$ | /huggingface/token$ | /stored_tokens$

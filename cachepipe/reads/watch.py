@@ -25,8 +25,6 @@ Mode = Literal["read", "update", "write"]
 _LISTINGS = ("os.listdir", "os.scandir")
 _EVENTS = frozenset(("open", "os.rename", "sqlite3.connect", *_LISTINGS))
 
-_active: set["Observer"] = set()
-_NOT_SET: Any = object()
 _in_hook = threading.local()
 
 
@@ -69,15 +67,17 @@ def watching(watch: Watch | None, reads: Reads, earlier: SoFar | None = None) ->
     observer = Observer(watch, reads, earlier) if watch else None
     if observer:
         _install_hook()
-        _active.add(observer)
+        hooks.active.add(observer)
     token = hooks.observer.set(observer)
     try:
         yield
     finally:
         hooks.observer.reset(token)
         if observer:  # after a failure too, since what was loaded stays loaded
-            _active.discard(observer)
+            hooks.active.discard(observer)
             observer.finish()
+    if observer and observer.damage:
+        raise observer.damage
 
 
 class Observer:
@@ -87,6 +87,8 @@ class Observer:
         self._watch, self._reads, self._folder = watch, reads, _working_folder()
         self._so_far = so_far_in(watch.token)
         self._cached = {name for each in watch.functions for name in each.hints.cached_functions}
+        self.token = watch.token
+        self.damage: Exception | None = None  # ends the build, even if a function catches it
         self._own: set[str] = set()
         self._declared: set[str] = set()
         self._declared_folders: set[str] = set()
@@ -235,19 +237,14 @@ def _install_hook() -> None:
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     if event not in _EVENTS:
         return
-    if not _active or isinstance(path := arguments[event == "os.rename"], int):
+    if not hooks.active or isinstance(path := arguments[event == "os.rename"], int):
         return  # a number is a file that is open already
-    observer = hooks.observer.get(_NOT_SET)
-    if observer is _NOT_SET:
-        observers = [each for each in tuple(_active) if each.owns_this_thread()]
-    else:
-        observers = [observer] if observer else []
     text = os.fsdecode(path or ".")
     if event in _LISTINGS:
         text = text.rstrip("/") + "/"
     elif event == "sqlite3.connect":
         text = text.removeprefix("file:").partition("?")[0]
-    for each in observers:
+    for each in hooks.observers():
         each.opened(text, _mode_of(event, arguments))
 
 

@@ -101,6 +101,9 @@ class RemoteSupply:
                     time.sleep(POLL_SECONDS / 10)
         return hold.path, hold
 
+    def has(self, number: int) -> bool:
+        return self.files.has(self.checksums[number])
+
     def discard(self, number: int) -> None:
         self.files.discard(self.checksums[number])
 

@@ -16,11 +16,12 @@ from cachepipe.store import Entry
 from cachepipe.table import encodings
 from cachepipe.table.arrow_files import removed
 from cachepipe.table.batch import Batch
+from cachepipe.table.checked import CheckedFiles, CheckedTable
 from cachepipe.table.columns import ArrowColumn, batch_column_of
 from cachepipe.table.index import Index, as_array, as_run
 from cachepipe.table.join import in_pieces, joined, ordered, unified
 from cachepipe.table.ragged import Ragged
-from cachepipe.table.tables import MappedFile, MappedTable, StoredTable, Table
+from cachepipe.table.tables import MappedFile, Table
 from cachepipe.table.types import Array, CannotShare
 
 T = TypeVar("T")
@@ -36,13 +37,13 @@ class OpenFiles:
 
     def __init__(self, most: int) -> None:
         self._most = most
-        self._tables: OrderedDict[int, dict[tuple[str, ...], MappedTable]] = OrderedDict()
+        self._tables: OrderedDict[int, dict[tuple[str, ...], CheckedFiles]] = OrderedDict()
         self._lock = threading.RLock()
         _all_open.add(self)
 
     def get(
-        self, number: int, names: tuple[str, ...], load: Callable[[int], MappedTable]
-    ) -> MappedTable:
+        self, number: int, names: tuple[str, ...], load: Callable[[int], CheckedFiles]
+    ) -> CheckedFiles:
         tables = self._tables.get(number) or {(): load(number)}
         if names not in tables:  # An empty tuple means all columns.
             tables[names] = tables[()].only(names)
@@ -77,7 +78,7 @@ def _after_fork() -> None:
 os.register_at_fork(after_in_child=_after_fork)
 
 
-class FileByFile(StoredTable):
+class FileByFile(CheckedTable):
     """A read visits one file at a time. With `copies`, its result keeps none of them mapped."""
 
     def __init__(
@@ -101,11 +102,13 @@ class FileByFile(StoredTable):
             columns, self.edges.item(-1), self.shape, schema, self.key, self.name, reopen
         )
 
-    def _load(self, number: int) -> MappedTable:
+    def _load(self, number: int) -> CheckedFiles:
         raise NotImplementedError
 
-    def _table_of(self, files: Sequence[MappedFile], rows: int) -> MappedTable:
-        table = MappedTable(files, self.shape, self.key, self.name, lambda: None)
+    def _table_of(self, files: Sequence[MappedFile], first: int, rows: int) -> CheckedFiles:
+        """`first` is the number of the first of these files."""
+        table = CheckedFiles(self._entry, files, first, lambda: None)
+        table._checked_for = self._checked_for
         if table.length != rows:
             raise pa.ArrowInvalid(f"{files[0].path.name} does not have the rows that are listed")
         return table
@@ -113,7 +116,7 @@ class FileByFile(StoredTable):
     def _rows_in(self, number: int) -> int:
         return int(self.edges[number + 1] - self.edges[number])
 
-    def _file(self, number: int) -> MappedTable:
+    def _file(self, number: int) -> CheckedFiles:
         return self._open.get(number, self.names, self._load)
 
     @property
@@ -208,17 +211,24 @@ class ManyFiles(FileByFile):
 
     def __init__(self, entry: Entry, reopen: Callable[[], Any]) -> None:
         counts = entry.meta["part_rows"]
-        self._together: dict[tuple[str, ...], MappedTable] = {}  # by choice of columns
+        self._together: dict[tuple[str, ...], CheckedFiles] = {}  # by choice of columns
         copies = len(counts) > _MOST_MAPPED_TOGETHER
         super().__init__(entry, counts, None, reopen, OpenFiles(_MOST_MAPPED_APART), copies=copies)
 
-    def _load(self, number: int) -> MappedTable:
-        return self._mapped(self._entry.meta["parts"][number : number + 1], self._rows_in(number))
+    def _load(self, number: int) -> CheckedFiles:
+        return self._mapped(slice(number, number + 1), self._rows_in(number))
 
-    def _mapped(self, parts: Sequence[str], rows: int) -> MappedTable:
+    def check(self) -> None:
+        apart = map(self._file, range(len(self.edges) - 1))
+        for table in [self._whole()] if self._together else apart:
+            table.check()
+        self.trust()
+
+    def _mapped(self, numbers: slice, rows: int) -> CheckedFiles:
         folder: Path = self._entry.folder
         try:
-            return self._table_of([MappedFile.map(folder / part) for part in parts], rows)
+            files = [MappedFile.map(folder / part) for part in self._entry.meta["parts"][numbers]]
+            return self._table_of(files, numbers.start, rows)
         except (OSError, pa.ArrowException) as error:
             raise removed(folder, error) from error
 
@@ -236,7 +246,7 @@ class ManyFiles(FileByFile):
         if not self._copies and not self._together:
             is_run = isinstance(rows, range) and rows.step == 1
             if not is_run and len(self._groups(rows)[0]) > _MOST_FILES_IN_A_RUN:
-                self._together[()] = self._mapped(self._entry.meta["parts"], self.length)
+                self._together[()] = self._mapped(slice(0, None), self.length)
                 self._open.keep_only(set())
         if not self._together:
             return super()._read(rows, read)
@@ -245,7 +255,7 @@ class ManyFiles(FileByFile):
     def row(self, row: int) -> Any:
         return self._whole().row(row) if self._together else super().row(row)
 
-    def _whole(self) -> MappedTable:
+    def _whole(self) -> CheckedFiles:
         if self.names not in self._together:
             self._together[self.names] = self._together[()].only(self.names)
         return self._together[self.names]

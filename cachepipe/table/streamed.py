@@ -4,15 +4,18 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
 import pyarrow as pa
 
+from cachepipe.reads import hooks
 from cachepipe.store import Entry
 from cachepipe.table.arrow_files import removed
+from cachepipe.table.checked import CheckedFiles, DamagedRows
 from cachepipe.table.file_by_file import FileByFile, OpenFiles
-from cachepipe.table.tables import MappedFile, MappedTable
+from cachepipe.table.tables import MappedFile
 
 _TICK_SECONDS = 0.03
 _IDLE_SECONDS = 30.0
@@ -35,6 +38,9 @@ class Supply(Protocol):
     def hold(self, number: int) -> tuple[Path, object]:
         """Return a file's path, and an object that keeps it there for as long as it lives."""
 
+    def has(self, number: int) -> bool:
+        """Whether the file is on this disk now."""
+
     def discard(self, number: int) -> None: ...
 
     def pressure(self) -> int:
@@ -51,6 +57,9 @@ class LocalSupply:
 
     def hold(self, number: int) -> tuple[Path, object]:
         return self._folder / self._names[number], None
+
+    def has(self, number: int) -> bool:
+        return (self._folder / self._names[number]).exists()
 
     def discard(self, number: int) -> None:
         pass
@@ -75,8 +84,8 @@ class HeldFiles(OpenFiles):
         self._read_lately: set[int] = set()
 
     def get(
-        self, number: int, names: tuple[str, ...], load: Callable[[int], MappedTable]
-    ) -> MappedTable:
+        self, number: int, names: tuple[str, ...], load: Callable[[int], CheckedFiles]
+    ) -> CheckedFiles:
         table = super().get(number, names, load)
         with self._lock:
             self._read_lately.add(number)
@@ -127,7 +136,29 @@ class StreamedTable(FileByFile):
     def let_go(self, numbers: set[int]) -> None:
         self._open.drop(numbers)
 
-    def _load(self, number: int) -> MappedTable:
+    def check(self) -> None:
+        """Check the files that are here. The others are checked as they arrive."""
+        self._open.keep_only(set())
+        for number in filter(self.supply.has, range(len(self.edges) - 1)):
+            self._sound_file(number)
+            self.let_go({number})
+        self.trust()
+
+    def _file(self, number: int) -> CheckedFiles:
+        is_for_build = hooks.active and hooks.build_under_way()
+        return self._sound_file(number) if is_for_build else super()._file(number)
+
+    def _sound_file(self, number: int) -> CheckedFiles:
+        """Fetch a file again if it was damaged on this disk."""
+        with suppress(DamagedRows):
+            (table := super()._file(number)).check(may_mend=True)
+            return table
+        self.let_go({number})
+        self.supply.discard(number)
+        (table := super()._file(number)).check()
+        return table
+
+    def _load(self, number: int) -> CheckedFiles:
         try:
             return self._held(number)
         except (OSError, pa.ArrowException):  # It was pruned just now, or damaged on this disk.
@@ -137,5 +168,6 @@ class StreamedTable(FileByFile):
         except (OSError, pa.ArrowException) as error:
             raise removed(self._entry.folder, error) from error
 
-    def _held(self, number: int) -> MappedTable:
-        return self._table_of([MappedFile.map(*self.supply.hold(number))], self._rows_in(number))
+    def _held(self, number: int) -> CheckedFiles:
+        file = MappedFile.map(*self.supply.hold(number))
+        return self._table_of([file], number, self._rows_in(number))

@@ -13,7 +13,7 @@ from cachepipe.engine.trails import Given, Place, RowsOf, Trail
 from cachepipe.errors import CachepipeError
 from cachepipe.plan.origins import Concat, DatasetRows, Items, Zip
 from cachepipe.store import EntryId
-from cachepipe.table.tables import StoredTable
+from cachepipe.table.checked import CheckedTable
 from cachepipe.table.view import View
 
 
@@ -85,12 +85,9 @@ def _blocks_of_view(node: DatasetRows, view: View, place: RowsOf) -> Iterator[Bl
 
 
 def _check_tables(view: View, context: BuildContext) -> None:
-    stored = {part.table.key for part in view.parts if isinstance(part.table, StoredTable)}
-    for entry_id in (EntryId("datasets", key) for key in stored):
-        if entry := context.store.find(entry_id):
-            context.inputs.append(entry_id)
-            if not context.store.find(entry_id, check=context.session.checks_inputs):
-                raise CachepipeError(
-                    f"The cached dataset {entry.name} is damaged, so nothing was built from it. "
-                    "Run `cachepipe verify --repair`, and then this program again."
-                )
+    for table in dict.fromkeys(part.table for part in view.parts):
+        if isinstance(table, CheckedTable):
+            if context.store.folder(entry_id := EntryId("datasets", table.key)).exists():
+                context.inputs.append(entry_id)
+            if context.session.checks_inputs or context.is_input:
+                table.check()

@@ -1,13 +1,13 @@
 """Views end to end, as one view of all their parts."""
 
+import itertools
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from cachepipe.table.decode import assemble
 from cachepipe.table.index import as_array, as_run
-from cachepipe.table.parts import Part
+from cachepipe.table.parts import Part, Step
 from cachepipe.table.shapes import ShapeCheck
 from cachepipe.table.view import View
 
@@ -16,12 +16,15 @@ def concat_views(views: Sequence[View]) -> View:
     filled = [view for view in views if len(view.index)]
     if len(filled) < 2:
         return (filled or views)[0]
-    numbers: dict[Part, int] = {}
+    numbers = dict(zip(filled[0].parts, itertools.count()))
     owners = []
     for view in filled:
-        own = np.array([numbers.setdefault(part, len(numbers)) for part in view.parts])
+        if view is filled[0]:  # It may have thousands of parts, as a replay buffer does.
+            own = np.arange(len(view.parts))
+        else:
+            own = np.array([numbers.setdefault(part, len(numbers)) for part in view.parts])
         owners.append(own.repeat(len(view)) if view.owners is None else own[view.owners])
-    parts = _of_one_shape(list(numbers))
+    parts = _of_one_shape(list(numbers), len(filled[0].parts))
     index = np.concatenate([as_array(view.index) for view in filled])
     names = None if any(part.steps for part in parts) else parts[0].table.names
     marks = frozenset[str]().union(*(view.marks for view in filled))
@@ -30,15 +33,19 @@ def concat_views(views: Sequence[View]) -> View:
     return View(parts, index, np.concatenate(owners), names, marks)
 
 
-def _of_one_shape(parts: list[Part]) -> tuple[Part, ...]:
-    """Give stored rows the shape of the first that are stored, and have mapped ones checked."""
+def _of_one_shape(parts: list[Part], settled: int) -> tuple[Part, ...]:
+    """Give stored rows the shape of the first that are stored, and have mapped ones checked.
+
+    The first `settled` parts are those of one view, and so agree already.
+    """
     check = ShapeCheck()
     if first := next((part for part in parts if not part.steps), None):
-        parts = [part if part.steps else _like(first, part) for part in parts]
+        parts[settled:] = [part if part.steps else _like(first, part) for part in parts[settled:]]
         names = first.table.names
         check(assemble([[0]] * len(names), names, first.shape)[0])
     # Where the same functions get rows of the same shape, the concat is not what makes them differ.
-    if len({(part.shape, *(id(step.function.fn) for step in part.steps)) for part in parts}) == 1:
+    work = _work(parts[0])
+    if not any(part.steps for part in parts) or all(_work(part) == work for part in parts):
         return tuple(parts)
     return tuple(_checked(part, check) if part.steps else part for part in parts)
 
@@ -60,4 +67,8 @@ def _like(first: Part, part: Part) -> Part:
 
 def _checked(part: Part, check: ShapeCheck) -> Part:
     *earlier, last = part.steps
-    return replace(part, steps=(*earlier, replace(last, check=check)))
+    return Part(part.table, (*earlier, Step(last.function, last.batch_size, check)), part.new_shape)
+
+
+def _work(part: Part) -> list[object]:
+    return [part.shape, *(id(step.function.fn) for step in part.steps)]

@@ -35,6 +35,7 @@ class Limit:
 EXPANSION = Limit("CACHEPIPE_MAX_EXPANSION", 200, "times the archive's size")
 MEMBERS = Limit("CACHEPIPE_MAX_MEMBERS", 20_000_000, "members")
 LINE_BYTES = Limit("CACHEPIPE_MAX_LINE_BYTES", 64 * 2**20, "bytes in one line")
+SPARSENESS = Limit("CACHEPIPE_MAX_SPARSENESS", 1000, "slots for each value")
 BRACE_SOURCES = Limit("CACHEPIPE_MAX_BRACE_SOURCES", 1_000_000, "sources")
 TIMEOUT = Limit("CACHEPIPE_TIMEOUT", 30, "seconds of silence from a server")
 FILE_BYTES = Limit("CACHEPIPE_FILE_BYTES", 64 * 2**20, "bytes")

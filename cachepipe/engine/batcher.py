@@ -9,10 +9,14 @@ import pyarrow as pa
 
 from cachepipe.engine.blocks import Block
 from cachepipe.engine.trails import Trail
+from cachepipe.table.arrow_json import retyped
 from cachepipe.table.conflicts import RowConflict
 from cachepipe.table.decode import batch_shape
 from cachepipe.table.encodings import concat_batches
 from cachepipe.table.join import unified
+from cachepipe.table.passed_on import Fields
+from cachepipe.table.schema import conform
+from cachepipe.table.types import with_children
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -45,6 +49,10 @@ class JoinedBlock(Block):
         first, *others = (piece.names for piece in self.content)
         return first if all(names == first for names in others) else None
 
+    @property
+    def fields(self) -> Fields:
+        return {slot: field for piece in self.content for slot, field in piece.fields.items()}
+
     def portable(self) -> Block:
         return JoinedBlock([piece.portable() for piece in self.content], self.trail)
 
@@ -54,9 +62,21 @@ def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch | None:
     if len(set(map(batch_shape, batches))) > 1:
         return None
     try:
-        return concat_batches(unified(batches))
+        batches = unified(batches)
     except RowConflict:
         return None
+    try:
+        return concat_batches(batches)
+    except (pa.ArrowInvalid, pa.ArrowCapacityError):  # together they outgrow 32-bit offsets
+        schema = retyped(batches[0].schema, _with_large_offsets)
+        return concat_batches([conform(batch, schema) for batch in batches])
+
+
+def _with_large_offsets(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_list(kind):
+        kind = pa.large_list(kind.value_field)
+    large = {pa.string().id: pa.large_string(), pa.binary().id: pa.large_binary()}
+    return large.get(kind.id) or with_children(kind, _with_large_offsets)
 
 
 class Batcher:

@@ -5,7 +5,7 @@ Where blocks are cut never shows in a result.
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,6 +15,8 @@ from cachepipe.engine.trails import Trail
 from cachepipe.extraction.members import Members
 from cachepipe.table import encodings
 from cachepipe.table.decode import batch_rows
+from cachepipe.table.encode import KnownRows
+from cachepipe.table.passed_on import Fields, fields_to_keep
 from cachepipe.table.types import Array
 from cachepipe.table.weight import weight
 
@@ -81,6 +83,11 @@ class Block:
         """The names of the columns, for tuple rows that have some."""
         return None
 
+    @property
+    def fields(self) -> Fields:
+        """The columns whose types would be lost if they were inferred from the items."""
+        return {}
+
     def lasting(self) -> "Block":
         """Return the same items, in a block that is not fleeting."""
         return self
@@ -89,13 +96,30 @@ class Block:
         """Return the same items, in a block that does not need this machine's datasets."""
         return self
 
-    def as_table(self) -> "Block":
-        """Return the same items, in a block that is stored under its columns' names and types."""
-        return self
-
     def spanning_sources(self) -> Self:
         """Return a block after which batches are not cut where a source ends."""
         return replace(self, trail=self.trail._replace(source=None))
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class KnownBlock(Block):
+    """Python rows, with the names or types of their columns."""
+
+    known_names: tuple[str, ...] | None = None
+    known_fields: Fields = field(default_factory=dict)
+
+    keeps_form = True
+
+    def rows(self) -> list[Any]:
+        return KnownRows(self.content, self.names, self.fields)
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        return self.known_names
+
+    @property
+    def fields(self) -> Fields:
+        return self.known_fields
 
 
 class ArrowBlock(Block):
@@ -110,7 +134,7 @@ class ArrowBlock(Block):
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, self.content.schema) as stream:
             stream.write_batch(encodings.compact_batch(self.content))
-        return _from_stream, (type(self), sink.getvalue(), self.trail)
+        return _from_stream, (sink.getvalue(), self.trail)
 
     def _taken(self, indices: Array) -> pa.RecordBatch:
         return encodings.take(self.content, indices)
@@ -125,9 +149,13 @@ class ArrowBlock(Block):
     def arrow(self) -> pa.RecordBatch:
         return self.content
 
+    @property
+    def fields(self) -> Fields:
+        return fields_to_keep(self.content)
 
-def _from_stream(kind: type[ArrowBlock], data: pa.Buffer, trail: Trail) -> ArrowBlock:
-    return kind(pa.ipc.open_stream(data).read_next_batch(), trail)
+
+def _from_stream(data: pa.Buffer, trail: Trail) -> ArrowBlock:
+    return ArrowBlock(pa.ipc.open_stream(data).read_next_batch(), trail)
 
 
 class MemberBlock(Block):
@@ -155,6 +183,8 @@ class StreamedBlock(Block):
 
 
 def block_of(rows: list[Any] | pa.RecordBatch, trail: Trail) -> Block:
+    if isinstance(rows, KnownRows):
+        return KnownBlock(list(rows), trail, rows.names, rows.fields)
     return Block(rows, trail) if isinstance(rows, list) else ArrowBlock(rows, trail)
 
 

@@ -93,7 +93,6 @@ def _build(dataset: BoundDataset, session: Session) -> Entry:
     ):
         staging.meta |= checks.warnings_for_hits(chain, name, doubts)
         spent = _write(dataset, chain, context, staging)
-        checks.check_count(staging, dataset.target)
         checks.note_cache_paths(dataset, context, staging)
         reads = checks.conclude(chain, dataset.target, context, staging)
         if dataset.variants:
@@ -116,7 +115,9 @@ def _write(
     log.info("schedule of %s: %s", target.name, schedule)
     with progress.meter(target.name, " rows") as advance:
         if schedule.sharded and schedule.sharded.resolved:
-            return write_by_shards(dataset, chain, context, staging, advance)
+            spent = write_by_shards(dataset, chain, context, staging, advance)
+            checks.check_count(staging, target)
+            return spent
         context.passed = Passed.of(session.spent, target, chain)
         context.uses_cluster = session.ray is not None and not chain.sources()
         if session.ray and not context.uses_cluster:
@@ -126,4 +127,5 @@ def _write(
                 scheduler.write(chain, context, writer)
             shape = writer.finish().shape
             staging.meta.update(writer.files.facts(), shape=shape)
+    checks.check_count(staging, target, writer.type.schema)
     return []

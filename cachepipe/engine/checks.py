@@ -69,12 +69,12 @@ def note_cache_paths(dataset: BoundDataset, context: BuildContext, staging: Stag
 
 
 def check_count(staging: Staging, target: Target, schema: pa.Schema | None = None) -> None:
-    """`schema` is for rows whose files are not in `staging`."""
+    """`schema` is needed if there are no rows, or if their files are not in `staging`."""
     rows = staging.meta["rows"]
     if rows == 0:
         if target.if_empty:
             raise CachepipeError(target.if_empty)
-        ArrowFile(staging, "rows.arrow", target.declared.schema_of_no_rows()).close()
+        ArrowFile(staging, "rows.arrow", schema or target.declared.schema_of_no_rows()).close()
         staging.meta.update(parts=["rows.arrow"], part_rows=[0])
     elif target.declared.column_types:
         if schema is None:

@@ -66,6 +66,8 @@ def run(
             if isinstance(given, Chain):
                 start(given, running[-1].context, running[-1].consumer, None)
             elif given is not None:
+                if writer and len(running) == 1 and not len(given):
+                    _note_columns(given, chain, writer)
                 yield from push([given], ops)
             else:
                 for _ in range(running.pop().op_count):
@@ -93,6 +95,12 @@ def write(
     with closing(run(chain, context, writer, evidence)) as blocks:
         for block in blocks:
             writer.add(block.rows(), block.trail.where)
+
+
+def _note_columns(empty: Block, chain: Chain, writer: RowWriter) -> None:
+    """An origin's empty block shows its columns, which the result has even if no row is left."""
+    if all(stage.only_selects for stage in chain.stages):
+        writer.columns_if_empty = empty.arrow()
 
 
 def _ops(

@@ -1,7 +1,7 @@
 """What a reader yields, and how a caller asks it for Arrow."""
 
 import functools
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -28,10 +28,11 @@ class AsArrow(NamedTuple):
     """Asks for record batches wherever they hold the rows that Python would read."""
 
     threads: int = 1
-    # Whether the batches go straight to the row writer. It fills absent keys with None and widens
-    # whole numbers among floats, so a batch may have done the same.
+    # Whether the batches go straight to the row writer. It fills a row's absent keys with None and
+    # widens a column's whole numbers among floats, so a batch may have done the same.
     is_for_storing: bool = False
     names: Sequence[str] | None = None  # if given, a batch of dicts may have no other column
+    typed_names: Collection[str] = ()  # the columns whose types the row writer was given
 
     def allows(self, names: Sequence[str]) -> bool:
         return self.names is None or set(names) <= set(self.names)

@@ -17,7 +17,13 @@ from cachepipe.formats.buffers import Array, is_utf8, numbers_in, pieces
 from cachepipe.formats.column_casts import json_batch
 from cachepipe.formats.columns import JsonColumns
 from cachepipe.formats.found import AsArrow, Found
-from cachepipe.formats.json_shapes import Irregular, exact_pattern, widened
+from cachepipe.formats.json_shapes import (
+    Irregular,
+    exact_pattern,
+    holds_dicts,
+    stored_pattern,
+    widened,
+)
 from cachepipe.formats.text import Chunk
 from cachepipe.formats.values import ANY
 
@@ -100,7 +106,10 @@ class JsonParser:
         batch = json_batch(whole, self._columns) if self._columns else whole
         if batch is None or not self._arrow.allows(batch.schema.names):
             return None
-        if self._must_be_exact(batch) and not _matches(data, exact_pattern(known.row)):
+        if self._must_be_exact(batch):
+            if not _matches(data, exact_pattern(known.row)):
+                return None
+        elif self._has_inferred_dicts(batch) and not _matches(data, stored_pattern(known.row)):
             return None
         return Found(batch, lines + (chunk.line - 1))
 
@@ -114,6 +123,11 @@ class JsonParser:
         hides_nothing = (pa.string(), pa.int64(), pa.bool_())
         return not self._arrow.is_for_storing and any(c.type not in hides_nothing for c in untyped)
 
+    def _has_inferred_dicts(self, batch: pa.RecordBatch) -> bool:
+        """Whether the row writer would store a column as JSON if its dicts were irregular."""
+        inferred = (field for field in batch.schema if field.name not in self._arrow.typed_names)
+        return any(holds_dicts(field.type) for field in inferred)
+
 
 def _lines_of_objects(data: bytes) -> Array | None:
     """Return the numbers of the lines that are not empty, if all of those stand in braces.
@@ -122,7 +136,7 @@ def _lines_of_objects(data: bytes) -> Array | None:
     """
     view = np.frombuffer(data, np.uint8)
     ends = bits.positions(bits.where(view, _LF))
-    starts = np.append(0, ends[:-1] + 1)
+    starts = np.concatenate([[0], ends[:-1] + 1])
     ends -= view[ends - 1] == _CR
     lines = np.flatnonzero(ends > starts)
     in_braces = (view[starts[lines]] == _OPEN) & (view[ends[lines] - 1] == _CLOSE)

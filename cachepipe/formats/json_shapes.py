@@ -69,17 +69,38 @@ def exact_pattern(row: pa.StructType) -> str:
     return rf"\A(?:(?:{_object(row)})?\r?\n)*\z"
 
 
-def _value(kind: pa.DataType) -> str:
+def stored_pattern(row: pa.StructType) -> str:
+    """Return one for lines that may lack keys, and hold 1 for 1.0, except within a nested dict.
+
+    The row writer itself fills in a row's keys, and gives a column of numbers one type.
+    """
+    members = (_member(field, is_exact=holds_dicts(field.type)) for field in row)
+    return rf"\A(?:(?:\{{(?:(?:{'|'.join(members)}),?)*{_SPACE}\}})?\r?\n)*\z"
+
+
+def holds_dicts(kind: pa.DataType) -> bool:
+    return holds_dicts(kind.value_type) if pa.types.is_list(kind) else pa.types.is_struct(kind)
+
+
+def _value(kind: pa.DataType, is_exact: bool) -> str:
     if pa.types.is_list(kind):
-        pattern = rf"\[{_SPACE}(?:{_value(kind.value_type)},?)*\]"
+        pattern = rf"\[{_SPACE}(?:{_value(kind.value_type, is_exact)},?)*\]"
+    elif pa.types.is_struct(kind):
+        pattern = _object(kind)
+    elif kind == pa.float64() and not is_exact:
+        pattern = f"{_TOKENS[kind]}|{_TOKENS[pa.int64()]}"
     else:
-        pattern = _object(kind) if pa.types.is_struct(kind) else _TOKENS[kind]
+        pattern = _TOKENS[kind]
     return f"{_SPACE}(?:{pattern}|null){_SPACE}"
 
 
 def _object(kind: pa.StructType) -> str:
-    members = (f"{_SPACE}{_key(field.name)}{_SPACE}:{_value(field.type)}" for field in kind)
+    members = (_member(field, is_exact=True) for field in kind)
     return rf"\{{{','.join(members) or _SPACE}\}}"
+
+
+def _member(field: pa.Field, *, is_exact: bool) -> str:
+    return f"{_SPACE}{_key(field.name)}{_SPACE}:{_value(field.type, is_exact)}"
 
 
 def _key(name: str) -> str:

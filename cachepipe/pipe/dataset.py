@@ -435,10 +435,6 @@ class Dataset:
             >>> list(ds[1:].cache("tail"))
             [(20,), (30,)]
         """
-        source = self._source
-        is_declared = columns or schema or json
-        if isinstance(source, View) and not (len(source) or self._steps or is_declared):
-            schema = source.to_arrow().schema  # No row will tell the writer its columns.
         chain = Chain(DatasetRows(self._source, self._steps, keeps_arrow=True), root=self._root)
         return Dataset(
             CachedDataset(checked_target(name, declare(columns, schema, json)), chain, root)

@@ -12,10 +12,12 @@ from datetime import datetime
 from cachepipe.errors import CachepipeError, did_you_mean
 from cachepipe.log import log
 from cachepipe.pipe.recipe import CachedDataset, _of_entry, absolute_root, checked_target
+from cachepipe.plan.notices import warn_if_doubted
 from cachepipe.remote import Remote, team_cache
 from cachepipe.remote.pointers import read_pointer
 from cachepipe.store import Entry, EntryId, Store
-from cachepipe.store.inventory import dataset_records
+from cachepipe.store.inventory import dataset_records, record_of
+from cachepipe.store.older import is_older
 from cachepipe.store.store import is_key
 from cachepipe.store.streamed import streamed_dataset
 from cachepipe.table.declared import Declared
@@ -32,6 +34,12 @@ def chosen_build(
     else:
         chosen = _by_key(name, _checked_digits(key), store, remote)
     log.info("chose the build %s of %s", chosen, name)
+
+    def record(entry_id: EntryId) -> Entry | None:
+        return record_of(store, entry_id) or (remote.record(store, entry_id) if remote else None)
+
+    if build := record(EntryId("datasets", chosen)):
+        warn_if_doubted(build, record, needs_parents=True)
     return _of_entry(store.root, chosen, name, None)
 
 
@@ -52,6 +60,7 @@ def _current(name: str, store: Store, remote: Remote | None) -> str:
     builds = _builds_here(name, store)
     if not builds:
         raise _not_found(name, store, remote)
+    builds = [build for build in builds if not is_older(build)] or builds
     if len(builds) > 1:
         raise CachepipeError(
             f"The cache at {store.root} has {len(builds)} builds of {name}:\n{_listed(builds)}\n"

@@ -11,6 +11,7 @@ import pyarrow as pa
 from cachepipe.errors import warn
 from cachepipe.plan.drawing import Replay, Unsteady
 from cachepipe.sources import Listing
+from cachepipe.table.arrow_json import imported, imported_array
 from cachepipe.table.by_column import rows_of_columns
 from cachepipe.table.decode import batch_rows
 
@@ -63,7 +64,8 @@ class TableRows:
         table = self._table
         if isinstance(table, pa.Table | pa.RecordBatch):
             for batch in pa.table(table).to_batches(_ROWS_AT_ONCE):
-                yield from batch_rows(batch.replace_schema_metadata(None))
+                plain = batch.replace_schema_metadata(None)
+                yield from batch_rows(imported(plain, lambda: "the table"))
         elif hasattr(table, "iter_rows"):  # Polars
             yield from table.iter_rows(named=True)
         else:
@@ -75,7 +77,8 @@ class TableRows:
         """Return a data frame's rows all at once, with numbers in their own types."""
         frame = self._table
         if hasattr(frame, "iter_rows"):
-            return rows_of_columns(dict(zip(frame.columns, pa.table(frame).columns, strict=True)))
+            pairs = zip(frame.columns, pa.table(frame).columns, strict=True)
+            return rows_of_columns({n: imported_array(a, n, "a data frame") for n, a in pairs})
         frame = frame.reset_index() if _has_named_index(frame) else frame
         return rows_of_columns({name: frame[name] for name in frame.columns})
 

@@ -1,6 +1,8 @@
-"""The key of each kind of entry that a pipe makes. A released spelling never changes."""
+"""The key of each kind of entry that a pipe makes. A spelling changes only where the rows do."""
 
-from cachepipe.plan.nodes import Chain, Stage
+from collections.abc import Iterable
+
+from cachepipe.plan.nodes import Chain, Node, Stage
 from cachepipe.plan.origins import Download, identity_of
 from cachepipe.sources import Wanted
 from cachepipe.store import EntryId, Function, key_of
@@ -8,6 +10,8 @@ from cachepipe.store.values import Flattened, Mark
 from cachepipe.table.declared import Declared
 
 _KEYED, _TUPLE, _END = Mark("keyed"), Mark("tuple"), Mark("end")
+# Raise it when the same items would be stored as other rows, or a stage would give other items.
+_ROWS_VERSION = 2
 
 
 def spelling_of(chain: Chain) -> Flattened:
@@ -25,8 +29,18 @@ def spelling_of(chain: Chain) -> Flattened:
     return Flattened(tokens)
 
 
+def _how_stored(nodes: Iterable[Node], declared: Declared) -> tuple[object, ...]:
+    """Return what decides a dataset's rows, apart from its nodes' own arguments."""
+    nodes = list(nodes)
+    # The catalog's parsers have versions of their own.
+    is_catalog = any(function.is_catalogs for node in nodes for function in node.functions())
+    if is_catalog or all(node.gives_plain_rows for node in nodes):
+        return declared.spelled()
+    return (*declared.spelled(), ("rows", _ROWS_VERSION))
+
+
 def dataset_id(name: str, chain: Chain, declared: Declared) -> EntryId:
-    return EntryId("datasets", key_of("dataset", name, chain, *declared.spelled()))
+    return EntryId("datasets", key_of("dataset", name, chain, *_how_stored(chain.walk(), declared)))
 
 
 def extraction_id(archive: object, extraction: Stage) -> EntryId:
@@ -50,7 +64,8 @@ def shard_family(
     spelled = [type(stage).__name__ if stage.needs_evidence else stage for stage in stages]
     # A changed number under `key=` is only a warning, but shards of two values must not mix.
     settings = [function.settings for stage in stages for function in stage.functions()]
-    return key_of("shards", name, download.extraction, spelled, settings, *declared.spelled())
+    stored = _how_stored([download, *stages], declared)
+    return key_of("shards", name, download.extraction, spelled, settings, *stored)
 
 
 def source_key(wanted: Wanted) -> str:
@@ -60,11 +75,10 @@ def source_key(wanted: Wanted) -> str:
 
 def shards_id(name: str, chain: Chain, declared: Declared) -> EntryId:
     """Return the entry that holds the shards of `chain` until their dataset is published."""
-    return EntryId(
-        "shards", key_of("indexed shards", name, chain, chain.places(), *declared.spelled())
-    )
+    stored = _how_stored(chain.walk(), declared)
+    return EntryId("shards", key_of("indexed shards", name, chain, chain.places(), *stored))
 
 
 def unindexed_shard_id(name: str, chain: Chain, declared: Declared) -> EntryId:
     """Return where an interrupted build of the first release left the shard of one source."""
-    return EntryId("shards", key_of("shard", name, chain, *declared.spelled()))
+    return EntryId("shards", key_of("shard", name, chain, *_how_stored(chain.walk(), declared)))

@@ -16,6 +16,7 @@ class _ByManifest(Stage):
     missing: str
 
     needs_evidence = True  # a shard depends on the members chosen, not on the rest of the manifest
+    gives_plain_rows = True
 
     @property
     def name(self) -> str:

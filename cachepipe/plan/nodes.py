@@ -40,6 +40,14 @@ class Node:
         """Return all that decides the node's items. A released spelling never changes."""
         raise NotImplementedError
 
+    @property
+    def gives_plain_rows(self) -> bool:
+        """Whether its items can only be files, lines or a CSV file's rows, if those are its input.
+
+        There is nothing to decide in storing those, so their keys hold no version of the rules.
+        """
+        return False
+
     def bind(self, binder: "Binder") -> Self:
         """Return the node with its sources resolved to digests, and its functions fingerprinted."""
         return self
@@ -79,6 +87,8 @@ class Stage(Node):
     # Whether its arguments stay out of a shard's key. Its op's evidence is checked in their place.
     needs_evidence: ClassVar[bool] = False
     drops_items: ClassVar[bool] = False
+    # Whether it gives some of its items as they are, and no others.
+    only_selects: ClassVar[bool] = False
     # Whether it works on Arrow rows without making Python values of them.
     takes_arrow: ClassVar[bool] = False
     # Whether it only holds a place in a released key. It has no op.

@@ -5,6 +5,7 @@ import os
 from cachepipe.errors import warn
 from cachepipe.plan.bind import BoundDataset
 from cachepipe.store import Entry, EntryId, Store, key_of
+from cachepipe.store.older import FindRecord, doubt_about
 from cachepipe.tracebacks import function_name
 
 
@@ -12,11 +13,21 @@ def warn_on_hit(dataset: BoundDataset, entry: Entry) -> None:
     for message in entry.meta.get("warnings", ()):
         warn(str(message))
     _warn_of_settings(dataset, entry)
+    warn_if_doubted(entry, dataset.store.find, needs_parents=False)
     if "holds_paths" in entry.meta and has_lost_paths(entry, dataset.input_store):
         warn(
             f"The rows of {entry.name} hold paths of files in a cache, and those files are not "
             f"there any more, or that cache is another. Run `cachepipe prune {entry.name}` and "
             "build it here, or store the files' bytes in place of their paths."
+        )
+
+
+def warn_if_doubted(entry: Entry, find: FindRecord, *, needs_parents: bool) -> None:
+    """No program's key leads to such a build, but its own key, a pointer or a pickle does."""
+    if doubt := doubt_about(entry, find, needs_parents=needs_parents):
+        warn(
+            f"The build {entry.id.key[:8]} of {entry.name} may be wrong: {doubt}. Run the program "
+            "that made it, which builds it again, and push that if it is shared."
         )
 
 

@@ -82,6 +82,8 @@ class Download(Origin):
     resolves_late: bool = False
     consumer: Stage | None = None  # the first stage that takes its items, while it runs
 
+    gives_plain_rows = True
+
     def __cachepipe_key__(self) -> tuple[object, ...]:
         if isinstance(self.resolved, ManySources):
             return ("download", self.resolved.identities(self._identity), self.extraction)
@@ -186,6 +188,8 @@ def identity_of(wanted: Wanted) -> tuple[str | None, str]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Concat(Origin):
+    gives_plain_rows = True
+
     def __cachepipe_key__(self) -> tuple[object, ...]:
         return ("concat",)
 

@@ -35,8 +35,16 @@ class Read(Stage):
     def seeks(self) -> bool:
         return self.reader == "read_parquet"
 
+    @property
+    def gives_plain_rows(self) -> bool:
+        if self.reader == "read_csv":  # beside a name, its dicts are nested in a column
+            return not self.with_name
+        return self.reader == "read_lines"
+
     def __cachepipe_key__(self) -> tuple[object, ...]:
         options = self._all_options()
+        if self.reader == "read_parquet":
+            options["version"] = 2  # the first one could mix up a file's row groups
         if "dialect" in options:
             options["dialect"] = dialect_identity(options["dialect"])
         # A TOML definition's reader once gave names to a map, which `FormerMap` now spells.
@@ -92,6 +100,7 @@ class FormerMap(Stage):
     function: Function
 
     is_spelling_only = True
+    gives_plain_rows = True
 
     def __cachepipe_key__(self) -> tuple[object, ...]:
         return ("map", self.function, 1024)

@@ -8,6 +8,7 @@ from cachepipe.plan.first_release import LOST_ROWS
 from cachepipe.plan.variants import MOVED
 from cachepipe.store import Entry
 from cachepipe.store.inventory import dataset_records
+from cachepipe.store.older import is_older, release_of
 
 
 class Nearest(NamedTuple):
@@ -32,6 +33,8 @@ def nearest_build(dataset: BoundDataset) -> Nearest | None:
             if found := provenance.differences(then, now):
                 found += map(_read_difference, provenance.changed_files(then))
             found = found or read
+            if not found and is_older(entry):
+                found = [_UPGRADED.format(release_of(entry))]
         except (KeyError, TypeError, ValueError):
             return 10**6, -entry.created, read or [_UNRECORDED]
         return len(found), -entry.created, found or [_UNNAMED]
@@ -51,4 +54,5 @@ def _read_difference(path: str) -> str:
 
 
 _UNRECORDED = "something changed, but cachepipe 0.1.0 made that build and did not record how"
+_UPGRADED = "cachepipe {} made that build, and this release may give other rows (see the changelog)"
 _UNNAMED = "something changed that has no name in the record, such as the order of two helpers"

@@ -19,6 +19,7 @@ class Extract(Stage):
     layout: Layout
 
     expands = True
+    gives_plain_rows = True
 
     def __cachepipe_key__(self) -> tuple[object, ...]:
         return ("extract", self.filepath_fn, self.layout)
@@ -65,6 +66,10 @@ class Call(Stage):
         return call_text(self.method, "...", batch_size=self.batch_size)
 
     @property
+    def gives_plain_rows(self) -> bool:
+        return self.function.is_ours
+
+    @property
     def scope(self) -> Scope:
         if not self.parallel:
             return Scope.ALL
@@ -102,4 +107,5 @@ class FlatMap(Call):
 @dataclass(frozen=True, eq=False, repr=False)
 class Filter(Call):
     method = "filter"
+    only_selects = True
     drops_items = True

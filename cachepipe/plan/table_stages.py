@@ -53,6 +53,8 @@ class Unique(Stage):
     by: By
 
     sees_whole_stream = True
+    only_selects = True
+    gives_plain_rows = True
 
     def __cachepipe_key__(self) -> tuple[object, ...]:
         return ("unique", self.by)

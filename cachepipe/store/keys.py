@@ -119,6 +119,11 @@ class Function:
         return home_of(fn).startswith("cachepipe.") and hasattr(fn, VERSION_ATTRIBUTE)
 
     @property
+    def is_catalogs(self) -> bool:
+        """Whether it is a parser of a built-in dataset."""
+        return self.is_ours and home_of(innermost(self.fn)).startswith("cachepipe.datasets.")
+
+    @property
     def parts(self) -> dict[str, str]:
         """A short digest of each thing in the function's digest, by a label that names it."""
         fixed = self.fixed()

@@ -1,4 +1,4 @@
-"""The type that holds two others, and casts that lose nothing."""
+"""Casts that lose nothing."""
 
 import numpy as np
 import pyarrow as pa
@@ -14,38 +14,12 @@ def same_type(a: pa.DataType, b: pa.DataType) -> bool:
     return bool(a.equals(b, check_metadata=True))
 
 
-def common_type(known: pa.DataType, new: pa.DataType) -> pa.DataType:
-    """Return the type that holds the values of both, or raise `Misfit`."""
-    if same_type(known, new) or pa.types.is_null(new):
+def common_scalar(known: pa.DataType, new: pa.DataType) -> pa.DataType:
+    """Return the type that holds both, which are not nested, or raise `Misfit`."""
+    if same_type(known, new):
         return known
-    if pa.types.is_null(known):
-        return new
-    if types.is_encoding(known) or types.is_encoding(new):
-        return _common_encoding(known, new)
-    if _family(known) != _family(new) or types.stored_as(known) != types.stored_as(new):
-        raise _follows(known, new)
-    if pa.types.is_map(known):
-        with inside(types.ITEMS):
-            key = known.key_field.with_type(common_type(known.key_type, new.key_type))
-            item = known.item_field.with_type(common_type(known.item_type, new.item_type))
-        return pa.map_(key, item.with_nullable(True))
-    if types.is_list(known):
-        with inside(types.ITEMS):
-            item = known.value_field.with_type(common_type(known.value_type, new.value_type))
-        size = types.fixed_size(known)
-        if size is not None and size == types.fixed_size(new):
-            return pa.list_(item.with_nullable(True), size)
-        large = pa.types.is_large_list(known) or pa.types.is_large_list(new)
-        return (pa.large_list if large else pa.list_)(item.with_nullable(True))
-    if pa.types.is_struct(known):
-        if types.stored_as(known) and known.num_fields != new.num_fields:
-            raise _follows(known, new)
-        fields = {field.name: field.with_nullable(True) for field in known}
-        for field in new:
-            old = fields.setdefault(field.name, field.with_nullable(True))
-            with inside(types.step_to(new, field)):
-                fields[field.name] = old.with_type(common_type(old.type, field.type))
-        return pa.struct(fields.values())
+    if family_of(known) != family_of(new):
+        raise follows(known, new)
     a, b = types.number_dtype(known), types.number_dtype(new)
     if a is not None and b is not None:
         dtype = np.promote_types(a, b)
@@ -58,19 +32,11 @@ def common_type(known: pa.DataType, new: pa.DataType) -> pa.DataType:
         schemas = [pa.schema([("", known)]), pa.schema([("", new)])]
         return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
     except pa.ArrowException:
-        raise _follows(known, new) from None
+        raise follows(known, new) from None
 
 
-def _follows(known: pa.DataType, new: pa.DataType) -> Misfit:
-    return Misfit(f"{_brief(new)} follows {_brief(known)}")
-
-
-def _common_encoding(known: pa.DataType, new: pa.DataType) -> pa.DataType:
-    if pa.types.is_dictionary(known) and pa.types.is_dictionary(new):
-        codes = common_type(known.index_type, new.index_type)
-        words = common_type(known.value_type, new.value_type)
-        return pa.dictionary(codes, words, known.ordered and new.ordered)
-    return common_type(storable_type(known), storable_type(new))
+def follows(known: pa.DataType, new: pa.DataType) -> Misfit:
+    return Misfit(f"{brief(new)} follows {brief(known)}")
 
 
 def cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
@@ -80,15 +46,17 @@ def cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
     if array.null_count == len(array):
         return pa.nulls(len(array), kind)
     if isinstance(kind, pa.BaseExtensionType):
+        if _is_json_text(array.type) and _is_json_text(kind):
+            array = array.storage
         return pa.ExtensionArray.from_storage(kind, cast(array, kind.storage_type))
     if pa.types.is_dictionary(kind):
         return _cast_to_dictionary(array, kind)
     if pa.types.is_dictionary(array.type):
         words = array.dictionary
         return cast(cast(words, storable_type(words.type)).take(array.indices), kind)
-    families = _family(array.type), _family(kind)
+    families = family_of(array.type), family_of(kind)
     if families[0] != families[1] and families != ("number", "decimal"):
-        raise Misfit(f"found {_brief(array.type)} where {_brief(kind)} is expected")
+        raise Misfit(f"found {brief(array.type)} where {brief(kind)} is expected")
     if types.is_list(kind) or pa.types.is_map(kind):
         return _cast_list(array, kind)
     if pa.types.is_struct(kind):
@@ -122,32 +90,20 @@ def storable_type(kind: pa.DataType, *, keep_text: bool = False) -> pa.DataType:
         return pa.large_string() if pa.types.is_string_view(kind) else pa.large_binary()
     if not kind.num_fields:
         return kind
-
-    def storable(field: pa.Field) -> pa.Field:
-        return field.with_type(storable_type(field.type, keep_text=keep_text))
-
-    if pa.types.is_struct(kind):
-        return pa.struct(map(storable, kind))
-    if pa.types.is_map(kind) and any(map(types.is_encoding, types.walk(kind))):
-        return pa.map_(storable(kind.key_field), storable(kind.item_field), kind.keys_sorted)
-    if pa.types.is_large_list(kind):
-        return pa.large_list(storable(kind.value_field))
-    if types.is_list(kind):
-        size = types.fixed_size(kind)
-        return pa.list_(storable(kind.value_field), -1 if size is None else size)
-    return kind
+    return types.with_children(kind, lambda child: storable_type(child, keep_text=keep_text))
 
 
 def describe(kind: pa.DataType) -> str:
-    return str(kind).replace(f"{types.LIST}: ", "").replace(str(types.JSON), "json")
+    text = str(kind).replace(f"{types.LIST}: ", "")
+    return text.replace(str(types.JSON), "json").replace(str(pa.json_()), "json")
 
 
-def _brief(kind: pa.DataType) -> str:
+def brief(kind: pa.DataType) -> str:
     text = describe(kind)
     return text if len(text) <= _LONGEST_TYPE_SHOWN else f"{text[:_LONGEST_TYPE_SHOWN]}..."
 
 
-def _family(kind: pa.DataType) -> object:
+def family_of(kind: pa.DataType) -> object:
     """Arrow casts text to numbers and numbers to booleans. Here a cast stays in its family."""
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
         return "number"
@@ -163,6 +119,10 @@ def _family(kind: pa.DataType) -> object:
         if getattr(pa.types, f"is_{family}")(kind):
             return family
     return kind.id
+
+
+def _is_json_text(kind: pa.DataType) -> bool:
+    return types.is_json(kind) or isinstance(kind, pa.JsonType)
 
 
 def _infinities(array: pa.Array) -> int:

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from cachepipe.errors import CachepipeError, did_you_mean
 from cachepipe.table import types
+from cachepipe.table.arrow_json import imported_type, retyped
 
 _MOST_NAMES_OFFERED = 50
 
@@ -81,10 +82,11 @@ def declare(
             "schema= takes a pyarrow.Schema, or a mapping of column names to pyarrow types, "
             f"not a {type(schema).__name__}."
         )
-    declared = Declared(_names(columns, schema), schema, some_types, _json_names(json))
+    whole = None if schema is None else retyped(schema, imported_type)
+    declared = Declared(_names(columns, whole), whole, some_types, _json_names(json))
     if declared.names is not None and (complaint := declared.lacking(declared.names)):
         raise ValueError(complaint)
-    for field in some_types or schema or ():
+    for field in some_types or whole or ():
         if field.name in declared.json and not _may_hold_json(field.type):
             raise ValueError(
                 f"json= stores the column {field.name!r} as text, but schema= gives it the type "
@@ -111,7 +113,7 @@ def _some_types(given: Mapping[Any, Any]) -> pa.Schema | None:
                 'schema= maps column names to pyarrow types, as in {"label": pyarrow.int8()}, '
                 f"not {name!r} to {kind!r}."
             )
-    return pa.schema([(name, given[name]) for name in sorted(given)]) if given else None
+    return pa.schema([(n, imported_type(given[n])) for n in sorted(given)]) if given else None
 
 
 def _json_names(json: Any) -> tuple[str, ...]:
@@ -122,4 +124,4 @@ def _json_names(json: Any) -> tuple[str, ...]:
 
 
 def _may_hold_json(kind: pa.DataType) -> bool:
-    return types.is_text(kind) or types.is_json(kind) or isinstance(kind, pa.JsonType)
+    return types.is_text(kind) or types.is_json(kind)

@@ -110,7 +110,7 @@ def _unreadable(kind: pa.DataType, reason: str) -> CachepipeError:
 def _with_nulls(array: pa.Array) -> list[Any]:
     if not array.null_count:
         return _containers(array)
-    present = iter(_containers(array.drop_null()))
+    present = iter(_containers(types.without_nulls(array)))
     return [next(present) if valid else None for valid in array.is_valid().to_pylist()]
 
 

@@ -1,35 +1,41 @@
 """A block of rows to a record batch, and the shape in which its rows come back."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
+from cachepipe.table.arrow_json import exported
 from cachepipe.table.cast import storable_type
 from cachepipe.table.conflicts import CHANGE_TYPE, CONVERT, RowConflict, blaming_row, json_remedy
 from cachepipe.table.decode import batch_rows, batch_shape
 from cachepipe.table.infer import dict_keys, infer
-from cachepipe.table.json_text import fits_json, to_json
+from cachepipe.table.json_text import fits_json
+from cachepipe.table.passed_on import Fields, Slot, in_type
 from cachepipe.table.schema import conform, conform_column
 from cachepipe.table.typed import typed
-from cachepipe.table.types import READ_KEY, SHAPE_KEY, Shape, is_json, is_list, walk
+from cachepipe.table.types import READ_KEY, SHAPE_KEY, Shape, is_json, is_list, with_inferred_mark
 
-__all__ = ["NamedRows", "Shape", "as_read", "encode", "with_shape", "without_marks"]
+__all__ = ["KnownRows", "Shape", "as_read", "encode", "for_others", "with_shape"]
 
 _VALUE_COLUMN = "value"
 _MARKS = (SHAPE_KEY, READ_KEY)
 
 Names = tuple[str, ...] | None
 Types = Mapping[str, pa.DataType]
-Columns = Iterable[tuple[str, Sequence[Any]]]
 
 
-class NamedRows(list[Any]):
-    """Tuples with their columns' names, which apply unless `.cache` is given others."""
+class KnownRows(list[Any]):
+    """Python rows, with what is known of their columns. What `.cache` is told overrides it.
 
-    def __init__(self, rows: Iterable[Any], names: tuple[str, ...]) -> None:
+    Args:
+        names: The columns' names, for tuples that have some.
+        fields: The types of the columns that a function passed on.
+    """
+
+    def __init__(self, rows: Iterable[Any], names: Names, fields: Fields) -> None:
         super().__init__(rows)
-        self.names = names
+        self.names, self.fields = names, fields
 
 
 def encode(
@@ -37,9 +43,6 @@ def encode(
     columns: Names,
     schema: pa.Schema | None,
     types: Types | None = None,
-    *,
-    json_if_needed: Collection[str] = (),
-    before_inferring: Callable[[Columns], object] | None = None,
 ) -> tuple[pa.RecordBatch, Shape]:
     """Return a non-empty block as Arrow, or raise `RowConflict` for a row that would change.
 
@@ -48,8 +51,6 @@ def encode(
         columns: The names of all columns, if they were given.
         schema: The names and types of all columns, if they were given.
         types: The types of some columns.
-        json_if_needed: Columns that become JSON if an inferred type might change their values.
-        before_inferring: Is shown the Python values of the columns that have no given type.
     """
     types = {name: storable_type(kind, keep_text=True) for name, kind in (types or {}).items()}
     if schema is not None:
@@ -58,40 +59,40 @@ def encode(
             raise ValueError(f"columns= is {columns}, but schema= has {tuple(schema.names)}.")
     if isinstance(block, pa.RecordBatch):
         return _encode_batch(block, columns, schema, types)
-    fields = {f.name: f for f in schema or (pa.field(*pair) for pair in types.items())}
+    declared = {f.name: f for f in schema or (pa.field(*pair) for pair in types.items())}
     names = columns if schema is None else tuple(schema.names)
-
-    def arrays_of(split: Mapping[str, Sequence[Any]]) -> list[pa.Array]:
-        if before_inferring:
-            before_inferring(pair for pair in split.items() if pair[0] not in fields)
-        return [
-            _typed_column(values, fields[name])
-            if name in fields
-            else (_exact_column if name in json_if_needed else _inferred_column)(values, name)
-            for name, values in split.items()
-        ]
-
-    if names is None and _VALUE_COLUMN in {*types, *json_if_needed} and _are_values(block):
+    kept: Fields = {}
+    if isinstance(block, KnownRows):
+        names, kept = names or block.names, block.fields
+    if names is None and (_VALUE_COLUMN in types or None in kept) and _are_values(block):
         names = (_VALUE_COLUMN,)
-    shape = _shape(block, names, fields)
+    shape = _shape(block, names, declared)
     if shape == "list" and names is None and not types:
         # Lists of like values may differ in length. Unlike ones, as in [1, "a"], are fields.
-        (array,) = arrays_of({_VALUE_COLUMN: block})
-        if is_list(array.type):
-            return pa.RecordBatch.from_arrays([array], [_VALUE_COLUMN]), "value"
+        field, array = _inferred_column(block, _VALUE_COLUMN)
+        if is_list(field.type) or (is_json(field.type) and _are_alike(block)):
+            return pa.RecordBatch.from_arrays([array], schema=pa.schema([field])), "value"
     split = _split(block, shape, names)
     if not split:
         raise RowConflict(0, None, f"it is an empty {shape}, so there is no column to store")
-    if schema is None:
-        return pa.RecordBatch.from_arrays(arrays_of(split), list(split)), shape
-    return pa.RecordBatch.from_arrays(arrays_of(split), schema=schema), shape
+    encoded = []
+    for position, (name, values) in enumerate(split.items()):
+        slot: Slot = name if shape == "dict" else None if shape == "value" else position
+        if name in declared:
+            encoded.append((declared[name], _typed_column(values, declared[name])))
+        elif slot in kept and (array := in_type(values, kept[slot].type)) is not None:
+            encoded.append((kept[slot].with_name(name), array))
+        else:
+            encoded.append(_inferred_column(values, name))
+    fields, arrays = zip(*encoded, strict=True)
+    return pa.RecordBatch.from_arrays(list(arrays), schema=schema or pa.schema(fields)), shape
 
 
 def with_shape(batch: pa.RecordBatch, shape: Shape) -> pa.RecordBatch:
     """Return a batch that says what its rows are, as `encode` and `batch_rows` understand.
 
     Such a batch is stored with its exact types and its metadata. One with no shape, which a `map`
-    function returned, is stored as the first release stored it: see `storable_type`.
+    function returned, is stored in plain types: see `storable_type`.
     """
     return batch.replace_schema_metadata({**(batch.schema.metadata or {}), SHAPE_KEY: shape})
 
@@ -102,8 +103,12 @@ def as_read(batch: pa.RecordBatch) -> pa.RecordBatch:
     return batch.replace_schema_metadata({**(batch.schema.metadata or {}), **marks})
 
 
-def without_marks(value: Any) -> Any:
-    """Return a schema, a batch or a table without the metadata that only cachepipe reads."""
+def for_others(value: Any) -> Any:
+    """Return a schema, a batch or a table with no metadata or type that only cachepipe reads."""
+    return exported(_without_marks(value))
+
+
+def _without_marks(value: Any) -> Any:
     is_schema = isinstance(value, pa.Schema)
     metadata = (value if is_schema else value.schema).metadata or {}
     others = {key: each for key, each in metadata.items() if key not in _MARKS} or None
@@ -129,7 +134,7 @@ def _encode_batch(
         batch = batch if list(names) == own else batch.rename_columns(list(names))
     elif names is not None and (extra := [name for name in own if name not in names]):
         raise _not_a_column(0, extra[0], own, names)
-    batch = without_marks(batch) if is_exact else batch.replace_schema_metadata(None)
+    batch = _without_marks(batch) if is_exact else batch.replace_schema_metadata(None)
     if schema is None:
         fields = {
             f.name: f.with_type(storable_type(f.type, keep_text=is_exact)) for f in batch.schema
@@ -156,6 +161,12 @@ def _not_a_column(row: int, key: str, keys: Sequence[str], names: tuple[str, ...
 
 def _are_values(rows: Sequence[Any]) -> bool:
     return all(_shape_of(kind) in ("list", "value") for kind in set(map(type, rows)))
+
+
+def _are_alike(lists: Sequence[list[Any]]) -> bool:
+    """Whether all items are dicts, or all are lists. JSON would also hide a mix of them."""
+    kinds = {type(item) for items in lists for item in items if item is not None}
+    return len(set(map(_shape_of, kinds))) == 1
 
 
 def _shape_of(kind: type) -> Shape:
@@ -206,25 +217,13 @@ def _split(
     return dict(zip(names, zip(*rows, strict=True), strict=True))
 
 
-def _inferred_column(values: Sequence[Any], name: str) -> pa.Array:
+def _inferred_column(values: Sequence[Any], name: str) -> tuple[pa.Field, pa.Array]:
     def remedy() -> str:
         return json_remedy(name) if fits_json(values) else CONVERT
 
-    return blaming_row(name, len(values), lambda count: infer(values[:count]), remedy)
-
-
-def _exact_column(values: Sequence[Any], name: str) -> pa.Array:
-    """Return numbers and text in their own types, and dicts or mixed values as JSON."""
-    if any(isinstance(value, dict) for value in values) and fits_json(values):
-        return to_json(values)
-    try:
-        array = _inferred_column(values, name)
-    except RowConflict:
-        if not fits_json(values):
-            raise
-        return to_json(values)
-    has_dicts = any(map(pa.types.is_struct, walk(array.type)))
-    return to_json(values) if has_dicts and fits_json(values) else array
+    array = blaming_row(name, len(values), lambda count: infer(values[:count]), remedy)
+    field = pa.field(name, array.type)
+    return (with_inferred_mark(field) if is_json(array.type) else field), array
 
 
 def _typed_column(values: Sequence[Any], field: pa.Field) -> pa.Array:

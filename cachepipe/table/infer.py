@@ -2,6 +2,10 @@
 
 `pyarrow.array` alone turns text into bytes, booleans into numbers, sets into lists and naive times
 into zoned ones, so containers are taken apart here and it only sees values of one family.
+
+Dicts become a struct if they are regular: the same keys in the same order, and one kind of value
+under each. Otherwise the whole column becomes JSON. If JSON cannot hold it, as with bytes, the
+dicts are stored like rows: each key is a column, which is None where a dict lacks it.
 """
 
 import contextlib
@@ -10,6 +14,7 @@ import decimal
 import functools
 import itertools
 import math
+import operator
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from types import NoneType
@@ -20,11 +25,16 @@ import pyarrow as pa
 
 from cachepipe.formats.buffers import plain_strings
 from cachepipe.table import types
-from cachepipe.table.cast import cast, common_type
+from cachepipe.table.cast import cast, common_scalar
+from cachepipe.table.json_text import to_json
+from cachepipe.table.sparse import refuse_sparse_dicts
 from cachepipe.table.token_lists import small_ints
-from cachepipe.table.types import Array, Misfit, inside
+from cachepipe.table.types import Array, Irregular, Misfit, inside
 
 _MAX_OFFSET = 2**31 - 1
+
+# Makes the array of the values that are nested in others.
+_Nested = Callable[[Sequence[Any]], pa.Array]
 
 # In order: a bool is an int, and a datetime is a date.
 _FAMILIES: dict[str, Any] = {
@@ -52,28 +62,53 @@ def is_tensor(kind: type) -> bool:
 
 def infer(values: Sequence[Any]) -> pa.Array:
     """Return the values in the narrowest type that holds them all, or raise `Misfit`."""
+    with contextlib.suppress(Irregular):
+        return _regular(values)
+    with contextlib.suppress(Misfit):
+        return to_json(values)
+    return _array(values, infer)
+
+
+def _regular(values: Sequence[Any]) -> pa.Array:
+    """Raise `Irregular` if a struct would change a dict among the values."""
+    return _array(values, _regular)
+
+
+def infer_exactly(values: Sequence[Any]) -> pa.Array:
+    """Like `infer`, for values within a dict: ints beside floats are `Irregular` too."""
+    return _array(values, infer_exactly)
+
+
+def _array(values: Sequence[Any], nested: _Nested) -> pa.Array:
     kinds = set(map(type, values)) - {NoneType}
     if not kinds:
         return pa.nulls(len(values))
     try:
         families = {_family(kind) for kind in kinds}
         if "an array" in families and (plain := _plain_arrays(values)) is not None:
-            return infer(plain)
+            return _array(plain, nested)
         if len(families) > 1:
             seen = dict.fromkeys(_family(type(value)) for value in values if value is not None)
             first, second, *_ = seen
             raise Misfit(f"{second} follows {first}")
-        return _BUILDERS.get(families.pop(), _scalars)(values, kinds)
+        family = families.pop()
+        if family == "a dict":
+            return _dicts_as_rows(values) if nested is infer else _regular_dicts(values)
+        if family in _SEQUENCES:
+            return _sequences(_SEQUENCES[family], values, nested)
+        if family == "a number" and nested is infer_exactly and _mixes_ints_and_floats(kinds):
+            raise Irregular
+        return _BUILDERS.get(family, _scalars)(values, kinds)
     except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
         raise Misfit(str(error)) from None
 
 
-def from_numpy(array: Array) -> pa.Array:
+def from_numpy(array: Array, stored_as: str = types.ARRAY) -> pa.Array:
     """Return one value for each step along the first axis, sharing memory where it can."""
     result = _flat_numbers(array)
     for axis in range(array.ndim - 1, 0, -1):
         sizes = np.broadcast_to(array.shape[axis], math.prod(array.shape[:axis]))
-        result = _nest(result, sizes, types.ARRAY, array.shape[axis])
+        result = _nest(result, sizes, stored_as, array.shape[axis])
     return result
 
 
@@ -120,12 +155,16 @@ def _strings(
     return pa.array(values, large) if isinstance(array, pa.ChunkedArray) else array
 
 
+def _mixes_ints_and_floats(kinds: set[type]) -> bool:
+    return len({issubclass(kind, float | np.floating) for kind in kinds}) > 1
+
+
 def _numbers(values: Sequence[Any], kinds: set[type]) -> pa.Array:
     if len(kinds) > 1:
         # Each kind is converted alone, so that a checked cast sees an int that a float would round.
         groups = [[v if type(v) is kind else None for v in values] for kind in kinds]
         arrays = [infer(group) for group in groups]
-        common = functools.reduce(common_type, (array.type for array in arrays))
+        common = functools.reduce(common_scalar, (array.type for array in arrays))
         return functools.reduce(pa.Array.fill_null, (cast(array, common) for array in arrays))
     (kind,) = kinds
     if issubclass(kind, np.generic):
@@ -164,17 +203,19 @@ def _numpy_times(values: Sequence[Any], kinds: set[type]) -> pa.Array:
     return pa.array(values)
 
 
-def _sequences(name: str, values: Sequence[Any], kinds: set[type]) -> pa.Array:
+def _sequences(name: str, values: Sequence[Any], nested: _Nested) -> pa.Array:
     present = [value for value in values if value is not None]
     try:
         with inside(types.ITEMS):
             if (items := small_ints(present)) is None:
-                items = infer(list(itertools.chain.from_iterable(present)))
+                items = nested(list(itertools.chain.from_iterable(present)))
+    except Irregular:
+        raise
     except Misfit:
         if len(set(map(len, present))) > 1 or len(present[0]) == 1:
             raise
         mark = {types.SEQUENCE_KEY: name}
-        return _struct(values, range(len(present[0])), lambda value, i: value[i], mark)
+        return _struct(values, range(len(present[0])), operator.getitem, nested, mark)
     sizes = np.array([0 if value is None else len(value) for value in values])
     return _nest(items, sizes, name, nulls=_nulls(values))
 
@@ -188,24 +229,37 @@ def dict_keys(values: Sequence[Any]) -> list[str]:
     return keys
 
 
-def _dicts(values: Sequence[Any], kinds: set[type]) -> pa.Array:
+def _regular_dicts(values: Sequence[Any]) -> pa.Array:
+    present = (value for value in values if value is not None)
+    keys = tuple(next(present))
+    if not all(map(keys.__eq__, map(tuple, present))):
+        raise Irregular
+    try:
+        return _struct(values, dict_keys([keys]), operator.getitem, infer_exactly)
+    except Misfit:
+        raise Irregular from None
+
+
+def _dicts_as_rows(values: Sequence[Any]) -> pa.Array:
     try:
         keys = dict_keys(values)
     except Misfit as misfit:
         raise Misfit(f"{misfit}; such dicts need a pyarrow.map_ type in schema=") from None
-    return _struct(values, keys, lambda value, key: value.get(key), None)
+    refuse_sparse_dicts(values, len(keys))
+    return _struct(values, keys, lambda value, key: value.get(key), infer)
 
 
 def _struct(
     values: Sequence[Any],
     keys: Sequence[Any],
     get: Callable[[Any, Any], Any],
-    metadata: dict[bytes, str] | None,
+    nested: _Nested,
+    metadata: dict[bytes, str] | None = None,
 ) -> pa.Array:
     children = []
     for key in keys:
         with inside(key):
-            children.append(infer([None if v is None else get(v, key) for v in values]))
+            children.append(nested([None if v is None else get(v, key) for v in values]))
     fields = [
         pa.field(str(key), child.type, metadata=metadata)
         for key, child in zip(keys, children, strict=True)
@@ -222,7 +276,7 @@ def _arrays(values: Sequence[Any], kinds: set[type]) -> pa.Array:
         result = _flat_numbers(np.concatenate(flat))
     else:
         pieces = [_flat_numbers(array) for array in flat]
-        common = functools.reduce(common_type, (piece.type for piece in pieces))
+        common = functools.reduce(common_scalar, (piece.type for piece in pieces))
         result = pa.concat_arrays([cast(piece, common) for piece in pieces])
     shapes = np.array([array.shape for array in present])
     for axis in range(shapes.shape[1] - 1, -1, -1):
@@ -234,7 +288,10 @@ def _arrays(values: Sequence[Any], kinds: set[type]) -> pa.Array:
 
 def _flat_numbers(array: Array) -> pa.Array:
     if array.dtype.kind not in types.NUMBER_KINDS:
-        raise Misfit(f"an array of dtype {array.dtype} cannot be stored; call .tolist() on it")
+        remedy = "call .tolist() on it"
+        if array.dtype.kind == "c":
+            remedy = "store its .real and its .imag as two arrays"
+        raise Misfit(f"an array of dtype {array.dtype} cannot be stored; {remedy}")
     native = np.ascontiguousarray(array, array.dtype.newbyteorder("="))
     return types.arrow_numbers(native.reshape(-1))
 
@@ -253,15 +310,13 @@ def _nulls(values: Sequence[Any]) -> Array:
     return np.array([value is None for value in values])
 
 
+_SEQUENCES = {"a list": types.LIST, "a tuple": types.TUPLE}
 _BUILDERS: dict[str, Callable[[Sequence[Any], set[type]], pa.Array]] = {
     "a bool": _bools,
     "text": functools.partial(_strings, pa.string(), pa.large_string()),
     "bytes": functools.partial(_strings, pa.binary(), pa.large_binary()),
     "a NumPy time": _numpy_times,
     "a number": _numbers,
-    "a list": functools.partial(_sequences, types.LIST),
-    "a tuple": functools.partial(_sequences, types.TUPLE),
-    "a dict": _dicts,
     "an array": _arrays,
     "a datetime": _datetimes,
     "a time": _times,

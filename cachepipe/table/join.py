@@ -83,7 +83,7 @@ def unified(batches: Sequence[pa.RecordBatch]) -> list[pa.RecordBatch]:
     placed = list(zip(itertools.accumulate(map(len, batches), initial=0), batches, strict=False))
     for before, batch in placed:
         with rows_before(before):
-            schema = unify(schema, batch)
+            schema = unify(schema, batch, all_rows=lambda: batches)
     for before, batch in placed:
         with rows_before(before):
             result.append(conform(batch, schema))

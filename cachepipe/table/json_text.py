@@ -2,10 +2,11 @@
 
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import NoneType
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from cachepipe.table import types
@@ -15,8 +16,27 @@ from cachepipe.table.types import Misfit, inside
 DEEPEST_JSON = 200
 
 _SCALARS = (str, int, float, NoneType)
-_compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
-_escaped = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def _is_numpy_number(value: Any) -> bool:
+    """Whether it is a NumPy scalar, or an array or tensor with no axes, of a number or a bool."""
+    if getattr(value, "ndim", None) != 0 or not hasattr(value, "item"):
+        return False
+    is_time = isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "mM"
+    return not is_time and isinstance(value.item(), int | float)
+
+
+def _as_plain(value: Any) -> Any:
+    """Convert what a struct would also give back as a dict or a Python number."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    if _is_numpy_number(value):
+        return value.item()
+    raise TypeError(f"JSON would not give back a {type(value).__qualname__}")
+
+
+_compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_as_plain).encode
+_escaped = json.JSONEncoder(separators=(",", ":"), default=_as_plain).encode
 
 
 def to_json(values: Sequence[Any]) -> pa.Array:
@@ -86,14 +106,14 @@ def _are_json(level: Sequence[Any]) -> bool:
 
 def _check(value: Any, room: int, *, is_column: bool = False) -> None:
     """Raise a `Misfit` that says which part of the value JSON would not give back."""
-    if isinstance(value, _SCALARS):
+    if isinstance(value, _SCALARS) or _is_numpy_number(value):
         return
-    if not isinstance(value, dict | list):
+    if not isinstance(value, Mapping | list):
         remedy = "call .tolist() on it" if hasattr(value, "tolist") else "convert it"
         raise Misfit(f"JSON would not give back a {type(value).__qualname__}; {remedy}")
     if not room:
         raise Misfit(f"it is nested more than {DEEPEST_JSON} deep")
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         for key, item in value.items():
             if not isinstance(key, str):
                 raise Misfit(f"JSON would give back the dict key {key!r} as text")

@@ -10,14 +10,17 @@ import pyarrow as pa
 
 from cachepipe.reads.hooks import calls_user_code
 from cachepipe.store import Function
-from cachepipe.table.columns import ArrowColumn
+from cachepipe.table.arrow_json import imported
+from cachepipe.table.conflicts import RowConflict
 from cachepipe.table.decode import batch_rows
-from cachepipe.table.encode import NamedRows, encode, with_shape
+from cachepipe.table.encode import KnownRows, encode, with_shape
 from cachepipe.table.index import Index
+from cachepipe.table.passed_on import Fields, GivenValues, fields_to_keep
 from cachepipe.table.selection import select_columns
 from cachepipe.table.shapes import ShapeCheck, reshaped
 from cachepipe.table.tables import Table
-from cachepipe.table.types import Shape, is_json
+from cachepipe.table.typed import is_never_inferred
+from cachepipe.table.types import Shape
 from cachepipe.tracebacks import note_call
 
 RowsOrBatch: TypeAlias = list[Any] | pa.RecordBatch
@@ -101,7 +104,9 @@ def call_on_batch(
         )
     if len(result) != count:
         raise ValueError(f"{name} was given {count} rows and returned {len(result)}.")
-    return result if isinstance(result, list | pa.RecordBatch) else list(result)
+    if isinstance(result, pa.RecordBatch):
+        return imported(result, lambda: f"a batch from {name}")
+    return result if isinstance(result, list) else list(result)
 
 
 def _lists_rows(result: object) -> bool:
@@ -141,8 +146,24 @@ class Part:
             return replace(self, table=self.table.only(step.columns))
         return replace(self, steps=(*self.steps, Step.selecting(step.columns, self._tuple_names)))
 
-    def blocks(self, rows: Index) -> list[RowsOrBatch]:
-        blocks: list[RowsOrBatch] = [self.stored_rows(rows)]
+    def blocks(self, rows: Index, fields: Fields | None = None) -> list[RowsOrBatch]:
+        """Return mapped rows, with their names and the types of the columns that were passed on.
+
+        Only `fields` are looked for, if they are given.
+        """
+        stored = self.stored_rows(rows)
+        given = GivenValues(stored, self._fields if fields is None else fields)
+        blocks, start = [], 0
+        for block in self._mapped(stored, rows):
+            origins = range(start, start + len(block))
+            if isinstance(block, list):
+                block = KnownRows(block, self.names_for(block), given.passed_on(block, origins))
+            blocks.append(block)
+            start = origins.stop
+        return blocks
+
+    def _mapped(self, stored: list[Any], rows: Index) -> list[RowsOrBatch]:
+        blocks: list[RowsOrBatch] = [stored]
         for step in self.steps:
             if (names := step.columns) and (batches := _batches_with(names, blocks)):
                 blocks = [batch.select(names) for batch in batches]  # This keeps their types.
@@ -151,21 +172,19 @@ class Part:
         return blocks
 
     def rows(self, rows: Index) -> list[Any]:
-        return rows_of(self.blocks(rows)) if self.steps else self.stored_rows(rows)
+        stored = self.stored_rows(rows)
+        return rows_of(self._mapped(stored, rows)) if self.steps else stored
 
     def arrow(self, rows: Index) -> list[pa.RecordBatch]:
         if not self.steps:
-            batch = self.table.arrow(rows)
-            return [with_shape(batch, self.new_shape) if self.new_shape else batch]
-        return [
-            with_shape(*encode(block, self.names_for(block), None, json_if_needed=self._json_names))
-            for block in self.blocks(rows)
-        ]
+            return [self._stored_batch(rows)]
+        # Numbers are inferred, so that a batch's dtype never depends on which rows were changed.
+        fields = {slot: f for slot, f in self._fields.items() if is_never_inferred(f.type)}
+        return [_encoded(block, fields) for block in self.blocks(rows, fields)]
 
-    def named(self, block: RowsOrBatch) -> RowsOrBatch:
-        """Return mapped rows in a form that carries their columns' names, if they have any."""
-        names = self.names_for(block)
-        return block if names is None else NamedRows(block, names)
+    def _stored_batch(self, rows: Index) -> pa.RecordBatch:
+        batch = self.table.arrow(rows)
+        return with_shape(batch, self.new_shape) if self.new_shape else batch
 
     def names_for(self, block: RowsOrBatch) -> tuple[str, ...] | None:
         """Tuples that a function makes of tuples of the same length keep the columns' names."""
@@ -175,9 +194,8 @@ class Part:
         return None
 
     @property
-    def _json_names(self) -> list[str]:
-        columns = self.table.columns.items()
-        return [name for name, c in columns if isinstance(c, ArrowColumn) and is_json(c.kind)]
+    def _fields(self) -> Fields:
+        return fields_to_keep(self._stored_batch(range(0)))
 
     @property
     def _tuple_names(self) -> tuple[str, ...]:
@@ -187,6 +205,17 @@ class Part:
     def identity(self) -> object:
         facts = self.table.identity(), tuple((s.function, s.batch_size) for s in self.steps)
         return (*facts, self.new_shape) if self.new_shape else facts
+
+
+def _encoded(block: RowsOrBatch, fields: Fields) -> pa.RecordBatch:
+    """Return a mapped block as Arrow. Values with no one type try that of the stored column."""
+    try:
+        return with_shape(*encode(block, None, None))
+    except RowConflict:
+        if not isinstance(block, KnownRows):
+            raise
+    as_stored = KnownRows(block, block.names, {**fields, **block.fields})
+    return with_shape(*encode(as_stored, None, None))
 
 
 def _batches_with(names: tuple[str, ...], blocks: list[RowsOrBatch]) -> list[pa.RecordBatch]:

@@ -1,11 +1,12 @@
 """One schema for blocks of rows whose types were inferred apart."""
 
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from cachepipe.table import types
-from cachepipe.table.cast import cast, common_type, same_type
+from cachepipe.table.cast import cast, follows, same_type
 from cachepipe.table.conflicts import (
     CHANGE_TYPE,
     CONVERT,
@@ -19,8 +20,10 @@ from cachepipe.table.decode import python_values
 from cachepipe.table.json_text import DEEPEST_JSON, type_fits_json
 from cachepipe.table.typed import is_never_inferred, typed
 from cachepipe.table.types import Misfit, Shape
+from cachepipe.table.widening import common_type, common_type_by_values
 
 __all__ = [
+    "AllRows",
     "RowConflict",
     "RowType",
     "check_depth",
@@ -28,37 +31,84 @@ __all__ = [
     "conform_column",
     "rows_before",
     "unify",
+    "unnamed_columns",
 ]
 
 
-def unify(known: pa.Schema, batch: pa.RecordBatch, shape: Shape = "dict") -> pa.Schema:
+# Reads all the rows so far again, those that are being added too. Types seldom need it.
+AllRows = Callable[[], Iterable[pa.RecordBatch]]
+
+
+def unify(
+    known: pa.Schema, batch: pa.RecordBatch, shape: Shape = "dict", all_rows: AllRows | None = None
+) -> pa.Schema:
     """Return the schema that holds the rows of both. Only dict rows may differ in their columns."""
     if known.equals(batch.schema, check_metadata=True):
         return known
-    names = batch.schema.names
-    if shape != "dict" and names != known.names:
-        reason = f"it has the columns {tuple(names)}, but rows before it have {tuple(known.names)}"
-        raise RowConflict(0, None, reason)
-    given = set(names)
+    if shape != "dict" and batch.schema.names != known.names:
+        if batch.num_columns != len(known):
+            found, expected = tuple(batch.schema.names), tuple(known.names)
+            reason = f"it has the columns {found}, but rows before it have {expected}"
+            raise RowConflict(0, None, reason)
+        # Such rows are matched by position. If their names disagree, neither is true of all.
+        names = unnamed_columns(shape, len(known))
+        known = pa.schema(map(pa.Field.with_name, known, names), known.metadata)
+        batch = batch.rename_columns(names)
+    given = set(batch.schema.names)
     fields = {f.name: f if f.name in given else f.with_nullable(True) for f in known}
     for field, array in zip(batch.schema, batch.columns, strict=True):
         old = fields.get(field.name, field.with_nullable(True))
-        kind = _common_column_type(old, array)
-        fields[field.name] = old.with_type(kind).with_nullable(old.nullable or field.nullable)
+        common = _common_field(old, field, array, all_rows)
+        fields[field.name] = common.with_nullable(old.nullable or field.nullable)
     return pa.schema(fields.values(), known.metadata)
 
 
-def _common_column_type(known: pa.Field, array: pa.Array) -> pa.DataType:
-    both = known.type, array.type
+def unnamed_columns(shape: Shape, count: int) -> list[str]:
+    return ["value"] if shape == "value" else list(map(str, range(count)))
+
+
+def _common_field(
+    known: pa.Field, new: pa.Field, array: pa.Array, all_rows: AllRows | None
+) -> pa.Field:
     try:
-        return common_type(*both)
+        kind = _common_column_type(known, new, all_rows)
     except Misfit as misfit:
-        fits_json = all(map(type_fits_json, both))
-        if fits_json and any(map(types.is_json, both)):
-            return types.JSON
+        fits_json = type_fits_json(known.type) and type_fits_json(new.type)
         remedy = json_remedy(known.name) if fits_json else CONVERT
         row = first_row_with(array, misfit.path) or 0
         raise RowConflict(row, known.name, str(misfit), remedy, misfit.path) from None
+    field = types.without_inferred_mark(known.with_type(kind))
+    is_inferred = types.is_json(kind) and not (_is_given_json(known) or _is_given_json(new))
+    return types.with_inferred_mark(field) if is_inferred else field
+
+
+def _common_column_type(known: pa.Field, new: pa.Field, all_rows: AllRows | None) -> pa.DataType:
+    both = known.type, new.type
+    if same_type(*both):
+        return known.type
+    # JSON that stands for dicts takes only more dicts, as a struct does.
+    for field, other in ((known, new.type), (new, known.type)):
+        if types.is_json(field.type) and not _is_given_json(field) and _has_no_dicts(other):
+            raise follows(*both)
+    try:
+        return common_type(*both)
+    except Misfit:
+        if all_rows is None or not any(map(types.holds_json, both)):
+            raise
+    arrays = (batch[known.name] for batch in all_rows() if known.name in batch.schema.names)
+    return common_type_by_values(*both, arrays)
+
+
+def _is_given_json(field: pa.Field) -> bool:
+    return types.is_json(field.type) and types.INFERRED_KEY not in (field.metadata or ())
+
+
+def _has_no_dicts(kind: pa.DataType) -> bool:
+    """None and empty lists fit any type, so they count as dicts."""
+    nested = list(types.walk(kind))
+    if any(types.is_dict(each) or types.is_json(each) for each in nested):
+        return False
+    return not all(types.is_list(each) or pa.types.is_null(each) for each in nested)
 
 
 def check_depth(batch: pa.RecordBatch) -> None:
@@ -76,13 +126,15 @@ class RowType(NamedTuple):
     schema: pa.Schema | None = None
     shape: Shape = "tuple"
 
-    def widened(self, batch: pa.RecordBatch, shape: Shape) -> "RowType":
+    def widened(
+        self, batch: pa.RecordBatch, shape: Shape, all_rows: AllRows | None = None
+    ) -> "RowType":
         """Return the type that also holds `batch`, or raise `RowConflict`."""
         if self.schema is None:
             return RowType(batch.schema, shape)
         if shape != self.shape:
             raise RowConflict(0, None, f"it is a {shape}, but each row before it is a {self.shape}")
-        return RowType(unify(self.schema, batch, shape), shape)
+        return RowType(unify(self.schema, batch, shape, all_rows), shape)
 
 
 def conform(
@@ -91,10 +143,13 @@ def conform(
     """Return the same rows under `schema`, with `None` in the columns that the batch lacks."""
     if batch.schema.equals(schema, check_metadata=True):
         return batch
-    arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
-    for name in arrays:
-        if schema.get_field_index(name) < 0:
-            raise RowConflict(0, name, f"it is not among the columns {schema.names}")
+    names, wanted = batch.schema.names, set(schema.names)
+    if extra := [name for name in names if name not in wanted]:
+        is_by_position = schema.names in (["value"], unnamed_columns("tuple", len(names)))
+        if is_declared or not is_by_position or len(names) != len(schema):
+            raise RowConflict(0, extra[0], f"it is not among the columns {schema.names}")
+        names = schema.names
+    arrays = dict(zip(names, batch.columns, strict=True))
     absent = pa.nulls(len(batch))
     columns = [
         conform_column(arrays.get(field.name, absent), field, is_declared) for field in schema
@@ -125,7 +180,7 @@ def _converted(array: pa.Array, kind: pa.DataType) -> pa.Array:
     """Cast in Arrow where that is possible. JSON, and structs that become maps, need Python."""
     if same_type(array.type, kind):
         return array
-    if any(types.is_json(each) for both in (array.type, kind) for each in types.walk(both)):
+    if types.holds_json(array.type) or types.holds_json(kind):
         return typed(python_values(array), kind)
     try:
         return cast(array, kind)

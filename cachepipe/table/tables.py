@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from cachepipe.errors import CachepipeError
 from cachepipe.table import encodings, types
+from cachepipe.table.arrow_json import imported_array, imported_type
 from cachepipe.table.batch import Batch
 from cachepipe.table.cast import cast, storable_type
 from cachepipe.table.columns import ArrayColumn, ArrowColumn, Column
@@ -27,6 +28,9 @@ from cachepipe.table.paging import RowFetcher, without_readahead
 from cachepipe.table.selection import check_columns
 from cachepipe.table.types import Array, CannotShare, Shape
 
+# Each column of each block has a fixed cost. With less, time would grow with the columns squared.
+_LEAST_BYTES_OF_COLUMN = 2**13
+
 
 class Table:
     def __init__(self, columns: Mapping[str, Column], length: int, shape: Shape) -> None:
@@ -36,6 +40,11 @@ class Table:
     @property
     def row_bytes(self) -> int:
         return sum(column.nbytes for column in self.columns.values()) // max(self.length, 1)
+
+    def rows_in_block(self, size: int, most: int) -> int:
+        """Return how many rows, up to `most`, take about `size` bytes, or more if they are wide."""
+        size = max(size, _LEAST_BYTES_OF_COLUMN * len(self.names))
+        return max(min(size // (self.row_bytes + 1), most), 1)
 
     def where(self, row: int) -> str:
         """Name a row, for the note on an exception."""
@@ -97,8 +106,9 @@ def _wrap(name: str, values: Any) -> Column:
     if not isinstance(values, np.ndarray) and is_tensor(type(values)):
         values = values.detach().numpy()
     if isinstance(values, pa.Array | pa.ChunkedArray):
-        kind = storable_type(values.type)
+        kind = storable_type(imported_type(values.type))
         arrays = [values] if isinstance(values, pa.Array) else values.chunks
+        arrays = [imported_array(array, name, "from_arrays") for array in arrays]
         if len(arrays) > 1:
             with contextlib.suppress(pa.ArrowInvalid):  # Over 2 GB of text stays in its chunks.
                 arrays = [pa.concat_arrays(arrays)]

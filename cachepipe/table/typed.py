@@ -21,11 +21,15 @@ def typed(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     if is_never_inferred(kind):
         return _by_parts(values, kind)
     try:
-        return cast(infer(values), kind)
+        inferred = infer(values)
+        # Irregular dicts are inferred as JSON, but a struct that was asked for takes them.
+        return _by_parts(values, kind) if types.holds_json(inferred.type) else cast(inferred, kind)
     except Misfit:
-        # Values with no common type of their own, such as lists and arrays, may each fit `kind`.
-        plain = storable_type(kind)
-        return cast(pa.concat_arrays([cast(infer([value]), plain) for value in values]), kind)
+        if len(values) == 1:
+            raise
+    # Values with no common type of their own, such as lists and arrays, may each fit `kind`.
+    plain = storable_type(kind)
+    return cast(pa.concat_arrays([typed([value], plain) for value in values]), kind)
 
 
 def is_never_inferred(kind: pa.DataType) -> bool:
@@ -38,9 +42,10 @@ def _by_parts(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     if nulls.all():
         return pa.nulls(len(values), kind)
     present = [value for value in values if value is not None]
-    is_list = not pa.types.is_map(kind) and not pa.types.is_struct(kind)
+    is_list = types.is_list(kind)
+    expected = Mapping if types.is_dict(kind) else (list, tuple) if types.stored_as(kind) else ()
     for found in set(map(type, present)):
-        if not issubclass(found, list | tuple if is_list else Mapping):
+        if not issubclass(found, expected):
             raise Misfit(f"found a {found.__qualname__} where {describe(kind)} is expected")
     if pa.types.is_struct(kind):
         return _struct(values, kind, nulls)
@@ -62,6 +67,8 @@ def _by_parts(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
 
 
 def _struct(values: Sequence[Any], kind: pa.DataType, nulls: types.Array) -> pa.Array:
+    if types.stored_as(kind):  # a list or tuple of unlike items, whose fields are their positions
+        values = [value and {str(at): item for at, item in enumerate(value)} for value in values]
     for key in dict_keys(values):
         if kind.get_field_index(key) < 0 and any(v and v.get(key) is not None for v in values):
             raise Misfit(f"the key {key!r} is not among {kind.names}")

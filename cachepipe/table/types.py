@@ -4,7 +4,7 @@ Arrow has one kind of sequence where Python has lists, tuples and arrays. The na
 item field says which one was stored, so any Arrow reader still sees plain lists.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -23,10 +23,12 @@ SHAPE_KEY = b"cachepipe.shape"
 READ_KEY = b"cachepipe.read"
 # Field metadata of a struct that stands for a list or tuple of unlike values, such as (1, "a").
 SEQUENCE_KEY = b"cachepipe.sequence"
+# Field metadata of a JSON column that nobody asked for: its dicts were irregular.
+INFERRED_KEY = b"cachepipe.inferred"
 # Names of a list type's item field.
 LIST, TUPLE, ARRAY = "item", "tuple", "ndarray"
 
-# A `json=` column. It is not `pyarrow.json_()`, whose values the first release gave back as text.
+# A JSON column, as it is stored. Other libraries give and get `pyarrow.json_()`: see `arrow_json`.
 JSON = pa.opaque(pa.large_string(), "json", "cachepipe")
 
 DEEPEST_TYPE = 63  # Arrow refuses to write more levels of lists and structs to a file
@@ -45,6 +47,10 @@ class Misfit(Exception):
     """Values that one Arrow type cannot hold unchanged. Callers add the row and the column."""
 
     path: FieldPath = ()
+
+
+class Irregular(Misfit):
+    """Dicts that differ in their keys or in the kind of a value. No struct gives them back."""
 
 
 class inside:
@@ -92,6 +98,26 @@ def is_json(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.OpaqueType) and bool(kind == JSON)
 
 
+def holds_json(kind: pa.DataType) -> bool:
+    return any(map(is_json, walk(kind)))
+
+
+def without_inferred_mark(field: pa.Field) -> pa.Field:
+    if INFERRED_KEY not in (field.metadata or ()):
+        return field
+    others = {key: each for key, each in field.metadata.items() if key != INFERRED_KEY}
+    return field.with_metadata(others) if others else field.remove_metadata()
+
+
+def with_inferred_mark(field: pa.Field) -> pa.Field:
+    return field.with_metadata({**(field.metadata or {}), INFERRED_KEY: b""})
+
+
+def is_dict(kind: pa.DataType) -> bool:
+    """Whether the type's values are Python dicts."""
+    return bool(pa.types.is_map(kind) or (pa.types.is_struct(kind) and not stored_as(kind)))
+
+
 def is_view(kind: pa.DataType) -> bool:
     return bool(pa.types.is_string_view(kind) or pa.types.is_binary_view(kind))
 
@@ -106,6 +132,26 @@ def walk(kind: pa.DataType) -> Iterator[pa.DataType]:
     while pending:
         yield (kind := pending.pop())
         pending += (kind.field(number).type for number in range(kind.num_fields))
+
+
+def with_children(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
+    """Return a struct, map or list type with `change` applied to the types directly inside it."""
+
+    def changed(field: pa.Field) -> pa.Field:
+        return field.with_type(change(field.type))
+
+    if pa.types.is_struct(kind):
+        return pa.struct(map(changed, kind))
+    if pa.types.is_map(kind):
+        key, item = changed(kind.key_field), changed(kind.item_field)
+        is_same = (key, item) == (kind.key_field, kind.item_field)
+        return kind if is_same else pa.map_(key, item, kind.keys_sorted)
+    if pa.types.is_large_list(kind):
+        return pa.large_list(changed(kind.value_field))
+    if is_list(kind):
+        size = fixed_size(kind)
+        return pa.list_(changed(kind.value_field), -1 if size is None else size)
+    return kind
 
 
 def step_to(kind: pa.DataType, field: pa.Field) -> str | int | None:
@@ -215,7 +261,7 @@ def with_nulls(present: pa.Array, nulls: Array) -> pa.Array:
     """Spread values over the rows that are not null."""
     if not nulls.any():
         return present
-    if not any(map(is_view, walk(present.type))):
+    if not _holds_views(present.type):
         return present.take(pa.array((~nulls).cumsum() - 1, mask=nulls))
     # Arrow cannot `take` views, so they are joined run by run.
     runs, used, null = [], 0, pa.nulls(len(nulls), present.type)
@@ -225,10 +271,16 @@ def with_nulls(present: pa.Array, nulls: Array) -> pa.Array:
 
 
 def without_nulls(array: pa.Array) -> pa.Array:
-    if not any(map(is_view, walk(array.type))):
+    if array.null_count == len(array):  # Arrow cannot make an empty array with JSON nested in it
+        return array[:0]
+    if not _holds_views(array.type):
         return array.drop_null()
     edges = np.flatnonzero(np.diff(np.asarray(array.is_valid()), prepend=False, append=False))
     return pa.concat_arrays([array[:0], *(array[a:b] for a, b in edges.reshape(-1, 2).tolist())])
+
+
+def _holds_views(kind: pa.DataType) -> bool:
+    return any(is_view(getattr(each, "storage_type", each)) for each in walk(kind))
 
 
 def make_struct(fields: list[pa.Field], children: list[pa.Array], nulls: Array) -> pa.Array:

@@ -14,10 +14,11 @@ from cachepipe.errors import CachepipeError
 from cachepipe.table import encodings
 from cachepipe.table.batch import Batch
 from cachepipe.table.columns import batch_column_of
-from cachepipe.table.encode import without_marks
+from cachepipe.table.encode import KnownRows, for_others
 from cachepipe.table.index import Index, as_array, as_run, as_slice, out_of_range, pick
 from cachepipe.table.join import in_pieces, join_exactly, joined, ordered, unified
-from cachepipe.table.parts import Part, RowsOrBatch, Step
+from cachepipe.table.parts import Part, RowsOrBatch, Step, rows_of
+from cachepipe.table.passed_on import Slot, fields_to_keep
 from cachepipe.table.schema import RowConflict, rows_before
 from cachepipe.table.streamed import StreamedTable
 from cachepipe.table.tables import MappedFile, MappedTable, Table
@@ -106,7 +107,7 @@ class View:
                     else (self.owners == number).nonzero()[0]
                 )
                 batches += part.arrow(pick(self.index, own[:_MAPPED_BLOCK_ROWS]))
-        return without_marks(unified(batches)[0].schema) if batches else pa.schema([])
+        return for_others(unified(batches)[0].schema) if batches else pa.schema([])
 
     def marked(self, *marks: str) -> "View":
         return View(self.parts, self.index, self.owners, self.known_names, self.marks.union(marks))
@@ -161,6 +162,16 @@ class View:
         groups, order = self._groups(positions)
         return ordered([part.rows(rows) for part, rows in groups], order)
 
+    def known_rows(self, positions: Index) -> KnownRows:
+        """Return some rows, with what is known of their columns' names and types."""
+        groups, order = self._groups(positions)
+        made = [part.blocks(rows) for part, rows in groups]
+        fields: dict[Slot, pa.Field] = {}
+        for block in itertools.chain.from_iterable(made):
+            fields |= block.fields if isinstance(block, KnownRows) else fields_to_keep(block)
+        rows = ordered(list(map(rows_of, made)), order)
+        return KnownRows(rows, groups[0][0].names_for(rows), fields)
+
     def __iter__(self) -> Iterator[Any]:
         steps = [step for part in self.parts for step in part.steps]
         if steps and not any(step.batch_size for step in steps):
@@ -197,7 +208,7 @@ class View:
         for cut in self.stored_cuts() if len(self) else [range(0)]:
             with rows_before(cut.start):
                 batches += self.batches(cut)
-        return without_marks(pa.Table.from_batches(unified(batches)))
+        return for_others(pa.Table.from_batches(unified(batches)))
 
     def blocks(self, keep_arrow: bool) -> Iterator[RowsOrBatch]:
         """Yield all rows in order, as lists or, with `keep_arrow`, as a writer is best served."""
@@ -244,8 +255,7 @@ class View:
         return [(self.parts[owners[a]], as_run(rows[a:b])) for a, b in pairs], order
 
     def _cuts(self) -> Iterator[range]:
-        row_bytes = max(part.table.row_bytes for part in self.parts)
-        size = max(min(_BLOCK_BYTES // (row_bytes + 1), _BLOCK_ROWS), 1)
+        size = min(part.table.rows_in_block(_BLOCK_BYTES, _BLOCK_ROWS) for part in self.parts)
         if steps := [step for part in self.parts for step in part.steps]:
             batch = max(step.batch_size or 1 for step in steps)
             size = batch * max(min(size, _MAPPED_BLOCK_ROWS) // batch, 1)
@@ -280,9 +290,7 @@ class View:
                 for run in self._runs_of_one_part(cut):
                     yield from self.batches(run)
             return
-        first = groups[0][0]
-        for block in first.blocks(groups[0][1]) if len(groups) == 1 else [self.rows(cut)]:
-            yield first.named(block)
+        yield from groups[0][0].blocks(groups[0][1]) if len(groups) == 1 else [self.known_rows(cut)]
 
 
 def open_view(

@@ -10,10 +10,10 @@ from cachepipe.progress import Advance
 from cachepipe.store import Staging
 from cachepipe.table.arrow_files import read_batches
 from cachepipe.table.declared import Declared
-from cachepipe.table.encode import Columns, NamedRows, Shape, encode
+from cachepipe.table.encode import KnownRows, Shape, encode
 from cachepipe.table.row_files import RowFile, RowFiles, may_stay, same_fields, same_schema
 from cachepipe.table.schema import RowConflict, RowType, check_depth, conform, rows_before
-from cachepipe.table.sparse import warn_of_sparse_fields, warn_of_sparse_values
+from cachepipe.table.sparse import SparseKeys
 from cachepipe.table.types import READ_KEY
 from cachepipe.table.weight import weight
 from cachepipe.table.whereabouts import Where, Whereabouts
@@ -50,14 +50,14 @@ class RowWriter:
         self.staging, self.declared, self.file_bytes = staging, declared, file_bytes
         self.files = RowFiles(staging, file_bytes)
         self.type = RowType()
+        self.columns_if_empty: pa.RecordBatch | None = None  # a batch with no rows
         self._encoded = 0
-        self._items: list[Any] = []  # not encoded yet
+        self._items = KnownRows([], None, {})  # not encoded yet
         self._items_bytes = 0
-        self._items_names: tuple[str, ...] | None = None
         self._usual: _Usual | None = None
         self._whereabouts = Whereabouts()
-        # A worker's writer has no `advance`. Its rows are looked at by the process that gets them.
-        self._may_warn = advance is not None
+        # A worker's writer has no `advance`. The process that gets its rows gives the warning.
+        self._sparse = SparseKeys(declared.typed_names, may_warn=advance is not None)
 
     @property
     def rows(self) -> int:
@@ -69,13 +69,13 @@ class RowWriter:
         self._advance(count := len(rows))
         if not count:
             return
-        names = rows.names if isinstance(rows, NamedRows) else None
-        if names != self._items_names or not isinstance(rows, list):
+        known = (rows.names, rows.fields) if isinstance(rows, KnownRows) else (None, {})
+        if known != (self._items.names, self._items.fields) or not isinstance(rows, list):
             self.encode_held()
+            self._items = KnownRows([], *known)
         self._whereabouts.add(range(self.rows, self.rows + count), where)
         if isinstance(rows, list):
             self._items += rows
-            self._items_names = names
             self._items_bytes += weight(rows)
             if self._items_bytes >= _BATCH_BYTES:
                 self.encode_held()
@@ -92,7 +92,7 @@ class RowWriter:
         else:
             may_cut = READ_KEY in (schema.metadata or ())
             with self._at(self._encoded):
-                self._store(*self._encode(given, None), may_cut=may_cut)
+                self._store(*self._encode(given), may_cut=may_cut)
             stored: pa.Schema = self.type.schema
             if same_fields(schema, stored):
                 self._usual = _Usual(schema, self.type, stored.metadata, may_cut)
@@ -119,14 +119,18 @@ class RowWriter:
         self._whereabouts.forget_old()
 
     def encode_held(self) -> None:
-        items, self._items, self._items_bytes = self._items, [], 0
-        if items:
+        if items := self._items:
+            self._items, self._items_bytes = KnownRows([], items.names, items.fields), 0
+            if self.declared.names is None:
+                self._sparse.check_rows(items)
             with self._at(self._encoded):
-                self._store(*self._encode(items, self._items_names), may_cut=True)
+                self._store(*self._encode(items), may_cut=True)
             self._whereabouts.forget_old()
 
     def finish(self) -> Written:
         self.encode_held()
+        if not self.rows and (empty := self.columns_if_empty) is not None and empty.num_columns:
+            self._admit(*self._encode(empty))
         self.files.end_file()
         written, self.files.finished, rows = self.files.finished, [], 0
         folder, schema = self.staging.folder, self.type.schema
@@ -153,18 +157,9 @@ class RowWriter:
         except RowConflict as conflict:
             raise conflict.at(self._whereabouts.name(conflict.row)) from None
 
-    def _encode(
-        self, rows: list[Any] | pa.RecordBatch, own_names: tuple[str, ...] | None
-    ) -> tuple[pa.RecordBatch, Shape]:
+    def _encode(self, rows: list[Any] | pa.RecordBatch) -> tuple[pa.RecordBatch, Shape]:
         declared = self.declared
-        columns = own_names if declared.names is None else declared.columns
-        return encode(
-            rows, columns, declared.schema, declared.column_types, before_inferring=self._look_at
-        )
-
-    def _look_at(self, columns: Columns) -> None:
-        if self._may_warn and warn_of_sparse_values(columns):
-            self._may_warn = False
+        return encode(rows, declared.columns, declared.schema, declared.column_types)
 
     def _admit(self, batch: pa.RecordBatch, shape: Shape) -> None:
         """Widen the type of all rows, so that it holds these too."""
@@ -174,10 +169,14 @@ class RowWriter:
         check_depth(batch)
         if shape != "dict":  # a later dict may still bring the column
             self.declared.check_found(batch.schema.names)
-        self.type = self.type.widened(batch, shape)
-        if self._may_warn and (known is None or known != self.type.schema):
-            typed = self.declared.typed_names
-            self._may_warn = not warn_of_sparse_fields(self.type.schema, batch, typed)
+        self.type = self.type.widened(batch, shape, lambda: [*self._stored_batches(), batch])
+        if known is None or known != self.type.schema:
+            self._sparse.check_batch(known, self.type.schema, batch)
+
+    def _stored_batches(self) -> Iterator[pa.RecordBatch]:
+        self.files.end_file()
+        for file in self.files.finished:
+            yield from read_batches(self.staging.folder / file.name)
 
     def _store(self, batch: pa.RecordBatch, shape: Shape, *, may_cut: bool) -> None:
         self._admit(batch, shape)

@@ -145,12 +145,3 @@ def test_a_task_holds_none_of_a_stored_datasets_bytes():
     (block,) = blocks_of(texts._view, Given("row"))
     assert len(pickled := pickle.dumps(block.take([3, 50]))) < 3000
     assert pickle.loads(pickled).items() == ["x" * 10_000] * 2
-
-
-def test_a_pipe_of_a_dataset_stores_what_its_python_rows_would():
-    rows = [(n, [n / 2], np.ones(2, np.uint8), {"a": n}) for n in range(3)]
-    kinds = [pa.uint8(), pa.list_(pa.float32(), 1), pa.list_(pa.uint8()), pa.struct({"a": "int8"})]
-    narrow = Pipe(rows).cache("narrow", schema=pa.schema(zip("abcd", kinds, strict=True)))
-    for each in (narrow, Pipe([[1], [2, 3]]).cache("lists"), Pipe(["a"]).cache("v", columns=["t"])):
-        by_arrow, by_python = Pipe(each).cache("a"), Pipe(list(each)).cache("b")
-        assert by_arrow.to_arrow().equals(by_python.to_arrow(), check_metadata=True)

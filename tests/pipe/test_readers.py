@@ -170,6 +170,8 @@ def test_wrong_columns_are_wrong_calls(columns, message):
 CSV = "a,b\n" + '1,"x\ny"\n' * 20
 UNEVEN = jsonl([{"a": 1, "b": {"x": 1}}, {"b": {"y": [1.5, 2]}, "a": 2.5}, {"a": 3}] * 8)
 EVEN = jsonl([{"a": n, "b": {"day": "2020-01-01"}} for n in range(20)])
+UNEVEN_ROWS = jsonl([{"a": 1, "b": {"x": 1}}, {"b": {"x": 2}, "a": 2.5}, {"c": [1, 0.5]}] * 8)
+AS_STRUCT = {"b": pa.struct({"x": pa.int8(), "y": pa.list_(pa.float32())})}
 BY_NAME = pa.schema({"b": pa.large_string(), "a": pa.string(), "c": pa.int8()})
 AS_MAP = {"b": pa.map_(pa.string(), pa.string())}
 BUILDS = {
@@ -183,9 +185,12 @@ BUILDS = {
     "a column of lines": (True, lambda: files(CSV).read_lines().cache("a", columns=["text"])),
     "typed toml": (True, lambda: toml('format = "csv"\ncolumns = { a = "int" }', CSV)),
     "json toml": (True, lambda: toml('format = "jsonl"\ncolumns = { a = "float" }', UNEVEN)),
-    "uneven": (True, lambda: files(UNEVEN).read_jsonl().cache("a")),
+    "uneven": (False, lambda: files(UNEVEN).read_jsonl().cache("a")),
+    "uneven rows": (True, lambda: files(UNEVEN_ROWS).read_jsonl().cache("a")),
+    "uneven structs": (True, lambda: files(UNEVEN).read_jsonl().cache("a", schema=AS_STRUCT)),
+    "named even json": (True, lambda: files(EVEN).read_jsonl(with_name=True).cache("a")),
     "joined": (True, lambda: files(EVEN).read_jsonl().concat([{"a": 1}]).cache("a")),
-    "named json": (True, lambda: files(UNEVEN).read_jsonl(with_name=True).cache("a")),
+    "named json": (False, lambda: files(UNEVEN).read_jsonl(with_name=True).cache("a")),
     "as json": (False, lambda: files(UNEVEN).read_jsonl().cache("a", json=["b"])),
     "as a map": (False, lambda: files(EVEN).read_jsonl().cache("a", schema=AS_MAP)),
     "mapped": (False, lambda: files(UNEVEN).read_jsonl().map(repr, parallel=True).cache("a")),

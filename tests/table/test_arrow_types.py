@@ -32,7 +32,6 @@ COLUMNS = {
     "zoned": (pa.timestamp("ms", "UTC"), lambda n: dt.datetime(2000 + n, 1, 1, tzinfo=dt.UTC)),
     "map": (pa.map_(pa.string(), pa.list_(pa.int8())), lambda n: {f"k{n}": [n]}),
     "uuid": (pa.uuid(), lambda n: uuid.UUID(int=n)),
-    "json text": (pa.json_(), lambda n: f"[{n}]"),
     "struct": (
         pa.struct({"half": pa.float32(), "word": WORDS}),
         lambda n: {"half": n / 2, "word": "w"},

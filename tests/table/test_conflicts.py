@@ -18,9 +18,9 @@ from cachepipe import CachepipeError, CachepipeWarning, Dataset, Pipe
 from cachepipe.table import typed
 from cachepipe.workers import shipping
 
-FINE = {"id": 1, "meta": {"tags": [{"title": "Alder"}]}}
-EMPTY = {"id": 2, "meta": {"tags": []}}
-ODD = {"id": 3, "meta": {"tags": [{"title": None}, {"title": 1984}]}}
+FINE = {"id": 1, "tags": [["Alder"]]}
+EMPTY = {"id": 2, "tags": []}
+ODD = {"id": 3, "tags": [[None], [1984]]}
 
 
 @pytest.fixture(autouse=True)
@@ -67,7 +67,7 @@ def test_a_conflict_names_the_file_the_line_the_field_and_a_remedy(name, jobs):
     files, row, line = CONFLICTS[name]
     pipe = read(*files).map(dict, parallel=True)
     said = complaint(pipe.cache("rows"), jobs)
-    assert all(part in said for part in (row, line, "field meta.tags[].title")), said
+    assert all(part in said for part in (row, line, "field tags[][]")), said
     assert list(pipe.cache("rows", json=advised_json(said))) == [*itertools.chain(*files)]
 
 
@@ -114,24 +114,42 @@ def spans(keys):
     return [{"doc": {"spans": {f"k{n}": [0, 9]}}} for n in keys]
 
 
-def test_keys_that_are_data_are_pointed_out_before_any_time_is_spent(monkeypatch):
+def test_dicts_whose_keys_are_data_take_no_more_room_than_their_text():
+    files = [spans(range(n, 3000, 3)) for n in range(3)]
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        ds = read(*files).cache("rows")
+        assert list(ds) == [*itertools.chain(*files)]
+    assert ds.to_arrow().nbytes < len(json.dumps(files)) * 2
+
+
+def test_rows_whose_own_keys_are_data_are_pointed_out_before_any_time_is_spent(monkeypatch):
     monkeypatch.setattr("cachepipe.table.encode.infer", None)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        with pytest.raises(CachepipeWarning, match="column 'doc'") as caught:
-            len(Pipe(spans(range(300))).cache("rows"))
-        ds = Pipe(spans(range(300))).cache("rows", json=advised_json(str(caught.value)))
-        assert list(ds) == spans(range(300))
+        with pytest.raises(CachepipeWarning, match="The rows are dicts"):
+            len(Pipe([{f"k{n}": n} for n in range(300)]).cache("rows"))
 
 
-def test_keys_that_pile_up_across_shards_are_pointed_out():
-    with pytest.warns(CachepipeWarning, match=r"column 'doc'.*json="):
-        len(read(*(spans(range(n, 300, 3)) for n in range(3))).cache("rows"))
+@pytest.mark.filterwarnings("ignore::cachepipe.CachepipeWarning")
+@pytest.mark.parametrize("files", [1, 8])
+def test_rows_with_very_many_keys_of_their_own_are_refused(files, monkeypatch):
+    monkeypatch.setenv("CACHEPIPE_MAX_SPARSENESS", "300")
+    rows = [{f"k{n}": n} for n in range(400)]
+    pipe = read(*(rows[n::files] for n in range(files)))
+    said = complaint(pipe.cache("rows"))
+    assert "CACHEPIPE_MAX_SPARSENESS" in said
+    wrap = eval(re.search(r"\.map\((.*)\) before", said)[1])
+    assert [row["value"] for row in pipe.map(wrap).cache("rows")] == list(pipe)
 
 
-def test_rows_whose_own_keys_are_data_are_pointed_out():
-    with pytest.warns(CachepipeWarning, match="The rows are dicts"):
-        len(Pipe([{f"k{n}": n} for n in range(300)]).cache("rows"))
+def test_dicts_of_bytes_whose_keys_are_data_need_a_map_type():
+    rows = [{"files": {f"k{n}": b"x"}} for n in range(1100)]
+    with pytest.warns(CachepipeWarning, match=r"column 'files'.*pyarrow\.map_"):
+        len(Pipe(rows[:300]).cache("rows"))
+    assert "pyarrow.map_" in complaint(Pipe(rows).cache("rows"))
+    kind = pa.map_(pa.string(), pa.binary())
+    assert list(Pipe(rows).cache("rows", schema={"files": kind})) == rows
 
 
 def test_many_keys_that_all_rows_have_are_no_cause_for_a_warning():

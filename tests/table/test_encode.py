@@ -102,8 +102,8 @@ def test_types_widen_over_all_rows(tmp_path, batch_rows):
         list(store(tmp_path, rows, batch_rows=batch_rows)),
         [
             {"a": None, "b": None},
-            {"a": 1.0, "b": {"c": 1, "d": None}},
-            {"a": 2.5, "b": {"c": None, "d": "x"}},
+            {"a": 1.0, "b": {"c": 1}},
+            {"a": 2.5, "b": {"d": "x"}},
         ],
     )
 
@@ -121,7 +121,7 @@ UNLIKE = [
     (["a"], "a"),
     ([1], [True]),
     ([1], (1,)),
-    ({"k": 1}, {"k": "x"}),
+    ({"k": b"x"}, {"k": "x"}),
     (ramp(2), ramp(2, 2)),
     (ramp(2), ramp(2, dtype="?")),
     (ramp(1), np.array([2**53 + 1])),

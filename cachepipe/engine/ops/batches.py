@@ -15,12 +15,15 @@ from cachepipe.errors import CachepipeError
 from cachepipe.plan.given import TableRows, is_data_frame
 from cachepipe.plan.table_stages import MapBatches
 from cachepipe.reads.hooks import calls_user_code
+from cachepipe.table.arrow_json import imported_array
 from cachepipe.table.batch import Batch
 from cachepipe.table.by_column import as_batch_column, rows_of_columns
 from cachepipe.table.columns import batch_column
 from cachepipe.table.conflicts import RowConflict
-from cachepipe.table.encode import encode, with_shape, without_marks
+from cachepipe.table.encode import KnownRows, encode, for_others, with_shape
+from cachepipe.table.list_rows import with_list_rows
 from cachepipe.table.parts import RowsOrBatch
+from cachepipe.table.passed_on import Fields, in_type, is_passed_on
 from cachepipe.table.ragged import Ragged
 from cachepipe.table.types import Misfit
 from cachepipe.tracebacks import function_name, note_call
@@ -52,10 +55,10 @@ class MapBatchesOp(CallOp):
     def push(self, block: Block) -> Iterator[Block]:
         count, trail = len(block), block.trail
         place = _MadeOf(self._name, count, trail.slice(0, 1), trail.slice(count - 1, count))
-        given, stored = (_arrow_of(block), {}) if self._takes_arrow else _batch_of(block)
+        given, columns = (_arrow_of(block), {}) if self._takes_arrow else _batch_of(block)
         result = self._call(given, place)
         try:
-            pieces = _pieces_of(result, stored)
+            pieces = self._pieces_of(result, columns)
         except Misfit as misfit:
             raise TypeError(
                 f"{self._name} returned {misfit}, for {place.batch()}. A function for map_batches "
@@ -67,6 +70,25 @@ class MapBatchesOp(CallOp):
             marked = rows if isinstance(rows, list) else with_shape(rows, "dict")
             yield block_of(marked, Trail.of(place, positions, trail.source))
 
+    def _pieces_of(self, result: Any, given: dict[str, "_Given"]) -> list[RowsOrBatch]:
+        if isinstance(result, Mapping):
+            by_id = {id(each.shown): each for each in given.values()}
+            columns = {}
+            for name, column in result.items():
+                if isinstance(column, pa.Array | pa.ChunkedArray):
+                    column = imported_array(column, name, f"a batch from {self._name}")
+                elif source := by_id.get(id(column)) or given.get(name):
+                    column = source.keeping_type(column)
+                columns[name] = column
+            return [rows_of_columns(columns)]
+        if isinstance(result, pa.RecordBatch):
+            return [self._imported(result)]
+        if isinstance(result, pa.Table):
+            return list(map(self._imported, result.to_batches()))
+        if is_data_frame(result):
+            return [TableRows(result).by_column()]
+        raise Misfit("None" if result is None else f"a {type(result).__name__}")
+
     @calls_user_code
     def _call(self, batch: Batch | pa.RecordBatch, place: _MadeOf) -> Any:
         try:
@@ -76,44 +98,77 @@ class MapBatchesOp(CallOp):
             raise
 
 
+class _Given(NamedTuple):
+    """A column of the batch, with what it takes to keep its type if the function passes it on."""
+
+    shown: Any  # what the function got
+    array: pa.Array | None  # what `shown` is a view of, if the function cannot edit it
+    values: list[Any] | None  # the values as they were, if `kind` is known
+    kind: pa.DataType | None  # its type, if inference might not find that again
+
+    def keeping_type(self, column: Any) -> Any:
+        """Return what the function made of this column, as Arrow if it was passed on."""
+        values = column
+        if column is self.shown and self.array is not None:
+            if self.values is None:
+                return self.array
+            values = self.values
+        if self.values is None or not isinstance(values, list):
+            return column
+        if is_passed_on(values, self.values, self.kind):
+            array = in_type(values, self.kind)
+            return column if array is None else array
+        return column
+
+
 def _arrow_of(block: Block) -> pa.RecordBatch:
     if (batch := block.arrow()) is None:
         columns = columns_of(block, "map_batches")
+        names, fields = tuple(columns), _fields_by_name(block, list(columns))
+        by_position: Fields = {at: fields[name] for at, name in enumerate(names) if name in fields}
+        rows = KnownRows(zip(*columns.values(), strict=True), names, by_position)
         try:
-            batch, _ = encode(list(zip(*columns.values(), strict=True)), tuple(columns), None)
+            batch, _ = encode(rows, None, None)
         except RowConflict as conflict:
             raise CachepipeError(
                 f"map_batches(arrow=True) cannot give {block.where(conflict.row)} as Arrow: in the "
                 f"column {conflict.column!r}, {conflict.reason}. Leave out arrow=True, or convert "
                 "such values in an earlier stage."
             ) from None
-    return without_marks(batch)
+    return for_others(batch)
 
 
-def _batch_of(block: Block) -> tuple[Batch, dict[int, tuple[Any, pa.Array]]]:
-    """Return the batch and, by `id`, each read-only column with the Arrow array that it shows."""
+def _batch_of(block: Block) -> tuple[Batch, dict[str, _Given]]:
+    given = {}
     if (arrow := block.arrow()) is None:
         columns = columns_of(block, "map_batches")
-        return Batch({name: as_batch_column(values) for name, values in columns.items()}), {}
-    batch = Batch(zip(arrow.schema.names, map(batch_column, arrow.columns), strict=True))
-    pairs = zip(batch.values(), arrow.columns, strict=True)
-    return batch, {id(pair[0]): pair for pair in pairs if _is_read_only(pair[0])}
+        fields = _fields_by_name(block, list(columns))
+        for name, values in columns.items():
+            shown, array = as_batch_column(values)
+            array = array if _is_read_only(shown) else None
+            kept = (list(values), fields[name].type) if name in fields else (None, None)
+            given[name] = _Given(shown, array, *kept)
+    else:
+        fields = _fields_by_name(block, arrow.schema.names)
+        for name, array in zip(arrow.schema.names, arrow.columns, strict=True):
+            shown = with_list_rows(batch_column(array), array.type)
+            if _is_read_only(shown):
+                given[name] = _Given(shown, array, None, None)
+            elif isinstance(shown, list) and name in fields:
+                given[name] = _Given(shown, None, list(shown), array.type)
+            else:
+                given[name] = _Given(shown, None, None, None)
+    return Batch({name: each.shown for name, each in given.items()}), given
+
+
+def _fields_by_name(block: Block, names: list[str]) -> dict[str, pa.Field]:
+    return {
+        slot if isinstance(slot, str) else names[slot or 0]: field
+        for slot, field in block.fields.items()
+        if isinstance(slot, str) or (slot or 0) < len(names)
+    }
 
 
 def _is_read_only(column: Any) -> bool:
     values = column.values if isinstance(column, Ragged) else column
     return isinstance(values, np.ndarray) and not values.flags.writeable
-
-
-def _pieces_of(result: Any, stored: dict[int, tuple[Any, pa.Array]]) -> list[RowsOrBatch]:
-    if isinstance(result, Mapping):
-        # A column that is passed on keeps its type: lists do not come back as arrays.
-        columns = {name: stored.get(id(each), (each, each))[1] for name, each in result.items()}
-        return [rows_of_columns(columns)]
-    if isinstance(result, pa.RecordBatch):
-        return [result]
-    if isinstance(result, pa.Table):
-        return result.to_batches()  # type: ignore[no-any-return]
-    if is_data_frame(result):
-        return [TableRows(result).by_column()]
-    raise Misfit("None" if result is None else f"a {type(result).__name__}")

@@ -1,7 +1,7 @@
 """The ops that call the user's functions. They need no cache, so a worker can run them."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,18 @@ from cachepipe.engine.blocks import (
     ArrowBlock,
     Block,
     Gatherer,
+    KnownBlock,
     MemberBlock,
     StreamedBlock,
-    block_of,
 )
 from cachepipe.engine.ops.base import Op, runs
 from cachepipe.engine.trails import Trail
 from cachepipe.plan.stages import BatchedMap, Call, Filter, FlatMap, Map
 from cachepipe.reads.hooks import calls_user_code
+from cachepipe.table.arrow_json import imported
 from cachepipe.table.parts import call_on_batch
-from cachepipe.tracebacks import note_call
+from cachepipe.table.passed_on import GivenValues
+from cachepipe.tracebacks import function_name, note_call
 
 
 class CallOp(Op):
@@ -28,25 +30,44 @@ class CallOp(Op):
         node.function.check_environment()
         self._function, self._gather = node.function, Gatherer()
 
+    def _imported(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        return imported(batch, lambda: f"a batch from {function_name(self._function.fn)}")
 
-def _output(given: Block, items: list[Any], trail: Trail) -> Block:
-    """A streamed member that is passed on must still be read before the next is drawn."""
-    is_passed_on = given.is_fleeting and len(items) == 1 and items[0] is given.content[0]
-    return StreamedBlock(items, trail) if is_passed_on else Block(items, trail)
+
+class _Input:
+    """A block whose items a function is about to get. It makes the blocks of the results."""
+
+    def __init__(self, block: Block) -> None:
+        self._block, self._given = block, None
+        self.items = block.items()
+        if fields := block.fields:
+            self.items = list(self.items)
+            self._given = GivenValues(self.items, fields)
+
+    def output(self, results: list[Any], origins: Sequence[int], trail: Trail) -> Block:
+        """`origins` has the index of the item that gave each result."""
+        block = self._block
+        if self._given and (fields := self._given.passed_on(results, origins)):
+            return KnownBlock(results, trail, None, fields)
+        # A streamed member that is passed on must still be read before the next is drawn.
+        is_passed_on = block.is_fleeting and len(results) == 1 and results[0] is block.content[0]
+        return StreamedBlock(results, trail) if is_passed_on else Block(results, trail)
 
 
 @runs(Map)
 class MapOp(CallOp):
     def push(self, block: Block) -> Iterator[Block]:
-        start = 0
-        for results in self._gather(self._results(block)):
-            yield _output(block, results, block.trail.slice(start, start := start + len(results)))
+        given, start = _Input(block), 0
+        for results in self._gather(self._results(block, given.items)):
+            stop = start + len(results)
+            yield given.output(results, range(start, stop), block.trail.slice(start, stop))
+            start = stop
 
     @calls_user_code
-    def _results(self, block: Block) -> Iterator[Any]:
+    def _results(self, block: Block, items: Iterable[Any]) -> Iterator[Any]:
         # With map(), a stray StopIteration would pass for the end. A generator makes it an error.
         fn = self._function.fn
-        for index, item in enumerate(block.items()):
+        for index, item in enumerate(items):
             try:
                 result = fn(item)
             except Exception as error:
@@ -60,8 +81,13 @@ class BatchedMapOp(CallOp):
     def push(self, block: Block) -> Iterator[Block]:
         # The catalog's parsers take a range of members as it is, and read it without a copy.
         is_range = isinstance(block, MemberBlock) and self._function.is_ours
-        items: Any = block.content if is_range else list(block.items())
-        yield block_of(call_on_batch(self._function, items, block.where), block.trail)
+        given = _Input(block)
+        items: Any = block.content if is_range else list(given.items)
+        results = call_on_batch(self._function, items, block.where)
+        if isinstance(results, list):
+            yield given.output(results, range(len(results)), block.trail)
+        else:
+            yield ArrowBlock(results, block.trail)
 
 
 @runs(Filter)
@@ -71,8 +97,9 @@ class FilterOp(CallOp):
     def push(self, block: Block) -> Iterator[Block]:
         indices: list[int] = []
         if not block.keeps_form:
-            for items in self._gather(self._kept(block, indices)):
-                yield _output(block, items, block.trail.take(indices))
+            given = _Input(block)
+            for items in self._gather(self._kept(block, given.items, indices)):
+                yield given.output(items, indices, block.trail.take(indices))
                 indices.clear()
             return
         start = 0
@@ -80,15 +107,15 @@ class FilterOp(CallOp):
             # A record batch that a function returned is never cut.
             stop = len(block) if isinstance(block, ArrowBlock) else start + self._most
             piece, start, self._most = block.slice(start, stop), stop, min(2 * self._most, 2**12)
-            if sum(1 for _ in self._kept(piece, indices)):
+            if sum(1 for _ in self._kept(piece, piece.items(), indices)):
                 yield piece.take(indices)
                 indices.clear()
 
     @calls_user_code
-    def _kept(self, block: Block, indices: list[int]) -> Iterator[Any]:
+    def _kept(self, block: Block, items: Iterable[Any], indices: list[int]) -> Iterator[Any]:
         """Yield the items that pass, and append the index of each to `indices`."""
         fn = self._function.fn
-        for index, item in enumerate(block.items()):
+        for index, item in enumerate(items):
             try:
                 if not fn(item):
                     continue
@@ -102,21 +129,24 @@ class FilterOp(CallOp):
 @runs(FlatMap)
 class FlatMapOp(CallOp):
     def push(self, block: Block) -> Iterator[Block]:
+        given = _Input(block)
         indices: list[int] = []
-        for kind, results in itertools.groupby(self._flattened(block, indices), type):
+        for kind, results in itertools.groupby(self._flattened(block, given.items, indices), type):
             if kind is pa.RecordBatch:
                 for batch in results:
-                    yield ArrowBlock(batch, block.trail.take(np.full(len(batch), indices.pop(0))))
+                    trail = block.trail.take(np.full(len(batch), indices.pop(0)))
+                    yield ArrowBlock(self._imported(batch), trail)
                 continue
             for items in self._gather(results):
-                yield _output(block, items, block.trail.take(indices[: len(items)]))
+                origins = indices[: len(items)]
+                yield given.output(items, origins, block.trail.take(origins))
                 del indices[: len(items)]
 
     @calls_user_code
-    def _flattened(self, block: Block, indices: list[int]) -> Iterator[Any]:
+    def _flattened(self, block: Block, items: Iterable[Any], indices: list[int]) -> Iterator[Any]:
         """Yield every result, and append the index of the item that gave it to `indices`."""
         fn = self._function.fn
-        for index, item in enumerate(block.items()):
+        for index, item in enumerate(items):
             try:  # a generator function runs, and raises, only in the inner loop
                 results = fn(item)
                 for result in [results] if isinstance(results, pa.RecordBatch) else results:

@@ -78,6 +78,8 @@ def _dataset_rows(node: DatasetRows, context: BuildContext) -> OriginBlocks:
 
 def _blocks_of_view(node: DatasetRows, view: View, place: RowsOf) -> Iterator[Block]:
     mapped = view.map(node.steps) if node.steps else view
+    if mapped.known_schema is not None:
+        yield block_of(mapped.arrow(range(0)), Trail.of(place, range(0)))
     if node.keeps_arrow:
         yield from _numbered(place, mapped.blocks(True))
     else:

@@ -15,11 +15,12 @@ from cachepipe.engine.trails import Given, Trail
 from cachepipe.errors import CachepipeError
 from cachepipe.plan.table_stages import Pack
 from cachepipe.table import types
-from cachepipe.table.cast import cast, common_type
+from cachepipe.table.cast import cast
 from cachepipe.table.decode import numbers, python_values
 from cachepipe.table.encode import with_shape
 from cachepipe.table.infer import infer
 from cachepipe.table.types import Array, Misfit
+from cachepipe.table.widening import common_type
 
 
 class _Lists(NamedTuple):

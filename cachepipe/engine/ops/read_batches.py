@@ -12,6 +12,7 @@ from cachepipe.formats.buffers import as_arrow, pieces
 from cachepipe.formats.found import AsArrow
 from cachepipe.plan.nodes import Scope
 from cachepipe.plan.readers import Read
+from cachepipe.table.arrow_json import imported
 from cachepipe.table.declared import Declared
 from cachepipe.table.decode import batch_rows
 from cachepipe.table.encode import as_read, with_shape
@@ -27,7 +28,9 @@ def arrow_for(consumer: Consumer, node: Read, gives_lists: bool, threads: int) -
         # Dicts that are stored as maps or as JSON text must keep just the keys that they have.
         if consumer.json or any("map<" in str(f.type) or "json" in str(f.type) for f in stated):
             return None
-        return AsArrow(threads, True, None if node.with_name else consumer.names)
+        if node.with_name:  # the dicts are then nested in a column
+            return AsArrow(threads)
+        return AsArrow(threads, True, consumer.names, consumer.typed_names)
     # Workers are sent Arrow at less cost. A filter is not, as it may edit the rows that it passes.
     is_for_workers = consumer.scope <= Scope.BATCH and threads > 1 and not consumer.drops_items
     return AsArrow(threads) if gives_dicts and (consumer.takes_arrow or is_for_workers) else None
@@ -35,6 +38,7 @@ def arrow_for(consumer: Consumer, node: Read, gives_lists: bool, threads: int) -
 
 def dict_rows(batch: pa.RecordBatch, name: str | None, trail: Trail) -> Block:
     """Return the rows as dicts, or with a file's `name` as `(name, dict)` pairs."""
+    batch = imported(batch, lambda: trail.where(0))
     if name is None:
         return ArrowBlock(as_read(batch), trail)
     if not name.isprintable():  # the name of an old archive's member need not be UTF-8

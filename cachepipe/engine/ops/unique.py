@@ -24,7 +24,7 @@ class UniqueOp(Op):
         for start in range(0, len(block), _MOST_ITEMS):
             piece = block.slice(start, start + _MOST_ITEMS)
             if len(new := self._seen.add(self._digests(piece))):
-                yield piece.take(new).as_table().spanning_sources()
+                yield piece.take(new).spanning_sources()
 
     def _digests(self, block: Block) -> Array:
         if self._by is not None:

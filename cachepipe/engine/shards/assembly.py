@@ -10,8 +10,8 @@ from cachepipe.engine.shards.index import Shard
 from cachepipe.table import types
 from cachepipe.table.conflicts import first_row_with
 from cachepipe.table.row_files import SMALLEST_WHOLE_BATCH, RowFiles, may_stay, same_schema
-from cachepipe.table.schema import RowConflict, RowType, conform, rows_before
-from cachepipe.table.sparse import warn_of_sparse_fields
+from cachepipe.table.schema import AllRows, RowConflict, RowType, conform, rows_before
+from cachepipe.table.sparse import SparseKeys
 from cachepipe.threads import checkpoint
 
 # Below so many shards, one of this size gets files of its own, which later builds link. The size
@@ -33,23 +33,26 @@ class Assembly:
         typed_names: Collection[str],
     ) -> None:
         self.type, self.rows = RowType(), 0
-        self._place_of_row, self._typed_names = place_of_row, typed_names
+        self._place_of_row, self._sparse = place_of_row, SparseKeys(typed_names)
         self._shards: list[Located] = []
-        self._may_warn = True
 
     def add(self, located: Located) -> None:
         known, schema = self.type.schema, located.shard.type.schema
         self._shards.append(located)
         if schema is not None:
             try:
-                self.type = widened_by(self.type, located.shard)
+                self.type = widened_by(self.type, located.shard, self._all_rows)
             except RowConflict as conflict:
                 at_its_row = conflict.shifted(first_row_in(located.batches(), conflict))
                 raise self._placed(at_its_row, len(self._shards) - 1, self.rows) from None
-            if self._may_warn and (known is None or known != self.type.schema):
-                batch, typed = next(located.batches()).select(schema.names), self._typed_names
-                self._may_warn = not warn_of_sparse_fields(self.type.schema, batch, typed)
+            if known is None or known != self.type.schema:
+                batch = next(own_rows(located.batches(), located.shard))
+                self._sparse.check_batch(known, self.type.schema, batch)
         self.rows += located.shard.rows
+
+    def _all_rows(self) -> Iterator[pa.RecordBatch]:
+        for located in self._shards:
+            yield from own_rows(located.batches(), located.shard)
 
     def _placed(self, conflict: RowConflict, position: int, start: int) -> RowConflict:
         """Give a conflict in the shard that begins at row `start` its number, file and line."""
@@ -57,7 +60,7 @@ class Assembly:
         return conflict.at(place).shifted(start)
 
     def write(self, files: RowFiles) -> list[Shard]:
-        """Write the dataset's files, and return the shards as they lie in them."""
+        """Write the dataset's files. Return the shards that a later build can take from them."""
         index: list[Shard] = []
         start = 0
         for group in self._groups():
@@ -74,7 +77,7 @@ class Assembly:
                 index.append(replace(shard, start=start, inputs=inputs))
                 start += shard.rows
             files.end_file()
-        return index
+        return [shard for shard in index if is_recoverable(shard, self.type.schema)]
 
     def _groups(self) -> Iterator[list[Located]]:
         """Yield the shards that share files.
@@ -123,24 +126,48 @@ class Assembly:
         return True
 
 
-def widened_by(known: RowType, shard: Shard) -> RowType:
+def widened_by(known: RowType, shard: Shard, all_rows: AllRows | None = None) -> RowType:
     """Return the type that also holds a shard's rows, or raise `RowConflict`."""
     schema, shape = shard.type
     if schema is None:
         return known
-    return known.widened(pa.record_batch([pa.nulls(0, t) for t in schema.types], schema), shape)
+    no_rows = pa.record_batch([pa.nulls(0, kind) for kind in schema.types], schema)
+    return known.widened(no_rows, shape, all_rows)
+
+
+def is_recoverable(shard: Shard, stored: pa.Schema) -> bool:
+    """Whether a shard's rows can be had again, as they were, from a dataset of that schema.
+
+    Widening loses nothing, except where JSON became structs: those hide which keys were absent.
+    """
+    fields = shard.type.schema or ()
+    return all(_keeps_json(field.type, stored.field(field.name).type) for field in fields)
+
+
+def _keeps_json(own: pa.DataType, stored: pa.DataType) -> bool:
+    if types.is_json(stored) or not types.holds_json(own):
+        return True
+    if pa.types.is_struct(own):
+        return all(_keeps_json(field.type, stored.field(field.name).type) for field in own)
+    return not types.is_json(own) and _keeps_json(own.field(0).type, stored.field(0).type)
+
+
+def own_rows(batches: Iterable[pa.RecordBatch], shard: Shard) -> Iterator[pa.RecordBatch]:
+    """Yield a shard's rows in its own types, which an earlier dataset may have widened."""
+    own: pa.Schema = shard.type.schema
+    for batch in batches:
+        yield batch if same_schema(batch.schema, own) else conform(batch.select(own.names), own)
 
 
 def copy_rows(
     batches: Iterable[pa.RecordBatch], shard: Shard, files: RowFiles, schema: pa.Schema
 ) -> None:
     """Write a shard's rows under the dataset's types."""
-    rows, own = 0, shard.type.schema
+    rows = 0
     for batch in batches:
-        if own is not None and not same_schema(batch.schema, schema):
-            # An earlier dataset may have widened it, for a source that is now gone. Undoing that
-            # never loses anything.
-            batch = conform(batch.select(own.names), own)
+        if not same_schema(batch.schema, schema):
+            # The source that widened its types may be gone.
+            [batch] = own_rows([batch], shard)
         with rows_before(rows):
             files.add_as(batch, schema)
         rows += len(batch)

@@ -25,6 +25,7 @@ def _key_of(cached: CachedDataset | Stopped) -> str:
     if isinstance(cached, Stopped):
         raise CachepipeError(
             f"The key of {cached.name} is not known without a build. {cached.reason} Warm it "
-            "first, or ask for the key of what it is made from."
+            "first. For a key that needs no build, name a function that gives what is read, in a "
+            "module that reads no dataset as it is imported."
         )
     return cached.declared_key()

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,7 @@ from cachepipe.plan.variants import Found, Variants
 from cachepipe.reads.record import Reads
 from cachepipe.reads.watch import Watch, watching
 from cachepipe.sources import Fetcher, File, Source, Wanted, urls
+from cachepipe.sources.transport import Refused
 from cachepipe.store import Entry, EntryId, Function, Staging, Store
 
 if TYPE_CHECKING:
@@ -77,9 +78,7 @@ class BuildContext:
         """Return a source's file. `download` is the node that lists it, with a bound extraction."""
         resolver, fetcher = self.session.resolver, self.fetcher_for(wanted, download)
         if not resolver.may_fetch:
-            if (file := fetcher.cached(wanted)) is None:
-                raise NotCached
-            return file
+            return fetcher.cached(wanted) or self._own_file(wanted)
         refresh = resolver.refresh and wanted.digest is None
         if not (self.keeps(download) or urls.is_local(wanted.source.url)):
             file = self.session.scratch.fetch(fetcher, wanted, refresh=refresh)
@@ -90,6 +89,14 @@ class BuildContext:
         file = self.session.input(self.store, wanted, fetch, lambda file: file._entry)
         self.note_input(wanted, file)
         return file
+
+    def _own_file(self, wanted: Wanted) -> File:
+        """A resolver that only looks may still read a local source where it lies."""
+        if urls.is_local(wanted.source.url):
+            with suppress(Refused):
+                file = Fetcher(self.store, may_write=False)._in_place(wanted.source)
+                return replace(file, _digest=wanted.digest or file._digest)
+        raise NotCached
 
     def note_input(self, wanted: Wanted, file: File) -> None:
         if file._entry is None:

@@ -1,6 +1,5 @@
 """What a cache holds, and which entry came from which."""
 
-import functools
 import mmap
 import os
 import stat
@@ -12,7 +11,6 @@ from typing import NamedTuple, get_args
 from cachepipe.errors import CachepipeError
 from cachepipe.store import owner
 from cachepipe.store.entry import FORMAT_VERSION, RECORD, DamagedEntry, Entry, EntryId, Kind
-from cachepipe.store.foreign import PUSHED, Foreign, why_foreign
 from cachepipe.store.store import Store
 from cachepipe.store.streamed import with_files_held
 
@@ -73,28 +71,6 @@ def inventory(store: Store) -> Inventory:
     return Inventory(lineages, streamed, unused, damaged, foreign, unfinished, size)
 
 
-class Ownership:
-    """Tells which entries of a root `prune` and `verify --repair` may remove."""
-
-    def __init__(self, store: Store) -> None:
-        self._store = store
-
-    def why_foreign(self, entry_id: EntryId) -> Foreign | None:
-        folder = self._store.folder(entry_id)
-        if foreign := why_foreign(folder):
-            return foreign
-        # A remote's references have no files, so only the entries around them show whose they are.
-        with suppress(OSError):
-            if os.listdir(folder) == [RECORD] and self._is_a_remote:
-                return PUSHED
-        return None
-
-    @functools.cached_property
-    def _is_a_remote(self) -> bool:
-        ids = (*self._store.ids("datasets"), *self._store.ids("shards"))
-        return any(why_foreign(self._store.folder(each)) == PUSHED for each in ids)
-
-
 def all_ids(store: Store) -> list[EntryId]:
     return [entry_id for kind in get_args(Kind) for entry_id in store.ids(kind)]
 
@@ -135,6 +111,8 @@ def named(datasets: Iterable[Entry], name: str) -> list[Entry]:
 
 def fault_in(store: Store, entry_id: EntryId, error: Exception) -> Fault | None:
     """An entry that was pruned while it was being looked at is not at fault."""
+    from cachepipe.store.foreign import why_foreign  # not needed by a hit
+
     if not os.path.lexists(store.folder(entry_id)):
         return None
     record = record_of(store, entry_id)

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from cachepipe.store import claims, lock
 from cachepipe.store.entry import Entry
-from cachepipe.store.inventory import Ownership, files_under
+from cachepipe.store.foreign import Ownership
+from cachepipe.store.inventory import files_under
 from cachepipe.store.staging import CacheWriteError
 from cachepipe.store.store import Store
 

@@ -15,7 +15,6 @@ from cachepipe.errors import CachepipeError
 from cachepipe.log import log
 from cachepipe.store import owner
 from cachepipe.store.entry import FORMAT_VERSION, RECORD, DamagedEntry, Entry, EntryId, Kind
-from cachepipe.store.foreign import ForeignEntry, why_foreign
 from cachepipe.store.lock import build_lock
 from cachepipe.store.staging import CacheWriteError, Staging, make_folder, sync_path, writing_to
 
@@ -60,6 +59,8 @@ class Store:
             if check:
                 entry.check_contents(self._checked)
         except DamagedEntry:
+            from cachepipe.store.foreign import why_foreign  # not needed by a hit
+
             folder = self.folder(entry_id)
             if (foreign := why_foreign(folder)) and not foreign.may_move:
                 raise foreign.error(folder) from None
@@ -170,6 +171,8 @@ class Store:
         return entry
 
     def _make_way(self, folder: Path) -> None:
+        from cachepipe.store.foreign import why_foreign
+
         if (foreign := why_foreign(folder)) and foreign.may_move:
             kept = folder.with_name(f"{folder.name}.kept-{os.urandom(4).hex()}")
             with suppress(FileNotFoundError):
@@ -196,6 +199,8 @@ class Store:
 
     def require_ours(self, path: Path) -> None:
         """Raise `ForeignEntry` unless `path` is this cache's to delete. All removals come here."""
+        from cachepipe.store.foreign import ForeignEntry, why_foreign
+
         if path.parent in (self.tmp, self.locks) and owner.is_work(path.name):
             return
         if path.parent.parent != self.base or not is_key(path.name):

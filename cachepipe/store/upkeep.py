@@ -7,9 +7,9 @@ from cachepipe import progress
 from cachepipe.errors import CachepipeError, did_you_mean
 from cachepipe.store import claims, owner
 from cachepipe.store.entry import DamagedEntry, Entry, EntryId
+from cachepipe.store.foreign import Ownership
 from cachepipe.store.inventory import (
     Fault,
-    Ownership,
     all_ids,
     ancestors,
     entries_with_paths_in,

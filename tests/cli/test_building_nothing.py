@@ -101,6 +101,25 @@ def test_a_program_downloads_nothing_for_itself(run, program, server, read):
     run("warm --check data.py:train")
 
 
+@pytest.mark.parametrize(
+    "pipe",
+    [
+        'Pipe(["own/a.txt"]).download().read_lines()',
+        'Pipe(cachepipe.Source.glob("own/*")).download().read_lines()',
+        'Pipe(["own"]).download().extract().read_lines()',
+    ],
+)
+def test_a_program_may_read_its_own_files(run, program, write, root, pipe):
+    write("own/a.txt", "a\nb\n")
+    program(f"def train():\n count = len(list({pipe}))\n return {HALF}")
+    key = run("key data.py:train").out
+    assert run("warm --check data.py:train --json", 1).by_name("status") == {"d/train": "cold"}
+    assert not root.exists()
+    run("warm data.py:train")
+    run("warm --check data.py:train")
+    assert run("key data.py:train").out == key
+
+
 def test_only_no_build_takes_a_parent_from_the_remote(run, program, server, monkeypatch):
     program(PROGRAMS["split"])
     run("warm data.py:train")

@@ -1,4 +1,5 @@
 import itertools
+import json
 import pickle
 
 import numpy as np
@@ -97,3 +98,19 @@ def test_maps_may_give_one_shape_or_none():
     assert list(concat([dicts, tuples.map(lambda row: None)])) == [{"text": "a"}, None]
     varied = concat([mapped, dicts]).map(lambda row: row["text"] == "a" and row)
     assert list(varied) == [False, {"text": "a"}]
+
+
+@pytest.mark.parametrize("wrap", [lambda value: value, lambda value: [{"call": value}]])
+def test_unlike_dicts_come_back_as_their_own_datasets_give_them(wrap):
+    def stored(value, **options):
+        return Pipe([{"m": wrap(value)}]).cache("one", **options)
+
+    others = stored({"y": "a"}), stored({"x": 2.5}), stored({"x": [1]}, json=["m"])
+    first = stored({"x": 1})
+    for datasets in [*([first, other] for other in others), [*others[::-1], first]]:
+        rows, joined = [dataset[0] for dataset in datasets], concat(datasets)
+        values = [row["m"] for row in rows]
+        check_rows(joined, rows)
+        assert repr(joined.take([1, 0])["m"]) == repr(values[1::-1])
+        assert repr(list(map(json.loads, joined.to_arrow()["m"].to_pylist()))) == repr(values)
+        assert joined.schema == joined.to_arrow().schema

@@ -16,6 +16,9 @@ GUARD = PROJECT / "tests" / "support" / "guard"
 runpy.run_path(str(GUARD / "sitecustomize.py"))
 os.environ["PYTHONPATH"] = os.pathsep.join([str(GUARD), str(PROJECT)])
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["NO_GCE_CHECK"] = "true"  # gcsfs asks where it runs, even with no login
+os.environ["GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"] = "false"  # that part speaks gRPC, past the guard
+os.environ["AWS_CONFIG_FILE"] = os.environ["AWS_SHARED_CREDENTIALS_FILE"] = os.devnull
 for name in list(os.environ):
     if name.lower().endswith("_proxy"):  # a proxy on loopback would be a way out
         del os.environ[name]

@@ -31,22 +31,25 @@ def must_fetch_any(context: BuildContext, all_wanted: list[Wanted]) -> bool:
     if context.session.resolver.refresh:
         return not all(wanted.digest for wanted in all_wanted)
     unknown = [wanted for wanted in all_wanted if not context.fetcher.known_digest(wanted)]
-    ask = functools.partial(_digest_at_remote, context)
+    ask = functools.partial(_digest_without_download, context)
     with closing(map_in_threads(ask, unknown, DOWNLOADS_AT_ONCE)) as digests:
         return not all(digests)
 
 
-def _digest_at_remote(context: BuildContext, wanted: Wanted) -> str | None:
+def _digest_without_download(context: BuildContext, wanted: Wanted) -> str | None:
     session = context.session
-    if not (session.remote and wanted.reference) or session.resolver.refresh:
+    if not wanted.reference or session.resolver.refresh:
         return None
-    session.remote.pull(context.store, wanted.reference)
-    return context.fetcher.known_digest(wanted)
+    if session.remote:
+        session.remote.pull(context.store, wanted.reference)
+        if digest := context.fetcher.known_digest(wanted):
+            return digest
+    return context.fetcher.recognized(wanted)
 
 
 def _resolve(context: BuildContext, download: Download | None, wanted: Wanted) -> Wanted:
     session, is_local = context.session, urls.is_local(wanted.source.url)
-    if not is_local and (digest := _digest_at_remote(context, wanted)):
+    if not is_local and (digest := _digest_without_download(context, wanted)):
         return wanted._replace(digest=digest)
     if not is_local and download and download.resolves_late:
         return wanted._replace(digest=NOT_FETCHED)

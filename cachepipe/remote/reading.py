@@ -64,7 +64,9 @@ def means_absent(error: Exception, url: str) -> bool:
     # PermissionError for all of them, from botocore's error.
     if isinstance(response := getattr(error.__cause__, "response", None), dict):
         return response.get("Error", {}).get("Code") in ("AccessDenied", "403")
-    return isinstance(error, PermissionError) or str(error).startswith("Forbidden")  # gcsfs
+    from cachepipe.sources.filesystems import status_of
+
+    return isinstance(error, PermissionError) or status_of(error) == 403
 
 
 def copy_file(url: str, info: FileInfo, staging: Staging, name: str, advance: Advance) -> None:

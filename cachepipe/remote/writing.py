@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cachepipe.errors import CachepipeError
 from cachepipe.remote import reading
-from cachepipe.sources import urls
+from cachepipe.sources import Source, urls
 from cachepipe.store import DamagedEntry, Entry, EntryId, FileInfo
 from cachepipe.store.entry import RECORD
 from cachepipe.threads import map_in_threads
@@ -16,16 +16,19 @@ from cachepipe.threads import map_in_threads
 _UPLOADS_AT_ONCE = 4
 _REQUESTS_AT_ONCE = 16
 # On these an upload appears whole or not at all. Elsewhere that takes a rename.
-_OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "abfs", "az", "oss"}
+_OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "abfs", "abfss", "az", "oss"}
 
 
 class Writer:
     """Its methods raise the file system's own errors. `writer_for` explains them."""
 
     def __init__(self, url: str) -> None:
-        import fsspec
+        from cachepipe.sources import filesystems
 
-        self._url, self._filesystem = url, fsspec.url_to_fs(url)[0]
+        # Writing through a cache's prefix would hide from the code below what store this is.
+        url = url.removeprefix(urls.around_path(url)[0])
+        self._url, self._filesystem = url, filesystems.opened(Source(url))[0]
+        self._is_azure = "abfs" in filesystems.protocols_of(self._filesystem)
         self._filesystem.invalidate_cache()
         self.denied_read: OSError | None = None  # which was taken for a missing file
 
@@ -79,6 +82,11 @@ class Writer:
                 with suppress(OSError):
                     os.link(old, new)
                     return
+            if self._is_azure:
+                from cachepipe.sources import azure
+
+                azure.copy(filesystem, old, new, info.size)
+                return
             with suppress(NotImplementedError):
                 filesystem.cp_file(old, new)
                 return
@@ -128,8 +136,9 @@ class Writer:
 @contextmanager
 def writer_for(url: str) -> Iterator[Writer]:
     def described(error: Exception) -> str:
-        text = str(error).replace(url, urls.redacted(url))
-        return f"{type(error).__name__}: {urls.scrubbed(text)}"
+        from cachepipe.sources.filesystems import reason_for
+
+        return f"{type(error).__name__}: {reason_for(error, Source(url))}"
 
     writer = None
     try:

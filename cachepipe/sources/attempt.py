@@ -57,7 +57,7 @@ def request(
         return http.request(place, offset, validator, as_stored)
     from cachepipe.sources import fsspec_files
 
-    return fsspec_files.request(place, offset, validator)
+    return fsspec_files.request(place, offset, validator, as_stored)
 
 
 def origin_of(place: Source) -> str:
@@ -95,8 +95,6 @@ class Download:
             if split and split.has_other_parts:
                 received.is_whole_try = False
                 yield from whole_try.enter_context(closing(split.other_parts()))
-                if reply.ranges and not self.is_pinned:
-                    reply.ranges.check_unchanged()
         if reply.total is not None and received.size != reply.total:
             kind = Interrupted if received.size < reply.total else CannotResume
             raise kind("the reply did not have the size that the server declared")

@@ -15,13 +15,17 @@ class FromEnvironment:
     variable: str
     prefix: str = ""
 
-    def read(self) -> str:
+    def value(self) -> str | None:
         # A variable that was filled from a file often ends in a newline, which no header may hold.
-        if not (value := os.environ.get(self.variable, "").strip()):
+        value = os.environ.get(self.variable, "").strip()
+        return self.prefix + value if value else None
+
+    def read(self) -> str:
+        if (value := self.value()) is None:
             raise Refused(
                 f"it needs the environment variable {self.variable}, which is unset or empty"
             )
-        return self.prefix + value
+        return value
 
 
 def filled_in(options: Mapping[str, Any]) -> dict[str, Any]:

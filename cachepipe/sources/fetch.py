@@ -13,7 +13,7 @@ from cachepipe.reads.digests import Stamp
 from cachepipe.sources import digests, lfs, local, references, tree, urls
 from cachepipe.sources.file import File, HashedFile, has_stamp
 from cachepipe.sources.partial import Partial, partial_download, stored_name
-from cachepipe.sources.source import Source, address_of
+from cachepipe.sources.source import Source, address_of, other_addresses, servers_of
 from cachepipe.sources.transport import Refused, is_barred
 from cachepipe.store import Entry, EntryId, Store, key_of
 
@@ -54,7 +54,7 @@ class Wanted(NamedTuple):
             return None
         if urls.is_local(self.source.url):
             return local.reference_to(Path(self.source.url), digests.DEFAULT_ALGORITHM)
-        return EntryId("references", key_of("download", address_of(self.source)))
+        return _reference_to(address_of(self.source))
 
 
 class SourceChanged(CachepipeError):
@@ -97,6 +97,28 @@ class Fetcher(NamedTuple):
         facts = references.recall(self.store, reference)
         return facts["digest"] if facts and not self._is_pointer(source, facts["digest"]) else None
 
+    def recognized(self, wanted: Wanted) -> str | None:
+        """Return and remember the digest of a copy from another address, if it is this file.
+
+        Such a copy is from another commit, or was fetched with no word of its server. Only the
+        checksum that the source's own store gives can show that it is the same.
+        """
+        source = wanted.source
+        for digest in () if is_barred(source.url) else self._other_copies(source):
+            from cachepipe.sources import checksums  # not needed by a hit
+
+            entry = self.store.find(_download_id(digest, source.name))
+            if checksums.agree(source, digest, entry and _file_in(entry, source.name)._path):
+                log.debug("the cached copy of %s has its server's checksum", source.name)
+                self.remember(wanted, digest)
+                return digest
+        return None
+
+    def _other_copies(self, source: Source) -> list[str]:
+        addresses = [] if source.digest else other_addresses(source)
+        known = (references.recall(self.store, _reference_to(each)) for each in addresses)
+        return list(dict.fromkeys(facts["digest"] for facts in known if facts))
+
     def _is_pointer(self, source: Source, digest: str) -> bool:
         """Whether a cached download is a Git LFS pointer, as the first release may have left."""
         folder = self.store.folder(_download_id(digest, source.name))
@@ -107,7 +129,7 @@ class Fetcher(NamedTuple):
         source = wanted.source
         refresh = refresh and not source.digest
         failures: list[tuple[Source, str]] = []
-        found = None if refresh else self.cached(wanted)
+        found = None if refresh else self.at_hand(wanted)
         if found:
             log.debug("hit: download %s", source.name)
         found = found or self._from_first_place(wanted, refresh, failures)
@@ -125,6 +147,13 @@ class Fetcher(NamedTuple):
             name, facts = wanted.source.name, {"digest": digest}
             download = _download_id(digest, name)
             references.remember(self.store, wanted.reference, name, facts, download)
+
+    def at_hand(self, wanted: Wanted) -> File | None:
+        """Like `cached`, but it may ask the source's server about a copy from another address."""
+        if (found := self.cached(wanted)) or wanted.digest:
+            return found
+        digest = self.recognized(wanted)
+        return self.cached(wanted._replace(digest=digest)) if digest else None
 
     def cached(self, wanted: Wanted) -> File | None:
         source = wanted.source
@@ -239,12 +268,22 @@ class Fetcher(NamedTuple):
         elif source.digest:
             spot = local.left_by_hand(self.store.root, wanted.folder, source.name)[0]
             advice = f"If you can fetch it by hand, put it at {spot} and run again."
+        elif (named := servers_of(source)) and self._other_copies(source):
+            advice = (
+                f"The cache has a copy that is not known to be from {named[0]}, which the "
+                "environment names. Run this once where that can be reached, and the copy is "
+                "checked. To use it unchecked, unset the variable or profile that names the server."
+            )
         else:
             advice = (
                 "If you can fetch it by hand, give its path in place of the URL "
                 f"(for a built-in dataset, with sources={{{source.name!r}: path}})."
             )
         return "\n".join([f"Could not get {source.name}:", *tried, advice])
+
+
+def _reference_to(address: str) -> EntryId:
+    return EntryId("references", key_of("download", address))
 
 
 def _download_id(digest: str, name: str) -> EntryId:

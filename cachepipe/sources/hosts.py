@@ -109,6 +109,11 @@ class Host:
             if seconds <= LONGEST_WAIT_SECONDS:
                 self._paused_until = max(self._paused_until, time.monotonic() + seconds)
 
+    def wait_out_pause(self) -> None:
+        while time.monotonic() < self._paused_until:
+            checkpoint()
+            time.sleep(POLL_SECONDS)
+
     def blame_crowding(self, slot: Slot) -> bool:
         """Use fewer connections, if our others may be why `slot` was refused. Say if they may."""
         with self._changed:

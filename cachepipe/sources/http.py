@@ -14,6 +14,8 @@ from cachepipe.sources.http_session import Session
 from cachepipe.sources.source import Source
 from cachepipe.sources.transport import (
     CHUNK_BYTES,
+    GZIP_MAGIC,
+    GZIP_SUFFIXES,
     BadRange,
     CannotResume,
     Interrupted,
@@ -28,8 +30,8 @@ _LARGEST_RANGE = 4 * 2**20
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+)")
 # Servers label a .tgz as gzip-encoded, and then the encoded bytes are the file.
 _SUFFIXES_OF_ENCODING = {
-    "gzip": (".gz", ".tgz"),
-    "x-gzip": (".gz", ".tgz"),
+    "gzip": GZIP_SUFFIXES,
+    "x-gzip": GZIP_SUFFIXES,
     "deflate": (),
     "zstd": (".zst", ".tzst"),
     "br": (".br",),
@@ -65,7 +67,7 @@ def request(place: Source, offset: int, validator: str | None, as_stored: bool) 
             may_ask = as_stored and not session.has_header("Accept-Encoding")
             if may_ask and _is_inflated_by_server(response, place.name):
                 head = head or next(reply.chunks, b"")
-                if not head.startswith(b"\x1f\x8b"):  # or it was a gzip file, compressed again
+                if not head.startswith(GZIP_MAGIC):  # or it was a gzip file, compressed again
                     headers["Accept-Encoding"] = "gzip"
                     response, reply = ask(url)
                     head, reply = b"", reply._replace(is_transcodable=True)
@@ -84,7 +86,7 @@ def _is_inflated_by_server(response: requests.Response, name: str) -> bool:
     return (
         response.headers.get("x-goog-stored-content-encoding") == "gzip"
         and "gzip" not in response.headers.get("Content-Encoding", "")
-        and name.endswith(_SUFFIXES_OF_ENCODING["gzip"])
+        and name.endswith(GZIP_SUFFIXES)
     )
 
 

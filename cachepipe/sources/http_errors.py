@@ -3,9 +3,8 @@
 import os
 import re
 import ssl
-import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import getproxies
@@ -14,18 +13,16 @@ import requests
 import urllib3
 
 from cachepipe import limits
+from cachepipe.sources import statuses
 from cachepipe.sources.transport import (
     Absent,
     Busy,
     CannotResume,
     Forbidden,
     Interrupted,
-    RateLimited,
     Refused,
 )
 
-# Cloudflare answers 520 to 524 while it cannot get a reply from the server behind it.
-_PASSING_STATUSES = (408, 425, 500, 502, 504, 520, 521, 522, 523, 524)
 _LASTING_AT_CLOUDFLARE = {
     525: "Cloudflare cannot make a TLS connection to the server behind it",
     526: "Cloudflare does not trust the certificate of the server behind it",
@@ -38,14 +35,8 @@ def of_status(response: requests.Response, is_home: bool, had_headers: bool) -> 
     """Explain a status. `is_home` is False if a redirect led away from the source's host."""
     status, headers = response.status_code, response.headers
     reason = f"HTTP {status} {response.reason or ''}".strip()
-    wait = _advised_wait(response)
-    # GitHub answers 403 for a spent quota.
-    if status == 429 or (status == 403 and headers.get("X-RateLimit-Remaining") == "0"):
-        return RateLimited(reason, wait)
-    if status == 503:
-        return Busy(reason, wait)
-    if status in _PASSING_STATUSES:
-        return Interrupted(reason, wait)
+    if passing := statuses.passing(status, headers, reason):
+        return passing
     if status in (401, 403):
         advice = _about_credentials(response, is_home, had_headers)
         return (Forbidden if status == 403 else Refused)(f"{reason}: {advice}")
@@ -58,28 +49,15 @@ def of_status(response: requests.Response, is_home: bool, had_headers: bool) -> 
     return (Absent if status in (404, 410) else Refused)(reason)
 
 
-def _advised_wait(response: requests.Response) -> float | None:
-    """Return the longest wait that any of the headers asks for."""
-    headers, waits = response.headers, []
-    with suppress(urllib3.exceptions.InvalidHeader):
-        waits.append(urllib3.Retry().get_retry_after(response.raw) or 0)
-    # Each quota is `"name";r=<requests left>;t=<seconds until it resets, rounded>`.
-    for quota in headers.get("RateLimit", "").split(","):
-        fields = dict(re.findall(r";\s*([rt])\s*=\s*([0-9]{1,12})\b", quota))
-        if "t" in fields and int(fields.get("r", 0)) == 0:
-            waits.append(int(fields["t"]) + 1)
-    for prefix in ("RateLimit-", "X-RateLimit-"):
-        reset = headers.get(f"{prefix}Reset", "")
-        if headers.get(f"{prefix}Remaining") == "0" and re.fullmatch("[0-9]{1,10}", reset):
-            is_unix_time = int(reset) > 10**9
-            waits.append(int(reset) + 1 - (time.time() if is_unix_time else 0))
-    return max(0, 0, *waits) or None
-
-
 def _about_credentials(response: requests.Response, is_home: bool, had_headers: bool) -> str:
     host = urlsplit(response.url).hostname
     if response.headers.get("cf-mitigated") == "challenge":
         return "Cloudflare lets only a web browser in, whatever its credentials"
+    if response.headers.get("X-Error-Code") == "GatedRepo":
+        return (
+            "it is gated; ask for access on its page on the Hub, and give a token of that account "
+            "that may read gated repositories, in HF_TOKEN or by `hf auth login`"
+        )
     if had_headers or "Authorization" in response.request.headers:
         return "the credentials were not accepted; check that they are current and allow this file"
     if not is_home:
@@ -120,7 +98,7 @@ def naming_local_causes(url: str, options: Mapping[str, Any]) -> Iterator[None]:
         if not (tunnel := re.match(r"Tunnel connection failed: (\d+)", str(cause))):
             raise Interrupted(f"cannot reach {proxy}: {_described(cause)}; {bypass}") from None
         status = int(tunnel[1])
-        kind = Interrupted if status in (429, 503, *_PASSING_STATUSES) else Refused
+        kind = Interrupted if status in (429, 503, *statuses.PASSING) else Refused
         advice = _PROXY_LOGIN if status == 407 else bypass
         raise kind(f"{proxy} refused the connection with HTTP {status}; {advice}") from None
     except requests.exceptions.InvalidProxyURL:

@@ -3,18 +3,29 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from cachepipe.errors import CachepipeError, warn
 from cachepipe.reads.hooks import observer
-from cachepipe.sources import choosers, digests, environment, folders, references, refresh, urls
+from cachepipe.sources import (
+    choosers,
+    commits,
+    digests,
+    environment,
+    folders,
+    references,
+    refresh,
+    servers,
+    urls,
+)
 from cachepipe.sources.transport import is_offline, require_online
 from cachepipe.store import EntryId, Store, key_of
 from cachepipe.store.spelling import respell
 
 Facts = dict[str, Any]
 
+_MOST_EARLIER_COMMITS = 4
 _PLAIN_PATH = re.compile(r"/?(?:[^/:.~][^/:]*+/)*+([^/:.~\0][^/:\0]{0,62})")
 
 
@@ -54,6 +65,8 @@ class Source:
     # The working folder, if the program gave a relative path.
     _relative_to: ClassVar[str | None] = None
     _is_listed_as_empty: ClassVar[bool] = False
+    # The URLs of a Hub file at other commits and on its branch, where a listing gave it a commit.
+    _formerly: ClassVar[tuple[str, ...]] = ()
 
     def __init__(
         self,
@@ -147,6 +160,16 @@ class Source:
         """Return the headers to send. Raises `Refused` if one needs a variable that is unset."""
         return environment.filled_in(self.headers or {})
 
+    def _hub_revision(self) -> str | None:
+        """Return the `revision` in the storage options of a file on the Hub."""
+        if not (self.storage_options and urls.is_hub_file(urls.links_of(self.url)[-1])):
+            return None
+        options = dict(servers.links_with_options(self.url, self.storage_options))["hf"]
+        revision = options.get("revision")
+        if isinstance(revision, environment.FromEnvironment):
+            return revision.value() or f"${revision.variable}"  # the Hub says that it has none
+        return None if revision is None else str(revision)
+
     def _name_in_keys(self) -> str:
         if "::" in self.url and self.name == urls.file_name(self.url):
             released = urls.file_name_in_first_release(self.url)
@@ -220,6 +243,32 @@ class LocalSources(Sequence[Source]):
 
 def address_of(source: Source) -> str:
     """Return a digest of all that chooses a source's file, and of none of its credentials."""
+    spelled = _spelled_address(source)
+    if urls.is_local(source.url) or urls.is_http(source.url):
+        return spelled
+    found, revision = servers_of(source), source._hub_revision()
+    return key_of("served", spelled, found, revision) if found or revision else spelled
+
+
+def servers_of(source: Source) -> list[str]:
+    """Return the accounts and endpoints that the environment adds to a source's address."""
+    if source.key is not None:
+        return []
+    return servers.from_environment(source.url, source.storage_options or {})
+
+
+def other_addresses(source: Source) -> list[str]:
+    """Return the addresses under which the cache may have the same file, or quite another."""
+    if urls.is_local(source.url) or urls.is_http(source.url):
+        return []
+    places = [*(replace(source, url=url) for url in source._formerly), source]
+    found = [spell(place) for place in places for spell in (address_of, _spelled_address)]
+    own = found[-2]
+    return [address for address in dict.fromkeys(found) if address != own]
+
+
+def _spelled_address(source: Source) -> str:
+    """Return the part of an address that the program spells out."""
     url, options = source.url, dict(source.storage_options or {})
     chosen = choosers.in_headers(source.headers or {}) if urls.is_http(url) else []
     if not urls.is_local(url):
@@ -239,6 +288,8 @@ class Listing(Sequence[Source]):
     it as a sequence, it is remembered in the default root. A local one is not remembered.
     """
 
+    _kind = "listing"
+
     # A function that captures a listing has these attributes in its key, so add none.
     def __init__(self, pattern: Source) -> None:
         url = pattern.url
@@ -246,19 +297,31 @@ class Listing(Sequence[Source]):
         self._folder = folders.fixed_folder(url) if urls.is_local(url) else _fixed_folder(url)
         self._listed: list[Source] | None = None
         self.is_local = urls.is_local(url)
-        self.reference = EntryId("references", key_of("listing", address_of(pattern)))
+        vars(self)["reference"] = self.reference  # read only by the key of such a function
+
+    @property
+    def reference(self) -> EntryId:
+        """It is worked out on each use, as the environment may name its server only later."""
+        return EntryId("references", key_of(self._kind, address_of(self._pattern)))
 
     def remembered(self, store: Store) -> list[Source] | None:
         """Return the remembered sources, unless the listing has to be made again."""
         facts = None if self.is_local else references.recall(store, self.reference)
-        if facts is None or (facts.get("expired") and not is_offline()):
+        if facts is None or (self._is_due(facts) and not is_offline()):
             return None
         return self._sources(facts)
+
+    def _is_due(self, facts: Facts) -> bool:
+        """One with no commit would let each download see its branch as it then stands."""
+        lacks_commit = "commits" not in facts and commits.may_move(self._pattern.url)
+        return lacks_commit or bool(facts.get("expired"))
 
     def list_anew(self, store: Store) -> Sequence[Source]:
         """List the files that match now. Only a remote listing is written to `store`."""
         try:
-            facts = {"paths": self._local_paths(store)} if self.is_local else self._remote_facts()
+            facts = (
+                {"paths": self._local_paths(store)} if self.is_local else self._remote_facts(store)
+            )
         except CachepipeError as error:
             if not (old := self._fallback(store)):
                 raise
@@ -283,7 +346,7 @@ class Listing(Sequence[Source]):
         if refresh.is_under_way() or (self.is_local and not folders.is_absent(self._folder)):
             return None
         facts = references.recall(store, self.reference) or {}
-        return facts if facts.get("paths") and (self.is_local or facts.get("expired")) else None
+        return facts if facts.get("paths") and (self.is_local or self._is_due(facts)) else None
 
     def _local_paths(self, store: Store) -> list[str]:
         url, folder = self._pattern.url, self._folder
@@ -299,16 +362,40 @@ class Listing(Sequence[Source]):
             "literal [ is written [[]."
         )
 
-    def _remote_facts(self) -> Facts:
+    def _remote_facts(self, store: Store) -> Facts:
         from cachepipe.sources import remote_folders
 
-        shown = urls.redacted(self._pattern.url)
-        require_online(self._pattern.url, f"The listing of {shown}")
-        if not (sizes := remote_folders.matches(self._pattern)):
+        pattern = self._pattern
+        require_online(
+            pattern.url, f"The listing of {urls.redacted(pattern.url)}{_at_server(pattern)}"
+        )
+        if not commits.may_move(pattern.url):
+            return self._facts_at(pattern)
+        now = remote_folders.commits_of(pattern, self._named())
+        before = references.recall(store, self.reference) or {}
+        earlier = [before.get("commits"), *before.get("earlier", ())]
+        earlier = [each for each in earlier if each and each != now][:_MOST_EARLIER_COMMITS]
+        return self._facts_at(commits.at(pattern, now)) | {"commits": now, "earlier": earlier}
+
+    def _named(self) -> list[Source]:
+        """Return what the pattern stands for before anything is listed."""
+        return [self._pattern]
+
+    def _facts_at(self, pattern: Source) -> Facts:
+        from cachepipe.sources import remote_folders
+
+        if not (sizes := remote_folders.matches(pattern)):
+            shown = urls.redacted(self._pattern.url)
             raise CachepipeError(f"No file matches {shown}. Check the pattern.")
         return facts_of(sizes)
 
     def _sources(self, facts: Facts) -> list[Source]:
+        sources, earlier = self._as_spelled(facts), facts.get("earlier", ())
+        if now := facts.get("commits"):
+            return [commits.at(source, now, earlier) for source in sources]
+        return sources
+
+    def _as_spelled(self, facts: Facts) -> list[Source]:
         options, empty = self._pattern.storage_options, set(facts.get("empty", ()))
         before, after = (f"{self._folder}/", "") if self.is_local else self._around_paths()
         sources = [
@@ -352,6 +439,10 @@ class Listing(Sequence[Source]):
 
     def __len__(self) -> int:
         return len(self._in_default_root())
+
+
+def _at_server(source: Source) -> str:
+    return "".join(f" at {server}" for server in servers_of(source))
 
 
 def _fixed_folder(pattern: str) -> str:

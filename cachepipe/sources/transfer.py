@@ -4,16 +4,25 @@ import random
 import time
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing
+from typing import TypeVar
 
 from cachepipe import progress
-from cachepipe.sources import lfs, pages, urls
+from cachepipe.sources import hosts, lfs, pages, urls
 from cachepipe.sources.attempt import Crowded, Download, origin_of
 from cachepipe.sources.attempt import request as request
-from cachepipe.sources.hosts import LONGEST_WAIT_SECONDS
 from cachepipe.sources.partial import Partial, Version
 from cachepipe.sources.source import Source
-from cachepipe.sources.transport import CannotResume, GaveUp, Interrupted, RateLimited, Refused
+from cachepipe.sources.transport import (
+    Busy,
+    CannotResume,
+    GaveUp,
+    Interrupted,
+    RateLimited,
+    Refused,
+)
 from cachepipe.threads import checkpoint
+
+T = TypeVar("T")
 
 _TRIES_WITHOUT_PROGRESS = 5
 _FIRST_WAIT_SECONDS = 0.2
@@ -105,34 +114,47 @@ def with_retries(
                 received.restart(Version())
             if isinstance(error, Crowded) and excuses:
                 excuses -= 1
-                _wait(download, reason, 1, error)
+                _wait(download.place, reason, 1, error)
             elif received.size > furthest:
                 furthest, stalls, setbacks = received.size, 0, 0
             elif received.setbacks > setbacks_before:
                 setbacks += 1
-                _back_off(download, reason, setbacks, error)
+                _back_off(download.place, reason, setbacks, error)
             elif received.size > size_before:
                 stalls = 0
             else:
                 stalls += 1
-                _back_off(download, reason, stalls, error)
+                _back_off(download.place, reason, stalls, error)
 
 
-def _back_off(download: Download, reason: str, failures: int, error: Interrupted) -> None:
+def patiently(place: Source, ask: Callable[[], T]) -> T:
+    """Make a call that is no download, such as a listing, and wait while its server is busy."""
+    host, failures = hosts.host_of(place.url), 0
+    while True:
+        host.wait_out_pause()
+        try:
+            return ask()
+        except Busy as error:
+            failures += 1
+            _back_off(place, str(error), failures, error)
+
+
+def _back_off(place: Source, reason: str, failures: int, error: Interrupted) -> None:
     if failures == _TRIES_WITHOUT_PROGRESS:
         raise GaveUp(f"{reason}; gave up after {failures} tries with no progress") from None
-    _wait(download, reason, failures, error)
+    _wait(place, reason, failures, error)
 
 
-def _wait(download: Download, reason: str, failures: int, error: Interrupted) -> None:
+def _wait(place: Source, reason: str, failures: int, error: Interrupted) -> None:
     wait = _FIRST_WAIT_SECONDS * 2 ** (failures - 1) * random.uniform(0.5, 1)
     if error.wait or isinstance(error, RateLimited):
         wait = error.wait or wait * _RATE_LIMIT_FACTOR
-        if wait > LONGEST_WAIT_SECONDS:
+        if wait > hosts.LONGEST_WAIT_SECONDS:
             raise GaveUp(f"{reason}; the server asks for a wait of {wait:.0f} s") from None
         why = "as the server asks" if error.wait else "for its rate limit"
-        progress.say(f"{download.place.name}: {reason}; waiting {wait:.0f} s {why}")
-        download.host.pause(wait)  # the next try waits there, with every other to that host
+        progress.say(f"{place.name}: {reason}; waiting {wait:.0f} s {why}")
+        # The next try waits there, with every other to that host.
+        hosts.host_of(place.url).pause(wait)
         return
     until = time.monotonic() + wait
     while (left := until - time.monotonic()) > 0:

@@ -10,6 +10,7 @@ from cachepipe.sources import urls
 
 CHUNK_BYTES = 2**20
 LARGE_BYTES = 8 * 2**20  # a file with less than this left to fetch stays on one connection
+GZIP_MAGIC, GZIP_SUFFIXES = b"\x1f\x8b", (".gz", ".tgz")
 
 # Yields the bytes from a start up to an end. It may stop early, but never gives more.
 ReadRange = Callable[[int, int], Generator[bytes, None, None]]
@@ -22,8 +23,6 @@ class Ranges(NamedTuple):
     connect: Callable[[bool], AbstractContextManager[ReadRange]]
     has_strong_validator: bool  # without one it cannot tell versions apart
     largest: int  # the most bytes to ask for in one request
-    # Raises `CannotResume` if the file has changed, where a range's own reply would not show it.
-    check_unchanged: Callable[[], None] = lambda: None
 
 
 class Reply(NamedTuple):

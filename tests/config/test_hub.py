@@ -6,6 +6,7 @@ import pytest
 
 from cachepipe import CachepipeError, Pipe, Source, load, warm
 from cachepipe.cli import main
+from cachepipe.sources import commits, hosts
 from tests.support.files import snapshot
 from tests.support.hub import Hub
 
@@ -154,6 +155,82 @@ def test_a_config_names_a_place_and_the_variable_of_its_token(hub, tmp_path, mon
 def test_what_is_absent_is_named(hub, place, said):
     with pytest.raises(CachepipeError, match=said):
         load(place)
+
+
+SPLITS = {"train.txt": b"oak\n", "test.txt": b"yew\n"}
+
+
+@pytest.mark.parametrize("ending", ["", "/*.txt", "/{train,test}.txt", "@v1", "@refs/pr/1/*.txt"])
+@pytest.mark.parametrize("prefix", ["", "simplecache::"])
+def test_a_branch_that_moves_between_two_splits_leaks_no_row(hub, prefix, ending):
+    files = dict(SPLITS)
+    hub.repos["grove/trees"] = dict.fromkeys(("main", "v1", "refs/pr/1"), files)
+    place = prefix + PLACE + ending
+    assert list(load(place, "train")) == ["oak"]
+    files.update({"train.txt": b"yew\n", "test.txt": b"oak\n"})
+    assert list(load(place, "test")) == ["yew"]
+    command("warm", "--refresh", place)
+    assert [list(split) for split in load(place, ("train", "test"))] == [["yew"], ["oak"]]
+
+
+def test_a_new_commit_costs_only_the_files_that_changed(hub):
+    files = {"a.txt": b"oak", "b.bin": b"elm", "c.txt": b"yew"}
+    hub.repos["grove/trees"] = {"main": files}
+
+    def fetched():
+        hub.storage.requests.clear()
+        contents = [file.read() for file in Pipe(Source.glob(f"{PLACE}/*")).download()]
+        assert contents == list(files.values())
+        return len(hub.storage.requests)
+
+    assert len(list(Pipe([f"{PLACE}/a.txt"]).download())) == 1  # by its branch
+    assert fetched() == 2
+    files["c.txt"] = b"fir"
+    command("warm", "--refresh")
+    assert fetched() == 1
+
+
+@pytest.mark.parametrize("place", [PLACE, PLACE + "/{train,test}.txt"])
+def test_a_place_with_no_commit_serves_offline_and_gets_one_online(hub, place, monkeypatch):
+    hub.repos["grove/trees"] = {"main": (files := dict(SPLITS))}
+    with monkeypatch.context() as patch:
+        patch.setattr(commits, "may_move", lambda url: False)
+        assert list(load(place, "train")) == ["oak"]
+    files.update({"train.txt": b"yew\n", "test.txt": b"oak\n"})
+    with monkeypatch.context() as patch:
+        patch.setenv("CACHEPIPE_OFFLINE", "1")
+        assert list(load(place, "train")) == ["oak"]
+    assert [list(split) for split in load(place, ("test", "train"))] == [["oak"], ["yew"]]
+
+
+def test_a_revision_may_be_a_storage_option(hub):
+    hub.repos["grove/trees"] = {"main": {"a.txt": b"new"}, "next/v1": {"a.txt": b"old"}}
+    options = {"revision": "next/v1"}
+    for sources in (
+        [Source(f"{PLACE}/a.txt", storage_options=options)],
+        [Source(f"simplecache::{PLACE}/a.txt", storage_options={"hf": options})],
+        Source.glob(f"{PLACE}/*", storage_options=options),
+    ):
+        assert [file.read() for file in Pipe(sources).download()] == [b"old"]
+    assert list(load(PLACE, "train", storage_options=options)) == ["old"]
+    with pytest.raises(CachepipeError, match="not the same"):
+        load(f"{PLACE}@main", storage_options=options)
+
+
+@pytest.mark.parametrize("use", [load, lambda file: Pipe([file]).download().read_jsonl()])
+def test_the_rate_limit_of_the_api_is_waited_for(hub, use, monkeypatch):
+    waits = []
+    monkeypatch.setattr(hosts.Host, "pause", lambda host, seconds: waits.append(seconds))
+    hub.refusals = [{"RateLimit": '"api";r=0;t=41'}] * 2
+    assert names(use(f"{PLACE}/de/all.jsonl")) == ["Eiche"]
+    assert set(waits) == {42}
+
+
+@pytest.mark.parametrize("ending", ["", "/de/all.jsonl"])
+def test_a_gated_dataset_says_how_to_get_in(hub, ending):
+    hub.is_gated = True
+    with pytest.raises(CachepipeError, match=r"gated.*HF_TOKEN"):
+        list(load(PLACE + ending, "train"))
 
 
 def test_a_missing_package_is_named_with_its_command(hub, monkeypatch):

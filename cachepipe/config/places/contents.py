@@ -8,12 +8,23 @@ from typing import Any, NamedTuple
 
 from cachepipe.config.mistakes import PlaceError
 from cachepipe.config.places import card
+from cachepipe.errors import CachepipeError, warn
 from cachepipe.pipe import resolving
 from cachepipe.plan.bind import Binder
-from cachepipe.sources import Listing, Source, folders, references, refresh, urls
-from cachepipe.sources.source import Facts, LocalSources, address_of, facts_of
-from cachepipe.sources.transport import require_online
-from cachepipe.store import EntryId, Store, key_of
+from cachepipe.sources import (
+    Fetcher,
+    Listing,
+    Source,
+    Wanted,
+    commits,
+    folders,
+    references,
+    refresh,
+    urls,
+)
+from cachepipe.sources.source import Facts, LocalSources, facts_of
+from cachepipe.sources.transport import is_offline
+from cachepipe.store import Store
 
 
 class Contents(NamedTuple):
@@ -39,6 +50,8 @@ def place_at(text: str, storage_options: Mapping[str, Any] | None, store: Store)
     if len(named := Source.expand(text, storage_options=storage_options)) > 1:
         if has_wildcards:
             raise PlaceError(f"{urls.redacted(text)} has both braces and wildcards. Use one.")
+        if commits.may_move(text):
+            return _named_on_hub(whole, _spelled_out(text, named), store)
         return _spelled_out(text, named)
     if has_wildcards or not urls.is_http(text):
         return _remote(whole, store)
@@ -59,6 +72,12 @@ def _path_in(url: str) -> str:
 
 
 def _spelled_out(text: str, sources: list[Source]) -> Place:
+    by_path = _by_path(sources)
+    contents = Contents(urls.redacted(text), list(by_path), is_spelled_out=True)
+    return Place(contents, lambda choose: [by_path[path] for path in choose(contents)])
+
+
+def _by_path(sources: list[Source]) -> dict[str, Source]:
     addresses = [
         source.url.partition("?")[0] if urls.is_http(source.url) else source.url
         for source in sources
@@ -70,9 +89,7 @@ def _spelled_out(text: str, sources: list[Source]) -> Place:
     paths = [address[start:] or "/" for address in addresses]
     if len(set(paths)) < len(paths):  # they differ in their queries
         paths = [f"{number}/{path}" for number, path in enumerate(paths)]
-    by_path = dict(zip(paths, sources, strict=True))
-    contents = Contents(urls.redacted(text), paths, is_spelled_out=True)
-    return Place(contents, lambda choose: [by_path[path] for path in choose(contents)])
+    return dict(zip(paths, sources, strict=True))
 
 
 def _local(text: str, whole: Source, store: Store) -> Place:
@@ -118,23 +135,43 @@ def _subsets_at(readme: Path) -> list[card.Subset]:
 
 
 def _remote(whole: Source, store: Store) -> Place:
-    listing = _RemoteListing(whole)
+    _remember(listing := _RemoteListing(whole), store)
+    return Place(listing.contents(store), lambda choose: _RemoteListing(whole, choose))
+
+
+def _named_on_hub(whole: Source, named: Place, store: Store) -> Place:
+    """Files that braces name need no listing, but they do need one commit."""
+    try:
+        _remember(listing := _NamedFiles(whole), store)
+    except CachepipeError as error:
+        copies = (
+            Fetcher(store).known_digest(Wanted(each, None, None)) for each in listing._named()
+        )
+        if refresh.is_under_way() or not any(copies):
+            raise
+        if not is_offline():
+            warn(f"{error} Going on with the files that were fetched before.")
+        return named
+    return Place(named.contents, lambda choose: _NamedFiles(whole, choose))
+
+
+def _remember(listing: Listing, store: Store) -> None:
     with resolving.for_building(refresh=refresh.is_due(store, listing)) as resolver:
         Binder(resolver, store).listed(listing)
-    return Place(listing.contents(store), lambda choose: _RemoteListing(whole, choose))
 
 
 class _RemoteListing(Listing):
     """All splits share one record, which a dataset refers to, so `push` and `prune` keep it."""
 
+    _kind = "place"
+
     def __init__(self, place: Source, choose: Choose | None = None) -> None:
         super().__init__(place)
-        self.reference = EntryId("references", key_of("place", address_of(place)))
         self._choose = choose
 
     def contents(self, store: Store) -> Contents:
         facts = self._facts(store)
-        shown, is_file = urls.redacted(self._pattern.url), facts.get("kind") == "file"
+        shown, is_file = urls.redacted(self._pattern.url), facts.get("kind") in ("file", "named")
         return Contents(shown, facts["paths"], facts.get("subsets", ()), is_file)
 
     def _facts(self, store: Store) -> Facts:
@@ -148,13 +185,11 @@ class _RemoteListing(Listing):
             return listed
         return self._sources({**self._facts(store), "paths": self._choose(self.contents(store))})
 
-    def _remote_facts(self) -> Facts:
+    def _facts_at(self, place: Source) -> Facts:
         from cachepipe.sources import remote_folders
 
-        place = self._pattern
         if folders.WILDCARD.search(_path_in(place.url)):
-            return super()._remote_facts()
-        require_online(place.url, f"The listing of {urls.redacted(place.url)}")
+            return super()._facts_at(place)
         sizes = remote_folders.files_at(place)
         if "" in sizes:
             return facts_of({place.name: sizes[""]}) | {"kind": "file"}
@@ -166,8 +201,20 @@ class _RemoteListing(Listing):
             )
         return facts
 
-    def _sources(self, facts: Facts) -> list[Source]:
+    def _as_spelled(self, facts: Facts) -> list[Source]:
         if facts.get("kind") != "folder":
-            return super()._sources(facts)
+            return super()._as_spelled(facts)
         everything = replace(self._pattern, url=urls.below(self._pattern.url, "**"))
-        return Listing(everything)._sources(facts)
+        return Listing(everything)._as_spelled(facts)
+
+
+class _NamedFiles(_RemoteListing):
+    def _named(self) -> list[Source]:
+        return Source.expand(self._pattern.url, storage_options=self._pattern.storage_options)
+
+    def _facts_at(self, place: Source) -> Facts:
+        return {"paths": list(_by_path(self._named())), "kind": "named"}
+
+    def _as_spelled(self, facts: Facts) -> list[Source]:
+        by_path = _by_path(self._named())
+        return [by_path[path] for path in facts["paths"]]

@@ -37,7 +37,7 @@ def as_they_arrive(
         if takes_streams and not urls.is_local(wanted.source.url):
             if file := session.scratch.take(context.store, wanted):
                 return file
-            if not fetcher.cached(wanted):
+            if not (fetcher.cached if session.is_peek else fetcher.at_hand)(wanted):
                 return Arriving.start(fetcher, wanted, is_peek=session.is_peek)
         return context.fetch(wanted, node)
 

@@ -59,10 +59,12 @@ async def _start_copy(filesystem: Any, source: str, target: str, etag: str | Non
     from azure.core import MatchConditions
     from azure.core.exceptions import HttpResponseError
 
-    condition = MatchConditions.IfNotModified if etag else MatchConditions.IfMissing
+    condition: dict[str, Any] = {"match_condition": MatchConditions.IfMissing}
+    if etag:
+        condition = {"match_condition": MatchConditions.IfNotModified, "etag": etag}
     async with _client(filesystem, source) as old, _client(filesystem, target) as new:
         try:
-            await new.start_copy_from_url(old.url, etag=etag, match_condition=condition)
+            await new.start_copy_from_url(old.url, **condition)
         except HttpResponseError as error:
             if error.status_code == 404:
                 raise FileNotFoundError(source) from None

@@ -11,7 +11,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from cachepipe.sources import urls
 from cachepipe.sources.environment import FromEnvironment
@@ -19,7 +19,6 @@ from cachepipe.sources.environment import FromEnvironment
 Options = Mapping[str, Any]
 
 _SERVER_OPTIONS = ("endpoint_url", "endpoint", "host", "port", "account_name", "account_host")
-_SETTINGS = (*_SERVER_OPTIONS, "client_kwargs", "connection_string", "profile")
 _DEFAULT_HUB = "https://huggingface.co"
 _AZURE_ACCOUNT = re.compile(
     r"(?:az|abfss?)://(?:[^/@]*@)?([^/@]+)\.(?:dfs|blob)\.core\.windows\.net"
@@ -29,16 +28,45 @@ _TRUE_TO_HUB = ("1", "ON", "YES", "TRUE")
 _AWS_PARTITION = re.compile(r"cn|us-gov|(us|eu)-iso[a-z]?|eusc")
 
 
+class _Environment(NamedTuple):
+    variables: Mapping[str, str]
+    aws_files: tuple[str, ...] = ()  # the config, and the credentials, which may name one too
+    may_configure_fsspec: bool = False
+
+
+_NONE = _Environment({})
+
+
 def from_environment(url: str, options: Options) -> list[str]:
     """Return the server of each link of `url`, where the environment has a say in it."""
+    # os.environ decodes on each look-up, which would double the time of a hit on many URLs.
+    now = _environment(tuple(getattr(os.environ, "_data", os.environ).items()))
     found = []
     for protocol, given in links_with_options(url, options):
         rule, protocols = _RULES.get(protocol, (_any_server, (protocol,)))
-        spelled = rule(_values(given, reads_variables=False), {})
-        server = rule(_values({**_fsspec_settings(protocols), **given}), os.environ)
-        if server and server != spelled:
-            found.append(urls.redacted(server).partition("?")[0].rstrip("/"))
+        server = rule(_values({**_fsspec_settings(protocols, now), **given}), now)
+        if server and server != rule(_values(given, reads_variables=False), _NONE):
+            found.append(_without_secrets(server))
     return found
+
+
+@functools.lru_cache(1)
+def _environment(state: object) -> _Environment:
+    variables = dict(os.environ)
+
+    def path(variable: str, usual: str) -> str:
+        return os.path.expanduser(os.path.expandvars(variables.get(variable, usual)))
+
+    config = path("AWS_CONFIG_FILE", "~/.aws/config")
+    credentials = path("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials")
+    is_set = any(name.startswith("FSSPEC_") for name in variables.keys() - {"FSSPEC_CONFIG_DIR"})
+    has_files = os.path.isdir(path("FSSPEC_CONFIG_DIR", "~/.config/fsspec"))
+    return _Environment(variables, (config, credentials), is_set or has_files)
+
+
+@functools.lru_cache
+def _without_secrets(server: str) -> str:
+    return urls.redacted(server).partition("?")[0].rstrip("/")
 
 
 def links_with_options(url: str, options: Options) -> Iterator[tuple[str, Options]]:
@@ -71,15 +99,16 @@ def _values(options: Options, *, reads_variables: bool = True) -> dict[str, Any]
     return values
 
 
-def _any_server(options: Options, variables: Mapping[str, str]) -> str | None:
+def _any_server(options: Options, environment: _Environment) -> str | None:
     return " ".join(str(options[name]) for name in _SERVER_OPTIONS if name in options)
 
 
-def _s3(options: Options, variables: Mapping[str, str]) -> str | None:
+def _s3(options: Options, environment: _Environment) -> str | None:
     if "endpoint_url" in options:
         return str(options["endpoint_url"])
+    variables = environment.variables
     name = options.get("profile") or _first(variables, "AWS_DEFAULT_PROFILE", "AWS_PROFILE")
-    profile = _aws_profile(name or "default") if variables is os.environ else {}
+    profile = _aws_profile(name or "default", environment.aws_files)
     is_ignored = variables.get("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS") or profile.get(
         "ignore_configured_endpoint_urls", ""
     )
@@ -91,7 +120,8 @@ def _s3(options: Options, variables: Mapping[str, str]) -> str | None:
     return partition and f"aws-{partition[0]}"
 
 
-def _gcs(options: Options, variables: Mapping[str, str]) -> str | None:
+def _gcs(options: Options, environment: _Environment) -> str | None:
+    variables = environment.variables
     emulator = variables.get("STORAGE_EMULATOR_HOST")
     if endpoint := options.get("endpoint_url") or (emulator != "default" and emulator):
         return endpoint if "://" in endpoint else f"http://{endpoint}"
@@ -99,8 +129,9 @@ def _gcs(options: Options, variables: Mapping[str, str]) -> str | None:
     return None if universe == "googleapis.com" else f"https://storage.{universe}"
 
 
-def _azure(options: Options, variables: Mapping[str, str]) -> str | None:
+def _azure(options: Options, environment: _Environment) -> str | None:
     """A connection string goes before an account's name, even one in the options or the URL."""
+    variables = environment.variables
     if text := options.get("connection_string") or variables.get("AZURE_STORAGE_CONNECTION_STRING"):
         pairs = (field.strip().partition("=") for field in str(text).split(";"))
         fields = {name.lower(): value for name, _, value in pairs}
@@ -114,9 +145,10 @@ def _azure(options: Options, variables: Mapping[str, str]) -> str | None:
     return account and f"https://{account}.blob.core.windows.net"
 
 
-def _hub(options: Options, variables: Mapping[str, str]) -> str | None:
-    if "endpoint" in options or variables is not os.environ:
+def _hub(options: Options, environment: _Environment) -> str | None:
+    if "endpoint" in options or environment is _NONE:
         return options.get("endpoint")
+    variables = environment.variables
     # The library reads its variables once, when it is imported.
     endpoint = getattr(sys.modules.get("huggingface_hub.constants"), "ENDPOINT", None)
     if not endpoint and variables.get("HUGGINGFACE_CO_STAGING", "").upper() in _TRUE_TO_HUB:
@@ -125,7 +157,7 @@ def _hub(options: Options, variables: Mapping[str, str]) -> str | None:
     return None if endpoint == _DEFAULT_HUB else endpoint
 
 
-_RULES: dict[str, tuple[Callable[[Options, Mapping[str, str]], str | None], tuple[str, ...]]] = {
+_RULES: dict[str, tuple[Callable[[Options, _Environment], str | None], tuple[str, ...]]] = {
     protocol: (rule, protocols)
     for rule, protocols in [
         (_s3, ("s3", "s3a")),
@@ -141,30 +173,19 @@ def _first(variables: Mapping[str, str], *names: str) -> str | None:
     return next(filter(None, map(variables.get, names)), None)
 
 
-def _fsspec_settings(protocols: tuple[str, ...]) -> dict[str, Any]:
+def _fsspec_settings(protocols: tuple[str, ...], environment: _Environment) -> dict[str, Any]:
     """Return the default options in fsspec's variables and files, which it reads on import."""
-    if "fsspec.config" not in sys.modules:
-        folder = os.environ.get("FSSPEC_CONFIG_DIR") or os.path.expanduser("~/.config/fsspec")
-        if not (any(map(os.environ.get, _fsspec_variables(protocols))) or os.path.isdir(folder)):
-            return {}
+    if not (environment.may_configure_fsspec or "fsspec.config" in sys.modules):
+        return {}
     from fsspec.config import conf
 
     return {name: value for each in protocols for name, value in conf.get(each, {}).items()}
 
 
-@functools.lru_cache
-def _fsspec_variables(protocols: tuple[str, ...]) -> list[str]:
-    endings = ["", *(f"_{name}" for name in _SETTINGS)]
-    return [f"FSSPEC_{protocol}{ending}".upper() for protocol in protocols for ending in endings]
-
-
-def _aws_profile(name: str) -> dict[str, str]:
+def _aws_profile(name: str, files: tuple[str, ...]) -> dict[str, str]:
     profile: dict[str, str] = {}
-    for variable, usual, sections in (
-        ("AWS_CONFIG_FILE", "config", (f"profile {name}", "default" if name == "default" else "")),
-        ("AWS_SHARED_CREDENTIALS_FILE", "credentials", (name,)),
-    ):
-        path = os.path.expanduser(os.path.expandvars(os.environ.get(variable, f"~/.aws/{usual}")))
+    in_config = (f"profile {name}", "default" if name == "default" else "")
+    for path, sections in zip(files, (in_config, (name,)), strict=False):
         try:
             status = os.stat(path)
         except OSError:

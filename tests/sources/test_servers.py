@@ -115,12 +115,12 @@ def test_profiles_choose_as_in_botocore(variable, folder, monkeypatch):
 
 def test_settings_that_libraries_read_on_import_count_before_it():
     program = """
-import sys
+import os, sys
 from cachepipe.sources.servers import from_environment
 print(from_environment("hf://datasets/o/n", {}), {"fsspec", "huggingface_hub"} & set(sys.modules))
+os.environ["FSSPEC_S3_ENDPOINT_URL"] = "http://e.example"
 print(from_environment("s3://b/a", {}))
 """
-    variables = {"HF_ENDPOINT": "http://hub.example/", "FSSPEC_S3_ENDPOINT_URL": "http://e.example"}
-    variables["FSSPEC_CONFIG_DIR"] = "absent"
+    variables = {"HF_ENDPOINT": "http://hub.example/", "FSSPEC_CONFIG_DIR": "absent"}
     said = subprocess.check_output([sys.executable, "-c", program], env=os.environ | variables)
     assert said.decode().splitlines() == ["['http://hub.example'] set()", "['http://e.example']"]

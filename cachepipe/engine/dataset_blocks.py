@@ -116,5 +116,5 @@ def blocks_of(view: View, place: Place) -> Iterator[Block]:
 def _has_one_type(view: View) -> bool:
     if len(view.parts) == 1:
         return True
-    first, *others = (part.table.arrow(range(0)).schema for part in view.parts)
+    first, *others = (part.arrow(range(0))[0].schema for part in view.parts)
     return all(first.equals(other, check_metadata=True) for other in others)

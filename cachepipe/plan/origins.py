@@ -285,7 +285,7 @@ class DatasetRows(Origin):
 
 
 def fixed_steps(steps: tuple[Step, ...]) -> tuple[Step, ...]:
-    return tuple(Step(step.function.fixed(), step.batch_size) for step in steps)
+    return tuple(replace(step, function=step.function.fixed()) for step in steps)
 
 
 def describe_step(step: Step) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from cachepipe.table import encodings, types
+from cachepipe.table.cast import cast
 from cachepipe.table.decode import decoder
 from cachepipe.table.gather import DenseGather, RaggedGather, TextGather, unpack
 from cachepipe.table.index import Index, as_array, as_slice
@@ -18,6 +19,9 @@ from cachepipe.table.infer import from_numpy
 from cachepipe.table.join import in_pieces, joined
 from cachepipe.table.ragged import Ragged
 from cachepipe.table.types import Array, ArrayLayout, CannotShare
+
+# Copying this much takes about as long as cutting one row out of an Arrow array.
+_BYTES_WORTH_A_SLICE = 2**12
 
 
 class ArrayColumn:
@@ -107,6 +111,8 @@ class ArrowColumn:
         rows = as_array(rows)
         if len(self.chunks) == 1:
             return encodings.take(self.chunks[0], rows)
+        if self.nbytes <= min(_BYTES_WORTH_A_SLICE * len(rows), 2**26):
+            return encodings.take(encodings.concat(self.chunks), rows)
         chunks = self._edges[1:].searchsorted(rows, "right").tolist()
         places = zip(chunks, rows.tolist(), strict=True)
         return encodings.concat([self.chunks[c].slice(r - self._starts[c], 1) for c, r in places])
@@ -142,7 +148,7 @@ class ArrowColumn:
         ]
 
     def _take_run(self, rows: range) -> Array | Ragged | list[Any]:
-        if self._layout is None:
+        if self._layout is None and types.stored_as(self.kind) != types.ARRAY:
             return self.values(rows)
         chunk = bisect.bisect_right(self._starts, rows.start) - 1
         if rows and self._dense is not None and rows.stop <= self._starts[chunk + 1]:
@@ -182,6 +188,7 @@ Column = ArrayColumn | ArrowColumn
 
 def batch_column(array: pa.Array) -> Array | Ragged | list[Any]:
     """Return an Arrow array as a batch holds it. Numbers are read-only, and shared if they can."""
+    array = cast(array, types.with_default_dtype(array.type))
     layout = _batch_layout(array.type)
     if layout is None:
         return decoder(array.type)(array)

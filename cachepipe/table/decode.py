@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from cachepipe.errors import CachepipeError
 from cachepipe.table import types
-from cachepipe.table.cast import same_type, storable_type
+from cachepipe.table.cast import cast, same_type, storable_type
 from cachepipe.table.encodings import is_encoded, plain
 from cachepipe.table.json_text import from_json
 from cachepipe.table.types import Array, Shape
@@ -121,8 +121,8 @@ def _containers(array: pa.Array) -> list[Any]:
     if pa.types.is_struct(array.type):
         shape: Shape = "dict" if not sequence else "tuple" if sequence == types.TUPLE else "list"
         return assemble([python_values(c) for c in array.flatten()], array.type.names, shape)
-    if sequence == types.ARRAY and types.layout_of(array.type):
-        return _arrays(array)
+    if sequence == types.ARRAY and types.layout_of(kind := types.with_default_dtype(array.type)):
+        return _arrays(cast(array, kind))
     offsets, items = types.list_items(array)
     values = python_values(items)
     lists = [values[start:stop] for start, stop in itertools.pairwise(offsets.tolist())]

@@ -271,8 +271,11 @@ def _arrays(values: Sequence[Any], kinds: set[type]) -> pa.Array:
     present = [np.asarray(value) for value in values if value is not None]
     if len({array.ndim for array in present}) > 1:
         raise Misfit(f"an array of shape {present[-1].shape} follows one of {present[0].shape}")
-    flat = [array.reshape(-1) for array in present]
-    if len({array.dtype for array in present}) == 1:
+    # `numpy.array([])` is of floats only because NumPy had nothing to go by, so it has no say.
+    flat = [each.reshape(-1) for each in present if each.shape != (0,) or each.dtype != np.float64]
+    if not flat:
+        result = pa.nulls(0)
+    elif len({array.dtype for array in flat}) == 1:
         result = _flat_numbers(np.concatenate(flat))
     else:
         pieces = [_flat_numbers(array) for array in flat]

@@ -197,6 +197,12 @@ def layout_of(kind: pa.DataType) -> ArrayLayout | None:
     return None if dtype is None else ArrayLayout(dtype, tuple(dims))
 
 
+def with_default_dtype(kind: pa.DataType) -> pa.DataType:
+    """Return floats for arrays that are all empty, and so gave no type. Others keep theirs."""
+    is_untyped = stored_as(kind) == ARRAY and pa.types.is_null(kind.value_type)
+    return with_children(kind, lambda _: pa.float64()) if is_untyped else kind
+
+
 def list_items(array: pa.Array) -> tuple[Array, pa.Array]:
     """Return a list array's offsets, from zero, and the items that they point into."""
     size = fixed_size(array.type)

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from cachepipe import CachepipeError
 from tests.released import kept
-from tests.released.catalog_programs import CATALOG_PROGRAMS, ROWS
 from tests.released.programs import PROGRAMS, SERVED, build
 from tests.released.workplace import (
     FOR_THIS_PYTHON,
@@ -86,19 +85,6 @@ def record_programs():
     add_to_json(FOR_THIS_PYTHON / "keys.json", keys)
 
 
-def record_catalog_programs():
-    keys = {}
-    for name, program in CATALOG_PROGRAMS.items():
-        with new_workplace(), unless_refused(name, keys):
-            assert list(program()) == ROWS
-            records = ROOT.glob("v1/datasets/*/record.json")
-            (entry,) = (path.parent for path in records if read_json(path)["name"] == "catalog")
-            keys[name] = entry.name
-            if name == "captures_AG_NEWS":
-                add_entry(entry, RECORDED / "catalog-entry")
-    add_to_json(FOR_THIS_PYTHON / "catalog-keys.json", keys)
-
-
 def record_pickles():
     rows = {}
     with new_workplace():
@@ -147,7 +133,6 @@ def record_states():
 def record(*, states):
     FOR_THIS_PYTHON.mkdir(exist_ok=True)
     record_programs()
-    record_catalog_programs()
     record_pickles()
     if states:
         record_states()

@@ -5,6 +5,7 @@ from typing import get_args
 
 import pytest
 
+from cachepipe import Dataset
 from cachepipe.store import Kind, Store
 from cachepipe.store.inventory import inventory
 from cachepipe.store.upkeep import prune, verify
@@ -34,15 +35,19 @@ def test_every_kind_of_entry_is_there_and_sound(pipes):
 
 
 @pytest.mark.parametrize("pruned", [False, True])
-def test_each_dataset_is_a_hit(pipes, root, pruned):
+def test_each_dataset_opens_by_its_name(pipes, root, pruned):
     if pruned:
         assert prune(Store()).freed > 0
     before = snapshot(root)
-    assert {name: list(pipes.datasets[name]) for name in ROWS} == ROWS
-    assert pipes.datasets["stories"].columns == ("name", "text")
-    array = pipes.datasets["arrays"].to_numpy("x", copy=False)
+    assert {name: list(Dataset.from_cache(name)) for name in ROWS} == ROWS
+    assert Dataset.from_cache("stories").columns == ("name", "text")
+    array = Dataset.from_cache("arrays").to_numpy("x", copy=False)
     assert (array.dtype, array.tolist()) == ("float32", [[0, 1], [2, 3]])
     assert snapshot(root) == before
+
+
+def test_each_program_gives_its_rows_with_no_download(pipes):
+    assert {name: list(pipes.datasets[name]) for name in ROWS} == ROWS
 
 
 def test_each_earlier_stage_is_a_hit(pipes, root):

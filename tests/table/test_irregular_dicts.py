@@ -88,6 +88,19 @@ def test_numpy_numbers_do_not_keep_dicts_from_being_json(cached):
     assert exactly(ds) == exactly(column([{"a": 1}, {"b": 0.5, "c": True}]))
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_empty_array_does_not_make_the_others_floats(cached, order):
+    ds = cached(column([np.array([]), np.array([5, 6], "uint16")][::order]))
+    assert {row["v"].dtype.name for row in ds} == {"uint16"}
+    assert list(Pipe(ds).map_batches(dict).pack("v", 2)) == [{"v": [5, 6]}]
+
+
+def test_arrays_that_are_all_empty_come_back(cached):
+    ds = cached(column([np.array([])] * 2))
+    assert exactly(ds) == exactly(column([np.array([])] * 2))
+    assert ds.take([0, 1])["v"].lengths.tolist() == ds.take([1, 0])["v"].lengths.tolist() == [0, 0]
+
+
 def test_rows_that_are_lists_of_irregular_dicts(cached):
     rows = [[{"a": 1}, {"b": 2}], [{"a": 1}], [{"a": 2.5}]]
     assert exactly(cached(rows)) == exactly(rows)
@@ -153,7 +166,7 @@ def with_bytes(row):
     return {"v": {"image": b"x"}} if row["v"] == "image" else row
 
 
-@pytest.mark.parametrize("keep", ["all"])
+@pytest.mark.parametrize("keep", ["all", "nothing"])
 def test_a_source_with_bytes_comes_and_goes(tmp_path, monkeypatch, keep):
     monkeypatch.setenv("CACHEPIPE_REMOTE", str(tmp_path / "bucket"))
     irregular = column([{"a": 1}, {"b": 2}])

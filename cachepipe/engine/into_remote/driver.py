@@ -7,6 +7,8 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
+import pyarrow as pa
+
 from cachepipe import progress
 from cachepipe.engine import checks, state
 from cachepipe.engine.context import BuildContext
@@ -21,7 +23,7 @@ from cachepipe.engine.into_remote.pushed import (
     is_whole,
 )
 from cachepipe.engine.session import Session
-from cachepipe.engine.shards.assembly import widened_by
+from cachepipe.engine.shards.assembly import own_rows, widened_by
 from cachepipe.engine.shards.driver import auditors_of
 from cachepipe.engine.shards.job import ShardJob
 from cachepipe.errors import CachepipeError
@@ -138,6 +140,12 @@ def _gather(
     """Return every source's shard, and the type that holds all their rows."""
     shards: list[Pushed] = []
     row_type, rows = RowType(), 0
+
+    def all_rows(last: Pushed) -> Iterator[pa.RecordBatch]:
+        with _noticing_loss(placer.remote, [*shards, last], job.target.name):
+            for each in (*shards, last):
+                yield from own_rows(placer.batches(each), each.shard)
+
     with ExitStack() as stack:
         advance = stack.enter_context(progress.meter(job.target.name, " rows"))
         auditors = auditors_of(job, context, stack)
@@ -147,7 +155,9 @@ def _gather(
             with rows_before(rows):
                 pushed, reads = next(results)
                 try:
-                    row_type = widened_by(row_type, pushed.shard)
+                    row_type = widened_by(
+                        row_type, pushed.shard, functools.partial(all_rows, pushed)
+                    )
                 except RowConflict as conflict:
                     with _noticing_loss(placer.remote, [pushed], job.target.name):
                         [row] = _run(placer.row_of, [(pushed, conflict)], context.session)

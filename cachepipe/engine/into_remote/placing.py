@@ -40,19 +40,19 @@ class Placer:
 
     def row_of(self, task: tuple[Pushed, RowConflict]) -> int:
         """Return the row of a shard that has the value which conflicts."""
-        return first_row_in(self._batches(task[0]), task[1])
+        return first_row_in(self.batches(task[0]), task[1])
 
     def _widened(self, pushed: Pushed, dataset: EntryId, schema: pa.Schema) -> list[Part]:
         with Store(self.root).staging(dataset.key) as staging:
             with RowFiles(staging, self.file_bytes) as files:
-                copy_rows(self._batches(pushed), pushed.shard, files, schema)
+                copy_rows(self.batches(pushed), pushed.shard, files, schema)
                 files.end_file()
             with self.remote.writing() as writer:
                 for file in files.finished:
                     writer.put_file(dataset, staging.folder / file.name, file.info)
         return [(file.info, file.rows) for file in files.finished]
 
-    def _batches(self, pushed: Pushed) -> Iterator[pa.RecordBatch]:
+    def batches(self, pushed: Pushed) -> Iterator[pa.RecordBatch]:
         for info, _ in pushed.parts:
             url = self.remote.url_of(pushed.home, info.checksum)
             with Store(self.root).staging(pushed.id.key) as staging, fetching_from(self.remote):

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from cachepipe.engine.shards.assembly import is_recoverable
 from cachepipe.engine.shards.index import Shard, read_index, write_index
 from cachepipe.engine.shards.job import ShardJob
 from cachepipe.errors import CachepipeError
@@ -160,7 +161,11 @@ class PushedShards:
         for (key, digest), shard in zip(index.meta["slots"], self._shards_in(index), strict=True):
             first, last = (bisect.bisect_left(edges, row) for row in (shard.start, shard.stop))
             # A later push of the same key may have cut the rows into other files.
-            if last < len(edges) and (edges[first], edges[last]) == (shard.start, shard.stop):
+            is_cut_alike = last < len(edges) and (edges[first], edges[last]) == (
+                shard.start,
+                shard.stop,
+            )
+            if is_cut_alike and is_recoverable(shard, layout.schema):
                 slot = EntryId("shards", key)
                 yield Pushed(slot, digest, shard, dataset.id, parts[first:last], layout.schema)
 

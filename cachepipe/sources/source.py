@@ -297,7 +297,6 @@ class Listing(Sequence[Source]):
         self._folder = folders.fixed_folder(url) if urls.is_local(url) else _fixed_folder(url)
         self._listed: list[Source] | None = None
         self.is_local = urls.is_local(url)
-        vars(self)["reference"] = self.reference  # read only by the key of such a function
 
     @property
     def reference(self) -> EntryId:

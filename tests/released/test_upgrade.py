@@ -24,9 +24,10 @@ def programs(tmp_path, monkeypatch):
 
 def test_only_plain_text_is_still_a_hit(programs):
     assert "cachepipe 0.2.0 made that build" in programs["structs"].explain()
-    warmed = warm(*(programs[name] for name in NAMES))
-    hits = {each.name for each in warmed if each.key == recorded(each.name)["key"]}
-    assert hits == PLAIN_TEXT
+    warm(*(programs[name] for name in NAMES))
+    records = [read_json(path) for path in ROOT.glob("v1/datasets/*/record.json")]
+    rebuilt = {each["name"] for each in records if each["key"] != recorded(each["name"])["key"]}
+    assert rebuilt == set(NAMES) - PLAIN_TEXT
 
 
 def test_a_rebuild_mends_the_rows_and_takes_the_name(programs):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 PROJECT = Path(__file__).resolve().parent.parent
-PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").rglob("*.md"))]
+PAGES = [PROJECT / "README.md", PROJECT / "CHANGELOG.md", *sorted((PROJECT / "docs").rglob("*.md"))]
 EXAMPLE = re.compile(
     r"^(<!-- not run: [^\n]+ -->\n)?```(python|sh)\n(.*?)^```$", re.DOTALL | re.MULTILINE
 )

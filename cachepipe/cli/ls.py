@@ -1,5 +1,6 @@
 """`cachepipe ls`."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -12,6 +13,7 @@ from cachepipe.cli.output import Report, count, counted, size, table
 from cachepipe.store import Entry, Store
 from cachepipe.store.foreign import PUSHED
 from cachepipe.store.inventory import Fault, inventory, record_of, sizes_without_repeats
+from cachepipe.store.older import doubt_about
 from cachepipe.store.streamed import streamed_dataset
 
 _MOST_LISTED = 8
@@ -32,10 +34,12 @@ def ls(long: bool) -> Report:
         inputs = _without_references(inputs)
         facts = {"rows": dataset.meta["rows"], "inputs": list(map(_facts, inputs))}
         facts |= {"made_by": dataset.meta.get("made_by")} if long else {}
-        datasets.append(_facts(dataset) | facts)
+        doubt = doubt_about(dataset, functools.partial(record_of, store), needs_parents=False)
+        datasets.append(_facts(dataset) | facts | {"doubt": doubt})
         built = f"{_built(dataset):%Y-%m-%d %H:%M}"
         rows.append((dataset.name, count(dataset.meta["rows"]), size(dataset.size), built))
-        details[len(rows)] = list(_made_by_lines(dataset)) if long else []
+        details[len(rows)] = [f"  may be wrong, as {doubt}"] if doubt else []
+        details[len(rows)] += _made_by_lines(dataset) if long else []
         rows += _input_rows(inputs)
     streamed = []
     for entry in held.streamed:

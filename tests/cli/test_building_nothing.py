@@ -169,3 +169,11 @@ def test_what_was_built_for_a_child_is_no_hit():
     parent = Dataset.from_arrays(n=[1]).map(list).cache("parent")
     child = Pipe(parent).map(str).cache("child")
     assert [each.status for each in cachepipe.warm(child, parent)] == ["built", "built"]
+
+
+def test_a_remote_place_is_not_listed_for_a_check(run, root):
+    fsspec = pytest.importorskip("fsspec")
+    fsspec.filesystem("memory").pipe_file("/unlisted/train.jsonl", b'{"n": 1}\n')
+    assert "a listing" in run("warm --check memory://unlisted", 1).err and not root.exists()
+    run("warm memory://unlisted")
+    run("warm --check memory://unlisted")

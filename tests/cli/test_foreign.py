@@ -176,3 +176,15 @@ def test_a_key_that_leads_out_of_the_cache_removes_nothing(root):
     with pytest.raises(CachepipeError, match="no entry"):
         store.discard(store.folder(EntryId("datasets", f"../../{outside.name}")))
     assert outside.exists()
+
+
+def test_an_older_releases_build_is_marked_and_supersedes_none(cli, root):
+    len(numbers(1)), len(numbers(2))
+    ours, later = (Path(each["path"]) for each in cli("ls", "--json").json["datasets"])
+    meta = json.loads((later / "record.json").read_text())["meta"]
+    meta["made_by"] |= {"cachepipe": "0.2.0", "stages": ["read_parquet()"]}
+    rewrite(later, True, meta=meta)
+    assert [bool(each["doubt"]) for each in cli("ls", "--json").json["datasets"]] == [False, True]
+    assert cli("ls").out.count("may be wrong") == 1
+    cli("prune", "--superseded")
+    assert entries(root, "datasets") == [ours]

@@ -1,4 +1,4 @@
-"""Programs that were written for release 0.1 give the rows that they gave, and extract nothing anew.
+"""Programs written for release 0.1 give the rows that they gave, and extract nothing anew.
 
 A failure here means that a program broke. Mend the code. Do not record again.
 """

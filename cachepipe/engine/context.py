@@ -2,6 +2,7 @@
 
 import functools
 import os
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
@@ -181,7 +182,11 @@ class BuildContext:
         store = self.store
 
         def check(entry_id: EntryId) -> None:
-            if (entry := store.find(entry_id)) and not store.find(entry_id, check=True):
+            entry = store.find(entry_id)
+            # What was stored during this pass was checked as it was written.
+            if entry is None or self.session.started <= entry.created <= time.time():
+                return
+            if not store.find(entry_id, check=True):
                 raise CachepipeError(
                     f"The cached {entry_id.noun} {entry.name} is damaged, so nothing was stored "
                     f"for {name}. Run `cachepipe verify --repair`, and then this program again."

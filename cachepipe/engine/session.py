@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
@@ -47,6 +48,7 @@ class Session:
     ) -> None:
         self.resolver, self.once = resolver, resolver.once
         self.ray, self.remote, self.checks_inputs = ray, remote, checks_inputs
+        self.started = time.time()
         self._jobs, self._made = jobs, Once()
         self._executors: list[Executor] = []
         self.is_building, self.is_peek = is_building, resolver.is_peek

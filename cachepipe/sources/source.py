@@ -290,7 +290,6 @@ class Listing(Sequence[Source]):
 
     _kind = "listing"
 
-    # A function that captures a listing has these attributes in its key, so add none.
     def __init__(self, pattern: Source) -> None:
         url = pattern.url
         self._pattern = pattern

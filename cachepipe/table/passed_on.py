@@ -68,11 +68,12 @@ class GivenValues:
         first = next((at for at, value in enumerate(values) if value is not None), None)
         if slot in self._values and (first is None or isinstance(slot, str)):
             return [slot]
-        if first is None:
-            return []
-        row, value = origins[first], values[first]
-        sources = [each for each, given in self._values.items() if given[row] is value]
-        return [slot, *sources] if slot in self._values else sources
+        sources = [slot] if slot in self._values else []
+        # Python shares small ints and short texts, so their identity shows nothing.
+        if first is not None and not isinstance(value := values[first], int | str | bytes):
+            row = origins[first]
+            sources += [each for each, given in self._values.items() if given[row] is value]
+        return sources
 
 
 def is_passed_on(values: Sequence[Any], given: Sequence[Any], kind: pa.DataType) -> bool:

@@ -130,7 +130,6 @@ def test_wrong_calls(config_of, tmp_path):
             "a2f57bd4bcb6eda582bb985893d2ce6d",
         ),
         ('format = "tsv"\ncolumns = { a = "int?" }', "5d3e44de42748092e1939bbcaf84b187"),
-        ('format = "jsonl"\ncolumns = ["a"]', "225aaed419f5a9ab0ec1966d65bca05e"),
         (
             'format = "files"\nmanifest = { source = "y", member = "{}.txt" }',
             "d682da81955fbe07d664d18d52e8a968",

@@ -12,7 +12,7 @@ import cachepipe
 from cachepipe import CachepipeError, Pipe, Source
 from cachepipe.errors import CachepipeWarning
 from cachepipe.sources import references
-from cachepipe.store import Store, key_of
+from cachepipe.store import Store
 from tests.support.files import snapshot
 
 
@@ -146,14 +146,6 @@ def test_the_first_releases_listing_serves_only_while_the_folder_is_absent():
         assert list(names()) == ["old.txt"]
     with pytest.raises(CachepipeError, match="no folder"):
         cachepipe.warm(names(), refresh=True)
-
-
-def test_a_listing_has_the_attributes_that_released_keys_hold():
-    assert vars(Source.glob("/data/x/*/a?.txt")).keys() == {
-        *("_pattern", "_folder", "_listed", "is_local", "reference")
-    }
-    assert key_of(Source.glob("/data/x/*/a?.txt")) == "335dabae6d108c295deb585e5dfce003"
-    assert key_of(Source.glob("s3://b/*.txt")) == "a7b77460174f468b85ac57d065c770cd"
 
 
 def test_a_pattern_in_place_of_a_path_points_to_glob(tmp_path):

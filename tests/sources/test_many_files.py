@@ -214,7 +214,7 @@ def test_an_exception_names_the_file():
 def test_a_damaged_ledger_costs_only_hashing(name, root):
     assert status(rows(as_glob())) == "built"
     (path,) = root.glob(f"v1/references/*/{name}")
-    path.write_bytes(path.read_bytes().replace(b"1", b"2"))
+    path.write_bytes(path.read_bytes().replace(b"2", b"3"))
     os.utime("data/0/000.txt")
     assert status(rows(as_glob())) == "hit"
     before = snapshot(root)

@@ -25,6 +25,7 @@ Slot = str | int | None
 Fields = Mapping[Slot, pa.Field]
 
 _INFERRED = {kind.id for kind in (pa.string(), pa.binary(), pa.int64(), pa.float64(), pa.bool_())}
+_SHARED = (int, str, bytes, type(None))
 _ABSENT = object()
 
 
@@ -65,14 +66,13 @@ class GivenValues:
 
     def _sources_of(self, slot: Slot, values: list[Any], origins: Sequence[int]) -> list[Slot]:
         """Return the columns that `values` may come from: that of their slot, or a renamed one."""
-        first = next((at for at, value in enumerate(values) if value is not None), None)
-        if slot in self._values and (first is None or isinstance(slot, str)):
-            return [slot]
         sources = [slot] if slot in self._values else []
+        if sources and isinstance(slot, str):
+            return sources
         # Python shares small ints and short texts, so their identity shows nothing.
-        if first is not None and not isinstance(value := values[first], int | str | bytes):
-            row = origins[first]
-            sources += [each for each, given in self._values.items() if given[row] is value]
+        for row, value in zip(origins, values, strict=True):
+            if not isinstance(value, _SHARED):
+                return sources + [s for s, given in self._values.items() if given[row] is value]
         return sources
 
 

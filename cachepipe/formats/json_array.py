@@ -14,6 +14,7 @@ from cachepipe.formats.text import decoded
 from cachepipe.limits import LINE_BYTES
 
 _SPACE = re.compile(r"[ \t\r\n]*")
+_GROWTH = 4
 _ADVICE = "If the file has a value on each line, end its name with .jsonl."
 
 
@@ -98,11 +99,18 @@ class _Text:
         self._at = position
 
     def _read_more(self) -> bool:
-        if len(self._text) - self._at > LINE_BYTES.value:
+        """An item that is cut off is parsed again from its start, so its text grows by a factor."""
+        held, limit = len(self._text) - self._at, LINE_BYTES.value
+        if held > limit:
             raise LINE_BYTES.refusal(f"{self._name}, line {self.line}: an item of the array")
-        if piece := next(self._pieces, ""):
-            self._text, self._at, self.has_read = self._text[self._at :] + piece, 0, True
-        return bool(piece)
+        pieces, size = [self._text[self._at :]], held
+        for piece in self._pieces:
+            pieces.append(piece)
+            if (size := size + len(piece)) > min(_GROWTH * held, limit):
+                break
+        if size > held:
+            self._text, self._at, self.has_read = "".join(pieces), 0, True
+        return size > held
 
 
 def _end_of_space(text: str, start: int) -> int:

@@ -59,3 +59,17 @@ def test_an_endless_item_is_refused(monkeypatch):
     monkeypatch.setenv("CACHEPIPE_MAX_LINE_BYTES", "100")
     with pytest.raises(CachepipeError, match="CACHEPIPE_MAX_LINE_BYTES"):
         list(read_items(Trickle(b'["' + b"x" * 1000, 50), "a.json", "utf-8"))
+
+
+def test_a_long_item_is_parsed_only_a_few_times(monkeypatch):
+    parsed, raw_decode = [], json.JSONDecoder.raw_decode
+
+    def counted(self, text, start):
+        parsed.append(len(text) - start)
+        return raw_decode(self, text, start)
+
+    monkeypatch.setattr(json.JSONDecoder, "raw_decode", counted)
+    text = json.dumps(items := [{"ids": list(range(20_000))}])
+    blocks = read_items(Trickle(text.encode(), 100), "a.json", "utf-8")
+    assert [row for block in blocks for row in block.rows] == items
+    assert sum(parsed) < 4 * len(text)

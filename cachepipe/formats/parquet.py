@@ -11,16 +11,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cachepipe.errors import CachepipeError, did_you_mean
+from cachepipe.formats import parquet_times
 from cachepipe.formats.compression import codec_of
 from cachepipe.formats.found import Found
+from cachepipe.formats.parquet_leaves import Leaf, leaves_of
+from cachepipe.formats.parquet_sizes import sized_batches
 from cachepipe.formats.streams import SharedFile, temporary_copy
 from cachepipe.threads import checkpoint, map_in_threads, read_ahead
 
 _MAGIC = b"PAR1"
-_BATCH_BYTES = 2**21
-_MOST_BATCH_ROWS = (
-    2**14
-)  # a group's stated size is after dictionary encoding, so may be far too low
 _AHEAD_BYTES = 2**24  # of each row group that is decoded before its turn
 _READ_BYTES = 2**18
 
@@ -34,26 +33,47 @@ def read_parquet(
             copy = temporary_copy(iter(lambda: stream.read(2**20), b""), name)
             stream = stack.enter_context(copy)
         _check_ends(stream, name)
-        source = SharedFile(stream)
         with _blaming_file(name):
-            file = pq.ParquetFile(source.reader())
-            _check_columns(file.schema_arrow.names, columns, name)
-        groups = _RowGroups(source, file.metadata, name, columns)
+            groups = _RowGroups(SharedFile(stream), name, columns)
         start = 0
         for batch in stack.enter_context(closing(groups.batches(threads))):
             yield Found(batch, range(start, start := start + len(batch)))
 
 
 class _RowGroups:
-    def __init__(
-        self,
-        source: SharedFile,
-        metadata: pq.FileMetaData,
-        name: str,
-        columns: Sequence[str] | None,
-    ) -> None:
-        self._source, self._metadata, self._name = source, metadata, name
+    def __init__(self, source: SharedFile, name: str, columns: Sequence[str] | None) -> None:
+        file = pq.ParquetFile(source.reader())
+        self._source, self._metadata, self._name = source, file.metadata, name
         self._columns = None if columns is None else list(columns)
+        schema = file.schema_arrow
+        _check_columns(schema.names, columns, name)
+        wanted = set(schema.names if columns is None else columns)
+        self._leaves = [leaf for leaf in leaves_of(schema) if leaf.column in wanted]
+        times = [leaf for leaf in self._leaves if pa.types.is_timestamp(leaf.kind)]
+        int96 = [leaf for leaf in times if file.schema.column(leaf.number).physical_type == "INT96"]
+        self._time_fields = self._choose_times(int96) if int96 else []
+
+    def _choose_times(self, leaves: list[Leaf]) -> list[pa.Field]:
+        """Have INT96 decoded as bytes from now on. Return the fields to convert its columns to."""
+        schemas = {
+            unit: self._opened(coerce_int96_timestamp_unit=unit).schema_arrow
+            for unit in ("us", "ns")
+        }
+        self._metadata = parquet_times.metadata_with_raw_times(self._source)
+        units = parquet_times.units_of(self._opened(), leaves, self._name)
+        return [schemas[unit].field(column) for column, unit in units.items()]
+
+    def _opened(self, **options: object) -> pq.ParquetFile:
+        # Arrow seeks to learn a file's size without taking its own lock. On a file that the groups
+        # shared, that would move another thread's read, so each gets its own reader.
+        return pq.ParquetFile(
+            self._source.reader(),
+            metadata=self._metadata,
+            buffer_size=_READ_BYTES,
+            pre_buffer=False,
+            page_checksum_verification=True,
+            **options,
+        )
 
     def batches(self, threads: int) -> Generator[pa.RecordBatch, None, None]:
         numbers = range(self._metadata.num_row_groups)
@@ -79,26 +99,22 @@ class _RowGroups:
         return first, None
 
     def _batches_of(self, number: int) -> Iterator[pa.RecordBatch]:
-        group, count = self._metadata.row_group(number), 0
-        rows = _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
+        stated, count = self._metadata.row_group(number).num_rows, 0
         with _blaming_file(self._name):
-            # Arrow seeks to learn a file's size without taking its own lock. On a file that the
-            # groups shared, that would move another thread's read, so each gets its own reader.
-            file = pq.ParquetFile(
-                self._source.reader(),
-                metadata=self._metadata,
-                buffer_size=_READ_BYTES,
-                pre_buffer=False,
-                page_checksum_verification=True,
-            )
-            size = max(1, min(rows, _MOST_BATCH_ROWS))
-            for batch in file.iter_batches(size, [number], self._columns, use_threads=False):
+            for batch in sized_batches(self._opened(), self._source, number, self._leaves):
+                batch = self._with_times(batch) if self._time_fields else batch
                 batch.validate(full=True)  # Parquet's reader does not check that text is UTF-8
-                if len(batch):
-                    count += len(batch)
-                    yield batch if self._columns is None else batch.select(self._columns)
-        if count != group.num_rows:
-            raise _damaged(self._name, f"a group of {group.num_rows:,} rows holds {count:,}")
+                count += len(batch)
+                yield batch if self._columns is None else batch.select(self._columns)
+        if count != stated:
+            raise _damaged(self._name, f"a group of {stated:,} rows holds {count:,}")
+
+    def _with_times(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        fields, columns = list(batch.schema), batch.columns
+        for field in self._time_fields:
+            at = batch.schema.get_field_index(field.name)
+            fields[at], columns[at] = field, parquet_times.with_times(columns[at], field.type)
+        return pa.RecordBatch.from_arrays(columns, schema=pa.schema(fields, batch.schema.metadata))
 
 
 def _check_ends(stream: BinaryIO, name: str) -> None:

@@ -3,16 +3,19 @@ import decimal
 import gzip
 import io
 import random
+import struct
 import tarfile
 import zipfile
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import cachepipe
 from cachepipe import CachepipeError, Pipe
-from cachepipe.formats import parquet
+from cachepipe.formats import parquet, parquet_dictionary, parquet_sizes
+from cachepipe.formats.streams import SharedFile
 
 TABLE = pa.table(
     {
@@ -81,7 +84,7 @@ def test_members_of_an_archive(files, layout, name):
 @pytest.mark.parametrize("threads", [1, 3])
 def test_groups_come_in_order_and_in_bounded_batches(threads, monkeypatch):
     monkeypatch.setattr(parquet, "_AHEAD_BYTES", 2**16)
-    monkeypatch.setattr(parquet, "_BATCH_BYTES", 2**15)
+    monkeypatch.setattr(parquet_sizes, "_BATCH_BYTES", 2**15)
     table = pa.table({"n": range(100_000)})
     stream = io.BytesIO(saved(table, row_group_size=30_000, use_dictionary=False))
     found = list(parquet.read_parquet(stream, "a", threads=threads))
@@ -129,6 +132,18 @@ def test_damage_to_a_page_with_a_checksum_never_gives_other_rows():
     assert refused > 90
 
 
+def test_damage_to_the_footer_is_reported_and_never_aborts():
+    table = pa.table({"l": [[{"s": "text", "t": datetime.datetime(2020, 1, 1)}], None]})
+    data, refused = saved(table, use_deprecated_int96_timestamps=True, store_schema=False), 0
+    for at in range(len(data) - 8 - int.from_bytes(data[-8:-4], "little"), len(data) - 8):
+        for bit in 0x02, 0x10:
+            try:
+                batches_in(data[:at] + bytes([data[at] ^ bit]) + data[at + 1 :])
+            except CachepipeError:
+                refused += 1
+    assert refused > 100
+
+
 def test_wrong_columns(files):
     with pytest.raises(CachepipeError, match=r"a\.parquet has no column 'txt'.*'text'"):
         list(files(saved()).read_parquet(columns=["txt"]))
@@ -149,3 +164,130 @@ def test_a_toml_entry(tmp_path):
     assert repr(load('columns = { id = "float?" }')[0]) == "{'id': 1.0}"
     with pytest.raises(CachepipeError, match=r"'id'.*None"):
         load('columns = { id = "int" }')
+
+
+def batches_in(data, **options):
+    return [found.rows for found in parquet.read_parquet(io.BytesIO(data), "a", **options)]
+
+
+def as_int96(table):
+    return saved(table, use_deprecated_int96_timestamps=True, store_schema=False, row_group_size=2)
+
+
+FAR = [datetime.datetime(2020, 1, 1, 0, 0, 0, 7), None, datetime.datetime(9999, 12, 31)]
+FAR += [datetime.datetime(1, 1, 1)]
+NANOSECONDS = pa.array([0, None, 1000, -1], pa.timestamp("ns"))
+
+
+def test_int96_times_do_not_wrap_at_any_depth(files):
+    maps = pa.array([[("k", time)] for time in FAR], pa.map_(pa.string(), pa.timestamp("us")))
+    table = pa.table({"t": FAR, "deep": [{"n": 1, "ts": [t, t]} for t in FAR], "map": maps})
+    expected = [{"t": t, "deep": {"n": 1, "ts": [t, t]}, "map": {"k": t}} for t in FAR]
+    assert list(files(as_int96(table)).read_parquet().cache("a")) == expected
+
+
+def test_int96_columns_with_nanoseconds_keep_them_beside_distant_times():
+    nested = pa.StructArray.from_arrays([pa.array(range(4)), NANOSECONDS], ["n", "t"])
+    table = pa.table({"fine": NANOSECONDS, "far": FAR, "nested": nested})
+    assert pa.Table.from_batches(batches_in(as_int96(table))).equals(table)
+    chosen = batches_in(as_int96(table), columns=["nested", "far"])
+    assert pa.Table.from_batches(chosen).equals(table.select(["nested", "far"]))
+
+
+def test_int96_with_negative_nanoseconds():
+    """Older releases of Arrow wrote a time before 1970 as the next midnight, less some hours."""
+    noons = [datetime.datetime(year, 1, 1, 12) for year in (1950, 1436, 9999)]
+    options = {"compression": "none", "use_dictionary": False, "store_schema": False}
+    data = saved(pa.table({"t": noons}), use_deprecated_int96_timestamps=True, **options)
+    for noon in noons[:2]:
+        day, half = noon.toordinal() + 1_721_425, 43_200 * 10**9
+        negative = struct.pack("<qi", -half, day + 1)
+        data = data.replace(struct.pack("<qi", half, day), negative)
+        assert negative in data
+    assert batches_in(data)[0]["t"].to_pylist() == noons
+
+
+def test_int96_keeps_the_rest_of_a_stored_schema():
+    zoned = pa.timestamp("us", "UTC")
+    lists = pa.array([[time] for time in FAR], pa.list_(pa.field("element", zoned), 1))
+    table = pa.table({"t": pa.array(FAR, zoned), "l": lists}, metadata={"by": "a writer"})
+    data = saved(table, use_deprecated_int96_timestamps=True, write_page_index=True)
+    expected = pq.ParquetFile(io.BytesIO(data), coerce_int96_timestamp_unit="us").read()
+    assert pa.Table.from_batches(batches_in(data)).equals(expected, check_metadata=True)
+
+
+def test_int96_that_no_type_holds_is_refused_and_the_advice_works(files, tmp_path):
+    both = pa.StructArray.from_arrays([pa.array(FAR), NANOSECONDS], ["far", "fine"])
+    pipe = files(as_int96(pa.table({"n": range(4), "both": both})))
+    with pytest.raises(CachepipeError, match=r"'both' of a\.parquet has times with nanoseconds"):
+        list(pipe.read_parquet())
+    assert len(list(pipe.read_parquet(columns=["n"]))) == 4
+    table = pq.read_table(tmp_path / "a.parquet", coerce_int96_timestamp_unit="us")
+    assert [row["both"]["far"] for row in files(saved(table), "b").read_parquet()] == FAR
+
+
+def repeated(count, value, short=0):
+    """Return `short` short values, and then `count` times a long one, without holding them."""
+    positions = np.repeat(np.array([0, 1], np.int32), [short, count])
+    return pa.DictionaryArray.from_arrays(positions, [value[:1], value])
+
+
+def in_lists(values, length, empty=0):
+    offsets = np.append(np.zeros(empty, int), np.arange(0, len(values) + 1, length))
+    return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), values)
+
+
+DELTA = {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}
+LONG = "x" * 2000
+SHARED = {
+    "text": (lambda: repeated(4000, LONG), {}),
+    "after short ones": (lambda: repeated(400, LONG * 10, short=9000), {}),
+    "in a struct": (lambda: pa.StructArray.from_arrays([repeated(4000, LONG)], ["t"]), {}),
+    "in lists": (lambda: in_lists(repeated(4000, LONG.encode()), 20, empty=3), {}),
+    "of fixed size": (lambda: pa.array([LONG.encode()] * 4000, pa.binary(2000)), {}),
+    "zeros in lists": (lambda: in_lists(pa.array(np.zeros(10**6, int)), 1000), {}),
+    "prefixes": (lambda: pa.array([f"{LONG}{n}" for n in range(4000)]), DELTA),
+    "as JSON": (lambda: pa.array([f'"{LONG}"'] * 4000, pa.json_()), {}),
+}
+
+
+@pytest.mark.parametrize(("make", "options"), SHARED.values(), ids=SHARED)
+def test_values_that_are_stored_once_come_in_bounded_batches(make, options, monkeypatch):
+    """Each column is 8 MB once it is decoded."""
+    monkeypatch.setattr(parquet_sizes, "_BATCH_BYTES", 2**15)
+    data = saved(pa.table({"c": make()}), store_schema=False, **options)
+    batches = batches_in(data)
+    assert max(batch.nbytes for batch in batches) < 2**19
+    assert pa.Table.from_batches(batches).equals(pq.ParquetFile(io.BytesIO(data)).read())
+
+
+@pytest.mark.parametrize("options", [{}, DELTA], ids=["dictionary", "prefixes"])
+def test_short_values_still_come_in_large_batches(options):
+    table = pa.table({"t": [f"word {n}" for n in range(100_000)]})
+    batches = batches_in(saved(table, **options))
+    assert pa.Table.from_batches(batches).equals(table) and len(batches) < 30
+
+
+@pytest.mark.parametrize("codec", ["none", "snappy", "gzip", "brotli", "zstd", "lz4"])
+def test_the_longest_entry_of_a_dictionary_is_measured(codec):
+    for rng in map(random.Random, range(20)):
+        letters, lengths = rng.choice([b"ab", b"\0\1a"]), [0, 1, 5, 255, 256, 300, 70_000]
+        lengths = rng.choices(lengths, [4, 9, 9, 2, 2, 2, 0.3], k=rng.randint(1, 9))
+        values = [bytes(rng.choices(letters, k=length)) for length in lengths]
+        stream = io.BytesIO(saved(pa.table({"v": values * 2}), compression=codec))
+        chunk = pq.read_metadata(stream).row_group(0).column(0)
+        assert parquet_dictionary.longest_repeated(SharedFile(stream), chunk, 0) == max(lengths)
+
+
+def test_a_large_dictionary_does_not_make_batches_small(monkeypatch):
+    monkeypatch.setattr(parquet_sizes, "_BATCH_BYTES", 2**16)
+    words = pa.array([f"word {n % 10_000}" for n in range(100_000)]).dictionary_encode()
+    assert len(batches_in(saved(pa.table({"t": words})))) < 30
+
+
+def test_more_columns_do_not_make_more_batches(monkeypatch):
+    """Each batch costs time for each column, so that would be quadratic."""
+    monkeypatch.setattr(parquet_sizes, "_BATCH_BYTES", 2**14)
+    tables = (pa.table({f"c{n}": np.arange(2000) for n in range(width)}) for width in (10, 100))
+    narrow, wide = (len(batches_in(saved(table))) for table in tables)
+    assert narrow == wide

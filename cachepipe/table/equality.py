@@ -14,7 +14,7 @@ import math
 import os
 import struct
 import uuid
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -65,6 +65,49 @@ def row_digests(batch: pa.RecordBatch) -> Array:
 
 
 def digest(value: Any) -> bytes:
+    try:
+        return _digest(value)
+    except RecursionError:
+        pass
+    try:
+        return _of_deep(value)
+    except RecursionError:
+        raise Incomparable(f"a {type(value).__name__} is nested too deeply") from None
+
+
+class _Digested:
+    """Stands for a container whose digest is known."""
+
+    def __init__(self, known: bytes) -> None:
+        self.known = known
+
+
+def _of_deep(value: Any) -> bytes:
+    """Give what `_digest` would with an endless stack, by digesting the innermost parts first."""
+    stack: list[tuple[Any, Iterator[Any], list[Any]]] = [(None, iter([value]), [])]
+    opened: set[int] = set()
+    while True:
+        container, parts, done = stack[-1]
+        for part in parts:
+            if isinstance(part, list | tuple | Mapping | Set):
+                if id(part) in opened:
+                    raise Incomparable(f"a {type(part).__name__} holds itself")
+                opened.add(id(part))
+                inner = itertools.chain(*part.items()) if isinstance(part, Mapping) else iter(part)
+                stack.append((part, inner, []))
+                break
+            done.append(part)
+        else:
+            if container is None:
+                return _digest(done[0])
+            opened.remove(id(stack.pop()[0]))
+            flat: Any = set(done) if isinstance(container, Set) else done
+            if isinstance(container, Mapping):
+                flat = dict(zip(done[::2], done[1::2], strict=True))
+            stack[-1][2].append(_Digested(_digest(flat)))
+
+
+def _digest(value: Any) -> bytes:
     if isinstance(value, str):
         return _hash(value.encode("utf-8", "surrogatepass"), _TEXT)
     if isinstance(value, bytes | bytearray):
@@ -76,12 +119,14 @@ def digest(value: Any) -> bytes:
     if isinstance(value, list | tuple):
         return _of_sequence(value)
     if isinstance(value, Mapping):
-        pairs = sorted(digest(key) + digest(item) for key, item in value.items())
+        pairs = sorted(_digest(key) + _digest(item) for key, item in value.items())
         return _hash(b"".join(pairs), _MAPPING)
     return _of_rarer(value)
 
 
 def _of_rarer(value: Any) -> bytes:
+    if isinstance(value, _Digested):
+        return value.known
     if isinstance(value, datetime.datetime):
         offset = value.utcoffset()
         since = value.replace(tzinfo=None) - _EPOCH - (offset or datetime.timedelta())
@@ -99,15 +144,15 @@ def _of_rarer(value: Any) -> bytes:
     if isinstance(value, uuid.UUID):
         return _hash(value.bytes, _UUID)
     if isinstance(value, Set):
-        return _hash(b"".join(sorted(set(map(digest, value)))), _SET)
+        return _hash(b"".join(sorted(set(map(_digest, value)))), _SET)
     if isinstance(value, enum.Enum):
-        return digest(value.value)
+        return _digest(value.value)
     if isinstance(value, os.PathLike) and not hasattr(value, "read"):
-        return digest(os.fspath(value))
+        return _digest(os.fspath(value))
     if isinstance(value, memoryview):
-        return digest(value.tobytes())
+        return _digest(value.tobytes())
     if hasattr(value, "tolist") and not isinstance(value, np.longdouble):  # NumPy's and torch's
-        return digest(value.tolist())
+        return _digest(value.tolist())
     if all(hasattr(value, name) for name in ("open", "read", "name", "size")):
         return _of_file(value)
     raise Incomparable(f"a {type(value).__name__} cannot be compared")
@@ -149,7 +194,7 @@ def _of_sequence(values: list[Any] | tuple[Any, ...]) -> bytes:
     whole = list(itertools.takewhile(lambda n: n is not None, map(_as_int64, values)))
     if len(whole) == len(values):
         return _of_sequence(whole)
-    return _hash(b"".join(map(digest, values)), _SEQUENCE)
+    return _hash(b"".join(map(_digest, values)), _SEQUENCE)
 
 
 def _of_span(span: datetime.timedelta, kind: int) -> bytes:

@@ -1,4 +1,6 @@
 import datetime as dt
+import inspect
+import sys
 import uuid
 from decimal import Decimal
 from fractions import Fraction
@@ -98,3 +100,30 @@ def test_arrow_gives_the_digests_of_its_python_values(data, shape, has_nulls):
         assert np.array_equal(digests(arrays[-1]), digests(python_values(arrays[-1])))
     batch = with_shape(pa.record_batch(arrays, names=list("zam")[: len(arrays)]), shape)
     assert np.array_equal(row_digests(batch), digests(batch_rows(batch)))
+
+
+WRAPPERS = [lambda x: [x, 1], lambda x: {"k": x, (1, "a"): None}, lambda x: (x, {2.5, ("b",)})]
+
+
+def nested(depth, innermost):
+    for level in range(depth):
+        innermost = WRAPPERS[level % 3](innermost)
+    return innermost
+
+
+def test_a_digest_does_not_depend_on_the_room_on_the_stack():
+    values = [nested(240, each) for equal in CLASSES for each in equal]
+    usual, limit = list(map(digest, values)), sys.getrecursionlimit()
+    sys.setrecursionlimit(len(inspect.stack(0)) + 100)
+    try:
+        cramped = list(map(digest, values))
+    finally:
+        sys.setrecursionlimit(limit)
+    assert cramped == usual
+
+
+def test_values_of_any_depth_are_compared_unless_they_hold_themselves():
+    assert digest(nested(3000, 1)) == digest(nested(3000, 1.0)) != digest(nested(3000, 2))
+    (endless := []).append({"k": endless})
+    with pytest.raises(Incomparable, match="holds itself"):
+        digest(endless)

@@ -2,7 +2,8 @@
 
 import io
 import itertools
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, NoReturn
 
@@ -184,6 +185,9 @@ class StreamedMember:
         self._key = key
         self._content: BinaryIO | None = content
         self._has_passed = False
+        # Members share the archive's position. So a read in another thread must end before the
+        # next member is drawn.
+        self._reading = threading.RLock()
 
     def __repr__(self) -> str:
         return f"<Member {self.name!r}, streamed>"
@@ -200,11 +204,20 @@ class StreamedMember:
             return file.read()
 
     def open(self) -> BinaryIO:
-        content, self._content = self._content, None
+        with self._reading:
+            content, self._content = self._content, None
         if content is None or self._has_passed:
             self._too_late()
-        read: Callable[[int], bytes] = content.read
-        return stream_of(lambda most: self._too_late() if self._has_passed else read(most))
+
+        def pull(most: int) -> bytes:
+            with self._reading:
+                return self._too_late() if self._has_passed else content.read(most)
+
+        return stream_of(pull)
+
+    def _expire(self) -> None:
+        with self._reading:
+            self._has_passed = True
 
     def _in_memory(self) -> "StreamedMember":
         return _HeldMember(self._key, self.name, self.read())

@@ -1,9 +1,9 @@
 """A streamed member that stands in for a stored one, so that a peek extracts no archive."""
 
-import functools
 import io
 import math
 import posixpath
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 from cachepipe.extraction.members import StreamedMember, _no_path
 from cachepipe.store.staging import writing_to
 from cachepipe.store.temporary import Lease
+from cachepipe.threads import Once
 
 _LARGEST_IN_MEMORY = 2**22
 _COPY_BYTES = 2**18
@@ -21,9 +22,10 @@ class PeekedMember(StreamedMember):
 
     def __init__(self, member: StreamedMember, layout: str, lease: Callable[[], Lease]) -> None:
         self._key, self.name, self.size = member._key, member.name, member.size
-        self._member, self._layout, self._lease = member, layout, lease
+        self._layout, self._lease, self._once = layout, lease, Once()
         is_small = self.size is not None and self.size <= _LARGEST_IN_MEMORY
         self._data = member.read() if is_small else None
+        self._member = None if is_small else member
 
     def __repr__(self) -> str:
         size = "" if self.size is None else f": {self.size:,} bytes"
@@ -46,9 +48,12 @@ class PeekedMember(StreamedMember):
             self.size = self._copy.extend_to(math.inf)
         return self
 
-    @functools.cached_property
+    @property
     def _copy(self) -> "_Copy":
-        source = self._member.open() if self._data is None else io.BytesIO(self._data)
+        return self._once("copy", self._start_copy)
+
+    def _start_copy(self) -> "_Copy":
+        source = self._member.open() if self._member else self.open()
         lease = self._lease()
         return _Copy(source, lease.path(lease.folder / posixpath.basename(self.name)))
 
@@ -56,17 +61,19 @@ class PeekedMember(StreamedMember):
 class _Copy:
     def __init__(self, source: BinaryIO, path: Path) -> None:
         self.path, self._source, self._size = path, source, 0
+        self._lock = threading.Lock()  # several threads may read the member
         with writing_to(path.parent):
             path.touch()
 
     def extend_to(self, position: float) -> int:
         """Return the size that the copy has then."""
-        while self._size < position and not self._source.closed:
-            if not (chunk := self._source.read(_COPY_BYTES)):
-                self._source.close()
-            with writing_to(self.path.parent), open(self.path, "ab") as file:
-                self._size += file.write(chunk)
-        return self._size
+        with self._lock:
+            while self._size < position and not self._source.closed:
+                if not (chunk := self._source.read(_COPY_BYTES)):
+                    self._source.close()
+                with writing_to(self.path.parent), open(self.path, "ab") as file:
+                    self._size += file.write(chunk)
+            return self._size
 
 
 class _Reader(io.FileIO):

@@ -29,6 +29,8 @@ from cachepipe.threads import checkpoint
 _COPY_BYTES = 2**20
 # For a lone compressed file that is itself streamed, whose size nobody knows yet.
 _UNKNOWN_SIZE = 2**30
+# `shutil.rmtree` takes a stack frame and a descriptor for each level, and has about 1,000 of each.
+_MOST_FOLDERS = 500
 
 
 class _Opened(NamedTuple):
@@ -120,7 +122,7 @@ def stream_members(
         try:
             yield member
         finally:
-            member._has_passed = True
+            member._expire()
 
 
 def write_pack(file: Any, filepath_fn: FilepathFn | None, staging: Staging) -> None:
@@ -215,12 +217,21 @@ def write_files(file: Any, filepath_fn: FilepathFn | None, staging: Staging) -> 
     files: dict[str, str] = {}  # each path, and the member that took it
     folders: dict[str, str] = {}
     offset = 0
+    with writing_to(staging.root):
+        room = os.pathconf(staging.folder, "PC_PATH_MAX") - len(bytes(staging.folder / FILES)) - 2
     with (
         IndexWriter(staging, file.name) as index,
         progress.meter(f"extract {file.name}", "B") as advance,
     ):
         kept = _kept(file, filepath_fn, staging, is_copied=True)
         for path, (name, _, content, _) in _one_by_one(kept):
+            if not _fits_on_disk(path, room):
+                shown = name if len(name) < 300 else f"{name[:60]}...{name[-60:]}"
+                raise CachepipeError(
+                    f"The member {shown!r} of {file.name} has too long a name for a file, or lies "
+                    f"more than {_MOST_FOLDERS} folders deep. Shorten it with filepath_fn, or use "
+                    "the default layout."
+                )
             if other := files.get(path) or folders.get(path):
                 if are_one_name(other, name) and _holds(staging, Path(FILES, path), content):
                     continue
@@ -230,11 +241,6 @@ def write_files(file: Any, filepath_fn: FilepathFn | None, staging: Staging) -> 
                 if folder in files:
                     raise collision(file.name, files[folder], name, folder)
                 folders[folder] = name
-            if any(len(os.fsencode(part)) > 255 for part in path.split("/")):
-                raise CachepipeError(
-                    f"The member {name!r} of {file.name} has too long a name for a file. "
-                    "Shorten it with filepath_fn, or use the default layout."
-                )
             files[path] = name
             with staging.create(f"{FILES}/{path}") as target:
                 while chunk := content.read(_COPY_BYTES):
@@ -242,6 +248,11 @@ def write_files(file: Any, filepath_fn: FilepathFn | None, staging: Staging) -> 
                     checkpoint()
             index.add([path], [name], [offset], [target.size])
             offset += target.size
+
+
+def _fits_on_disk(path: str, room: int) -> bool:
+    parts = (encoded := os.fsencode(path)).split(b"/")
+    return len(encoded) <= room and len(parts) <= _MOST_FOLDERS + 1 and max(map(len, parts)) <= 255
 
 
 def _holds(staging: Staging, path: Path, content: BinaryIO) -> bool:

@@ -11,10 +11,12 @@ from cachepipe.store.tokenizer_settings import unpickled_settings
 def recipe_of(value: Any) -> tuple[Any, ...]:
     """Return what `__reduce__` should. Raise `PicklingError` if no faithful copy can be made."""
     try:
-        make, arguments, state = value.__reduce_ex__(4)[:3]
+        recipe: tuple[Any, ...] = value.__reduce_ex__(4)
     except Exception as error:  # the library raises a plain Exception for a part written in Python
         raise pickle.PicklingError(str(error)) from error
-    unigram = None
+    if len(recipe) < 3:  # from its release 1.0, tokenizers has no state but its JSON
+        return recipe
+    (make, arguments, state), unigram = recipe[:3], None
     if family_of(value) == "tokenizers":
         _require_same_added_ids(value)
         if type(value.model).__name__ == "Unigram":

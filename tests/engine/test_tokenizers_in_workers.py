@@ -1,5 +1,6 @@
 """A worker's tokenizer gives the ids that the caller's gives, and its key says so."""
 
+import io
 import os
 import random
 import time
@@ -13,6 +14,8 @@ from cachepipe import CachepipeWarning, Pipe
 from cachepipe.store import Function, key_of
 from cachepipe.workers.pool import Workers
 from tests.support.workers import eager_workers  # noqa: F401
+
+before_1_0 = pytest.mark.skipif(hasattr(Tokenizer, "compile"), reason="it needs tokenizers 0.x")
 
 
 def words():
@@ -53,17 +56,28 @@ def in_workers(fn, items):
 
 
 @pytest.mark.usefixtures("eager_workers")
+def test_pieces_that_tie_are_chosen_alike_in_workers():
+    unigram, rng = pieces(), random.Random(0)
+    texts = ["".join(rng.choice("abcdefgh") * 3 for _ in range(9)) for _ in range(300)]
+
+    def encoded(text):
+        ready = unigram.compile() if hasattr(unigram, "compile") else unigram
+        return list(ready.encode(text).ids)
+
+    assert in_workers(encoded, texts) == list(map(encoded, texts))
+
+
+@before_1_0
+@pytest.mark.usefixtures("eager_workers")
 def test_workers_get_what_the_pickle_drops():
-    split, cut, unigram, sampled = words(), words(), pieces(), sampling()
+    split, cut, sampled = words(), words(), sampling()
     split.encode_special_tokens = True
     cut.enable_truncation(3, direction="left")
     cut.enable_padding(length=4, pad_id=3, direction="left")
-    model, rng = sampled.model, random.Random(0)
-    runs = ("".join(rng.choice("abcdefgh") * 3 for _ in range(9)) for _ in range(300))
-    texts = ["a <b> a b", *runs]
+    model, texts = sampled.model, ["a <b> a b", "<b>"]
 
     def encoded(text):
-        ids = [each.encode(text).ids for each in (split, cut, unigram)]
+        ids = [each.encode(text).ids for each in (split, cut)]
         return repr([*ids, sampled.model.alpha, sampled.model.nbest_size, model.alpha])
 
     assert in_workers(encoded, texts) == list(map(encoded, texts))
@@ -83,11 +97,26 @@ def test_a_backends_settings_are_in_the_key_of_code_that_they_affect():
     assert key_of(around) != before
 
 
+@pytest.mark.usefixtures("eager_workers")
+def test_sentencepieces_options_reach_workers_and_keys():
+    sentencepiece, model = pytest.importorskip("sentencepiece"), io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(["a b ab"]), model_writer=model, model_type="char", minloglevel=2
+    )
+    plain, marked = (
+        sentencepiece.SentencePieceProcessor(model_proto=model.getvalue(), add_bos=add_bos)
+        for add_bos in (False, True)
+    )
+    assert key_of(plain) != key_of(marked)
+    assert in_workers(lambda text: marked.encode(text), ["ab"]) == [[1, *plain.encode("ab")]]
+
+
 class ByCharacter:
     def pre_tokenize(self, text):
         text.split(lambda _, part: [part[at : at + 1] for at in range(len(str(part)))])
 
 
+@before_1_0
 @pytest.mark.usefixtures("eager_workers")
 @pytest.mark.parametrize("reason", ["other ids", "Custom"])
 def test_a_tokenizer_that_cannot_be_copied_stays_in_the_caller(reason):

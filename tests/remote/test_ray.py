@@ -199,3 +199,25 @@ def test_a_file_that_a_function_reads_on_a_node_is_watched(cluster, tmp_path):
     for label, status in [("old", "built"), ("old", "hit"), ("new", "built")]:
         (tmp_path / "b.label").write_text(label)
         assert run_python(code, cluster[0], tmp_path, env=env) == f"{status} a.label {label}\n"
+
+
+SPLITS_SPECIAL_TOKENS = """
+import os, sys, cachepipe
+from tokenizers import Tokenizer, models, pre_tokenizers
+tok = Tokenizer(models.WordLevel({"?": 0, "<": 1, "b": 2, ">": 3}, "?"))
+tok.pre_tokenizer = pre_tokenizers.Whitespace()
+tok.add_special_tokens(["<b>"])
+tok.encode_special_tokens = True
+lines = cachepipe.Pipe(sys.argv[2:]).download().read_lines()
+rows = lines.map(lambda line: (os.getpid(), tok.encode(line).ids), parallel=True).cache("ids")
+cachepipe.warm(rows, ray=sys.argv[1], jobs=1)
+print([(pid == os.getpid(), ids) for pid, ids in rows])
+"""
+
+
+def test_nodes_get_the_settings_that_a_tokenizers_pickle_drops(cluster, server, tmp_path):
+    address, settings = cluster
+    urls = [server.add(f"{n}.txt", b"<b>" + b" " * n) for n in range(2)]
+    env = settings | {"CACHEPIPE_REMOTE": str(tmp_path / "team")}
+    printed = run_python(SPLITS_SPECIAL_TOKENS, address, *urls, env=env)
+    assert printed.splitlines()[-1] == repr([(False, [1, 2, 3])] * 2)

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from cachepipe.config import load as load
     from cachepipe.errors import CachepipeError as CachepipeError
     from cachepipe.errors import CachepipeWarning as CachepipeWarning
+    from cachepipe.keys import versioned as versioned
     from cachepipe.pipe import Dataset as Dataset
     from cachepipe.pipe import Manifest as Manifest
     from cachepipe.pipe import Pipe as Pipe
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from cachepipe.pipe.reservoir import ReservoirBuffer as ReservoirBuffer
     from cachepipe.pipe.warm import warm as warm
     from cachepipe.sources import Source as Source
-    from cachepipe.store import versioned as versioned
     from cachepipe.table.batch import Batch as Batch
     from cachepipe.table.graphs import collate_graphs as collate_graphs
     from cachepipe.table.ragged import Ragged as Ragged
@@ -40,7 +40,7 @@ _HOMES = {
     "concat": "pipe.dataset",
     "load": "config",
     "mix": "pipe.mixing",
-    "versioned": "store",
+    "versioned": "keys",
     "warm": "pipe.warm",
 }
 

@@ -5,8 +5,8 @@ from types import TracebackType
 
 # Frames of these modules only carry an exception from the user's function to the user's call.
 _CARRIERS = (
-    *(f"cachepipe.{name}" for name in ("engine", "extraction", "formats", "pipe", "plan")),
-    *(f"cachepipe.{name}" for name in ("store", "table", "threads", "workers")),
+    *(f"cachepipe.{name}" for name in ("arrow", "engine", "extraction", "formats", "keys", "pipe")),
+    *(f"cachepipe.{name}" for name in ("plan", "store", "table", "threads", "workers", "writer")),
     "concurrent.futures",
     "contextlib",
     "functools",

@@ -13,9 +13,9 @@ import tarfile
 from pathlib import Path
 
 from cachepipe import CachepipeError
+from cachepipe.formats.archives.tar import read_tar
 from cachepipe.formats.members import Allowance, MemberBatch
 from cachepipe.formats.streams import Cursor
-from cachepipe.formats.tar import read_tar
 
 MOST_READ = 2**16  # a sparse member can be far larger than its archive
 

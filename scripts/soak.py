@@ -30,10 +30,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from cachepipe import CachepipeError, Manifest, Pipe, Source, progress
-from cachepipe.engine import overlap
-from cachepipe.sources import attempt, ranges
+from cachepipe.engine.run import extract_during_download
+from cachepipe.sources.net import attempt, ranges
 from cachepipe.store import Store
-from cachepipe.store.upkeep import prune, verify
+from cachepipe.store.upkeep.maintenance import prune, verify
 
 GROUPS = 4  # of archives; each is shared by two splits
 VARIANTS = [(group, split) for group in range(GROUPS) for split in (0, 1)]
@@ -218,7 +218,11 @@ def main():
     # The archives are small, and must come in ranges all the same.
     attempt.LARGE_BYTES, ranges._SMALLEST_BYTES, ranges._LAG_SECONDS = 2**15, 2**13, 0
     # They must also be extracted as they arrive, however busy the machine is.
-    overlap._SMALLEST_BYTES, overlap._POLL_SECONDS, overlap._MOST_CPU_SHARE = 2**12, 0.005, math.inf
+    (
+        extract_during_download._SMALLEST_BYTES,
+        extract_during_download._POLL_SECONDS,
+        extract_during_download._MOST_CPU_SHARE,
+    ) = 2**12, 0.005, math.inf
 
     http.server.ThreadingHTTPServer.request_queue_size = 256
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)

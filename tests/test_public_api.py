@@ -13,7 +13,7 @@ import cachepipe
 from cachepipe.cli import main
 from cachepipe.config import fields, lookup, schema
 from cachepipe.extraction.members import Member, StreamedMember
-from cachepipe.formats import values
+from cachepipe.formats.text import column_types
 from cachepipe.pipe.warm import Warmed
 from cachepipe.sources.file import File
 
@@ -395,7 +395,7 @@ def test_config_keys_and_their_choices():
     found = {table: table.known_keys() for table in tables}
     assert found == {table: keys.split() for table, keys in CONFIG_KEYS.items()}
     assert list(schema.OPTIONS_BY_FORMAT) == FORMATS.split()
-    assert list(values.TYPES) == ["string", "int", "float", "bool"]
+    assert list(column_types.TYPES) == ["string", "int", "float", "bool"]
     assert list(fields.QUOTING) == ["QUOTE_MINIMAL", "QUOTE_NONE"]
 
 

@@ -4,8 +4,9 @@ from cachepipe.cli.options import command
 from cachepipe.cli.output import Report
 from cachepipe.cli.selection import Selection, Stopped, names_datasets
 from cachepipe.errors import CachepipeError
+from cachepipe.keys import key_of
 from cachepipe.pipe.recipe import CachedDataset
-from cachepipe.store import FORMAT_VERSION, key_of
+from cachepipe.store import FORMAT_VERSION
 
 
 @command

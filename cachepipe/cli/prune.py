@@ -16,10 +16,11 @@ from cachepipe.cli.selection import Selection, Stopped, names_datasets
 from cachepipe.cli.stored_names import as_stored, split_by_code
 from cachepipe.config.mistakes import WrongCall
 from cachepipe.pipe.recipe import CachedDataset
-from cachepipe.store import Store, room, upkeep
-from cachepipe.store.inventory import named_records
-from cachepipe.store.room import Room
+from cachepipe.store import Store
 from cachepipe.store.sizes import bytes_in
+from cachepipe.store.upkeep import eviction, maintenance
+from cachepipe.store.upkeep.eviction import Room
+from cachepipe.store.upkeep.inventory import named_records
 
 _SECONDS = {"h": 3600, "d": 86_400, "w": 7 * 86_400}
 
@@ -80,14 +81,16 @@ def prune(
         return _report(_superseded(selection, before, dry_run), dry_run)
     targets = {Store().root: []} if selection.is_default else _stored_names(selection)
     try:
-        each = [upkeep.prune(Store(at), names, before, dry_run) for at, names in targets.items()]
+        each = [
+            maintenance.prune(Store(at), names, before, dry_run) for at, names in targets.items()
+        ]
     except ValueError as error:
         raise WrongCall(str(error)) from None
     return _report([Room(pruned, []) for pruned in each], dry_run)
 
 
 def _capped(most: int, dry_run: bool) -> Report:
-    made, left = room.prune_to_size(Store(), most, dry_run)
+    made, left = eviction.prune_to_size(Store(), most, dry_run)
     document, lines, ok = _report([made], dry_run)
     if left > most:
         complain(
@@ -100,7 +103,7 @@ def _capped(most: int, dry_run: bool) -> Report:
 
 def _superseded(selection: Selection, before: float | None, dry_run: bool) -> list[Room]:
     if selection.is_default:
-        return [room.prune_superseded(Store(), None, (), before, dry_run)]
+        return [eviction.prune_superseded(Store(), None, (), before, dry_run)]
     stored, with_code = split_by_code(selection)
     names = defaultdict(set, {Store().root: {build.name for build in stored}})
     current = set()
@@ -111,7 +114,7 @@ def _superseded(selection: Selection, before: float | None, dry_run: bool) -> li
         elif cached.name in _names_in(Store(cached.root)):
             complain(f"{cached.name} is cold, so its last build stays. Warm it, and prune again.")
     return [
-        room.prune_superseded(Store(root), its_names, current, before, dry_run)
+        eviction.prune_superseded(Store(root), its_names, current, before, dry_run)
         for root, its_names in names.items()
         if its_names
     ]

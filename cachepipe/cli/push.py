@@ -13,7 +13,7 @@ from cachepipe.pipe.recipe import CachedDataset
 from cachepipe.remote import Remote
 from cachepipe.remote.push import push_dataset
 from cachepipe.store import Entry, Store
-from cachepipe.store.inventory import inventory, last_built
+from cachepipe.store.upkeep.inventory import inventory, last_built
 
 
 @command

@@ -13,7 +13,7 @@ from cachepipe.pipe import Dataset
 from cachepipe.pipe.dataset import cached_of
 from cachepipe.pipe.warm import warm
 from cachepipe.sources import urls
-from cachepipe.sources.transport import Offline
+from cachepipe.sources.net.transport import Offline
 from cachepipe.store import Store
 
 

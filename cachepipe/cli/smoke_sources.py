@@ -12,9 +12,10 @@ from cachepipe.cli.smoke_checks import Check, Status, throwaway_root
 from cachepipe.config.choice import Choice
 from cachepipe.config.declared import is_folder
 from cachepipe.errors import CachepipeError, ProgramStopped
-from cachepipe.sources import Source, pages, urls
-from cachepipe.sources.transfer import request
-from cachepipe.sources.transport import Interrupted, Refused, is_barred
+from cachepipe.sources import Source, urls
+from cachepipe.sources.net import pages
+from cachepipe.sources.net.transfer import request
+from cachepipe.sources.net.transport import Interrupted, Refused, is_barred
 from cachepipe.threads import map_in_threads
 
 _HEAD_BYTES = 4096

@@ -4,7 +4,7 @@ from cachepipe.cli.selection import Selection, Stopped
 from cachepipe.config import lookup
 from cachepipe.pipe.recipe import CachedDataset
 from cachepipe.store import Entry, Store
-from cachepipe.store.inventory import dataset_records, last_built, named, named_records
+from cachepipe.store.upkeep.inventory import dataset_records, last_built, named, named_records
 
 
 def split_by_code(selection: Selection) -> tuple[list[Entry], list[CachedDataset | Stopped]]:

@@ -5,7 +5,8 @@ import click
 from cachepipe.cli.ls import fault_facts, foreign_lines
 from cachepipe.cli.options import command
 from cachepipe.cli.output import Report, counted, size
-from cachepipe.store import Store, upkeep
+from cachepipe.store import Store
+from cachepipe.store.upkeep import maintenance
 
 
 @command
@@ -13,7 +14,7 @@ from cachepipe.store import Store, upkeep
 def verify(repair: bool) -> Report:
     """Check every byte in the cache against its record."""
     store = Store()
-    verified = upkeep.verify(store, repair)
+    verified = maintenance.verify(store, repair)
     damaged = [fault for fault in verified.faults if fault.is_damage]
     foreign = [fault for fault in verified.faults if not fault.is_damage]
     lines = [

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from cachepipe.errors import did_you_mean
-from cachepipe.formats.values import TYPES
+from cachepipe.formats.text.column_types import TYPES
 from cachepipe.sources import digests, urls
 from cachepipe.sources.environment import FromEnvironment
 

@@ -9,11 +9,11 @@ import pyarrow as pa
 from cachepipe.config import rows
 from cachepipe.config.fields import QUOTING
 from cachepipe.config.schema import RowFormat
-from cachepipe.formats.columns import CsvColumns, JsonColumns
-from cachepipe.formats.values import ANY, TYPES
+from cachepipe.formats.text.column_types import ANY, TYPES
+from cachepipe.formats.text.columns import CsvColumns, JsonColumns
+from cachepipe.keys import Function
 from cachepipe.pipe import Dataset, Pipe
 from cachepipe.plan.readers import FormerMap, Read, ReadInferringTypes
-from cachepipe.store import Function
 
 _DIALECT = {"delimiter", "quotechar", "escapechar", "doublequote", "skipinitialspace", "strict"}
 _BATCH_SIZE = 1024

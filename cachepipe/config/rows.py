@@ -8,8 +8,8 @@ import io
 from typing import Any
 
 from cachepipe.errors import CachepipeError
-from cachepipe.formats.text import decoded
-from cachepipe.store import versioned
+from cachepipe.formats.chunks import decoded
+from cachepipe.keys import versioned
 
 
 @versioned("config.matches", 1)

@@ -7,8 +7,8 @@ from typing import Any
 from cachepipe.config import rows
 from cachepipe.config.schema import RowFormat
 from cachepipe.errors import CachepipeError
+from cachepipe.keys import versioned
 from cachepipe.pipe import Dataset, Pipe
-from cachepipe.store import versioned
 
 
 def labelled_files(options: RowFormat, pattern: str, files: Pipe, name: str) -> Dataset:

@@ -7,8 +7,8 @@ from typing import Any
 from cachepipe.datasets.constructor import Constructor, constructor
 from cachepipe.datasets.facts import Facts, File, file_at, on_drive
 from cachepipe.datasets.part import Part
+from cachepipe.keys import versioned
 from cachepipe.pipe import Pipe
-from cachepipe.store import versioned
 
 _PAPER = "https://arxiv.org/abs/1509.01626"
 _AG_NEWS = "https://raw.githubusercontent.com/mhjabreel/CharCnn_Keras/master/data/ag_news_csv"

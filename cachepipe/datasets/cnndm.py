@@ -8,8 +8,8 @@ from typing import Any
 from cachepipe.datasets.constructor import choose, constructor
 from cachepipe.datasets.facts import Facts, file_at, on_drive
 from cachepipe.datasets.part import Part
+from cachepipe.keys import versioned
 from cachepipe.pipe import Manifest, Pipe
-from cachepipe.store import versioned
 
 _STORIES = "https://huggingface.co/datasets/abisee/cnn_dailymail/resolve/11343c3752184397d56efc19a8a7cceb68089318/data"
 _LISTS = "https://raw.githubusercontent.com/abisee/cnn-dailymail/b15ad0a2db0d407a84b8ca9b5731e1f1c4bd24b9/url_lists"

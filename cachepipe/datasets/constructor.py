@@ -8,8 +8,8 @@ from cachepipe.datasets.facts import Facts
 from cachepipe.datasets.identity import Identity
 from cachepipe.datasets.part import Part, Place, Sources
 from cachepipe.errors import did_you_mean
+from cachepipe.keys.rule_triggers import IDENTITY_ATTRIBUTE
 from cachepipe.pipe import Dataset, Pipe
-from cachepipe.store.families import IDENTITY_ATTRIBUTE
 
 PipeFactory = Callable[..., Pipe]  # takes a Part, and the dataset's own arguments as keywords only
 

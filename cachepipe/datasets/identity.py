@@ -12,8 +12,8 @@ from typing import Any
 from cachepipe.datasets import part
 from cachepipe.datasets.facts import Facts
 from cachepipe.datasets.sample_digests import SAMPLE_DIGESTS
-from cachepipe.store import bytecode, key_of
-from cachepipe.store.fingerprint import VERSION_ATTRIBUTE
+from cachepipe.keys import bytecode, key_of
+from cachepipe.keys.fingerprint import VERSION_ATTRIBUTE
 
 
 class Identity:

@@ -15,12 +15,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from cachepipe.arrow.buffers import as_arrow, interleave, is_utf8
 from cachepipe.datasets.pieces import join_pieces
 from cachepipe.errors import CachepipeError
-from cachepipe.formats import text
-from cachepipe.formats.buffers import as_arrow, interleave, is_utf8
-from cachepipe.formats.delimited import read_csv
+from cachepipe.formats import chunks as text
 from cachepipe.formats.streams import Cursor, stream_of
+from cachepipe.formats.text.csv_rows import read_csv
 from cachepipe.limits import LINE_BYTES
 from cachepipe.threads import read_ahead
 

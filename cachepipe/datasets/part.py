@@ -9,11 +9,13 @@ from typing import Any, Literal
 from cachepipe.datasets.facts import Facts, File
 from cachepipe.datasets.sample_digests import SAMPLE_DIGESTS
 from cachepipe.errors import did_you_mean
+from cachepipe.keys import versioned
 from cachepipe.pipe import Dataset, Pipe
 from cachepipe.pipe.dataset import cached_of
-from cachepipe.sources import Source, local
+from cachepipe.sources import Source
 from cachepipe.sources.fetch import Fetcher, Wanted
-from cachepipe.store import Store, versioned
+from cachepipe.sources.local import files as local
+from cachepipe.store import Store
 
 Place = str | os.PathLike[str]
 Sources = Mapping[str, Place | Source]

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from cachepipe.formats.buffers import as_arrow
+from cachepipe.arrow.buffers import as_arrow
 
 Positions = NDArray[np.int64]
 

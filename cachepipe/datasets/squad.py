@@ -7,8 +7,8 @@ from cachepipe.datasets.constructor import constructor
 from cachepipe.datasets.facts import Facts, file_at
 from cachepipe.datasets.part import Part
 from cachepipe.errors import CachepipeError
+from cachepipe.keys import versioned
 from cachepipe.pipe import Pipe
-from cachepipe.store import versioned
 
 _SITE = "https://rajpurkar.github.io/SQuAD-explorer"
 _COLUMNS = ("context", "question", "answers", "answer_starts")

@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from cachepipe.arrow.buffers import interleave, is_utf8
 from cachepipe.datasets.pieces import Positions, join_pieces
 from cachepipe.errors import CachepipeError
-from cachepipe.formats.buffers import interleave, is_utf8
 
 WHITESPACE = (
     "\t\n\v\f\r\x1c\x1d\x1e\x1f \x85\xa0\u1680\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007"

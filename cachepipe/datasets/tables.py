@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from cachepipe.datasets.part import Part
 from cachepipe.errors import CachepipeError
+from cachepipe.keys import versioned
 from cachepipe.pipe import Pipe
-from cachepipe.store import versioned
 
 # A field's position, and what it holds: a key of _CONVERTERS, or class names in label order.
 Field = tuple[int, str | tuple[str, ...]]

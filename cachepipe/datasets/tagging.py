@@ -9,8 +9,8 @@ from cachepipe.datasets.constructor import constructor
 from cachepipe.datasets.facts import Facts, file_at
 from cachepipe.datasets.part import Part
 from cachepipe.errors import CachepipeError
+from cachepipe.keys import versioned
 from cachepipe.pipe import Pipe
-from cachepipe.store import versioned
 
 _CONLL = "https://www.clips.uantwerpen.be/conll2000/chunking"
 _UDPOS_MEMBERS = {
@@ -23,7 +23,7 @@ _UDPOS_MEMBERS = {
 @versioned("tagging.sentences", 1)
 def sentences(separator: str, file: Any) -> Iterator[list[list[str]]]:
     """Yield each sentence as three lists: its words, and its tags of each kind."""
-    from cachepipe.formats.records import read_lines
+    from cachepipe.formats.text.lines import read_lines
 
     with file.open() as stream:
         lines = enumerate(map(str.strip, chain.from_iterable(read_lines(stream, file.name))), 1)

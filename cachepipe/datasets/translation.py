@@ -8,8 +8,8 @@ from cachepipe.datasets.constructor import choose, constructor
 from cachepipe.datasets.facts import Facts, File, file_at
 from cachepipe.datasets.part import Part
 from cachepipe.errors import CachepipeError
+from cachepipe.keys import versioned
 from cachepipe.pipe import Pipe
-from cachepipe.store import versioned
 
 _COLUMNS = ("source", "target")
 _UNCOUNTED = {"train": None, "valid": None, "test": None}
@@ -53,7 +53,7 @@ def transcript_lines(file: Any) -> Iterator[str]:
     """Yield a training file's lines, but for those that describe a talk."""
     import re
 
-    from cachepipe.formats.records import read_lines
+    from cachepipe.formats.text.lines import read_lines
 
     tag = re.compile(f"<(?:{_TALK_TAGS.replace(' ', '|')})")
     with file.open() as stream:

@@ -5,15 +5,17 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 from typing import Any
 
-from cachepipe.engine import build, resolve, scheduler
-from cachepipe.engine.context import BuildContext
-from cachepipe.engine.into_remote import driver as into_remote
+from cachepipe.engine.build import dataset as build
+from cachepipe.engine.build import resolve
+from cachepipe.engine.build.input_cleanup import Spent
+from cachepipe.engine.build.into_remote import driver as into_remote
+from cachepipe.engine.build.shards.ahead import build_ahead
+from cachepipe.engine.build.shards.driver import count_kept
+from cachepipe.engine.build.state_warnings import guarding
 from cachepipe.engine.ops.download import prefetch
-from cachepipe.engine.session import Session
-from cachepipe.engine.shards.ahead import build_ahead
-from cachepipe.engine.shards.driver import count_kept
-from cachepipe.engine.spent import Spent
-from cachepipe.engine.state import guarding
+from cachepipe.engine.run import scheduler
+from cachepipe.engine.run.context import BuildContext
+from cachepipe.engine.run.session import Session
 from cachepipe.limits import DOWNLOADS_AT_ONCE
 from cachepipe.plan.bind import Binder, BoundDataset, Target
 from cachepipe.plan.nodes import Chain

@@ -5,16 +5,16 @@ from collections.abc import Generator
 from contextlib import closing
 from pathlib import Path
 
-from cachepipe.engine import scheduler
-from cachepipe.engine.blocks import Block
-from cachepipe.engine.context import BuildContext
+from cachepipe.arrow.types import Shape
+from cachepipe.engine.run import scheduler
+from cachepipe.engine.run.blocks import Block
+from cachepipe.engine.run.context import BuildContext
 from cachepipe.limits import FILE_BYTES
 from cachepipe.plan.bind import Target
 from cachepipe.plan.nodes import Chain
 from cachepipe.store import Staging
-from cachepipe.table.types import Shape
 from cachepipe.table.view import View, open_view
-from cachepipe.table.writer import RowWriter
+from cachepipe.writer.row_writer import RowWriter
 
 
 def cold_views(target: Target, chain: Chain, context: BuildContext) -> Generator[View, None, None]:

@@ -3,7 +3,7 @@
 from typing import NoReturn
 
 from cachepipe.extraction.members import Member
-from cachepipe.formats.links import LinkError
+from cachepipe.formats.archives.links import LinkError
 from cachepipe.store import Entry, Staging
 
 _FIELD = "broken_links"

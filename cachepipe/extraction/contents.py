@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from cachepipe.arrow.buffers import numbers_in
 from cachepipe.extraction.members import Members
-from cachepipe.formats.buffers import numbers_in
 
 
 def contents_of(members: Iterable[Any]) -> list[bytes | memoryview]:

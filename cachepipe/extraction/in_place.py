@@ -11,12 +11,12 @@ import xxhash
 
 from cachepipe.errors import CachepipeError
 from cachepipe.extraction.members import Extraction, Member, encode_name, encode_names
-from cachepipe.formats.names import FilepathFn, collision, place_members
+from cachepipe.formats.archives.names import FilepathFn, collision, place_members
 from cachepipe.reads.digests import Stamp, stamp_of
 from cachepipe.reads.hooks import declared, note_path_asked
 from cachepipe.sources import digests, lfs
 from cachepipe.sources.file import check_stamp, read_if_unchanged
-from cachepipe.sources.tree import Folder
+from cachepipe.sources.local.folder_source import Folder
 from cachepipe.store import EntryId
 
 _INDEX_BATCH_ROWS = 4096

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from cachepipe.arrow.buffers import as_arrow
+from cachepipe.arrow.files import ArrowFile, mapped, read_batches
 from cachepipe.extraction.members import INDEX, PACK, decode_name, encode_names
-from cachepipe.formats.buffers import as_arrow
-from cachepipe.formats.names import are_one_name, collision
+from cachepipe.formats.archives.names import are_one_name, collision
 from cachepipe.store import Staging
 from cachepipe.store.staging import writing_to
-from cachepipe.table.arrow_files import ArrowFile, mapped, read_batches
 
 _SCHEMA = pa.schema(
     {"name": pa.binary(), "member": pa.binary(), "offset": pa.int64(), "size": pa.int64()}

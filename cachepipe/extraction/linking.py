@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from cachepipe.extraction.members import FILES, PACK, Member
-from cachepipe.formats.archives import is_plain_tar
+from cachepipe.formats.archives.reader import is_plain_tar
+from cachepipe.formats.archives.tar_headers import BLOCK
 from cachepipe.formats.faults import guarded
-from cachepipe.formats.tar_headers import BLOCK
 from cachepipe.sources import File
-from cachepipe.sources.partial import stored_name
+from cachepipe.sources.net.partial import stored_name
 from cachepipe.store import EntryId, Staging
 from cachepipe.store.entry import DamagedEntry, Entry, FileInfo, checksum_of
 

@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
+from cachepipe.arrow.decode import numbers
+from cachepipe.arrow.files import ArrowFile, read_batches
+from cachepipe.arrow.types import Array
 from cachepipe.extraction.members import decode_name, encode_names
 from cachepipe.reads.hooks import calls_user_code
 from cachepipe.store import Entry, Staging
-from cachepipe.table.arrow_files import ArrowFile, read_batches
-from cachepipe.table.decode import numbers
-from cachepipe.table.types import Array
 from cachepipe.tracebacks import note_call
 
 _NAMES = "names.arrow"

@@ -10,14 +10,14 @@ from typing import Any, BinaryIO, ClassVar, NoReturn
 import numpy as np
 import pyarrow as pa
 
+from cachepipe.arrow.buffers import as_arrow, numbers_in, plain_strings
+from cachepipe.arrow.files import read_batches, removed
 from cachepipe.errors import CachepipeError
 from cachepipe.extraction.packs import mapped_pack, require_same_pack
-from cachepipe.formats.buffers import as_arrow, numbers_in, plain_strings
 from cachepipe.formats.streams import stream_of, window_on
 from cachepipe.reads.hooks import note_path_asked
 from cachepipe.store import EntryId
 from cachepipe.store.io_errors import ExplainedFile
-from cachepipe.table.arrow_files import read_batches, removed
 
 PACK = "members.bin"
 INDEX = "index.arrow"

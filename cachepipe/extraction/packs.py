@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from cachepipe.table.arrow_files import mapped, removed
+from cachepipe.arrow.files import mapped, removed
 
 _mappings: "weakref.WeakValueDictionary[object, pa.Buffer]" = weakref.WeakValueDictionary()
 

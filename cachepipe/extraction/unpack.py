@@ -14,13 +14,13 @@ from cachepipe.extraction.broken_links import note_broken_link
 from cachepipe.extraction.index import IndexWriter
 from cachepipe.extraction.linking import link_as_pack
 from cachepipe.extraction.members import FILES, INDEX, PACK, Member, StreamedMember
-from cachepipe.formats.archives import is_plain_tar, read_archive
+from cachepipe.formats.archives.links import LinkError, NoSecondPass
+from cachepipe.formats.archives.names import FilepathFn, are_one_name, collision, place_members
+from cachepipe.formats.archives.reader import is_plain_tar, read_archive
+from cachepipe.formats.archives.tar_headers import BLOCK
 from cachepipe.formats.compression import codec_of
-from cachepipe.formats.links import LinkError, NoSecondPass
 from cachepipe.formats.members import MemberBatch, Single
-from cachepipe.formats.names import FilepathFn, are_one_name, collision, place_members
 from cachepipe.formats.streams import stream_of
-from cachepipe.formats.tar_headers import BLOCK
 from cachepipe.sources import File
 from cachepipe.store import Staging
 from cachepipe.store.staging import writing_to

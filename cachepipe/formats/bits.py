@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cachepipe.formats.buffers import Array
+from cachepipe.arrow.buffers import Array
 
 _WORD = np.dtype("<u8")
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cachepipe.errors import CachepipeError
-from cachepipe.formats.text import Chunk
+from cachepipe.formats.chunks import Chunk
 from cachepipe.threads import failed, in_order
 from cachepipe.tracebacks import note_call
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cachepipe import limits
-from cachepipe.formats.buffers import as_arrow
+from cachepipe.arrow.buffers import as_arrow
 
 _SMALLEST_COUNTED_SIZE = 2**20  # a tiny archive may well be mostly padding
 

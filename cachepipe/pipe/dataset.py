@@ -11,25 +11,25 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from cachepipe.arrow.cast import describe
+from cachepipe.arrow.declared import declare
+from cachepipe.arrow.types import Array
 from cachepipe.errors import whole_number
+from cachepipe.keys import Function
 from cachepipe.pipe.recipe import CachedDataset, checked_target
 from cachepipe.plan.nodes import Chain
 from cachepipe.plan.origins import DatasetRows, describe_step
-from cachepipe.store import Function
+from cachepipe.streaming.order import StreamOrder
 from cachepipe.table import tensors
 from cachepipe.table.batch import Batch
-from cachepipe.table.buckets import Buckets
-from cachepipe.table.cast import describe
 from cachepipe.table.concat import concat_views
-from cachepipe.table.declared import declare
 from cachepipe.table.index import Indices, checked
+from cachepipe.table.order.buckets import Buckets
+from cachepipe.table.order.epoch import DRAWN, Batches, EpochOrder, Remainder, own_permutation
+from cachepipe.table.order.shares import checked_weights, random_sides, sides_by_value
 from cachepipe.table.parts import Step
-from cachepipe.table.sampling import DRAWN, Batches, EpochOrder, Remainder, own_permutation
 from cachepipe.table.selection import check_columns
-from cachepipe.table.shares import checked_weights, random_sides, sides_by_value
-from cachepipe.table.stretches import StreamOrder
 from cachepipe.table.tables import table_of_arrays
-from cachepipe.table.types import Array
 from cachepipe.table.view import View
 from cachepipe.tracebacks import note_call
 

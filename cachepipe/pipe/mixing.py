@@ -4,8 +4,13 @@ from collections.abc import Iterable, Mapping
 
 from cachepipe.errors import whole_number
 from cachepipe.pipe.dataset import Dataset, cached_of, concat
-from cachepipe.table.sampling import DRAWN
-from cachepipe.table.shares import checked_weights, counts_for, interleaving, passes_and_sample
+from cachepipe.table.order.epoch import DRAWN
+from cachepipe.table.order.shares import (
+    checked_weights,
+    counts_for,
+    interleaving,
+    passes_and_sample,
+)
 
 
 def mix(

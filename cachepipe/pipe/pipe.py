@@ -10,14 +10,16 @@ from typing import Any, get_args
 
 import pyarrow as pa
 
+from cachepipe.arrow.declared import declare
 from cachepipe.errors import did_you_mean, whole_number
 from cachepipe.extraction.members import StreamedMember
+from cachepipe.keys import Function
 from cachepipe.pipe import resolving
 from cachepipe.pipe.dataset import Dataset
 from cachepipe.pipe.manifest import Manifest
 from cachepipe.pipe.recipe import CachedDataset, absolute_root, checked_target
 from cachepipe.plan.bind import Binder, bind
-from cachepipe.plan.given import as_items
+from cachepipe.plan.input_items import as_items
 from cachepipe.plan.manifests import FilterByLines, FilterByManifest
 from cachepipe.plan.nodes import Chain, Origin, Stage
 from cachepipe.plan.origins import Concat, DatasetRows, Download, Items, Zip
@@ -33,8 +35,7 @@ from cachepipe.plan.stages import (
 from cachepipe.plan.table_stages import Group, IfMissing, Join, MapBatches, Pack, Unique
 from cachepipe.sources import Source, Wanted, urls
 from cachepipe.sources.source import as_source
-from cachepipe.store import Function, Store
-from cachepipe.table.declared import declare
+from cachepipe.store import Store
 from cachepipe.tracebacks import ShortTracebacks
 
 Root = str | os.PathLike[str] | None

@@ -14,6 +14,8 @@ from typing import Any, NoReturn
 
 import pyarrow as pa
 
+from cachepipe.arrow.declared import Declared
+from cachepipe.arrow.files import removed
 from cachepipe.errors import CachepipeError
 from cachepipe.log import Stopwatch, log
 from cachepipe.pipe import resolving
@@ -25,9 +27,7 @@ from cachepipe.plan.origins import Parent
 from cachepipe.plan.resolvers import NotCached, Resolver, Status
 from cachepipe.sources import Fetcher, Source, SourceChanged
 from cachepipe.store import Entry, EntryId, Store
-from cachepipe.table.arrow_files import removed
 from cachepipe.table.checked import CheckedFiles
-from cachepipe.table.declared import Declared
 from cachepipe.table.file_by_file import ManyFiles
 from cachepipe.table.view import View
 from cachepipe.tracebacks import ShortTracebacks

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from cachepipe.errors import whole_number
 from cachepipe.pipe.dataset import Dataset, concat
-from cachepipe.table.sampling import own_random
+from cachepipe.table.order.epoch import own_random
 
 
 class ReservoirBuffer:

@@ -9,6 +9,7 @@ import re
 import shlex
 from datetime import datetime
 
+from cachepipe.arrow.declared import Declared
 from cachepipe.errors import CachepipeError, did_you_mean
 from cachepipe.log import log
 from cachepipe.pipe.recipe import CachedDataset, _of_entry, absolute_root, checked_target
@@ -16,11 +17,10 @@ from cachepipe.plan.notices import warn_if_doubted
 from cachepipe.remote import Remote, team_cache
 from cachepipe.remote.pointers import read_pointer
 from cachepipe.store import Entry, EntryId, Store
-from cachepipe.store.inventory import dataset_records, record_of
+from cachepipe.store.disk_cap import streamed_dataset
 from cachepipe.store.older import is_older
 from cachepipe.store.store import is_key
-from cachepipe.store.streamed import streamed_dataset
-from cachepipe.table.declared import Declared
+from cachepipe.store.upkeep.inventory import dataset_records, record_of
 
 
 def chosen_build(

@@ -10,13 +10,13 @@ from cachepipe.pipe.recipe import CachedDataset
 from cachepipe.plan.bind import BoundDataset
 from cachepipe.plan.notices import warn_on_hit
 from cachepipe.remote import Remote, team_cache
-from cachepipe.remote.ahead import reader_facts
 from cachepipe.remote.layout import layout_of, with_layout
-from cachepipe.remote.supply import FEWEST_WINDOWS, Patience, RemoteSupply, streamed_key
-from cachepipe.sources.transport import Refused, is_barred
+from cachepipe.sources.net.transport import Refused, is_barred
 from cachepipe.store import DamagedEntry, Entry, EntryId, Store
+from cachepipe.store.disk_cap import ROWS, streamed_dataset
 from cachepipe.store.sizes import bytes_in
-from cachepipe.store.streamed import ROWS, streamed_dataset
+from cachepipe.streaming.prefetch import reader_facts
+from cachepipe.streaming.supply import FEWEST_WINDOWS, Patience, RemoteSupply, streamed_key
 from cachepipe.table.streamed import LocalSupply, StreamedTable, Supply
 from cachepipe.table.view import View
 

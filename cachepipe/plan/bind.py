@@ -6,7 +6,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from cachepipe.arrow.declared import Declared
 from cachepipe.errors import CachepipeError
+from cachepipe.keys.functions import release_spelling, respellings
 from cachepipe.plan import keys
 from cachepipe.plan.first_release import signs_of_staleness
 from cachepipe.plan.nodes import Chain, fold, with_inputs
@@ -15,9 +17,7 @@ from cachepipe.plan.resolvers import NotCached, Resolver
 from cachepipe.plan.variants import Found, Variants
 from cachepipe.sources import Listing, Source, Wanted
 from cachepipe.store import EntryId, Store
-from cachepipe.store.inventory import dataset_records
-from cachepipe.store.keys import release_spelling, respellings
-from cachepipe.table.declared import Declared
+from cachepipe.store.upkeep.inventory import dataset_records
 
 
 @dataclass(eq=False, repr=False)

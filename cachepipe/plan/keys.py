@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 
+from cachepipe.arrow.declared import Declared
+from cachepipe.keys import Function, key_of
+from cachepipe.keys.values import Flattened, Mark
 from cachepipe.plan.nodes import Chain, Node, Stage
 from cachepipe.plan.origins import Download, identity_of
 from cachepipe.sources import Wanted
-from cachepipe.store import EntryId, Function, key_of
-from cachepipe.store.values import Flattened, Mark
-from cachepipe.table.declared import Declared
+from cachepipe.store import EntryId
 
 _KEYED, _TUPLE, _END = Mark("keyed"), Mark("tuple"), Mark("end")
 # Raise it when the same items would be stored as other rows, or a stage would give other items.

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+from cachepipe.keys import Function
 from cachepipe.plan.bind import Binder, bind
 from cachepipe.plan.nodes import Chain, Stage, call_text
 from cachepipe.plan.origins import Parent
 from cachepipe.sources import Source, Wanted
-from cachepipe.store import Function
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
+from cachepipe.keys import Function
 from cachepipe.sources import Source, Wanted, urls
-from cachepipe.store import Function
 
 if TYPE_CHECKING:
     from cachepipe.plan.bind import Binder

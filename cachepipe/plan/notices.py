@@ -3,8 +3,9 @@
 import os
 
 from cachepipe.errors import warn
+from cachepipe.keys import key_of
 from cachepipe.plan.bind import BoundDataset
-from cachepipe.store import Entry, EntryId, Store, key_of
+from cachepipe.store import Entry, EntryId, Store
 from cachepipe.store.older import FindRecord, doubt_about
 from cachepipe.tracebacks import function_name
 

@@ -5,15 +5,16 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol, Self, cast
 
 from cachepipe.extraction.in_place import FolderMember
-from cachepipe.plan.drawing import Unsteady, in_chunks
+from cachepipe.keys import Function, key_of
+from cachepipe.keys.fingerprint import Fingerprint
+from cachepipe.plan.item_replay import Unsteady, in_chunks
 from cachepipe.plan.nodes import Chain, Origin, Scope, Stage, call_text
 from cachepipe.plan.stages import Extract
 from cachepipe.reads.hooks import observer
-from cachepipe.sources import File, Listing, Source, Wanted, many, tree, urls
-from cachepipe.sources.many import ManySources
+from cachepipe.sources import File, Listing, Source, Wanted, urls
+from cachepipe.sources.local import folder_source, many_files
+from cachepipe.sources.local.many_files import ManySources
 from cachepipe.sources.source import LocalSources, address_of, as_source
-from cachepipe.store import Function, key_of
-from cachepipe.store.fingerprint import Fingerprint
 from cachepipe.table.parts import Step
 from cachepipe.table.view import View
 from cachepipe.tracebacks import function_name
@@ -91,7 +92,7 @@ class Download(Origin):
 
     def _identity(self, wanted: Wanted) -> tuple[str | None, str]:
         """No stage sees the name of a folder that is extracted, so it may be renamed."""
-        is_nameless = self.extraction and tree.is_folder_digest(wanted.digest)
+        is_nameless = self.extraction and folder_source.is_folder_digest(wanted.digest)
         return (wanted.digest, "") if is_nameless else identity_of(wanted)
 
     def __str__(self) -> str:
@@ -125,7 +126,7 @@ class Download(Origin):
             sources = list(self._wanted(items, binder) if self.upstream else self.resolved)
         node = replace(self, extraction=self.extraction and self.extraction.bind(binder))
         rest, may_write = binder.of_download(node).resolve, binder.resolver.may_write
-        resolved, ledgers = many.resolve(sources, binder.store, rest, may_write=may_write)
+        resolved, ledgers = many_files.resolve(sources, binder.store, rest, may_write=may_write)
         binder.used += ledgers
         return replace(node, upstream=None, resolved=resolved)
 
@@ -172,7 +173,7 @@ class Download(Origin):
         unpinned: dict[str, str] = {}
         for source in map(as_source, items):
             source._note_use()
-            tree.note_use(source, binder.store)
+            folder_source.note_use(source, binder.store)
             # A mirror finds files by name, so it cannot tell two unpinned ones of one name apart.
             is_namesake = False
             if self.folder and not source.digest:

@@ -10,12 +10,12 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from cachepipe.arrow.declared import Declared
+from cachepipe.keys import key_of
 from cachepipe.plan.nodes import Chain
 from cachepipe.plan.resolvers import NOT_FETCHED
 from cachepipe.reads.digests import ABSENT, digest_of
 from cachepipe.reads.record import Reads
-from cachepipe.store import key_of
-from cachepipe.table.declared import Declared
 from cachepipe.tracebacks import function_name
 from cachepipe.version import VERSION
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from cachepipe.errors import did_you_mean
-from cachepipe.formats.columns import CsvColumns, JsonColumns, Types
-from cachepipe.formats.values import TYPES
+from cachepipe.formats.text.column_types import TYPES
+from cachepipe.formats.text.columns import CsvColumns, JsonColumns, Types
+from cachepipe.keys import Function, key_of
+from cachepipe.keys.functions import dialect_identity
 from cachepipe.plan.nodes import Scope, Stage, call_text
-from cachepipe.store import Function, key_of
-from cachepipe.store.keys import dialect_identity
 
 Columns = Sequence[str] | Mapping[str, str | None]
 

@@ -7,8 +7,8 @@ from cachepipe.plan.bind import BoundDataset
 from cachepipe.plan.first_release import LOST_ROWS
 from cachepipe.plan.variants import MOVED
 from cachepipe.store import Entry
-from cachepipe.store.inventory import dataset_records
 from cachepipe.store.older import is_older, release_of
+from cachepipe.store.upkeep.inventory import dataset_records
 
 
 class Nearest(NamedTuple):

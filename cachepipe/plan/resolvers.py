@@ -21,7 +21,7 @@ from cachepipe.store.io_errors import explained
 from cachepipe.threads import Cancelled, Once
 
 if TYPE_CHECKING:
-    from cachepipe.engine.spent import Spent
+    from cachepipe.engine.build.input_cleanup import Spent
     from cachepipe.plan.bind import Binder, BoundDataset, Target
     from cachepipe.plan.origins import Parent
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
+from cachepipe.keys import Function
 from cachepipe.plan.nodes import Scope, Stage, call_text
-from cachepipe.store import Function
 from cachepipe.tracebacks import function_name
 
 if TYPE_CHECKING:

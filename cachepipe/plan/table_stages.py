@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, Self
 
+from cachepipe.keys import Function
 from cachepipe.plan.nodes import Origin, Scope, Stage, call_text
 from cachepipe.plan.stages import BatchedMap
-from cachepipe.store import Function
 from cachepipe.tracebacks import function_name
 
 if TYPE_CHECKING:

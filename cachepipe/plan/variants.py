@@ -14,11 +14,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from cachepipe.keys import Function, key_of
+from cachepipe.keys.libraries import home_of, is_users_module
 from cachepipe.reads import digests
 from cachepipe.reads.record import MOST_BUILDS, Reads
 from cachepipe.sources import references
-from cachepipe.store import Entry, EntryId, Function, Staging, Store, key_of
-from cachepipe.store.libraries import home_of, is_users_module
+from cachepipe.store import Entry, EntryId, Staging, Store
 from cachepipe.store.staging import CacheWriteError
 from cachepipe.tracebacks import innermost
 

@@ -5,8 +5,8 @@ from collections.abc import Container
 from types import FrameType
 from typing import NamedTuple
 
+from cachepipe.keys.libraries import is_standard_library, is_users_module
 from cachepipe.reads.hooks import CALL_SITES
-from cachepipe.store.libraries import is_standard_library, is_users_module
 
 Site = tuple[str, int | None]  # a function's name and a line in it
 

@@ -11,13 +11,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from cachepipe.keys import Function
+from cachepipe.keys.hints import IMPORTED_MODULES
 from cachepipe.reads import digests, hooks, memory
 from cachepipe.reads.ignored import is_ignored
 from cachepipe.reads.memory import SoFar, so_far_in
 from cachepipe.reads.record import MOST_FILES, Reads
 from cachepipe.reads.stack import Caller, caller_of, works_for
-from cachepipe.store import Function
-from cachepipe.store.hints import IMPORTED_MODULES
 
 # A file that is opened for "update" may be read or written. If it changes, the build wrote it.
 Mode = Literal["read", "update", "write"]

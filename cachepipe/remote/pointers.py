@@ -7,8 +7,9 @@ listed and a reader may know only the first digits of one.
 
 from typing import NamedTuple
 
+from cachepipe.keys import key_of
 from cachepipe.remote.remote import Remote
-from cachepipe.store import DamagedEntry, Entry, EntryId, Store, key_of
+from cachepipe.store import DamagedEntry, Entry, EntryId, Store
 from cachepipe.store.store import is_key
 
 _MOST_EARLIER = 1000

@@ -8,7 +8,7 @@ from pathlib import Path
 from cachepipe.log import log
 from cachepipe.progress import Advance
 from cachepipe.sources import Source, urls
-from cachepipe.sources.transport import LARGE_BYTES, Absent, Forbidden
+from cachepipe.sources.net.transport import LARGE_BYTES, Absent, Forbidden
 from cachepipe.store import FORMAT_VERSION, DamagedEntry, Entry, EntryId, FileInfo, Staging
 from cachepipe.store.entry import RECORD
 
@@ -33,7 +33,7 @@ def checked_record(record: bytes, folder: Path, entry_id: EntryId) -> Entry:
 def record_at(url: str) -> bytes | None:
     """Return None if there is no such record. Any other failure is `Refused`."""
     if not (urls.is_http(url) or urls.is_local(url)):
-        from cachepipe.sources.filesystems import opened
+        from cachepipe.sources.net.filesystems import opened
 
         # One GET, where `stream` starts with a HEAD, whose 403 does not say what was wrong.
         try:
@@ -64,7 +64,7 @@ def means_absent(error: Exception, url: str) -> bool:
     # PermissionError for all of them, from botocore's error.
     if isinstance(response := getattr(error.__cause__, "response", None), dict):
         return response.get("Error", {}).get("Code") in ("AccessDenied", "403")
-    from cachepipe.sources.filesystems import status_of
+    from cachepipe.sources.net.filesystems import status_of
 
     return isinstance(error, PermissionError) or status_of(error) == 403
 
@@ -87,7 +87,7 @@ def copy_file(url: str, info: FileInfo, staging: Staging, name: str, advance: Ad
 
 
 def _chunks(url: str, most: int, *, is_pinned: bool, in_ranges: bool) -> Iterator[bytes]:
-    from cachepipe.sources.stream import stream  # not needed by a hit
+    from cachepipe.sources.net.stream import stream
 
     received = 0
     with closing(stream(Source(url), is_pinned=is_pinned, in_ranges=in_ranges)) as chunks:

@@ -17,7 +17,7 @@ from cachepipe.progress import Advance
 from cachepipe.remote import reading
 from cachepipe.remote.writing import Writer, writer_for
 from cachepipe.sources import urls
-from cachepipe.sources.transport import GaveUp, Refused, is_barred
+from cachepipe.sources.net.transport import GaveUp, Refused, is_barred
 from cachepipe.store import DamagedEntry, Entry, EntryId, Staging, Store
 from cachepipe.store.entry import RECORD
 from cachepipe.threads import map_in_threads

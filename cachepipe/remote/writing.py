@@ -23,7 +23,7 @@ class Writer:
     """Its methods raise the file system's own errors. `writer_for` explains them."""
 
     def __init__(self, url: str) -> None:
-        from cachepipe.sources import filesystems
+        from cachepipe.sources.net import filesystems
 
         # Writing through a cache's prefix would hide from the code below what store this is.
         url = url.removeprefix(urls.around_path(url)[0])
@@ -83,7 +83,7 @@ class Writer:
                     os.link(old, new)
                     return
             if self._is_azure:
-                from cachepipe.sources import azure
+                from cachepipe.sources.net import azure
 
                 azure.copy(filesystem, old, new, info.size)
                 return
@@ -136,7 +136,7 @@ class Writer:
 @contextmanager
 def writer_for(url: str) -> Iterator[Writer]:
     def described(error: Exception) -> str:
-        from cachepipe.sources.filesystems import reason_for
+        from cachepipe.sources.net.filesystems import reason_for
 
         return f"{type(error).__name__}: {reason_for(error, Source(url))}"
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from cachepipe.sources.transport import Refused
+from cachepipe.sources.net.transport import Refused
 
 
 @dataclass(frozen=True)

@@ -8,17 +8,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from cachepipe.errors import CachepipeError
+from cachepipe.keys import key_of
 from cachepipe.log import Stopwatch, log
 from cachepipe.reads.digests import Stamp
-from cachepipe.sources import digests, lfs, local, references, tree, urls
+from cachepipe.sources import digests, lfs, references, urls
 from cachepipe.sources.file import File, HashedFile, has_stamp
-from cachepipe.sources.partial import Partial, partial_download, stored_name
+from cachepipe.sources.local import files, folder_source
+from cachepipe.sources.net.partial import Partial, partial_download, stored_name
+from cachepipe.sources.net.transport import Refused, is_barred
 from cachepipe.sources.source import Source, address_of, other_addresses, servers_of
-from cachepipe.sources.transport import Refused, is_barred
-from cachepipe.store import Entry, EntryId, Store, key_of
+from cachepipe.store import Entry, EntryId, Store
 
 if TYPE_CHECKING:
-    from cachepipe.sources.many import ManySources
+    from cachepipe.sources.local.many_files import ManySources
 
 
 class Wanted(NamedTuple):
@@ -53,7 +55,7 @@ class Wanted(NamedTuple):
         if self.source.digest:
             return None
         if urls.is_local(self.source.url):
-            return local.reference_to(Path(self.source.url), digests.DEFAULT_ALGORITHM)
+            return files.reference_to(Path(self.source.url), digests.DEFAULT_ALGORITHM)
         return _reference_to(address_of(self.source))
 
 
@@ -92,7 +94,7 @@ class Fetcher(NamedTuple):
         if reference is None:
             return source.digest
         if urls.is_local(source.url):
-            known = local.known_digest(self.store, Path(source.url), digests.DEFAULT_ALGORITHM)
+            known = files.known_digest(self.store, Path(source.url), digests.DEFAULT_ALGORITHM)
             return known[0] if known else None
         facts = references.recall(self.store, reference)
         return facts["digest"] if facts and not self._is_pointer(source, facts["digest"]) else None
@@ -105,7 +107,7 @@ class Fetcher(NamedTuple):
         """
         source = wanted.source
         for digest in () if is_barred(source.url) else self._other_copies(source):
-            from cachepipe.sources import checksums  # not needed by a hit
+            from cachepipe.sources.net import checksums
 
             entry = self.store.find(_download_id(digest, source.name))
             if checksums.agree(source, digest, entry and _file_in(entry, source.name)._path):
@@ -211,7 +213,7 @@ class Fetcher(NamedTuple):
         mirror = os.environ.get("CACHEPIPE_MIRROR")
         copies: list[str] = []
         if source.digest:
-            spots = (spot for n in names for spot in local.left_by_hand(self.store.root, folder, n))
+            spots = (spot for n in names for spot in files.left_by_hand(self.store.root, folder, n))
             copies += [str(spot) for spot in spots if os.path.exists(spot)]
         if mirror and (source.digest or folder):
             copies += [urls.below(urls.normalized(mirror), folder, name) for name in names]
@@ -219,18 +221,20 @@ class Fetcher(NamedTuple):
         yield from declared
 
     def _in_place(self, place: Source) -> File:
-        from cachepipe.sources.transfer import fault_of  # not needed by a hit
+        from cachepipe.sources.net.transfer import fault_of
 
         if os.path.isdir(place.url):
             if place.digest:
                 raise Refused("it is a folder, and only a file can have a digest")
-            return tree.read_folder(self.store, place.url, place.name, hashes=self.may_write)
+            return folder_source.read_folder(
+                self.store, place.url, place.name, hashes=self.may_write
+            )
         path = Path(place.url)
         if self.may_write or place.digest:
             algorithm = digests.algorithm_of(place.digest)
-            digest, stamp = local.digest(self.store, path, algorithm, may_write=self.may_write)
+            digest, stamp = files.digest(self.store, path, algorithm, may_write=self.may_write)
         else:
-            digest, stamp = local.without_hashing(self.store, path)
+            digest, stamp = files.without_hashing(self.store, path)
         file = File(place.name, stamp[0], path, digest, _stamp=stamp)
         with file.open() as stream:
             if fault := fault_of(place, digest, file.size, stream.read(4096)):
@@ -238,7 +242,7 @@ class Fetcher(NamedTuple):
         return file
 
     def _download(self, wanted: Wanted, place: Source, refresh: bool) -> File:
-        from cachepipe.sources.transfer import transfer  # not needed by a hit
+        from cachepipe.sources.net.transfer import transfer
 
         name, reference = wanted.source.name, wanted.reference
         goal = reference or _download_id(str(place.digest), name)
@@ -266,7 +270,7 @@ class Fetcher(NamedTuple):
             if any(mark in source.name for mark in "*?"):
                 advice = "For the files that match a pattern, give the pipe Source.glob(pattern)."
         elif source.digest:
-            spot = local.left_by_hand(self.store.root, wanted.folder, source.name)[0]
+            spot = files.left_by_hand(self.store.root, wanted.folder, source.name)[0]
             advice = f"If you can fetch it by hand, put it at {spot} and run again."
         elif (named := servers_of(source)) and self._other_copies(source):
             advice = (

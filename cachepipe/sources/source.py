@@ -7,21 +7,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from cachepipe.errors import CachepipeError, warn
+from cachepipe.keys import key_of
+from cachepipe.keys.spelling import respell
 from cachepipe.reads.hooks import observer
-from cachepipe.sources import (
-    choosers,
-    commits,
-    digests,
-    environment,
-    folders,
-    references,
-    refresh,
-    servers,
-    urls,
-)
-from cachepipe.sources.transport import is_offline, require_online
-from cachepipe.store import EntryId, Store, key_of
-from cachepipe.store.spelling import respell
+from cachepipe.sources import address as choosers
+from cachepipe.sources import digests, environment, references, refresh, servers, urls
+from cachepipe.sources.local import globs
+from cachepipe.sources.net import commits
+from cachepipe.sources.net.transport import is_offline, require_online
+from cachepipe.store import EntryId, Store
 
 Facts = dict[str, Any]
 
@@ -293,7 +287,7 @@ class Listing(Sequence[Source]):
     def __init__(self, pattern: Source) -> None:
         url = pattern.url
         self._pattern = pattern
-        self._folder = folders.fixed_folder(url) if urls.is_local(url) else _fixed_folder(url)
+        self._folder = globs.fixed_folder(url) if urls.is_local(url) else _fixed_folder(url)
         self._listed: list[Source] | None = None
         self.is_local = urls.is_local(url)
 
@@ -341,17 +335,17 @@ class Listing(Sequence[Source]):
         It may for an expired listing, and for a local folder that is absent: the first release
         remembered local listings, and a program that needs only the names ran without the folder.
         """
-        if refresh.is_under_way() or (self.is_local and not folders.is_absent(self._folder)):
+        if refresh.is_under_way() or (self.is_local and not globs.is_absent(self._folder)):
             return None
         facts = references.recall(store, self.reference) or {}
         return facts if facts.get("paths") and (self.is_local or self._is_due(facts)) else None
 
     def _local_paths(self, store: Store) -> list[str]:
         url, folder = self._pattern.url, self._folder
-        found = folders.matches(folder, url[len(folder) + 1 :])
-        if paths := folders.outside((store.base, Store().base), folder, found):
+        found = globs.matches(folder, url[len(folder) + 1 :])
+        if paths := globs.outside((store.base, Store().base), folder, found):
             return paths
-        if folders.is_absent(folder):
+        if globs.is_absent(folder):
             raise CachepipeError(
                 f"No file matches {url}, as there is no folder {folder}. Check the path."
             )
@@ -361,7 +355,7 @@ class Listing(Sequence[Source]):
         )
 
     def _remote_facts(self, store: Store) -> Facts:
-        from cachepipe.sources import remote_folders
+        from cachepipe.sources.net import remote_folders
 
         pattern = self._pattern
         require_online(
@@ -380,7 +374,7 @@ class Listing(Sequence[Source]):
         return [self._pattern]
 
     def _facts_at(self, pattern: Source) -> Facts:
-        from cachepipe.sources import remote_folders
+        from cachepipe.sources.net import remote_folders
 
         if not (sizes := remote_folders.matches(pattern)):
             shown = urls.redacted(self._pattern.url)
@@ -409,7 +403,7 @@ class Listing(Sequence[Source]):
     def _around_paths(self) -> tuple[str, str]:
         """Return what stands before and after each listed path in its URL."""
         caches, link, archives = urls.around_path(self._pattern.url)
-        fixed = folders.WILDCARD.split(link)[0]
+        fixed = globs.WILDCARD.split(link)[0]
         marks = "/:@" if link.startswith("git://") else "/"  # as in git://ref@*.txt
         return caches + fixed[: max(map(fixed.rfind, marks)) + 1], archives
 
@@ -444,7 +438,7 @@ def _at_server(source: Source) -> str:
 
 
 def _fixed_folder(pattern: str) -> str:
-    return folders.WILDCARD.split(pattern)[0].rpartition("/")[0]
+    return globs.WILDCARD.split(pattern)[0].rpartition("/")[0]
 
 
 def facts_of(sizes: Mapping[str, int | None]) -> Facts:

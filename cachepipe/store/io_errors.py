@@ -10,7 +10,7 @@ import traceback
 from typing import Any, TypeVar
 
 from cachepipe.errors import CachepipeError
-from cachepipe.store.libraries import is_users_module
+from cachepipe.keys.libraries import is_users_module
 from cachepipe.tracebacks import call_notes
 
 E = TypeVar("E", bound=BaseException)

@@ -13,9 +13,9 @@ from pathlib import Path
 from cachepipe import progress
 from cachepipe.errors import CachepipeError
 from cachepipe.log import log
-from cachepipe.store import owner
 from cachepipe.store.entry import FORMAT_VERSION, RECORD, DamagedEntry, Entry, EntryId, Kind
-from cachepipe.store.lock import build_lock
+from cachepipe.store.locks import owner
+from cachepipe.store.locks.build_lock import build_lock
 from cachepipe.store.staging import CacheWriteError, Staging, make_folder, sync_path, writing_to
 
 _KEY = re.compile(r"[0-9a-f]{32}")

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path, PosixPath
 from typing import Any, Self
 
-from cachepipe.store import owner
+from cachepipe.store.locks import owner
 from cachepipe.store.staging import writing_to
 from cachepipe.store.store import Store
 

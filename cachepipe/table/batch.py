@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from cachepipe.arrow.types import Array
 from cachepipe.table.ragged import Ragged
-from cachepipe.table.types import Array
 
 
 class Batch(dict[str, Any]):

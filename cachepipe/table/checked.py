@@ -12,13 +12,13 @@ from typing import Any, Self
 
 import xxhash
 
+from cachepipe.arrow.types import Array
 from cachepipe.errors import CachepipeError
 from cachepipe.reads import hooks
 from cachepipe.store import Entry
 from cachepipe.store.entry import checksum_of
 from cachepipe.table.index import Index
 from cachepipe.table.tables import MappedFile, MappedTable, StoredTable
-from cachepipe.table.types import Array
 
 # The last build for which each file was found sound. A function may open a dataset for every item.
 _sound: dict[tuple[int, int, str], str] = {}

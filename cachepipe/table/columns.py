@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cachepipe.table import encodings, types
-from cachepipe.table.cast import cast
-from cachepipe.table.decode import decoder
+from cachepipe.arrow import encodings, types
+from cachepipe.arrow.cast import cast
+from cachepipe.arrow.decode import decoder
+from cachepipe.arrow.infer import from_numpy
+from cachepipe.arrow.types import Array, ArrayLayout, CannotShare
 from cachepipe.table.gather import DenseGather, RaggedGather, TextGather, unpack
 from cachepipe.table.index import Index, as_array, as_slice
-from cachepipe.table.infer import from_numpy
-from cachepipe.table.join import in_pieces, joined
+from cachepipe.table.merging import in_pieces, joined
 from cachepipe.table.ragged import Ragged
-from cachepipe.table.types import Array, ArrayLayout, CannotShare
 
 # Copying this much takes about as long as cutting one row out of an Arrow array.
 _BYTES_WORTH_A_SLICE = 2**12

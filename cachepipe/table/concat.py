@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cachepipe.table.decode import assemble
+from cachepipe.arrow.decode import assemble
 from cachepipe.table.index import as_array, as_run
 from cachepipe.table.parts import Part, Step
 from cachepipe.table.shapes import ShapeCheck

@@ -12,17 +12,17 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from cachepipe.arrow import encodings
+from cachepipe.arrow.files import removed
+from cachepipe.arrow.types import Array, CannotShare
 from cachepipe.store import Entry
-from cachepipe.table import encodings
-from cachepipe.table.arrow_files import removed
 from cachepipe.table.batch import Batch
 from cachepipe.table.checked import CheckedFiles, CheckedTable
 from cachepipe.table.columns import ArrowColumn, batch_column_of
 from cachepipe.table.index import Index, as_array, as_run
-from cachepipe.table.join import in_pieces, joined, ordered, unified
+from cachepipe.table.merging import in_pieces, joined, ordered, unified
 from cachepipe.table.ragged import Ragged
 from cachepipe.table.tables import MappedFile, Table
-from cachepipe.table.types import Array, CannotShare
 
 T = TypeVar("T")
 

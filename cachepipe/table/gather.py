@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cachepipe.table import types
-from cachepipe.table.decode import numbers
+from cachepipe.arrow import types
+from cachepipe.arrow.decode import numbers
+from cachepipe.arrow.types import Array, ArrayLayout
 from cachepipe.table.paging import will_need
 from cachepipe.table.ragged import Ragged
-from cachepipe.table.types import Array, ArrayLayout
 
 # Above this many items a row, copying row by row beats computing each item's position.
 _LONG_ROW = 64

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cachepipe.table.types import Array
+from cachepipe.arrow.types import Array
 
 Index = range | Array
 Indices = slice | Iterable[int]

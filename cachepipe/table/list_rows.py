@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cachepipe.table import types
+from cachepipe.arrow import types
 from cachepipe.table.ragged import Ragged
 
 _AS_EITHER = "Write row.tolist() to treat one as a list, or numpy.asarray(row) as an array."

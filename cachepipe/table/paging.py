@@ -17,9 +17,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cachepipe.table import types
+from cachepipe.arrow import types
+from cachepipe.arrow.lengths import has_offsets
 from cachepipe.table.index import Index, as_array
-from cachepipe.table.lengths import has_offsets
 
 Stretch = tuple[pa.Array, int, int]  # an array, and the start and stop of some of its items
 

@@ -8,19 +8,19 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
+from cachepipe.arrow.conflicts import RowConflict
+from cachepipe.arrow.decode import batch_rows
+from cachepipe.arrow.encode import KnownRows, encode, with_shape
+from cachepipe.arrow.json_exchange import imported
+from cachepipe.arrow.passed_on import Fields, GivenValues, fields_to_keep
+from cachepipe.arrow.typed import is_never_inferred
+from cachepipe.arrow.types import Shape
+from cachepipe.keys import Function
 from cachepipe.reads.hooks import calls_user_code
-from cachepipe.store import Function
-from cachepipe.table.arrow_json import imported
-from cachepipe.table.conflicts import RowConflict
-from cachepipe.table.decode import batch_rows
-from cachepipe.table.encode import KnownRows, encode, with_shape
 from cachepipe.table.index import Index
-from cachepipe.table.passed_on import Fields, GivenValues, fields_to_keep
 from cachepipe.table.selection import select_columns
 from cachepipe.table.shapes import ShapeCheck, reshaped
 from cachepipe.table.tables import Table
-from cachepipe.table.typed import is_never_inferred
-from cachepipe.table.types import Shape
 from cachepipe.tracebacks import note_call
 
 RowsOrBatch: TypeAlias = list[Any] | pa.RecordBatch

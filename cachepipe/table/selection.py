@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from cachepipe.errors import did_you_mean
-from cachepipe.store import versioned
+from cachepipe.keys import versioned
 
 
 def check_columns(wanted: Iterable[str], names: Sequence[str]) -> None:

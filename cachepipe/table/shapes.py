@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from cachepipe.arrow.decode import assemble
+from cachepipe.arrow.types import Shape
 from cachepipe.errors import CachepipeError
-from cachepipe.table.decode import assemble
-from cachepipe.table.types import Shape
 
 
 def reshaped(rows: list[Any], names: Sequence[str], old: Shape, new: Shape) -> list[Any]:

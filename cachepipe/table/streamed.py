@@ -10,9 +10,9 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
+from cachepipe.arrow.files import removed
 from cachepipe.reads import hooks
 from cachepipe.store import Entry
-from cachepipe.table.arrow_files import removed
 from cachepipe.table.checked import CheckedFiles, DamagedRows
 from cachepipe.table.file_by_file import FileByFile, OpenFiles
 from cachepipe.table.tables import MappedFile

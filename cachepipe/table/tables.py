@@ -13,20 +13,20 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+from cachepipe.arrow import encodings, types
+from cachepipe.arrow.cast import cast, storable_type
+from cachepipe.arrow.decode import assemble
+from cachepipe.arrow.encode import encode, with_shape
+from cachepipe.arrow.infer import is_tensor
+from cachepipe.arrow.json_exchange import imported_array, imported_type
+from cachepipe.arrow.types import Array, CannotShare, Shape
 from cachepipe.errors import CachepipeError
-from cachepipe.table import encodings, types
-from cachepipe.table.arrow_json import imported_array, imported_type
 from cachepipe.table.batch import Batch
-from cachepipe.table.cast import cast, storable_type
 from cachepipe.table.columns import ArrayColumn, ArrowColumn, Column
-from cachepipe.table.decode import assemble
-from cachepipe.table.encode import encode, with_shape
 from cachepipe.table.index import Index
-from cachepipe.table.infer import is_tensor
-from cachepipe.table.join import in_pieces
+from cachepipe.table.merging import in_pieces
 from cachepipe.table.paging import RowFetcher, without_readahead
 from cachepipe.table.selection import check_columns
-from cachepipe.table.types import Array, CannotShare, Shape
 
 # Each column of each block has a fixed cost. With less, time would grow with the columns squared.
 _LEAST_BYTES_OF_COLUMN = 2**13

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from cachepipe.arrow.types import Array, CannotShare
 from cachepipe.table.batch import import_torch
 from cachepipe.table.columns import batch_column
 from cachepipe.table.selection import check_columns
-from cachepipe.table.types import Array, CannotShare
 from cachepipe.table.view import View
 
 

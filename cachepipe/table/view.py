@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from cachepipe.arrow import encodings
+from cachepipe.arrow.encode import KnownRows, for_others
+from cachepipe.arrow.passed_on import Slot, fields_to_keep
+from cachepipe.arrow.schema import RowConflict, rows_before
+from cachepipe.arrow.types import Array, Shape
 from cachepipe.errors import CachepipeError
-from cachepipe.table import encodings
 from cachepipe.table.batch import Batch
 from cachepipe.table.columns import batch_column_of
-from cachepipe.table.encode import KnownRows, for_others
 from cachepipe.table.index import Index, as_array, as_run, as_slice, out_of_range, pick
-from cachepipe.table.join import in_pieces, join_exactly, joined, ordered, unified
+from cachepipe.table.merging import in_pieces, join_exactly, joined, ordered, unified
 from cachepipe.table.parts import Part, RowsOrBatch, Step, rows_of
-from cachepipe.table.passed_on import Slot, fields_to_keep
-from cachepipe.table.schema import RowConflict, rows_before
 from cachepipe.table.streamed import StreamedTable
 from cachepipe.table.tables import MappedFile, MappedTable, Table
-from cachepipe.table.types import Array, Shape
 from cachepipe.table.windows import Segments, fetched_ahead
 from cachepipe.tracebacks import note_call
 

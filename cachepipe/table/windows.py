@@ -9,11 +9,11 @@ from functools import cached_property
 import numpy as np
 import xxhash
 
+from cachepipe.arrow.types import Array
 from cachepipe.errors import CachepipeError
 from cachepipe.table.index import Index, as_array
 from cachepipe.table.streamed import Reservation, StreamedTable, Supply
 from cachepipe.table.tables import Table
-from cachepipe.table.types import Array
 
 _LOCAL = -1  # in place of a file's number, for rows that are not streamed
 _ROWS_AT_ONCE = 2**20

@@ -9,7 +9,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 from cachepipe.pipe.dataset import Dataset
 from cachepipe.table.index import Index
-from cachepipe.table.sampling import Batches, EpochOrder, Remainder, unchanged
+from cachepipe.table.order.epoch import Batches, EpochOrder, Remainder, unchanged
 from cachepipe.torch.source import BatchSource, Collate, plan_for
 
 _REFUSED = {

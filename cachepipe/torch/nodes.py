@@ -7,7 +7,7 @@ from torchdata.nodes import BaseNode
 
 from cachepipe.pipe.dataset import Dataset
 from cachepipe.table.index import Index
-from cachepipe.table.sampling import EpochOrder, Remainder
+from cachepipe.table.order.epoch import EpochOrder, Remainder
 from cachepipe.torch.source import BatchSource, Collate, plan_for
 
 

@@ -9,7 +9,7 @@ import torch.distributed
 from cachepipe.pipe.dataset import Dataset
 from cachepipe.table.batch import Batch, as_tensors
 from cachepipe.table.index import Index
-from cachepipe.table.sampling import EpochOrder, Remainder
+from cachepipe.table.order.epoch import EpochOrder, Remainder
 from cachepipe.torch import collating
 
 Collate = Callable[[Batch], Any]

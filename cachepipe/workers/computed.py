@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from cachepipe.store import families
-from cachepipe.store.fingerprint import Fingerprint
-from cachepipe.store.spelling import private_spelling
+from cachepipe.keys import rule_triggers
+from cachepipe.keys.fingerprint import Fingerprint
+from cachepipe.keys.spelling import private_spelling
 
-_READERS = families.GLOBAL_READERS | families.IMPORTERS
+_READERS = rule_triggers.GLOBAL_READERS | rule_triggers.IMPORTERS
 
 
 class Reached(NamedTuple):
@@ -23,7 +23,7 @@ class Reached(NamedTuple):
 
 def may_compute_names(fn: FunctionType, names: Iterable[str]) -> bool:
     """`names` are all those in the function's code."""
-    aliases = (families.reader_name(fn.__globals__.get(name)) for name in names)
+    aliases = (rule_triggers.reader_name(fn.__globals__.get(name)) for name in names)
     return not (_READERS.isdisjoint(names) and _READERS.isdisjoint(aliases))
 
 

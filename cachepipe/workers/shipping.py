@@ -20,9 +20,9 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from cachepipe.errors import CachepipeError
-from cachepipe.store import Function, bytecode, tokenizer_settings
-from cachepipe.store.families import family_of
-from cachepipe.store.libraries import is_library
+from cachepipe.keys import Function, bytecode, tokenizer_settings
+from cachepipe.keys.libraries import is_library
+from cachepipe.keys.rule_triggers import family_of
 from cachepipe.workers import computed, tokenizers, variables
 from cachepipe.workers.failures import Failure, reporting_dead_workers
 from cachepipe.workers.surroundings import Surroundings

@@ -4,8 +4,8 @@ import json
 import pickle
 from typing import Any
 
-from cachepipe.store.families import family_of
-from cachepipe.store.tokenizer_settings import unpickled_settings
+from cachepipe.keys.rule_triggers import family_of
+from cachepipe.keys.tokenizer_settings import unpickled_settings
 
 
 def recipe_of(value: Any) -> tuple[Any, ...]:

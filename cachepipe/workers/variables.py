@@ -12,7 +12,7 @@ from contextvars import Context, ContextVar
 from types import ModuleType
 from typing import Any
 
-from cachepipe.store.libraries import is_library
+from cachepipe.keys.libraries import is_library
 
 Home = tuple[str, str]  # a module, and a global of it
 

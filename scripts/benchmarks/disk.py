@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from cachepipe.store.inventory import files_under
+from cachepipe.store.upkeep.inventory import files_under
 from scripts.benchmarks import stand_in
 from scripts.benchmarks.cnndm import Contest, serving
 from scripts.benchmarks.contestants.common import ARCHIVES

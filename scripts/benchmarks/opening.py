@@ -12,8 +12,9 @@ from typing import Any
 import pyarrow as pa
 import xxhash
 
+from cachepipe.keys import key_of
 from cachepipe.remote.layout import schema_text
-from cachepipe.store import Entry, EntryId, FileInfo, key_of
+from cachepipe.store import Entry, EntryId, FileInfo
 from cachepipe.store.entry import RECORD
 from scripts.benchmarks.measure import run
 

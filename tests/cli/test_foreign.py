@@ -10,7 +10,8 @@ import pytest
 
 import cachepipe
 from cachepipe import CachepipeError, Dataset, Pipe
-from cachepipe.store import EntryId, Store, key_of
+from cachepipe.keys import key_of
+from cachepipe.store import EntryId, Store
 from cachepipe.store.entry import record_checksum
 from tests.support.files import entries
 

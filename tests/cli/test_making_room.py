@@ -10,10 +10,11 @@ import pytest
 
 import cachepipe
 from cachepipe import Dataset, Pipe
-from cachepipe.store import Store, claims
-from cachepipe.store.inventory import dataset_records, inventory
-from cachepipe.store.room import prune_to_size
+from cachepipe.store import Store
+from cachepipe.store.locks import claims
 from cachepipe.store.sizes import bytes_in
+from cachepipe.store.upkeep.eviction import prune_to_size
+from cachepipe.store.upkeep.inventory import dataset_records, inventory
 from tests.support.files import snapshot, tar_of
 
 SIZE = 100_000
@@ -130,9 +131,10 @@ def test_a_build_keeps_its_inputs_even_where_it_cannot_be_seen_as_a_reader(
     members, server, monkeypatch, parallel
 ):
     def read_after_pruning(member):
-        from cachepipe.store import Store, room
+        from cachepipe.store import Store
+        from cachepipe.store.upkeep import eviction
 
-        room.prune_to_size(Store(), 0)
+        eviction.prune_to_size(Store(), 0)
         return member.read()
 
     monkeypatch.setattr(claims, "being_read", lambda store: set())  # as from another machine
@@ -176,7 +178,7 @@ def test_an_input_that_goes_as_it_is_taken_up_is_fetched_again(server, monkeypat
 
     remover = threading.Thread(target=remove_after_missing_the_claim)
     monkeypatch.setattr(claims.Claims, "add", add_and_tell)
-    monkeypatch.setattr("cachepipe.engine.session.wait_for_removal", lock_then_wait)
+    monkeypatch.setattr("cachepipe.engine.run.session.wait_for_removal", lock_then_wait)
     assert list(pipe.cache("a")) == ["a"]
     assert len(server.requests) == 2
 
@@ -185,7 +187,8 @@ def test_a_killed_builds_claims_hold_nothing(cli, build):
     build("one", 1)
     program = """
 import os, signal
-from cachepipe.store import Store, claims
+from cachepipe.store import Store
+from cachepipe.store.locks import claims
 claims.Claims().add(Store(), Store().ids("datasets"))
 os.kill(os.getpid(), signal.SIGKILL)
 """

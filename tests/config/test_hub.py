@@ -6,7 +6,7 @@ import pytest
 
 from cachepipe import CachepipeError, Pipe, Source, load, warm
 from cachepipe.cli import main
-from cachepipe.sources import commits, hosts
+from cachepipe.sources.net import commits, hosts
 from tests.support.files import snapshot
 from tests.support.hub import Hub
 

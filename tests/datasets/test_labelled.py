@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from cachepipe.datasets import labelled
 from cachepipe.errors import CachepipeError
-from cachepipe.formats import delimited, text
+from cachepipe.formats import chunks
+from cachepipe.formats.text import csv_rows
 
 ROWS = [(1, 'a "b" c'), (14, "d,\ne ")]
 CLEAN = b'"1","a ""b""","c"\n"14","d,\ne",""\n'
@@ -17,7 +18,7 @@ CLEAN = b'"1","a ""b""","c"\n"14","d,\ne",""\n'
 
 def read(data, block=2**20):
     file = SimpleNamespace(name="train.csv", open=lambda: io.BytesIO(data))
-    with mock.patch.object(text, "BLOCK_BYTES", block):
+    with mock.patch.object(chunks, "BLOCK_BYTES", block):
         batches = list(labelled.read_labelled(file))
     for batch in batches:
         batch.validate(full=True)
@@ -48,7 +49,7 @@ def test_equals_the_csv_module_on_a_text_file(rows, end, block):
 
 @pytest.mark.parametrize("data", [CLEAN, CLEAN[:-1], CLEAN.replace(b"\n", b"\r\n")])
 def test_regular_files_never_reach_the_csv_module(data, monkeypatch):
-    monkeypatch.delattr(delimited._Rows, "read")
+    monkeypatch.delattr(csv_rows._Rows, "read")
     assert read(data) == read(data, 24) == ROWS
 
 

@@ -6,8 +6,8 @@ import pytest
 import cachepipe
 from cachepipe import CachepipeError, Manifest, Pipe, Source
 from cachepipe.store import Store
-from cachepipe.store.claims import Claims
-from cachepipe.store.inventory import size_of
+from cachepipe.store.locks.claims import Claims
+from cachepipe.store.upkeep.inventory import size_of
 from tests.support.files import snapshot, tar_of
 from tests.support.server import sha256
 

@@ -21,8 +21,8 @@ import cachepipe
 from cachepipe import CachepipeError, Manifest, Pipe
 from cachepipe.pipe.dataset import cached_of
 from cachepipe.store import Store
-from cachepipe.store.inventory import size_of
-from cachepipe.store.upkeep import prune, verify
+from cachepipe.store.upkeep.inventory import size_of
+from cachepipe.store.upkeep.maintenance import prune, verify
 from tests.support.files import entries, tar_of
 
 

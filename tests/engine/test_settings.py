@@ -14,7 +14,7 @@ import pytest
 
 import cachepipe
 from cachepipe import CachepipeWarning, Pipe, settings
-from cachepipe.store import Function, spelling
+from cachepipe.keys import Function, spelling
 from cachepipe.threads import in_thread
 from cachepipe.workers.executors import Processes
 from cachepipe.workers.pool import Workers

@@ -9,8 +9,8 @@ import pytest
 
 import cachepipe
 from cachepipe import CachepipeError, Dataset, Pipe
+from cachepipe.arrow.files import read_batches
 from cachepipe.pipe.dataset import cached_of
-from cachepipe.table.arrow_files import read_batches
 
 CAP = 100_000
 ROWS = [f"{n:04}" * 250 for n in range(3000)]

@@ -9,8 +9,8 @@ import pytest
 
 import cachepipe
 from cachepipe import CachepipeError, Pipe
-from cachepipe.engine.blocks import Block
 from cachepipe.engine.ops.base import Op, runs
+from cachepipe.engine.run.blocks import Block
 from cachepipe.plan import manifests, origins, pickles, stages, table_stages
 from cachepipe.plan.nodes import Node, Stage
 from cachepipe.plan.planner import plan

@@ -11,7 +11,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 import cachepipe
 from cachepipe import CachepipeWarning, Pipe
-from cachepipe.store import Function, key_of
+from cachepipe.keys import Function, key_of
 from cachepipe.workers.pool import Workers
 from tests.support.workers import eager_workers  # noqa: F401
 

@@ -1,6 +1,6 @@
 import pytest
 
-from cachepipe.sources import transfer
+from cachepipe.sources.net import transfer
 from cachepipe.store import Store
 from tests.faults import news
 

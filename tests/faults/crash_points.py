@@ -11,7 +11,7 @@ import traceback
 from pathlib import Path
 
 from cachepipe.store import Store
-from cachepipe.store.upkeep import prune, verify
+from cachepipe.store.upkeep.maintenance import prune, verify
 from tests.faults.news import ROWS, news
 
 STEPS = ("open", "os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.link")

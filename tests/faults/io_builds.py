@@ -14,7 +14,8 @@ from cachepipe import Manifest, Pipe, Source, versioned, warm
 from cachepipe.pipe.dataset import cached_of
 from cachepipe.remote import Remote
 from cachepipe.remote.push import push_dataset
-from cachepipe.sources import many, transfer
+from cachepipe.sources.local import many_files
+from cachepipe.sources.net import transfer
 from cachepipe.store import Store
 from tests.support.files import tar_of, zip_of
 from tests.support.server import Server
@@ -106,7 +107,7 @@ def _of_local_files(folder):
 
     written(folder / "tree", HOME | WORLD)
     yield "folder", cached(lambda get: get(f"{folder}/tree/").extract().map(text), TEXTS)
-    with mock.patch.object(many, "MANY", 2):
+    with mock.patch.object(many_files, "MANY", 2):
         yield (
             "many files",
             cached(lambda get: get(*Source.glob(f"{folder}/tree/*/*.txt")).map(text), TEXTS),

@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 from cachepipe import CachepipeError, Pipe
-from cachepipe.store.inventory import inventory
-from cachepipe.store.upkeep import verify
+from cachepipe.store.upkeep.inventory import inventory
+from cachepipe.store.upkeep.maintenance import verify
 from tests.faults.news import ROWS, news
 from tests.support.files import entries, snapshot
 

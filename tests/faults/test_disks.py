@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 
 from cachepipe import CachepipeError
-from cachepipe.store import Store, owner
-from cachepipe.store.upkeep import prune, verify
+from cachepipe.store import Store
+from cachepipe.store.locks import owner
+from cachepipe.store.upkeep.maintenance import prune, verify
 from tests.faults.news import ROWS, finish, news, start
 from tests.support.files import entries, snapshot
 
@@ -26,7 +27,7 @@ def as_user(uid, code, url, root, umask=0o002):
         import os, tempfile
         from cachepipe import CachepipeError
         from cachepipe.store import Store
-        from cachepipe.store.upkeep import prune
+        from cachepipe.store.upkeep.maintenance import prune
         url, root = sys.argv[1:]
         with tempfile.TemporaryDirectory() as scratch:
             list(news(url, scratch))

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from cachepipe import CachepipeError, Pipe, Source
-from cachepipe.store import owner
+from cachepipe.store.locks import owner
 from tests.faults.news import start
 from tests.support.files import entries, tar_of
 from tests.support.server import Server, sha256
@@ -340,7 +340,7 @@ def test_a_server_that_falls_silent(server, monkeypatch, sent):
         done.wait(60)
 
     monkeypatch.setenv("CACHEPIPE_TIMEOUT", "1")
-    monkeypatch.setattr("cachepipe.sources.transfer._TRIES_WITHOUT_PROGRESS", 1)
+    monkeypatch.setattr("cachepipe.sources.net.transfer._TRIES_WITHOUT_PROGRESS", 1)
     with pytest.raises(CachepipeError, match=r"timed out after 1 s.*CACHEPIPE_TIMEOUT"):
         fetch(server.add("x", silent))
     done.set()

@@ -11,7 +11,7 @@ import pytest
 import cachepipe
 from cachepipe import CachepipeError, Dataset, Manifest, Pipe
 from cachepipe.store import Store, entry
-from cachepipe.store.inventory import dataset_records
+from cachepipe.store.upkeep.inventory import dataset_records
 from cachepipe.table import checked
 from tests.support.files import entries, tar_of
 from tests.support.workers import eager_workers  # noqa: F401

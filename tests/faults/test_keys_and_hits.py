@@ -8,7 +8,7 @@ import pytest
 
 import cachepipe
 from cachepipe import CachepipeError, Manifest, Pipe, Source
-from cachepipe.store.upkeep import prune
+from cachepipe.store.upkeep.maintenance import prune
 from tests.faults.news import FILES, ROWS, STORIES, finish, news, parse, start
 from tests.support.files import entries, run_python, snapshot, tar_of
 from tests.support.server import sha256

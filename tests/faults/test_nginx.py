@@ -46,7 +46,7 @@ def test_a_limit_on_connections(tmp_path, monkeypatch, most, status):
 
 @pytest.mark.slow
 def test_many_files_from_a_server_that_takes_one_connection(tmp_path, monkeypatch):
-    monkeypatch.setattr("cachepipe.sources.transfer._FIRST_WAIT_SECONDS", 0.02)
+    monkeypatch.setattr("cachepipe.sources.net.transfer._FIRST_WAIT_SECONDS", 0.02)
     for number in range(4):
         (tmp_path / str(number)).write_bytes(DATA[number:])
     with nginx(tmp_path, "root .; limit_rate 450k; limit_conn clients 1;") as url:

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from cachepipe import CachepipeError, Pipe, Source, warm
-from cachepipe.engine import overlap
-from cachepipe.store.upkeep import verify
+from cachepipe.engine.run import extract_during_download
+from cachepipe.store.upkeep.maintenance import verify
 from tests.faults.news import start
 from tests.support.archives import tar_with
 from tests.support.files import entries, tar_of, zip_of
@@ -40,9 +40,9 @@ def noting(name):
 
 @pytest.fixture(autouse=True)
 def always_follows(monkeypatch, caplog):
-    monkeypatch.setattr(overlap, "_SMALLEST_BYTES", 2**12)
-    monkeypatch.setattr(overlap, "_MOST_CPU_SHARE", math.inf)
-    monkeypatch.setattr(overlap, "_POLL_SECONDS", 0.005)
+    monkeypatch.setattr(extract_during_download, "_SMALLEST_BYTES", 2**12)
+    monkeypatch.setattr(extract_during_download, "_MOST_CPU_SHARE", math.inf)
+    monkeypatch.setattr(extract_during_download, "_POLL_SECONDS", 0.005)
     SEEN.update((desk, threading.Event()) for desk in ("home", "world", "0", "1", "2", "3"))
     caplog.set_level(logging.DEBUG, "cachepipe")
     monkeypatch.setattr(logging.getLogger("cachepipe.tests"), "filters", [see])
@@ -214,8 +214,8 @@ def test_a_kill_during_the_overlap_loses_nothing(server, store):
     server.add("home.tgz", stalling)
     code = """
         import math, os, signal
-        from cachepipe.engine import overlap
-        overlap._MOST_CPU_SHARE = math.inf
+        from cachepipe.engine.run import extract_during_download
+        extract_during_download._MOST_CPU_SHARE = math.inf
         kill = lambda name: os.kill(os.getpid(), signal.SIGKILL)
         list(Pipe([sys.argv[1]]).download().extract(kill))
     """

@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from cachepipe.store.upkeep import prune, verify
+from cachepipe.store.upkeep.maintenance import prune, verify
 from tests.faults.news import FILES, ROWS, finish, news, start
 from tests.support.files import entries, run_python
 

@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 from cachepipe import CachepipeError, Pipe, Source
-from cachepipe.sources import hosts
-from cachepipe.sources.partial import Abandoned, Restarted, Version, partial_download
-from cachepipe.sources.stream import stream
-from cachepipe.sources.transport import Refused
+from cachepipe.sources.net import hosts
+from cachepipe.sources.net.partial import Abandoned, Restarted, Version, partial_download
+from cachepipe.sources.net.stream import stream
+from cachepipe.sources.net.transport import Refused
 from tests.faults.news import start
 from tests.faults.test_downloads import fetch, file_of, in_turn, reply
 from tests.remote.test_remote_cache import push, status
@@ -67,7 +67,7 @@ def test_without_a_strong_validator_ranges_need_a_pin(server, etag):
 
 
 def test_a_connection_that_keeps_up_is_left_alone(server, monkeypatch):
-    monkeypatch.setattr("cachepipe.sources.ranges._LAG_SECONDS", 600)
+    monkeypatch.setattr("cachepipe.sources.net.ranges._LAG_SECONDS", 600)
     assert fetch(server.add("x", DATA)) == DATA and len(server.requests) == 1
 
 

@@ -7,9 +7,9 @@ import time
 import pytest
 
 from cachepipe import CachepipeError, Source, load
-from cachepipe.sources import hosts
-from cachepipe.sources.stream import stream
-from cachepipe.sources.transport import Absent, Forbidden, GaveUp, Refused
+from cachepipe.sources.net import hosts
+from cachepipe.sources.net.stream import stream
+from cachepipe.sources.net.transport import Absent, Forbidden, GaveUp, Refused
 from tests.faults.test_downloads import fetch, file_of, in_turn, reply
 from tests.support.server import Handler, Server, sha256
 
@@ -121,7 +121,7 @@ def test_the_wait_that_a_server_asks_for(server, monkeypatch, pauses, status, he
 
 
 def test_a_rate_limit_with_no_advice_is_given_a_minute(server, monkeypatch, pauses):
-    monkeypatch.setattr("cachepipe.sources.transfer._FIRST_WAIT_SECONDS", 0.2)
+    monkeypatch.setattr("cachepipe.sources.net.transfer._FIRST_WAIT_SECONDS", 0.2)
     with pytest.raises(CachepipeError, match="HTTP 429"):
         fetch(server.add("x", reply(429, b"", {"RateLimit": "senseless;t=;r"})))
     waits = list(filter(None, pauses))

@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from cachepipe import CachepipeError, Pipe, Source, warm
-from cachepipe.engine import arriving
+from cachepipe.engine.run import unstored_download
 from cachepipe.workers import executors
 from tests.support.archives import each_layout, tar_with
 from tests.support.files import entries, tar_of, zip_of
@@ -99,7 +99,7 @@ def test_the_read_ahead_is_bounded():
             drawn.append(None)
             yield b"x" * 10
 
-    ahead = arriving._ReadAhead(chunks(), 50)
+    ahead = unstored_download._ReadAhead(chunks(), 50)
     for taken in range(1, 200):
         next(ahead)
         assert len(drawn) <= taken + 5

@@ -4,9 +4,9 @@ import time
 import pytest
 
 from cachepipe import CachepipeError, Dataset, Manifest, Pipe
-from cachepipe.store import owner
-from cachepipe.store.inventory import inventory
-from cachepipe.store.upkeep import prune, verify
+from cachepipe.store.locks import owner
+from cachepipe.store.upkeep.inventory import inventory
+from cachepipe.store.upkeep.maintenance import prune, verify
 from tests.faults.news import FILES, ROWS, finish, news, parse, start
 from tests.support.files import entries, snapshot
 
@@ -165,8 +165,9 @@ def test_another_machines_work_is_left_until_it_has_lain_still_for_a_day(store):
 def test_without_proc_a_dead_owner_is_still_told_from_a_living_one(store):
     without_proc = f"""
         import os, pathlib
-        from cachepipe.store import Store, owner
-        from cachepipe.store.upkeep import prune
+        from cachepipe.store import Store
+        from cachepipe.store.locks import owner
+        from cachepipe.store.upkeep.maintenance import prune
         owner._BOOT_ID, owner._PID_NAMESPACE = pathlib.Path("/absent"), "/absent"
         import uuid; uuid.getnode = lambda: 1  # a container may have no network card
         with Store().staging({KEY!r}):

@@ -13,7 +13,7 @@ import zipfile
 import pytest
 
 from cachepipe import CachepipeError, Pipe
-from cachepipe.formats.archives import read_archive
+from cachepipe.formats.archives.reader import read_archive
 from cachepipe.formats.members import MemberBatch
 from tests.support.archives import each_layout, tar_with
 from tests.support.files import entries, tar_of, zip_of

@@ -5,8 +5,8 @@ import random
 import pytest
 
 from cachepipe.errors import CachepipeError
-from cachepipe.formats.json_array import read_items
-from cachepipe.formats.json_lines import read_jsonl
+from cachepipe.formats.text.json_array import read_items
+from cachepipe.formats.text.json_lines import read_jsonl
 
 VALUES = [1, -12.5e-30, 123456, "", 'a"\\😀\n' * 5, None, True, [], [[1], {}], {"a": [1, "]"]}]
 

@@ -14,7 +14,8 @@ import pytest
 from cachepipe import CachepipeError, Pipe, Source
 from cachepipe.remote.push import push_dataset
 from cachepipe.remote.remote import team_cache
-from cachepipe.store import Store, entry, upkeep
+from cachepipe.store import Store, entry
+from cachepipe.store.upkeep import maintenance
 from tests.support.archives import members, shell, tar_with, write
 from tests.support.files import entries, tar_of, zip_of
 from tests.support.server import sha256
@@ -62,7 +63,7 @@ def test_a_downloaded_tar_is_stored_once_and_not_hashed_again(server, root, hash
     assert {member.name: member.open().read() for member in pipe} == FILES
     assert disk_used(root) < 1.01 * len(TAR)
     assert hashed == []
-    assert upkeep.verify(Store(root)).faults == []
+    assert maintenance.verify(Store(root)).faults == []
 
 
 def test_members_in_many_chunks(server):
@@ -91,7 +92,7 @@ def test_a_sparse_member_is_copied_unless_it_is_skipped(server, root):
     assert members(source) == [("dense", b"1"), ("sparse", bytes(2**17) + b"end")]
     assert members(source, lambda name: name if name == "dense" else None) == [("dense", b"1")]
     assert sorted(path.stat().st_nlink for path in root.rglob("members.bin")) == [1, 2]
-    assert upkeep.verify(Store(root)).faults == []
+    assert maintenance.verify(Store(root)).faults == []
 
 
 @pytest.mark.parametrize("pin", [None, sha256(TAR)])
@@ -117,7 +118,7 @@ def test_tars_inside_an_archive_take_no_room(server, root, pack, layout, copies)
     pipe = Pipe([server.pinned("a", pack(INNER))]).download().extract(layout=layout).extract()
     assert [(member.name, member.open().read()) for member in pipe] == NESTED
     assert disk_used(root) < (copies + 0.01) * sum(map(len, INNER.values()))
-    assert upkeep.verify(Store(root)).faults == []
+    assert maintenance.verify(Store(root)).faults == []
 
 
 def test_three_levels_share_one_file_one_mapping_and_one_check(server, root, hashed):
@@ -126,7 +127,7 @@ def test_three_levels_share_one_file_one_mapping_and_one_check(server, root, has
     found = list(outer.filter(lambda member: member.name != "before").extract().extract())
     assert [(member.name, member.read()) for member in found] == NESTED
     assert len({id(member._extraction.pack.obj) for member in found}) == 1
-    assert upkeep.verify(Store(root)).faults == []
+    assert maintenance.verify(Store(root)).faults == []
     assert hashed == [len(data)]
 
 
@@ -134,7 +135,7 @@ def test_a_disk_with_no_hard_links(server, root, monkeypatch):
     without_hard_links(monkeypatch)
     pipe = Pipe([server.pinned("a.tar", tar_of(INNER, "w"))]).download().extract().extract()
     assert [(member.name, member.read()) for member in pipe] == NESTED
-    assert upkeep.verify(Store(root)).faults == []
+    assert maintenance.verify(Store(root)).faults == []
 
 
 def test_damage_to_the_shared_file_is_found_in_both_entries_and_mended(server, root):
@@ -143,10 +144,10 @@ def test_damage_to_the_shared_file_is_found_in_both_entries_and_mended(server, r
     with open(next(root.rglob("members.bin")), "r+b") as file:
         file.seek(2**20)
         file.write(b"damage")
-    faults = upkeep.verify(Store(root)).faults
+    faults = maintenance.verify(Store(root)).faults
     assert sorted(fault.id.kind for fault in faults) == ["downloads", "extractions"]
     assert dict(pipe.map(lambda member: (member.name, member.read())).cache("rows")) == FILES
-    assert upkeep.verify(Store(root)).faults == []
+    assert maintenance.verify(Store(root)).faults == []
 
 
 def test_the_extraction_outlives_its_download(server, root):
@@ -160,7 +161,7 @@ def test_the_extraction_outlives_its_download(server, root):
 def test_prune_frees_the_tar_once(server, root):
     pipe = Pipe([server.pinned("a.tar", TAR)]).download().extract()
     assert len(pipe.map(lambda member: member.size).cache("sizes")) == len(FILES)
-    assert len(TAR) < upkeep.prune(Store(root)).freed < 1.01 * len(TAR)
+    assert len(TAR) < maintenance.prune(Store(root)).freed < 1.01 * len(TAR)
     assert entries(root, "downloads") == entries(root, "extractions") == []
 
 

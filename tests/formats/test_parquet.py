@@ -14,7 +14,7 @@ import pytest
 
 import cachepipe
 from cachepipe import CachepipeError, Pipe
-from cachepipe.formats import parquet, parquet_dictionary, parquet_sizes
+from cachepipe.formats.parquet import dictionary, reader, sizes
 from cachepipe.formats.streams import SharedFile
 
 TABLE = pa.table(
@@ -83,11 +83,11 @@ def test_members_of_an_archive(files, layout, name):
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_groups_come_in_order_and_in_bounded_batches(threads, monkeypatch):
-    monkeypatch.setattr(parquet, "_AHEAD_BYTES", 2**16)
-    monkeypatch.setattr(parquet_sizes, "_BATCH_BYTES", 2**15)
+    monkeypatch.setattr(reader, "_AHEAD_BYTES", 2**16)
+    monkeypatch.setattr(sizes, "_BATCH_BYTES", 2**15)
     table = pa.table({"n": range(100_000)})
     stream = io.BytesIO(saved(table, row_group_size=30_000, use_dictionary=False))
-    found = list(parquet.read_parquet(stream, "a", threads=threads))
+    found = list(reader.read_parquet(stream, "a", threads=threads))
     assert pa.Table.from_batches(each.rows for each in found).equals(table)
     assert all(each.rows["n"].to_pylist() == list(each.lines) for each in found)
     assert max(each.rows.nbytes for each in found) < 2**16
@@ -124,7 +124,7 @@ def test_damage_to_a_page_with_a_checksum_never_gives_other_rows():
     for at in rng.sample(range(pages_end), 100):
         stream = io.BytesIO(data[:at] + bytes([data[at] ^ 0x10]) + data[at + 1 :])
         try:
-            batches = [found.rows for found in parquet.read_parquet(stream, "a")]
+            batches = [found.rows for found in reader.read_parquet(stream, "a")]
         except CachepipeError:
             refused += 1
         else:
@@ -167,7 +167,7 @@ def test_a_toml_entry(tmp_path):
 
 
 def batches_in(data, **options):
-    return [found.rows for found in parquet.read_parquet(io.BytesIO(data), "a", **options)]
+    return [found.rows for found in reader.read_parquet(io.BytesIO(data), "a", **options)]
 
 
 def as_int96(table):
@@ -254,7 +254,7 @@ SHARED = {
 @pytest.mark.parametrize(("make", "options"), SHARED.values(), ids=SHARED)
 def test_values_that_are_stored_once_come_in_bounded_batches(make, options, monkeypatch):
     """Each column is 8 MB once it is decoded."""
-    monkeypatch.setattr(parquet_sizes, "_BATCH_BYTES", 2**15)
+    monkeypatch.setattr(sizes, "_BATCH_BYTES", 2**15)
     data = saved(pa.table({"c": make()}), store_schema=False, **options)
     batches = batches_in(data)
     assert max(batch.nbytes for batch in batches) < 2**19
@@ -276,18 +276,18 @@ def test_the_longest_entry_of_a_dictionary_is_measured(codec):
         values = [bytes(rng.choices(letters, k=length)) for length in lengths]
         stream = io.BytesIO(saved(pa.table({"v": values * 2}), compression=codec))
         chunk = pq.read_metadata(stream).row_group(0).column(0)
-        assert parquet_dictionary.longest_repeated(SharedFile(stream), chunk, 0) == max(lengths)
+        assert dictionary.longest_repeated(SharedFile(stream), chunk, 0) == max(lengths)
 
 
 def test_a_large_dictionary_does_not_make_batches_small(monkeypatch):
-    monkeypatch.setattr(parquet_sizes, "_BATCH_BYTES", 2**16)
+    monkeypatch.setattr(sizes, "_BATCH_BYTES", 2**16)
     words = pa.array([f"word {n % 10_000}" for n in range(100_000)]).dictionary_encode()
     assert len(batches_in(saved(pa.table({"t": words})))) < 30
 
 
 def test_more_columns_do_not_make_more_batches(monkeypatch):
     """Each batch costs time for each column, so that would be quadratic."""
-    monkeypatch.setattr(parquet_sizes, "_BATCH_BYTES", 2**14)
+    monkeypatch.setattr(sizes, "_BATCH_BYTES", 2**14)
     tables = (pa.table({f"c{n}": np.arange(2000) for n in range(width)}) for width in (10, 100))
     narrow, wide = (len(batches_in(saved(table))) for table in tables)
     assert narrow == wide

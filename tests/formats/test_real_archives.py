@@ -18,7 +18,7 @@ import pytest
 
 from cachepipe import CachepipeError, Manifest, Pipe, Source
 from cachepipe.cli import main
-from cachepipe.formats.archives import read_archive
+from cachepipe.formats.archives.reader import read_archive
 from cachepipe.formats.compression import inflate
 from cachepipe.formats.members import Allowance, Single
 from tests.support.archives import (

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cachepipe.errors import CachepipeError
-from cachepipe.formats.delimited import read_csv
-from cachepipe.formats.json_lines import read_jsonl
-from cachepipe.formats.records import read_json, read_lines
+from cachepipe.formats.text.csv_rows import read_csv
+from cachepipe.formats.text.json_lines import read_jsonl
+from cachepipe.formats.text.lines import read_json, read_lines
 
 BOM = b"\xef\xbb\xbf"
 TABLE = [{"id": "1", "text": "one"}, {"id": "2", "text": "two"}]

@@ -6,8 +6,9 @@ import tarfile
 import pytest
 
 from cachepipe import Manifest, Pipe
-from cachepipe.formats.tar_headers import HeaderParser
-from cachepipe.store import Store, upkeep
+from cachepipe.formats.archives.tar_headers import HeaderParser
+from cachepipe.store import Store
+from cachepipe.store.upkeep import maintenance
 from tests.support.archives import tar_with
 from tests.support.files import entries
 
@@ -33,7 +34,7 @@ def test_a_dataset_is_renewed_by_prune_or_by_a_new_key(server, root, as_released
 
     assert as_released(names) == names() == ["d", "d/a", "d/b"]
     assert names(str) == ["d/a", "d/b"]
-    upkeep.prune(Store(root), ["names"])
+    maintenance.prune(Store(root), ["names"])
     assert names() == ["d/a", "d/b"]
 
 

@@ -8,8 +8,8 @@ import types
 from contextlib import contextmanager
 from unittest import mock
 
-from cachepipe.store import Function, key_of
-from cachepipe.store.fingerprint import Fingerprint
+from cachepipe.keys import Function, key_of
+from cachepipe.keys.fingerprint import Fingerprint
 
 PRELUDE = """
 import argparse, collections, csv, dataclasses, enum, functools, importlib, inspect, logging

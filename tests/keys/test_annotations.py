@@ -8,8 +8,8 @@ from contextlib import suppress
 import pytest
 
 from cachepipe import Pipe
-from cachepipe.store import Function, key_of
-from cachepipe.store.spelling import release_spelling
+from cachepipe.keys import Function, key_of
+from cachepipe.keys.spelling import release_spelling
 from tests.keys.programs import key, running
 
 CLASSES = {

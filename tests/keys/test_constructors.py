@@ -9,10 +9,10 @@ from cachepipe import datasets
 from cachepipe.datasets import AG_NEWS, classification
 from cachepipe.datasets.catalog import CATALOG
 from cachepipe.datasets.constructor import constructor
-from cachepipe.store import Function, key_of
-from cachepipe.store.families import IDENTITY_ATTRIBUTE
-from cachepipe.store.fingerprint import VERSION_ATTRIBUTE
-from cachepipe.store.keys import release_spelling, respellings
+from cachepipe.keys import Function, key_of
+from cachepipe.keys.fingerprint import VERSION_ATTRIBUTE
+from cachepipe.keys.functions import release_spelling, respellings
+from cachepipe.keys.rule_triggers import IDENTITY_ATTRIBUTE
 
 
 def remade(file=(), **facts):

@@ -7,8 +7,8 @@ from unittest import mock
 import pytest
 
 from cachepipe import Pipe
-from cachepipe.store import Function, families, key_of
-from cachepipe.store.keys import dialect_identity
+from cachepipe.keys import Function, key_of, rule_triggers
+from cachepipe.keys.functions import dialect_identity
 from tests.keys.programs import edited, key, running
 
 MODEL = "from pydantic import *\nf = lambda x: Row(**x)\n"
@@ -259,7 +259,7 @@ def test_nothing_is_added_to_a_complete_key(name, stage_key):
     source = edited(COMPLETE[name], 1)
     if sys.version_info >= (3, 14) and "pydantic" in source:
         pytest.skip("release 0.1.0 could make no key for a model in this Python")
-    with mock.patch.object(families, "may_have_extras", return_value=False):
+    with mock.patch.object(rule_triggers, "may_have_extras", return_value=False):
         walked = key(source, stage_key)
     assert key(source, stage_key) == walked
 
@@ -311,7 +311,7 @@ def test_a_dialects_identity_is_its_name_only_while_it_is_the_built_in_one():
 
 
 def test_a_plain_function_imports_none_of_these_rules(monkeypatch):
-    monkeypatch.setitem(sys.modules, "cachepipe.store.extras", None)
+    monkeypatch.setitem(sys.modules, "cachepipe.keys.rules", None)
     key("N = {'a': 1}\ndef g(x): return re.sub('a', os.sep, x)\nf = lambda x: g(x) * N['a']")
     with pytest.raises(ImportError):
         key("f = lambda x: globals()[x]")

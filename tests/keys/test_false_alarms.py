@@ -8,8 +8,8 @@ import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from cachepipe import Pipe
-from cachepipe.store import Function, key_of
-from cachepipe.store.keys import release_spelling, respellings
+from cachepipe.keys import Function, key_of
+from cachepipe.keys.functions import release_spelling, respellings
 from tests.keys.programs import edited, key, running
 from tests.support.files import run_python
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from cachepipe import CachepipeError, Pipe
-from cachepipe.store import Function, fingerprint, key_of
+from cachepipe.keys import Function, fingerprint, key_of
 from tests.support.files import run_python
 
 PRELUDE = """
@@ -232,7 +232,7 @@ def test_a_value_changed_between_two_uses_of_a_pipe_is_seen():
     ],
 )
 def test_the_users_modules_count_by_code_and_libraries_by_version(tmp_path, use):
-    code = f"import sys\nsys.path[:0] = sys.argv[1:]\nfrom cachepipe.store import *\n{use}\n"
+    code = f"import sys\nsys.path[:0] = sys.argv[1:]\nfrom cachepipe.keys import *\n{use}\n"
 
     def key_with(folder, body, version):
         info = tmp_path / folder / "helper.dist-info"
@@ -249,7 +249,7 @@ def test_the_users_modules_count_by_code_and_libraries_by_version(tmp_path, use)
 def test_keys_do_not_depend_on_the_hash_seed_or_on_addresses():
     code = """
     import dataclasses, enum, typing
-    from cachepipe.store import Function, key_of
+    from cachepipe.keys import Function, key_of
 
     class Colour(enum.Enum):
         RED, BLUE = "r", "b"

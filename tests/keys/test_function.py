@@ -7,8 +7,8 @@ import cloudpickle
 import numpy as np
 import pytest
 
-from cachepipe.store import Function, key_of
-from cachepipe.store.fingerprint import Fingerprint
+from cachepipe.keys import Function, key_of
+from cachepipe.keys.fingerprint import Fingerprint
 from tests.keys.programs import running, visits
 
 PROGRAM = """
@@ -177,7 +177,7 @@ LOOP = "made = []\nfor n in (10, 20):\n"
     ],
 )  # fmt: skip
 def test_rebound(source, rebound):
-    with running("from cachepipe.store import Function as F\n" + source) as module:
+    with running("from cachepipe.keys import Function as F\n" + source) as module:
         assert module.made[0].rebound() == rebound
 
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from cachepipe.store import Function, key_of
+from cachepipe.keys import Function, key_of
 from tests.keys.programs import edited, key, running
 
 pytestmark = pytest.mark.skipif(sys.version_info < (3, 15), reason="needs Python 3.15")

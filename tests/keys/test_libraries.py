@@ -7,7 +7,7 @@ import sys
 import pytest
 import xxhash
 
-from cachepipe.store import Function, key_of, libraries
+from cachepipe.keys import Function, key_of, libraries
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import contextvars
 import pytest
 
 from cachepipe import settings
-from cachepipe.store import Function, key_of
+from cachepipe.keys import Function, key_of
 from tests.keys.programs import key, running
 
 USES = {

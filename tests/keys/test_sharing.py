@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from cachepipe import CachepipeError
-from cachepipe.store import Function, key_of, stream
-from cachepipe.store.fingerprint import Fingerprint
-from cachepipe.store.keys import TooCostly, release_spelling, respellings
+from cachepipe.keys import Function, hasher, key_of
+from cachepipe.keys.fingerprint import Fingerprint
+from cachepipe.keys.functions import TooCostly, release_spelling, respellings
 from tests.keys.programs import visits
 
 
@@ -103,8 +103,8 @@ def test_an_item_that_is_changed_and_given_again_is_read_again():
 
 @pytest.mark.parametrize("seed", range(30))
 def test_sharing_never_changes_a_key(monkeypatch, seed):
-    monkeypatch.setattr(stream, "_FREE_REPEATS", 200)
-    monkeypatch.setattr(stream, "_REPEATS_PER_NEW_STEP", 1)
+    monkeypatch.setattr(hasher, "_FREE_REPEATS", 200)
+    monkeypatch.setattr(hasher, "_REPEATS_PER_NEW_STEP", 1)
     rng = random.Random(seed)
     made = [[rng.randrange(2)] * rng.choice([1, 60, 126, 127, 600]) for _ in range(3)]
     for _ in range(6):
@@ -139,7 +139,7 @@ def test_the_releases_spelling_gives_up_early_unless_it_is_patient():
 
 
 def test_a_web_of_sets_is_refused_and_does_not_hang(monkeypatch):
-    monkeypatch.setattr("cachepipe.store.fingerprint._MOST_WALKS_OF_A_MEMBER", 50)
+    monkeypatch.setattr("cachepipe.keys.fingerprint._MOST_WALKS_OF_A_MEMBER", 50)
     nodes = web(20)
     for node in nodes:
         node.links = set(node.links)

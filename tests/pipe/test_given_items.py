@@ -8,7 +8,7 @@ import pytest
 from tqdm import tqdm
 
 from cachepipe import CachepipeError, CachepipeWarning, Pipe
-from cachepipe.plan import drawing
+from cachepipe.plan import item_replay
 
 pytestmark = pytest.mark.filterwarnings("error::cachepipe.CachepipeWarning")
 
@@ -39,7 +39,7 @@ def test_a_wrapped_generator_gives_its_items_every_time(wrap):
 
 @pytest.mark.parametrize("most_held", [10**6, 100])
 def test_a_hidden_generator_is_drawn_once(monkeypatch, most_held):
-    monkeypatch.setattr(drawing, "_MOST_BYTES_HELD", most_held)
+    monkeypatch.setattr(item_replay, "_MOST_BYTES_HELD", most_held)
     pipe = Pipe(hiding(iter(range(500))))
     assert not pipe.cache("x").is_warm()
     assert list(pipe.cache("x")) == list(pipe) == list(range(500))
@@ -71,7 +71,7 @@ def test_a_hidden_generator_that_a_pass_has_used_is_warned_of(use, text):
 
 
 def test_a_large_indexable_one_shot_iterable_is_refused(monkeypatch):
-    monkeypatch.setattr(drawing, "_MOST_BYTES_HELD", 100)
+    monkeypatch.setattr(item_replay, "_MOST_BYTES_HELD", 100)
     with pytest.raises(CachepipeError, match="500 items for the key, and 0 for the rows"):
         len(Pipe(hiding(iter(range(500)), __getitem__=None)).cache("x"))
     assert len(Pipe(iter(hiding(iter(range(500)), __getitem__=None))).cache("x")) == 500

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from cachepipe import CachepipeError, Manifest, Pipe, Source
-from cachepipe.engine import arriving
+from cachepipe.engine.run import unstored_download
 from tests.support.archives import each_layout
 from tests.support.files import snapshot, tar_of
 from tests.support.ranges import asked
@@ -89,7 +89,7 @@ def test_a_large_member_can_be_read_after_the_peek(server):
 @pytest.mark.parametrize("kind", ["zip", "parquet"])
 @pytest.mark.parametrize("has_ranges", [True, False])
 def test_an_index_at_the_end_is_fetched_in_ranges(server, monkeypatch, root, kind, has_ranges):
-    monkeypatch.setattr(arriving, "LARGE_BYTES", 2**20)
+    monkeypatch.setattr(unstored_download, "LARGE_BYTES", 2**20)
     buffer = io.BytesIO()
     if kind == "zip":
         with zipfile.ZipFile(buffer, "w") as archive:

@@ -9,8 +9,8 @@ import pytest
 
 import cachepipe
 from cachepipe import Batch, CachepipeError, Dataset, Pipe, Ragged
-from cachepipe.engine.dataset_blocks import blocks_of
-from cachepipe.engine.trails import Given
+from cachepipe.engine.run.dataset_blocks import blocks_of
+from cachepipe.engine.run.item_locations import Given
 from tests.support.files import tar_of
 
 ROWS = [{"n": n, "text": f"t{n}", "ids": [n] * (n % 3)} for n in range(10)]

@@ -16,8 +16,9 @@ import cachepipe
 from cachepipe import CachepipeError, Pipe
 from cachepipe.config.formats import dataset_of
 from cachepipe.config.schema import RowFormat
-from cachepipe.formats import found, json_lines, text
-from cachepipe.table.writer import RowWriter
+from cachepipe.formats import chunks, found
+from cachepipe.formats.text import json_lines
+from cachepipe.writer.row_writer import RowWriter
 
 PACKERS = {
     "gz": gzip.compress,
@@ -41,7 +42,7 @@ def either_reader(request, monkeypatch):
 def small_files_go_to_arrow(monkeypatch):
     monkeypatch.setattr(found, "SMALLEST_ARROW_FILE", 0)
     monkeypatch.setattr(json_lines, "_SAMPLE_BYTES", 10)
-    monkeypatch.setattr(text, "BLOCK_BYTES", 64)
+    monkeypatch.setattr(chunks, "BLOCK_BYTES", 64)
 
 
 def files(*contents, suffix="txt"):

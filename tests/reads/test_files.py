@@ -26,7 +26,7 @@ from cachepipe.cli import main
 from cachepipe.pipe.dataset import cached_of
 from cachepipe.reads import digests
 from cachepipe.store import Store
-from cachepipe.store.upkeep import prune
+from cachepipe.store.upkeep.maintenance import prune
 from tests.support.files import entries, run_python, snapshot, tar_of
 
 pytestmark = pytest.mark.filterwarnings("error::cachepipe.CachepipeWarning")

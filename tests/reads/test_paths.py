@@ -12,7 +12,7 @@ import cachepipe
 from cachepipe import CachepipeWarning, Pipe, Source
 from cachepipe.pipe.dataset import cached_of
 from cachepipe.store import Store
-from cachepipe.store.upkeep import prune
+from cachepipe.store.upkeep.maintenance import prune
 from tests.support.files import entries, tar_of
 
 pytestmark = pytest.mark.filterwarnings("error::cachepipe.CachepipeWarning")

@@ -7,7 +7,7 @@ import pytest
 
 from cachepipe import Batch, Dataset, Pipe, ReservoirBuffer
 from cachepipe.store import Store
-from cachepipe.store.upkeep import verify
+from cachepipe.store.upkeep.maintenance import verify
 from tests.released import release_0_2 as release
 from tests.released.release_0_2 import ONLY_AT_REMOTE, RECORDED, REDRAWN, VIEWS, stored
 from tests.released.workplace import contents, read_json, spelled

@@ -7,8 +7,8 @@ import pytest
 
 from cachepipe import Dataset
 from cachepipe.store import Kind, Store
-from cachepipe.store.inventory import inventory
-from cachepipe.store.upkeep import prune, verify
+from cachepipe.store.upkeep.inventory import inventory
+from cachepipe.store.upkeep.maintenance import prune, verify
 from tests.released.format_1 import FOLDER, Pipes
 from tests.support.files import snapshot
 

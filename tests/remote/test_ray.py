@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from cachepipe.store import Store
-from cachepipe.store.upkeep import prune
+from cachepipe.store.upkeep.maintenance import prune
 from tests.support.files import entries, run_python, tar_of
 from tests.support.services import ray_cluster
 

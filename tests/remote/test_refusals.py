@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from cachepipe import CachepipeError, CachepipeWarning, Dataset, Pipe
-from cachepipe.sources import transfer
+from cachepipe.sources.net import transfer
 from tests.remote.test_remote_cache import push, status
 
 pytestmark = pytest.mark.filterwarnings("error::cachepipe.CachepipeWarning")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from cachepipe import CachepipeError, Manifest, Pipe, Source, warm
-from cachepipe.sources.tree import Names
+from cachepipe.sources.local.folder_source import Names
 from cachepipe.store import Store
 from tests.sources.test_lfs import POINTER
 from tests.support.calls import calls  # noqa: F401

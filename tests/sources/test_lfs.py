@@ -4,7 +4,8 @@ import pytest
 
 from cachepipe import CachepipeError, Pipe, Source
 from cachepipe.errors import CachepipeWarning
-from cachepipe.sources import lfs, local, references
+from cachepipe.sources import lfs, references
+from cachepipe.sources.local import files
 from cachepipe.store import Store
 from tests.support.files import entries, snapshot
 from tests.support.server import sha256
@@ -87,7 +88,7 @@ def test_a_hit_does_not_read_a_local_file_of_a_pointers_size(folder, monkeypatch
 def test_the_first_releases_record_of_such_a_file_stays_a_free_hit(folder, root):
     (folder / "a.txt").write_text("x" * len(POINTER))
     len(lines("a.txt"))
-    reference = local.reference_to(folder / "a.txt", "sha256")
+    reference = files.reference_to(folder / "a.txt", "sha256")
     facts = references.recall(Store(), reference)
     del facts["lfs_pointer"]
     references.remember(Store(), reference, "a.txt", facts)

@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cachepipe import CachepipeError, Pipe, Source, warm
+from cachepipe.keys import key_of
+from cachepipe.keys.values import TextPairs
 from cachepipe.pipe.dataset import cached_of
-from cachepipe.sources import many
+from cachepipe.sources.local import many_files
 from cachepipe.sources.source import as_source
-from cachepipe.store import key_of
-from cachepipe.store.values import TextPairs
 from tests.sources.test_lfs import POINTER
 from tests.support.calls import calls  # noqa: F401
 from tests.support.files import entries, snapshot
@@ -47,8 +47,8 @@ def status(dataset):
 @pytest.fixture(autouse=True)
 def _data(folder, monkeypatch):
     write("data", FILES)
-    monkeypatch.setattr(many, "_LEAST_BUNDLED", 100)
-    monkeypatch.setattr(many, "_USUAL_BUNDLE_FILES", 16)
+    monkeypatch.setattr(many_files, "_LEAST_BUNDLED", 100)
+    monkeypatch.setattr(many_files, "_USUAL_BUNDLE_FILES", 16)
 
 
 @pytest.mark.parametrize("sources", [as_glob, as_list])
@@ -77,7 +77,7 @@ def test_lists_a_glob_and_a_folder_share_what_was_hashed(root, hashed):  # noqa:
 
 def test_a_build_with_a_record_for_each_file_stays_a_free_hit(root, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(many, "MANY", 10**6)  # as in the first release
+        patch.setattr(many_files, "MANY", 10**6)  # as in the first release
         assert status(rows(as_list()[:40])) == "built"
     before = snapshot(root)
     assert (status(rows(as_list()[:40])), snapshot(root)) == ("hit", before)

@@ -11,8 +11,9 @@ import fsspec
 import pytest
 
 from cachepipe import CachepipeError, CachepipeWarning, Dataset, Pipe, Source, warm
-from cachepipe.sources import hosts, servers, transfer
-from cachepipe.sources.random_access import open_in_ranges
+from cachepipe.sources import servers
+from cachepipe.sources.net import hosts, transfer
+from cachepipe.sources.net.random_access import open_in_ranges
 from tests.support.server import sha256
 from tests.support.stores import AZURE_KEY, S3, Azure, Google
 
@@ -51,7 +52,7 @@ def replace_at_read(store, number, name, data):
 @pytest.mark.parametrize(("connections", "number"), [("1", 2), ("8", 6)])
 def test_an_object_that_is_replaced_is_fetched_again(start, kind, connections, number, monkeypatch):
     monkeypatch.setenv("CACHEPIPE_CONNECTIONS", connections)
-    monkeypatch.setattr("cachepipe.sources.ranges._LAG_SECONDS", -1)
+    monkeypatch.setattr("cachepipe.sources.net.ranges._LAG_SECONDS", -1)
     url = (store := start(kind)).put("a.bin", OLD)
     replace_at_read(store, number, "a.bin", NEW)
     assert set(fetched(url)) == set(b"n")
@@ -213,7 +214,7 @@ def test_offline_such_a_copy_is_refused_with_a_way_on(start, fetch_with_no_serve
 
 
 def test_the_checksums_of_objects_that_came_in_parts(tmp_path):
-    from cachepipe.sources.checksums import _is_object
+    from cachepipe.sources.net.checksums import _is_object
 
     (path := tmp_path / "a").write_bytes(OLD)
     for part in (5 * 2**20, 8 * 2**20):
@@ -255,7 +256,7 @@ def test_a_copy_that_fails_publishes_nothing_and_keeps_its_source(start, folder,
 
 
 def test_a_copy_does_not_empty_the_file_that_a_rival_has_just_made(start):
-    from cachepipe.sources import azure, filesystems
+    from cachepipe.sources.net import azure, filesystems
 
     store = start(Azure)
     filesystem, source = filesystems.opened(Source(store.put("shard", b"rows")))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from cachepipe import CachepipeError, Pipe, Source
 from cachepipe.sources import urls
-from cachepipe.sources.drive import direct_url
+from cachepipe.sources.net.drive import direct_url
 from tests.support.files import zip_of
 
 _PIECES = [*"{{}},,ac13.", "..", "..", "03", "-2", "10", "\\{", "\\,", "{08..11}", "{9..1..4}"]

@@ -9,12 +9,13 @@ import pytest
 
 import cachepipe
 from cachepipe import Dataset
+from cachepipe.arrow.files import ArrowFile
+from cachepipe.keys import key_of
 from cachepipe.pipe.dataset import cached_of
 from cachepipe.remote import Remote
 from cachepipe.remote.layout import with_layout
 from cachepipe.remote.push import push_dataset
-from cachepipe.store import EntryId, Store, key_of
-from cachepipe.table.arrow_files import ArrowFile
+from cachepipe.store import EntryId, Store
 
 
 def numbered(start, stop, width=200):

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from cachepipe import CachepipeError, Dataset, Pipe
-from cachepipe.store import EntryId, Store, key_of
+from cachepipe.keys import key_of
+from cachepipe.store import EntryId, Store
 from tests.streaming.buckets import even_files, numbered, numbers, stored
 
 pytestmark = pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="needs Linux")

@@ -8,8 +8,8 @@ import pytest
 
 import cachepipe
 from cachepipe import Pipe
-from cachepipe.engine.into_remote import builders
-from cachepipe.engine.into_remote.placing import Placer
+from cachepipe.engine.build.into_remote import builders
+from cachepipe.engine.build.into_remote.placing import Placer
 from cachepipe.remote.writing import Writer
 from cachepipe.store import Store
 from tests.support.files import entries

@@ -13,9 +13,10 @@ from collections import Counter
 import pytest
 
 from cachepipe import CachepipeError, Dataset
-from cachepipe.remote import Remote, supply
-from cachepipe.sources import transfer
+from cachepipe.remote import Remote
+from cachepipe.sources.net import transfer
 from cachepipe.store import Store
+from cachepipe.streaming import supply
 from tests.streaming.buckets import (
     cap_for,
     even_files,

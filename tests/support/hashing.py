@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from cachepipe.sources import ledger
+from cachepipe.sources.local import ledger
 
 
 def write(folder, files):

@@ -4,7 +4,7 @@ import re
 import threading
 
 from cachepipe.remote import reading
-from cachepipe.sources import attempt, http, ranges
+from cachepipe.sources.net import attempt, http, ranges
 from tests.support.server import etag_of
 
 SMALL = [

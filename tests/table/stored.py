@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from cachepipe.arrow.encode import encode
+from cachepipe.arrow.schema import conform, unify
 from cachepipe.pipe.dataset import Dataset
-from cachepipe.table.encode import encode
-from cachepipe.table.schema import conform, unify
 from cachepipe.table.view import open_view
 
 

@@ -11,11 +11,11 @@ import pytest
 
 import cachepipe
 from cachepipe import Pipe
+from cachepipe.arrow.declared import Declared
+from cachepipe.arrow.encode import as_read
+from cachepipe.arrow.files import read_batches
 from cachepipe.store import Staging
-from cachepipe.table.arrow_files import read_batches
-from cachepipe.table.declared import Declared
-from cachepipe.table.encode import as_read
-from cachepipe.table.writer import RowWriter
+from cachepipe.writer.row_writer import RowWriter
 
 WORDS = pa.dictionary(pa.int8(), pa.string())
 LONG = "longer than a view can hold inline "

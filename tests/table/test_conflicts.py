@@ -15,7 +15,7 @@ import pytest
 
 import cachepipe
 from cachepipe import CachepipeError, CachepipeWarning, Dataset, Pipe
-from cachepipe.table import typed
+from cachepipe.arrow import typed
 from cachepipe.workers import shipping
 
 FINE = {"id": 1, "tags": [["Alder"]]}
@@ -124,7 +124,7 @@ def test_dicts_whose_keys_are_data_take_no_more_room_than_their_text():
 
 
 def test_rows_whose_own_keys_are_data_are_pointed_out_before_any_time_is_spent(monkeypatch):
-    monkeypatch.setattr("cachepipe.table.encode.infer", None)
+    monkeypatch.setattr("cachepipe.arrow.encode.infer", None)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         with pytest.raises(CachepipeWarning, match="The rows are dicts"):

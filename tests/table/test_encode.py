@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cachepipe.table.decode import batch_rows
-from cachepipe.table.encode import encode, with_shape
-from cachepipe.table.schema import RowConflict
+from cachepipe.arrow.decode import batch_rows
+from cachepipe.arrow.encode import encode, with_shape
+from cachepipe.arrow.schema import RowConflict
 from tests.table.stored import same, store
 
 

@@ -12,9 +12,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cachepipe.table.decode import batch_rows, python_values
-from cachepipe.table.encode import with_shape
-from cachepipe.table.equality import Incomparable, digest, digests, row_digests
+from cachepipe.arrow.decode import batch_rows, python_values
+from cachepipe.arrow.encode import with_shape
+from cachepipe.arrow.equality import Incomparable, digest, digests, row_digests
 
 NOON = dt.datetime(2020, 1, 2, 12)
 EAST = dt.timezone(dt.timedelta(hours=2))

@@ -10,7 +10,7 @@ import pytest
 
 import cachepipe
 from cachepipe import CachepipeError, Dataset, Pipe
-from cachepipe.table import writer
+from cachepipe.writer import row_writer
 
 JSON = pa.json_(pa.large_string())
 
@@ -29,7 +29,7 @@ def cached(request, monkeypatch):
     def cache(rows, **options):
         if request.param == "one block":
             return Pipe(rows).cache("d", **options)
-        monkeypatch.setattr(writer, "_BATCH_BYTES", 1)
+        monkeypatch.setattr(row_writer, "_BATCH_BYTES", 1)
         return Pipe(rows).map(list_of_one, batch_size=1).cache("d", **options)
 
     return cache

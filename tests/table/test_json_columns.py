@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 
 import cachepipe
 from cachepipe import CachepipeError, Dataset, Pipe, concat
-from cachepipe.table.decode import python_values
-from cachepipe.table.json_text import to_json
+from cachepipe.arrow.decode import python_values
+from cachepipe.arrow.json_text import to_json
 from tests.table.stored import same
 
 VALUES = [

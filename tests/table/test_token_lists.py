@@ -4,8 +4,8 @@ import random
 import numpy as np
 import pytest
 
-from cachepipe.table import infer, token_lists
-from cachepipe.table.types import Misfit
+from cachepipe.arrow import infer, token_lists
+from cachepipe.arrow.types import Misfit
 
 ODD = [
     True,

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pytest
 
 from cachepipe import CachepipeError, Dataset, Pipe, concat
+from cachepipe.arrow.encode import as_read
 from cachepipe.pipe.mixing import mix
-from cachepipe.table.encode import as_read
 
 WORDS = [None if n % 50 == 7 else f"{n} " * (200 - n) for n in range(200)]
 METAS = [{"a": 1}, {"b": [1, "x"]}, "text", None, {"a": 1.0}]

@@ -28,12 +28,14 @@ import pyarrow.parquet as pq
 import pytest
 
 from cachepipe import CachepipeError, Dataset, Pipe, Source, warm
-from cachepipe.engine import overlap
+from cachepipe.engine.run import extract_during_download
 from cachepipe.extraction import peeked
-from cachepipe.formats import compression, found, parquet, parquet_sizes, text
-from cachepipe.sources import File, ledger
-from cachepipe.table import writer
+from cachepipe.formats import chunks, compression, found
+from cachepipe.formats.parquet import reader, sizes
+from cachepipe.sources import File
+from cachepipe.sources.local import ledger
 from cachepipe.workers import executors
+from cachepipe.writer import row_writer
 from tests.support.ranges import SMALL, Ranged
 from tests.support.server import Server
 
@@ -42,20 +44,20 @@ SCENARIOS = {}
 _SECONDS_OF_A_DEADLOCK = 120
 _CONSTANTS = [
     *SMALL,
-    (text, "BLOCK_BYTES", 2**13),
+    (chunks, "BLOCK_BYTES", 2**13),
     (found, "SMALLEST_ARROW_FILE", 1),
     (compression, "CHUNK_BYTES", 2**14),
-    (parquet, "_READ_BYTES", 2**12),
-    (parquet, "_AHEAD_BYTES", 2**13),
-    (parquet_sizes, "_BATCH_BYTES", 2**13),
+    (reader, "_READ_BYTES", 2**12),
+    (reader, "_AHEAD_BYTES", 2**13),
+    (sizes, "_BATCH_BYTES", 2**13),
     (peeked, "_LARGEST_IN_MEMORY", 2**10),
     (peeked, "_COPY_BYTES", 2**10),
     (ledger, "_THREADED_BYTES", 1),
     (ledger, "_TASK_BYTES", 2**12),
-    (writer, "_BATCH_BYTES", 2**13),
-    (overlap, "_SMALLEST_BYTES", 2**12),
-    (overlap, "_MOST_CPU_SHARE", math.inf),
-    (overlap, "_POLL_SECONDS", 0.002),
+    (row_writer, "_BATCH_BYTES", 2**13),
+    (extract_during_download, "_SMALLEST_BYTES", 2**12),
+    (extract_during_download, "_MOST_CPU_SHARE", math.inf),
+    (extract_during_download, "_POLL_SECONDS", 0.002),
     # Work stays in this process's threads.
     (executors, "_SECONDS_BEFORE_WORKERS", 3600),
     (executors, "_CPU_SECONDS_OF_LARGE_INPUT", math.inf),

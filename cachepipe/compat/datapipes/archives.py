@@ -17,11 +17,11 @@ from cachepipe.compat.datapipes.base import DataPipe, method
 from cachepipe.compat.datapipes.streams import Replayed, Spooled, buffered
 from cachepipe.compat.old_errors import UnknownCompression, damage_as_in
 from cachepipe.errors import CachepipeError
-from cachepipe.formats.archives import read_archive
+from cachepipe.formats.archives.names import place_members
+from cachepipe.formats.archives.reader import read_archive
 from cachepipe.formats.compression import inflate, without_suffix
 from cachepipe.formats.faults import Damaged, damaged
 from cachepipe.formats.members import Allowance, MemberBatch
-from cachepipe.formats.names import place_members
 from cachepipe.formats.streams import Cursor, stream_of
 
 Named = tuple[str, StreamWrapper]

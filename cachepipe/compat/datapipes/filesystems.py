@@ -8,7 +8,7 @@ from torch.utils.data.datapipes.utils.common import StreamWrapper, match_masks
 
 from cachepipe.compat.datapipes.base import DataPipe, OneForOne, method
 from cachepipe.sources import urls
-from cachepipe.sources.transport import require_online
+from cachepipe.sources.net.transport import require_online
 
 
 def _locate(url: Any, options: Mapping[str, Any]) -> tuple[Any, str]:

@@ -12,8 +12,9 @@ from torch.utils.data.datapipes.utils.common import StreamWrapper
 from cachepipe.compat.datapipes.base import DataPipe, OneForOne, method
 from cachepipe.compat.datapipes.streams import Spooled, buffered
 from cachepipe.errors import CachepipeError
-from cachepipe.sources import digests, local
-from cachepipe.sources.transport import Refused
+from cachepipe.sources import digests
+from cachepipe.sources.local import files
+from cachepipe.sources.net.transport import Refused
 from cachepipe.store import Store
 
 _SMALLEST_REMEMBERED = 2**20  # a smaller file is hashed sooner than its record is written
@@ -49,7 +50,7 @@ class Pins:
         """A large file is read only if it has changed since it was last hashed."""
         if os.path.getsize(path) >= _SMALLEST_REMEMBERED:
             with suppress(Refused):
-                return local.digest(Store(), Path(path).absolute(), self.algorithm)[0]
+                return files.digest(Store(), Path(path).absolute(), self.algorithm)[0]
         return digests.of_file(Path(path), self.algorithm)
 
 

@@ -9,7 +9,8 @@ from typing import Any, Self
 
 from cachepipe.compat.datapipes.base import DataPipe, OneForOne, method
 from cachepipe.errors import CachepipeError
-from cachepipe.store import key_of, owner
+from cachepipe.keys import key_of
+from cachepipe.store.locks import owner
 from cachepipe.store.staging import sync_path
 
 _MOST_SYNCED_ONE_BY_ONE = 64

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cachepipe.compat.datapipes.hashes import Pins
-from cachepipe.store import EntryId, Store, key_of
+from cachepipe.keys import key_of
+from cachepipe.store import EntryId, Store
 
 _FILES = "files.json"
 

@@ -16,7 +16,7 @@ from torch.utils.data import IterDataPipe
 from cachepipe.compat.datapipes.base import DataPipe, OneForOne, method
 from cachepipe.compat.old_errors import reworded
 from cachepipe.errors import CachepipeWarning, whole_number
-from cachepipe.formats.text import undecodable
+from cachepipe.formats.chunks import undecodable
 
 
 class DroppedBytesWarning(CachepipeWarning, UnicodeWarning):

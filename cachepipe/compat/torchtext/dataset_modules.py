@@ -8,7 +8,8 @@ from typing import Any
 
 from cachepipe.datasets.catalog import CATALOG
 from cachepipe.datasets.facts import Facts, File, on_drive
-from cachepipe.sources import Source, local
+from cachepipe.sources import Source
+from cachepipe.sources.local import files
 from cachepipe.store import Store
 
 _WIKITEXT = "https://s3.amazonaws.com/research.metamind.io/wikitext"
@@ -84,7 +85,7 @@ def _with_old_copies(source: Source, file: File, dataset: str, root: Any) -> Sou
     """torchtext saved some files under their URL's name, and others under a fixed name."""
     pin, folder = source.digest or file.digest, Store(root).root
     names = dict.fromkeys((source.name, file.name))
-    spots = [spot for name in names for spot in local.left_by_hand(folder, dataset, name)]
+    spots = [spot for name in names for spot in files.left_by_hand(folder, dataset, name)]
     copies = [Source(spot, digest=pin) for spot in spots if pin and os.path.isfile(spot)]
     return dataclasses.replace(source, mirrors=tuple(copies))
 

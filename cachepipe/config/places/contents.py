@@ -11,19 +11,11 @@ from cachepipe.config.places import card
 from cachepipe.errors import CachepipeError, warn
 from cachepipe.pipe import resolving
 from cachepipe.plan.bind import Binder
-from cachepipe.sources import (
-    Fetcher,
-    Listing,
-    Source,
-    Wanted,
-    commits,
-    folders,
-    references,
-    refresh,
-    urls,
-)
+from cachepipe.sources import Fetcher, Listing, Source, Wanted, references, refresh, urls
+from cachepipe.sources.local import globs
+from cachepipe.sources.net import commits
+from cachepipe.sources.net.transport import is_offline
 from cachepipe.sources.source import Facts, LocalSources, facts_of
-from cachepipe.sources.transport import is_offline
 from cachepipe.store import Store
 
 
@@ -46,7 +38,7 @@ def place_at(text: str, storage_options: Mapping[str, Any] | None, store: Store)
     whole = Source(text, storage_options=storage_options)
     if urls.is_local(whole.url):
         return _local(text, whole, store)
-    has_wildcards = folders.WILDCARD.search(_path_in(whole.url))
+    has_wildcards = globs.WILDCARD.search(_path_in(whole.url))
     if len(named := Source.expand(text, storage_options=storage_options)) > 1:
         if has_wildcards:
             raise PlaceError(f"{urls.redacted(text)} has both braces and wildcards. Use one.")
@@ -112,15 +104,13 @@ def _local(text: str, whole: Source, store: Store) -> Place:
 def _local_files(path: str, shown: str, store: Store) -> tuple[str, list[str]]:
     """Return the fixed folder of a folder or a pattern, and the paths of its files within that."""
     is_folder = os.path.isdir(path)
-    folder = path if is_folder else folders.fixed_folder(path)
+    folder = path if is_folder else globs.fixed_folder(path)
     pattern = "**" if is_folder else path[len(folder) + 1 :]
-    if found := folders.outside(
-        (store.base, Store().base), folder, folders.matches(folder, pattern)
-    ):
+    if found := globs.outside((store.base, Store().base), folder, globs.matches(folder, pattern)):
         return folder, found
     if is_folder:
         raise PlaceError(f"The folder {shown} has no files. Check the path.")
-    if folders.WILDCARD.search(pattern):
+    if globs.WILDCARD.search(pattern):
         raise PlaceError(f"No file matches {shown}. Check the pattern.")
     place, _, split = path.rpartition(":")
     advice = f"For a split, use --split {split}." if os.path.exists(place) else "Check the path."
@@ -186,9 +176,9 @@ class _RemoteListing(Listing):
         return self._sources({**self._facts(store), "paths": self._choose(self.contents(store))})
 
     def _facts_at(self, place: Source) -> Facts:
-        from cachepipe.sources import remote_folders
+        from cachepipe.sources.net import remote_folders
 
-        if folders.WILDCARD.search(_path_in(place.url)):
+        if globs.WILDCARD.search(_path_in(place.url)):
             return super()._facts_at(place)
         sizes = remote_folders.files_at(place)
         if "" in sizes:

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Generator, Iterable
 from typing import Any, TypeVar
 
-from cachepipe.engine.blocks import Block
-from cachepipe.engine.context import BuildContext
+from cachepipe.arrow.declared import Declared
+from cachepipe.engine.run.blocks import Block
+from cachepipe.engine.run.context import BuildContext
 from cachepipe.extraction.members import Member, StreamedMember
 from cachepipe.plan.nodes import Chain, Origin, Stage
 from cachepipe.sources import File
-from cachepipe.table.declared import Declared
 
 Factory = TypeVar("Factory", bound=Callable[..., Any])
 # An origin gives blocks, or chains for the scheduler to run in its place.

@@ -6,26 +6,26 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from cachepipe.engine.blocks import Block, block_of
-from cachepipe.engine.columns import columns_of
+from cachepipe.arrow.conflicts import RowConflict
+from cachepipe.arrow.encode import KnownRows, encode, for_others, with_shape
+from cachepipe.arrow.json_exchange import imported_array
+from cachepipe.arrow.passed_on import Fields, in_type, is_passed_on
+from cachepipe.arrow.types import Misfit
 from cachepipe.engine.ops.base import runs
 from cachepipe.engine.ops.calls import CallOp
-from cachepipe.engine.trails import Trail
+from cachepipe.engine.ops.columns import columns_of
+from cachepipe.engine.run.blocks import Block, block_of
+from cachepipe.engine.run.item_locations import Trail
 from cachepipe.errors import CachepipeError
-from cachepipe.plan.given import TableRows, is_data_frame
+from cachepipe.plan.input_items import TableRows, is_data_frame
 from cachepipe.plan.table_stages import MapBatches
 from cachepipe.reads.hooks import calls_user_code
-from cachepipe.table.arrow_json import imported_array
 from cachepipe.table.batch import Batch
-from cachepipe.table.by_column import as_batch_column, rows_of_columns
+from cachepipe.table.batch_columns import as_batch_column, rows_of_columns
 from cachepipe.table.columns import batch_column
-from cachepipe.table.conflicts import RowConflict
-from cachepipe.table.encode import KnownRows, encode, for_others, with_shape
 from cachepipe.table.list_rows import with_list_rows
 from cachepipe.table.parts import RowsOrBatch
-from cachepipe.table.passed_on import Fields, in_type, is_passed_on
 from cachepipe.table.ragged import Ragged
-from cachepipe.table.types import Misfit
 from cachepipe.tracebacks import function_name, note_call
 
 

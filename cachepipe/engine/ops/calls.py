@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cachepipe.engine.blocks import (
+from cachepipe.arrow.json_exchange import imported
+from cachepipe.arrow.passed_on import GivenValues
+from cachepipe.engine.ops.base import Op, runs
+from cachepipe.engine.run.blocks import (
     ArrowBlock,
     Block,
     Gatherer,
@@ -15,13 +18,10 @@ from cachepipe.engine.blocks import (
     MemberBlock,
     StreamedBlock,
 )
-from cachepipe.engine.ops.base import Op, runs
-from cachepipe.engine.trails import Trail
+from cachepipe.engine.run.item_locations import Trail
 from cachepipe.plan.stages import BatchedMap, Call, Filter, FlatMap, Map
 from cachepipe.reads.hooks import calls_user_code
-from cachepipe.table.arrow_json import imported
 from cachepipe.table.parts import call_on_batch
-from cachepipe.table.passed_on import GivenValues
 from cachepipe.tracebacks import function_name, note_call
 
 

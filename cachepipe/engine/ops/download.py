@@ -8,18 +8,18 @@ from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple
 
-from cachepipe.engine.blocks import Block
-from cachepipe.engine.context import BuildContext
 from cachepipe.engine.ops.base import OriginBlocks, runs
 from cachepipe.engine.ops.extract import ExtractOp
 from cachepipe.engine.ops.inflow import as_they_arrive, flows_on
-from cachepipe.engine.trails import OneFile, Trail
+from cachepipe.engine.run.blocks import Block
+from cachepipe.engine.run.context import BuildContext
+from cachepipe.engine.run.item_locations import OneFile, Trail
 from cachepipe.limits import DOWNLOADS_AT_ONCE
 from cachepipe.plan.origins import Download, identity_of
 from cachepipe.sources import File, Wanted, urls
 from cachepipe.sources.file import check_stamp
-from cachepipe.sources.many import stamped_as_drawn
-from cachepipe.sources.tree import Folder, is_folder_digest
+from cachepipe.sources.local.folder_source import Folder, is_folder_digest
+from cachepipe.sources.local.many_files import stamped_as_drawn
 from cachepipe.threads import in_order, in_thread
 
 _MOST_FILES_IN_BLOCK = 256

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cachepipe.engine.blocks import Block, MemberBlock, StreamedBlock
-from cachepipe.engine.context import BuildContext
 from cachepipe.engine.ops.base import Op, as_file, runs
-from cachepipe.engine.trails import MembersAt, OneMember, Trail
+from cachepipe.engine.run.blocks import Block, MemberBlock, StreamedBlock
+from cachepipe.engine.run.context import BuildContext
+from cachepipe.engine.run.item_locations import MembersAt, OneMember, Trail
 from cachepipe.extraction.broken_links import broken_links_in
 from cachepipe.extraction.in_place import FolderExtraction
 from cachepipe.extraction.members import Extraction
 from cachepipe.plan import keys
 from cachepipe.plan.stages import Extract
-from cachepipe.sources.tree import Folder, Names
+from cachepipe.sources.local.folder_source import Folder, Names
 from cachepipe.store import Entry, Staging
 from cachepipe.table.index import Index
 

@@ -5,9 +5,9 @@ import reprlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from cachepipe.engine.blocks import Block
 from cachepipe.engine.ops.base import Op, runs
-from cachepipe.engine.trails import Trail
+from cachepipe.engine.run.blocks import Block
+from cachepipe.engine.run.item_locations import Trail
 from cachepipe.errors import CachepipeError
 from cachepipe.extraction.members import Member, StreamedMember
 from cachepipe.plan.table_stages import Group

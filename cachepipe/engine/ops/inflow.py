@@ -4,13 +4,13 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import closing
 
-from cachepipe.engine.blocks import Block
-from cachepipe.engine.context import BuildContext
 from cachepipe.engine.ops.extract import ExtractOp
-from cachepipe.engine.trails import OneFile, Trail
+from cachepipe.engine.run.blocks import Block
+from cachepipe.engine.run.context import BuildContext
+from cachepipe.engine.run.item_locations import OneFile, Trail
 from cachepipe.plan.origins import Download, identity_of
 from cachepipe.sources import File, Wanted, urls
-from cachepipe.sources.tree import Folder
+from cachepipe.sources.local.folder_source import Folder
 
 
 def flows_on(node: Download, context: BuildContext) -> bool:
@@ -27,7 +27,7 @@ def as_they_arrive(
     node: Download, extract: ExtractOp | None, context: BuildContext
 ) -> Iterator[Block]:
     """Only a peek has an `extract` here. It starts no source before its turn."""
-    from cachepipe.engine.arriving import Arriving
+    from cachepipe.engine.run.unstored_download import Arriving
 
     session, fetcher = context.session, context.fetcher
     takes_streams = extract is not None or bool(node.consumer and node.consumer.takes_streams)

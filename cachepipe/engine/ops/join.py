@@ -13,17 +13,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cachepipe.engine.blocks import Block, Gatherer, MemberBlock
-from cachepipe.engine.comparing import Values, digests_of, values_of
-from cachepipe.engine.context import BuildContext
+from cachepipe.arrow.decode import python_values
+from cachepipe.arrow.equality import digests
+from cachepipe.arrow.types import Array, is_json
 from cachepipe.engine.ops.base import OriginBlocks, runs
+from cachepipe.engine.ops.comparing import Values, digests_of, values_of
+from cachepipe.engine.run.blocks import Block, Gatherer, MemberBlock
+from cachepipe.engine.run.context import BuildContext
 from cachepipe.errors import CachepipeError
 from cachepipe.extraction.members import StreamedMember
+from cachepipe.keys import Function
 from cachepipe.plan.table_stages import Join
-from cachepipe.store import Function
-from cachepipe.table.decode import python_values
-from cachepipe.table.equality import digests
-from cachepipe.table.types import Array, is_json
 
 _LOOKED_UP_AT_ONCE = 4096
 _MATCH_BYTES = 2**22  # read at once
@@ -95,7 +95,7 @@ class _Others:
 
 @runs(Join)
 def _join(node: Join, context: BuildContext) -> OriginBlocks:
-    from cachepipe.engine.scheduler import run
+    from cachepipe.engine.run.scheduler import run
 
     for function in node.functions():
         function.check_environment()

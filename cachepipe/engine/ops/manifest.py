@@ -6,10 +6,11 @@ from contextlib import closing
 
 import numpy as np
 
-from cachepipe.engine.blocks import Block, MemberBlock, StreamedBlock
-from cachepipe.engine.context import BuildContext
+from cachepipe.arrow.types import Array
 from cachepipe.engine.ops.base import Op, as_file, runs
-from cachepipe.engine.trails import Inside, OneFile, Trail
+from cachepipe.engine.run.blocks import Block, MemberBlock, StreamedBlock
+from cachepipe.engine.run.context import BuildContext
+from cachepipe.engine.run.item_locations import Inside, OneFile, Trail
 from cachepipe.errors import CachepipeError, warn
 from cachepipe.extraction.manifests import (
     Lines,
@@ -20,11 +21,11 @@ from cachepipe.extraction.manifests import (
     write_names,
 )
 from cachepipe.extraction.members import INDEX, Members, decode_name, encode_name
+from cachepipe.keys import key_of
 from cachepipe.plan import keys
 from cachepipe.plan.manifests import FilterByLines, FilterByManifest
-from cachepipe.sources.hosts import urgently
-from cachepipe.store import Staging, key_of
-from cachepipe.table.types import Array
+from cachepipe.sources.net.hosts import urgently
+from cachepipe.store import Staging
 from cachepipe.threads import in_thread
 
 _MISSING_SHOWN = 5
@@ -182,7 +183,7 @@ class _FileOp(_ManifestOp):
     _node: FilterByManifest
 
     def _lines(self, context: BuildContext) -> Iterator[Lines]:
-        from cachepipe.formats.records import read_lines
+        from cachepipe.formats.text.lines import read_lines
 
         file, start = context.fetch(self._node.wanted), 0
         place = Inside("line", Trail.of(OneFile(file.name), range(1)))
@@ -200,7 +201,7 @@ class _PipeOp(_ManifestOp):
         return "a pipe's lines"
 
     def _lines(self, context: BuildContext) -> Iterator[Lines]:
-        from cachepipe.engine.scheduler import run
+        from cachepipe.engine.run.scheduler import run
 
         with closing(run(self._node.lines, context)) as blocks:
             for block in blocks:

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import Any
 
-from cachepipe.engine.blocks import Block, Gatherer, block_of
-from cachepipe.engine.context import BuildContext
-from cachepipe.engine.dataset_blocks import blocks_of
 from cachepipe.engine.ops.base import OriginBlocks, runs
-from cachepipe.engine.trails import Given, Place, RowsOf, Trail
+from cachepipe.engine.run.blocks import Block, Gatherer, block_of
+from cachepipe.engine.run.context import BuildContext
+from cachepipe.engine.run.dataset_blocks import blocks_of
+from cachepipe.engine.run.item_locations import Given, Place, RowsOf, Trail
 from cachepipe.errors import CachepipeError
 from cachepipe.plan.origins import Concat, DatasetRows, Items, Zip
 from cachepipe.store import EntryId
@@ -35,7 +35,7 @@ def _concat(node: Concat, context: BuildContext) -> OriginBlocks:
 
 @runs(Zip)
 def _zip(node: Zip, context: BuildContext) -> OriginBlocks:
-    from cachepipe.engine.scheduler import run
+    from cachepipe.engine.run.scheduler import run
 
     first, second = (run(chain, context) for chain in node.inputs)
     with closing(first), closing(second):

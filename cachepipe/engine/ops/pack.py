@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from cachepipe.engine.blocks import ArrowBlock, Block
-from cachepipe.engine.columns import column_of
+from cachepipe.arrow import types
+from cachepipe.arrow.cast import cast
+from cachepipe.arrow.decode import numbers, python_values
+from cachepipe.arrow.encode import with_shape
+from cachepipe.arrow.infer import infer
+from cachepipe.arrow.types import Array, Misfit
+from cachepipe.arrow.widening import common_type
 from cachepipe.engine.ops.base import Op, runs
-from cachepipe.engine.trails import Given, Trail
+from cachepipe.engine.ops.columns import column_of
+from cachepipe.engine.run.blocks import ArrowBlock, Block
+from cachepipe.engine.run.item_locations import Given, Trail
 from cachepipe.errors import CachepipeError
 from cachepipe.plan.table_stages import Pack
-from cachepipe.table import types
-from cachepipe.table.cast import cast
-from cachepipe.table.decode import numbers, python_values
-from cachepipe.table.encode import with_shape
-from cachepipe.table.infer import infer
-from cachepipe.table.types import Array, Misfit
-from cachepipe.table.widening import common_type
 
 
 class _Lists(NamedTuple):

@@ -8,17 +8,17 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from cachepipe.engine.blocks import Block
-from cachepipe.engine.context import BuildContext
 from cachepipe.engine.ops.base import Consumer, Op, as_file, runs
 from cachepipe.engine.ops.read_batches import arrow_for, dict_rows, list_rows, value_rows
-from cachepipe.engine.trails import Inside, Trail
+from cachepipe.engine.run.blocks import Block
+from cachepipe.engine.run.context import BuildContext
+from cachepipe.engine.run.item_locations import Inside, Trail
 from cachepipe.errors import CachepipeError
-from cachepipe.formats.column_casts import keeping_types
-from cachepipe.formats.columns import CsvColumns
-from cachepipe.formats.compressed_text import inflated
 from cachepipe.formats.found import AsArrow, Found
-from cachepipe.formats.records import found_lines
+from cachepipe.formats.text.column_casts import keeping_types
+from cachepipe.formats.text.columns import CsvColumns
+from cachepipe.formats.text.compressed import inflated
+from cachepipe.formats.text.lines import found_lines
 from cachepipe.plan.readers import Read, ReadInferringTypes
 from cachepipe.sources import File
 from cachepipe.threads import checkpoint
@@ -93,7 +93,7 @@ class InferringOp(ReadOp):
     """Reads every file for its types, and then again for its rows, so that no row is held."""
 
     def __init__(self, node: Read, context: BuildContext) -> None:
-        from cachepipe.formats.inference import TypeInference
+        from cachepipe.formats.text.csv_inference import TypeInference
 
         super().__init__(node, context)
         assert isinstance(node.columns, CsvColumns)
@@ -121,6 +121,10 @@ class InferringOp(ReadOp):
 
 def _reader_named(name: str) -> Callable[..., Any]:
     """Only the reader that is used is imported."""
-    modules = {"read_csv": "delimited", "read_jsonl": "json_lines", "read_parquet": "parquet"}
-    module = importlib.import_module(f"cachepipe.formats.{modules.get(name, 'records')}")
+    modules = {
+        "read_csv": "text.csv_rows",
+        "read_jsonl": "text.json_lines",
+        "read_parquet": "parquet.reader",
+    }
+    module = importlib.import_module(f"cachepipe.formats.{modules.get(name, 'text.lines')}")
     return getattr(module, name)  # type: ignore[no-any-return]

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from cachepipe.engine.blocks import ArrowBlock, Block
+from cachepipe.arrow.buffers import as_arrow, pieces
+from cachepipe.arrow.declared import Declared
+from cachepipe.arrow.decode import batch_rows
+from cachepipe.arrow.encode import as_read, with_shape
+from cachepipe.arrow.json_exchange import imported
 from cachepipe.engine.ops.base import Consumer
-from cachepipe.engine.trails import Trail
-from cachepipe.formats.buffers import as_arrow, pieces
+from cachepipe.engine.run.blocks import ArrowBlock, Block
+from cachepipe.engine.run.item_locations import Trail
 from cachepipe.formats.found import AsArrow
 from cachepipe.plan.nodes import Scope
 from cachepipe.plan.readers import Read
-from cachepipe.table.arrow_json import imported
-from cachepipe.table.declared import Declared
-from cachepipe.table.decode import batch_rows
-from cachepipe.table.encode import as_read, with_shape
 
 
 def arrow_for(consumer: Consumer, node: Read, gives_lists: bool, threads: int) -> AsArrow | None:

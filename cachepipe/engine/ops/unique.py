@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from cachepipe.engine.blocks import Block
-from cachepipe.engine.comparing import digests_of, values_of
+from cachepipe.arrow.digest_set import DigestSet
+from cachepipe.arrow.equality import row_digests
+from cachepipe.arrow.types import Array
 from cachepipe.engine.ops.base import Op, runs
+from cachepipe.engine.ops.comparing import digests_of, values_of
+from cachepipe.engine.run.blocks import Block
 from cachepipe.plan.table_stages import Unique
-from cachepipe.table.digest_set import DigestSet
-from cachepipe.table.equality import row_digests
-from cachepipe.table.types import Array
 
 _MOST_ITEMS = 2**14  # an archive's members all come in one block
 

@@ -21,10 +21,10 @@ def with_webdataset(url: str) -> Samples:
 
 
 def with_cachepipe(step: str, url: str, digest: str) -> Samples:
-    import cachepipe.engine.arriving
     import cachepipe.engine.engine
+    import cachepipe.engine.run.unstored_download
     import cachepipe.extraction.unpack
-    import cachepipe.sources.http  # noqa: F401
+    import cachepipe.sources.net.http  # noqa: F401
     from cachepipe import Pipe, Source
 
     tar = Pipe([Source(url, digest=digest)])

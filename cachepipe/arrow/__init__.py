@@ -1,0 +1,5 @@
+"""Python values as Arrow, and back.
+
+`encode` makes record batches of rows, with types from `infer` or `typed`. `schema` and `widening`
+find the types that hold several batches, `cast` converts to them, and `decode` gives the rows back.
+"""

@@ -1,0 +1,94 @@
+"""Columns of dictionaries and string views, which a Parquet file may bring.
+
+Arrow has no `take` for views. A slice of either kind keeps all the text of its parent, and two
+dictionaries may have more words together than their codes can number. These functions allow for
+that, and are plain Arrow calls for every other type.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from cachepipe.arrow import types
+from cachepipe.arrow.cast import cast, storable_type
+
+# A dictionary up to this size keeps its unused words, as they may be a column's categories.
+_SMALL_DICTIONARY = 1024
+
+
+def has_dictionary(schema: pa.Schema) -> bool:
+    return any(_holds(kind, pa.types.is_dictionary) for kind in schema.types)
+
+
+def is_encoded(kind: pa.DataType) -> bool:
+    return _holds(kind, types.is_encoding)
+
+
+def size_of(batch: pa.RecordBatch) -> int:
+    try:
+        return int(batch.nbytes)
+    except pa.ArrowTypeError:  # pyarrow 21 cannot measure views
+        return int(batch.get_total_buffer_size())
+
+
+def plain(array: pa.Array) -> pa.Array:
+    """Return the same values with no dictionary and no view."""
+    return cast(array, storable_type(array.type)) if is_encoded(array.type) else array
+
+
+def take(values: Any, rows: Any) -> Any:
+    """Return those rows of an array or a record batch, in the same types."""
+    rows = types.arrow_numbers(rows) if isinstance(rows, np.ndarray) else rows
+    if isinstance(values, pa.RecordBatch):
+        if not any(_holds(kind, types.is_view) for kind in values.schema.types):
+            return values.take(rows)
+        return _like(values, [take(column, rows) for column in values.columns])
+    if not _holds(values.type, types.is_view):
+        return values.take(rows)
+    if 32 * len(rows) < len(values):  # converting them all would cost more
+        return concat([values[:0], *(values.slice(row, 1) for row in pa.array(rows).to_pylist())])
+    return cast(plain(values).take(rows), values.type)
+
+
+def concat(arrays: Sequence[pa.Array]) -> pa.Array:
+    """Join arrays of one type. If their dictionaries cannot be merged, the result has none."""
+    if not is_encoded(arrays[0].type):
+        return pa.concat_arrays(arrays)
+    if not _holds(arrays[0].type, pa.types.is_dictionary):
+        return compact(pa.concat_arrays(arrays))
+    try:
+        return pa.concat_arrays([compact(array) for array in arrays])
+    except pa.ArrowInvalid:
+        return pa.concat_arrays([plain(array) for array in arrays])
+
+
+def concat_batches(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    if not any(map(is_encoded, batches[0].schema.types)):
+        return pa.concat_batches(batches)
+    columns = zip(*(batch.columns for batch in batches), strict=True)
+    return _like(batches[0], [concat(arrays) for arrays in columns])
+
+
+def compact(array: pa.Array) -> pa.Array:
+    """Return the array without the text that only rows outside it use."""
+    kind = array.type
+    if not is_encoded(kind) or _holds(kind, lambda each: getattr(each, "ordered", False)):
+        return array
+    if pa.types.is_dictionary(kind) and len(array.dictionary) <= max(len(array), _SMALL_DICTIONARY):
+        return array
+    return cast(plain(array), kind)
+
+
+def compact_batch(batch: pa.RecordBatch) -> pa.RecordBatch:
+    return _like(batch, [compact(column) for column in batch.columns])
+
+
+def _holds(kind: pa.DataType, is_wanted: Any) -> bool:
+    return any(map(is_wanted, types.walk(kind))) if kind.num_fields else bool(is_wanted(kind))
+
+
+def _like(batch: pa.RecordBatch, columns: list[pa.Array]) -> pa.RecordBatch:
+    fields = [f.with_type(c.type) for f, c in zip(batch.schema, columns, strict=True)]
+    return pa.RecordBatch.from_arrays(columns, schema=pa.schema(fields, batch.schema.metadata))

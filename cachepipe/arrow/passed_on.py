@@ -1,0 +1,153 @@
+"""Keeping the type of a column whose Python values a function passes on.
+
+Inference cannot tell that a number was an int8, or that a dict was a map. So the values of such
+columns are noted before the function runs, and looked for, by identity, in what it returns.
+"""
+
+import io
+import pickle
+from collections.abc import Iterable, Mapping, Sequence
+from operator import is_
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from cachepipe.arrow import types
+from cachepipe.arrow.cast import cast, family_of
+from cachepipe.arrow.decode import batch_shape, numbers, python_values
+from cachepipe.arrow.infer import infer
+from cachepipe.arrow.typed import is_never_inferred, typed
+from cachepipe.arrow.types import Misfit
+
+# Where a column's value is in a row: a dict's key, a tuple's position, or None for the whole row.
+Slot = str | int | None
+Fields = Mapping[Slot, pa.Field]
+
+_INFERRED = {kind.id for kind in (pa.string(), pa.binary(), pa.int64(), pa.float64(), pa.bool_())}
+_SHARED = (int, str, bytes, type(None))
+_ABSENT = object()
+
+
+def fields_to_keep(batch: pa.RecordBatch) -> Fields:
+    """Return the columns whose types inference might not find again."""
+    shape, schema = batch_shape(batch), batch.schema
+    slots: Iterable[Slot] = range(len(schema))
+    if shape in ("dict", "value"):
+        slots = schema.names if shape == "dict" else [None]
+    return {
+        slot: types.without_inferred_mark(field).with_nullable(True)
+        for slot, field in zip(slots, schema, strict=True)
+        if not _is_inferred(field.type)
+    }
+
+
+class GivenValues:
+    """The values of some columns in the rows that a function is about to get."""
+
+    def __init__(self, rows: Sequence[Any], fields: Fields) -> None:
+        self._fields = fields
+        self._values = {slot: _values_at(rows, slot) for slot in fields}
+
+    def passed_on(self, results: Sequence[Any], origins: Sequence[int]) -> Fields:
+        """Return the fields that the results keep. `origins` has the row that gave each result."""
+        kept = {}
+        for slot in _slots_of(results[0]) if self._fields and results else ():
+            values = _values_at(results, slot)
+            for source in self._sources_of(slot, values, origins):
+                field, given = self._fields[source], self._values[source]
+                # No other type would hold JSON or a map, so they stay even if some rows changed.
+                enough = any if is_never_inferred(field.type) else all
+                pairs = zip(values, map(given.__getitem__, origins), strict=True)
+                if enough(new is old for new, old in pairs if new is not None):
+                    kept[slot] = field
+                    break
+        return kept
+
+    def _sources_of(self, slot: Slot, values: list[Any], origins: Sequence[int]) -> list[Slot]:
+        """Return the columns that `values` may come from: that of their slot, or a renamed one."""
+        sources = [slot] if slot in self._values else []
+        if sources and isinstance(slot, str):
+            return sources
+        # Python shares small ints and short texts, so their identity shows nothing.
+        for row, value in zip(origins, values, strict=True):
+            if not isinstance(value, _SHARED):
+                return sources + [s for s, given in self._values.items() if given[row] is value]
+        return sources
+
+
+def is_passed_on(values: Sequence[Any], given: Sequence[Any], kind: pa.DataType) -> bool:
+    """Whether a batch function's column is the one that it was given, or part of it."""
+    if len(values) == len(given) and all(map(is_, values, given)):
+        return True
+    if not is_never_inferred(kind):
+        return False
+    identities = {id(value) for value in given if value is not None}
+    return not identities.isdisjoint(map(id, values))
+
+
+def in_type(values: Sequence[Any], kind: pa.DataType) -> pa.Array | None:
+    """Return the values as `kind`, or None if that would change one. It may have been edited."""
+    try:
+        if types.is_json(kind):
+            return typed(values, kind)
+        if not is_never_inferred(kind) and _is_flat(kind):
+            inferred = infer(values)
+            array = cast(inferred, kind)
+            if _has_same_values(inferred, array):
+                return array
+        array = typed(values, kind)
+        return array if _frozen(python_values(array)) == _frozen(list(values)) else None
+    except (Misfit, RecursionError):
+        return None
+
+
+def _is_inferred(kind: pa.DataType) -> bool:
+    if types.stored_as(kind) == types.ARRAY:  # it has a dtype
+        return True
+    if pa.types.is_list(kind) or pa.types.is_struct(kind):
+        return all(_is_inferred(kind.field(at).type) for at in range(kind.num_fields))
+    return kind.id in _INFERRED or bool(pa.types.is_null(kind))
+
+
+def _slots_of(row: Any) -> Iterable[Slot]:
+    if isinstance(row, Mapping):
+        return row
+    return range(len(row)) if isinstance(row, tuple) else [None]
+
+
+def _values_at(rows: Sequence[Any], slot: Slot) -> list[Any]:
+    if slot is None:
+        return list(rows)
+    if isinstance(slot, str):
+        return [row.get(slot) if isinstance(row, dict | Mapping) else _ABSENT for row in rows]
+    return [
+        row[slot] if isinstance(row, tuple | list) and slot < len(row) else _ABSENT for row in rows
+    ]
+
+
+def _is_flat(kind: pa.DataType) -> bool:
+    return types.layout_of(kind) is not None or family_of(kind) in ("text", "bytes")
+
+
+def _has_same_values(inferred: pa.Array, array: pa.Array) -> bool:
+    """Compare text, or numbers in lists, without making Python values of them."""
+    while types.is_list(inferred.type) and not inferred.null_count:
+        if types.stored_as(inferred.type) != types.stored_as(array.type):
+            return False
+        inferred, array = types.list_items(inferred)[1], types.list_items(array)[1]
+    if family_of(inferred.type) in ("text", "bytes"):
+        return True
+    if inferred.null_count or types.number_dtype(inferred.type) is None:
+        return False
+    if pa.types.is_floating(inferred.type) != pa.types.is_floating(array.type):
+        return False
+    return np.array_equal(numbers(inferred), numbers(array), equal_nan=True)
+
+
+def _frozen(values: list[Any]) -> bytes:
+    """Return bytes that are equal only for values of equal types, with keys in equal order."""
+    pickler = pickle.Pickler(buffer := io.BytesIO())
+    pickler.fast = True  # or an object that is shared would differ from two equal ones
+    pickler.dump(values)
+    return buffer.getvalue()

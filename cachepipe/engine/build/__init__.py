@@ -1,0 +1,1 @@
+"""Getting a dataset that the cache lacks."""

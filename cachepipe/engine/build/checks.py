@@ -1,0 +1,109 @@
+"""What is checked, and noted in the record, between a dataset's last row and its publishing."""
+
+import os
+from collections.abc import Iterable
+
+import pyarrow as pa
+
+from cachepipe.arrow.files import ArrowFile, mapped, read_batches
+from cachepipe.engine.build import state_warnings
+from cachepipe.engine.run.context import BuildContext
+from cachepipe.engine.run.scratch import LABEL
+from cachepipe.errors import CachepipeError, warn
+from cachepipe.plan.bind import BoundDataset, Target
+from cachepipe.plan.nodes import Chain
+from cachepipe.plan.notices import root_digest
+from cachepipe.plan.provenance import made_by
+from cachepipe.reads.record import MOST_FILES, Reads
+from cachepipe.store import DamagedEntry, Staging
+from cachepipe.store.entry import FORMAT_VERSION
+from cachepipe.store.upkeep.inventory import holds_text, kinds_with_paths_in
+
+
+def warnings_for_hits(chain: Chain, name: str, doubts: Iterable[str]) -> dict[str, list[str]]:
+    """Give the warnings that are known before a build, and return them as its record holds them."""
+    remedy = f"Reset it, run `cachepipe prune {name}`, and build {name} again."
+    lasting = [
+        *(f"{doubt} {remedy}" for doubt in doubts),
+        *state_warnings.unseen_reads(chain, name),
+    ]
+    for message in lasting:
+        warn(message)
+    return {"warnings": lasting} if lasting else {}
+
+
+def conclude(chain: Chain, target: Target, context: BuildContext, staging: Staging) -> Reads:
+    """Note in the record what made the rows, and return the files that the functions read."""
+    state_warnings.warn_of_drift(chain, target.name)
+    reads = context.final_reads(target.name, declared=chain.sources())
+    if reads.is_incomplete:
+        warn(message := _too_many_files(target.name))
+        staging.meta.setdefault("warnings", []).append(message)
+    staging.meta["made_by"] = made_by(chain, target.declared, reads)
+    context.sign_off(staging)
+    return reads
+
+
+def _too_many_files(name: str) -> str:
+    return (
+        f"The functions of {name} opened more than {MOST_FILES:,} files, and only that many are "
+        "watched. A change to one of the others will not rebuild it. Give the files to the pipe as "
+        "sources, through .download(), so that all of them are in its key."
+    )
+
+
+def refuse_temporary_paths(staging: Staging, name: str) -> None:
+    if holds_text(staging.folder, staging.meta["parts"], f"/v{FORMAT_VERSION}/tmp/{LABEL}."):
+        raise CachepipeError(
+            f"The rows of {name} hold paths of files that download(keep=False) deletes. Leave out "
+            "keep=False, or put the files' content in the rows."
+        )
+
+
+def note_cache_paths(dataset: BoundDataset, context: BuildContext, staging: Staging) -> None:
+    """If the rows hold paths of files in the cache, list those entries for `prune` to keep."""
+    if context.reads.has_cache_paths:
+        refuse_temporary_paths(staging, dataset.target.name)
+        kinds = kinds_with_paths_in(staging.folder, staging.meta["parts"])
+        store = dataset.input_store
+        held = {each for each in context.inputs if each.kind in kinds}
+        if entries := sorted(each for each in held if os.path.exists(store.folder(each))):
+            staging.meta["holds_paths"] = {"root": root_digest(store), "entries": entries}
+
+
+def check_count(staging: Staging, target: Target, schema: pa.Schema | None = None) -> None:
+    """`schema` is needed if there are no rows, or if their files are not in `staging`."""
+    rows = staging.meta["rows"]
+    if rows == 0:
+        if target.if_empty:
+            raise CachepipeError(target.if_empty)
+        ArrowFile(staging, "rows.arrow", schema or target.declared.schema_of_no_rows()).close()
+        staging.meta.update(parts=["rows.arrow"], part_rows=[0])
+    elif target.declared.column_types:
+        if schema is None:
+            schema = pa.ipc.open_file(mapped(staging.folder / staging.meta["parts"][0])).schema
+        target.declared.check_found(schema.names)
+    if target.expected_rows not in (None, rows):
+        warn(
+            f"{target.name} has {rows} rows, where the catalog says {target.expected_rows}. "
+            "Its files match their digests, so the catalog or the parser is at fault."
+        )
+
+
+def check_fetched(staging: Staging) -> None:
+    """Arrow trusts a file's offsets, so rows from elsewhere are validated before they are kept."""
+    try:
+        parts, shape, rows = (staging.meta[field] for field in ("parts", "shape", "rows"))
+        if not parts or sorted(parts) != sorted(staging.files):
+            raise ValueError("its parts are not its files")
+        counts = []
+        for name in parts:
+            batches = read_batches(staging.folder / name)
+            for batch in batches:
+                batch.validate(full=True)
+            counts.append(sum(map(len, batches)))
+        is_as_listed = sum(counts) == rows and staging.meta.get("part_rows", counts) == counts
+        if not is_as_listed or shape not in ("tuple", "list", "dict", "value"):
+            raise ValueError("its rows are not what its record says")
+    except (KeyError, TypeError, ValueError, OSError, pa.ArrowException) as error:
+        raise DamagedEntry(str(error)) from error

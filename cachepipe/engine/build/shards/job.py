@@ -1,0 +1,233 @@
+"""Building the shards of some sources into one entry, here, in a worker, or on another machine."""
+
+import json
+import os
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+import pyarrow as pa
+
+from cachepipe.arrow.schema import rows_before
+from cachepipe.engine.build.checks import refuse_temporary_paths
+from cachepipe.engine.build.shards.index import Shard, read_index, write_index
+from cachepipe.engine.run import scheduler
+from cachepipe.engine.run.context import BuildContext
+from cachepipe.engine.run.session import Session
+from cachepipe.keys import key_of
+from cachepipe.limits import FILE_BYTES
+from cachepipe.plan import keys
+from cachepipe.plan.bind import BoundDataset, Target
+from cachepipe.plan.nodes import Chain, Stage
+from cachepipe.plan.origins import Download
+from cachepipe.plan.resolvers import FetchingResolver, Keep
+from cachepipe.progress import Advance
+from cachepipe.reads.memory import SoFar
+from cachepipe.reads.record import Reads
+from cachepipe.reads.watch import Watch, watching
+from cachepipe.sources import Wanted
+from cachepipe.sources.local.many_files import bundled
+from cachepipe.store import Entry, EntryId, Staging, Store
+from cachepipe.threads import Once
+from cachepipe.writer.row_files import RowFile, RowFiles
+from cachepipe.writer.row_writer import RowWriter
+
+if TYPE_CHECKING:
+    from cachepipe.remote import Remote
+
+Task = tuple[Sequence[Wanted], SoFar | None]
+
+
+@dataclass(frozen=True)
+class ShardJob:
+    """All that is needed to build any of a dataset's shards."""
+
+    dataset: EntryId
+    target: Target
+    download: Download  # with no sources
+    stages: tuple[Stage, ...]
+    family: str
+    file_bytes: int
+    root: Path | None  # where shards go; None for a node's own root
+    inputs_root: Path | None  # where downloads and extractions go, if elsewhere
+    exchange: "Remote | None"  # where a node sends its shards
+    watch: Watch | None
+    home: str  # the folder of the user's program
+    # A worker keeps a job between tasks, and so indexes a manifest once for all archives. The token
+    # stops a later build from getting that job, with what it remembers of a cache since changed.
+    once: Once
+    keep: Keep  # for a node with a root of its own, whose inputs the driver cannot drop
+    token: str = field(default_factory=lambda: os.urandom(8).hex())
+
+    @classmethod
+    def of(
+        cls, dataset: BoundDataset, chain: Chain, context: BuildContext
+    ) -> tuple["ShardJob", Sequence[Wanted]]:
+        """Return the job for a chain that has shards, and the source of each shard."""
+        download, target, exchange = (
+            chain.origin.downloads,
+            dataset.target,
+            context.session.exchange,
+        )
+        assert download is not None
+        job = cls(
+            dataset.id,
+            target,
+            download.only(),
+            chain.stages,
+            keys.shard_family(target.name, download, chain.stages, target.declared),
+            FILE_BYTES.value,
+            root=None if exchange else dataset.store.root,
+            inputs_root=None if exchange else chain.root,
+            exchange=exchange,
+            watch=context.watch,
+            home=dataset.variants.home if dataset.variants else "",
+            once=context.session.once,
+            keep=context.session.resolver.keep if exchange else "all",
+        )
+        return job, download.resolved if download.extraction else bundled(download.resolved)
+
+    def reads_of(self, shard: Shard) -> Reads:
+        return Reads(**shard.reads).seen_from(self.home)
+
+    def is_current(self, shard: Shard, wanted: Wanted) -> bool:
+        """Whether all that an earlier build's functions read for this shard is as it was."""
+        if not shard.reads:
+            return True
+        reads = self.reads_of(shard)
+        has_moved = reads.places is not None and reads.places != self.place_of(wanted)
+        return not has_moved and not reads.changed()
+
+    def chain(self, sources: Sequence[Wanted]) -> Chain:
+        return Chain(self.download.only(*sources), self.stages, self.inputs_root)
+
+    def entry_id(self, sources: Sequence[Wanted]) -> EntryId:
+        return keys.shards_id(self.target.name, self.chain(sources), self.target.declared)
+
+    def place_of(self, wanted: Wanted) -> str:
+        return key_of(self.chain([wanted]).places())
+
+    def task(self, sources: Sequence[Wanted]) -> "Task":
+        return sources, self.watch.so_far() if self.watch else None
+
+    def build_in_worker(self, task: "Task") -> tuple[float, Reads]:
+        """Build on one core. Return the seconds that it took, and what the functions read."""
+        started = time.perf_counter()
+        entry, reads = self.build_alone(task)
+        if self.exchange:
+            self.exchange.push(entry, force=True)
+            Store(self.root).discard(entry.folder)
+        return time.perf_counter() - started, reads
+
+    def build_alone(self, task: "Task") -> tuple[Entry, Reads]:
+        """Build in a session of its own, with no workers."""
+        sources, earlier = task
+        reads, resolver = Reads(), FetchingResolver(_no_engine, keep=self.keep)
+        resolver.once = self.once
+        with closing(Session(resolver, jobs=1, ray=None, remote=None, checks_inputs=True)) as one:
+            entry = self.build(one, sources, reads, earlier=earlier)
+            shards = read_index(entry, self.family) if one.spent.drops else []
+            for wanted, shard in zip(sources, shards, strict=False):
+                one.spent.finish(self.target, wanted, Store(self.root), spent_by(shard))
+        return entry, reads
+
+    def build(
+        self,
+        session: Session,
+        sources: Sequence[Wanted],
+        reads: Reads,
+        advance: Advance | None = None,
+        earlier: SoFar | None = None,
+    ) -> Entry:
+        """Publish the sources' shards, and add to `reads` what their functions read and wrote."""
+        store = Store(self.root)
+        shards: list[Shard] = []
+        with (
+            store.building(self.dataset, self.target.name) as staging,
+            RowFiles(staging, self.file_bytes) as files,
+        ):
+            for wanted in sources:
+                context = BuildContext(session, store, keeps_evidence=True, watch=self.watch)
+                start = shards[-1].stop if shards else 0
+                try:
+                    with rows_before(start):
+                        shard, batches, written = self._parse(
+                            wanted, context, staging, advance, earlier
+                        )
+                except Exception:
+                    if shards:  # the next run need not parse these again
+                        self._publish(store, files, sources[: len(shards)], shards)
+                    raise
+                for batch in batches:
+                    files.add(batch)
+                for file in written:
+                    files.adopt(staging.folder, file)
+                reads.update(context.reads)
+                shards.append(replace(shard, start=start))
+            return self._publish(store, files, sources, shards)
+
+    def _parse(
+        self,
+        wanted: Wanted,
+        context: BuildContext,
+        staging: Staging,
+        advance: Advance | None,
+        earlier: SoFar | None,
+    ) -> tuple[Shard, list[pa.RecordBatch], list[RowFile]]:
+        """Return a source's rows in files of their own or, if they are few, as batches."""
+        evidence: list[bytes] = []
+        with RowWriter(staging, self.target.declared, self.file_bytes, advance) as writer:
+            with watching(self.watch, context.reads, earlier):
+                scheduler.write(self.chain([wanted]), context, writer, evidence)
+            writer.encode_held()
+            batches = writer.files.take_unwritten()
+            written = writer.finish().files
+        context.check_unchanged()
+        size = sum(batch.nbytes for batch in batches) + sum(file.info.size for file in written)
+        source, inputs = keys.source_key(wanted), tuple(sorted(set(context.inputs)))
+        own = set(wanted.bundle.paths) if wanted.bundle else {wanted.source.url}
+        reads = replace(context.reads.without(own), home=self.home)
+        reads.places = None if reads.places is None else self.place_of(wanted)
+        shard = Shard(
+            source, 0, writer.rows, size, writer.type, inputs, (*evidence,), reads.as_json()
+        )
+        return shard, batches, written
+
+    def _publish(
+        self, store: Store, files: RowFiles, sources: Sequence[Wanted], shards: list[Shard]
+    ) -> Entry:
+        staging = files.staging
+        staging.meta.update(files.facts(), dataset=self.dataset.key)
+        _drop_all_but(staging, set(staging.meta["parts"]))
+        if any(shard.reads.get("has_cache_paths") for shard in shards):
+            refuse_temporary_paths(staging, self.target.name)
+        write_index(staging, self.family, shards)
+        more = f" and {len(sources) - 1:,} more" if len(sources) > 1 else ""
+        staging.name = f"{self.target.name} from {sources[0].source.name}{more}"
+        staging.inputs += [entry_id for shard in shards for entry_id in shard.inputs]
+        # An interrupted build may have left these shards, made from files that have changed since.
+        staging.meta["reads"] = key_of(json.dumps([shard.reads for shard in shards]))
+        left = store.find(entry_id := self.entry_id(sources))
+        is_stale = left is not None and left.meta.get("reads") != staging.meta["reads"]
+        return store.publish(staging, entry_id, replace=is_stale)
+
+
+def spent_by(shard: Shard) -> tuple[EntryId, ...]:
+    """Return the entries that a shard's rows no longer need."""
+    # The rows may hold the paths of its files, which is known once they are all written.
+    return () if shard.reads.get("has_cache_paths") else shard.inputs
+
+
+def _drop_all_but(staging: Staging, names: set[str]) -> None:
+    """Remove what was written for a source that then failed."""
+    for path in staging.folder.iterdir():
+        if path.name not in names:
+            staging.files.pop(path.name, None)
+            path.unlink()
+
+
+def _no_engine(_: object) -> NoReturn:
+    raise AssertionError("A shard's chain is bound, so nothing is left to resolve.")

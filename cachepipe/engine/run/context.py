@@ -1,0 +1,221 @@
+"""What ops use while they run: the cache, the workers, and a note of all that they read."""
+
+import functools
+import os
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cachepipe.engine.run.session import Session
+from cachepipe.errors import CachepipeError, warn
+from cachepipe.keys import Function
+from cachepipe.log import log
+from cachepipe.plan.bind import Binder
+from cachepipe.plan.origins import Download
+from cachepipe.plan.resolvers import NotCached
+from cachepipe.plan.variants import Found, Variants
+from cachepipe.reads.record import Reads
+from cachepipe.reads.watch import Watch, watching
+from cachepipe.sources import Fetcher, File, Source, Wanted, urls
+from cachepipe.sources.net.transport import Refused
+from cachepipe.store import Entry, EntryId, Staging, Store
+
+if TYPE_CHECKING:
+    from cachepipe.engine.build.finished_sources import Passed
+    from cachepipe.workers.executors import Executor
+
+
+@dataclass(eq=False, repr=False)
+class BuildContext:
+    """The making of one entry, or one pass over a pipe."""
+
+    session: Session
+    store: Store
+    inputs: list[EntryId] = field(default_factory=list)
+    files_in_place: set[Any] = field(default_factory=set)  # each has `_check_unchanged`
+    # Whether parallel stages may leave this machine, which files in its cache cannot.
+    uses_cluster: bool = False
+    keeps_evidence: bool = False  # whether `Op.evidence` will be asked for
+    watch: Watch | None = None  # over the files that the build's functions read
+    reads: Reads = field(default_factory=Reads)
+    passed: "Passed | None" = None  # drops the sources of a dataset with no shards, as it goes
+    keeps_extractions: bool = True  # if not, each lasts only as long as its members
+    is_input: bool = False  # whether it makes a manifest or the like, as even a bare pass may
+
+    def at(self, root: Path | None) -> "BuildContext":
+        return self if root is None else replace(self, store=Store(root))
+
+    @property
+    def binder(self) -> Binder:
+        """A pipe that is iterated without `.cache` is bound bit by bit, as it runs."""
+        return Binder(self.session.resolver, self.store, self.inputs)
+
+    @property
+    def executor(self) -> "Executor":
+        return (self.uses_cluster and self.session.cluster) or self.session.cores
+
+    @property
+    def fetcher(self) -> Fetcher:
+        return Fetcher(self.store, self.session.checks_inputs, not self.session.is_peek)
+
+    def fetcher_for(self, wanted: Wanted, download: Download | None) -> Fetcher:
+        """Return a fetcher that runs the download's extraction, if any, while the file arrives."""
+        session, extraction = self.session, download.extraction if download else None
+        is_pinned = wanted.source.digest is not None
+        # A refresh most often brings the same file again, whose extraction is cached.
+        is_needless = session.is_peek or (session.resolver.refresh and not is_pinned)
+        if extraction is None or is_needless:
+            return self.fetcher
+        follow = functools.partial(session.followers.following, self.store, extraction, is_pinned)
+        return self.fetcher._replace(follow=follow)
+
+    def keeps(self, download: Download | None) -> bool:
+        """Whether the files that are fetched for this node go into the cache."""
+        return not self.session.is_peek and (download is None or download.keep)
+
+    def fetch(self, wanted: Wanted, download: Download | None = None) -> File:
+        """Return a source's file. `download` is the node that lists it, with a bound extraction."""
+        resolver, fetcher = self.session.resolver, self.fetcher_for(wanted, download)
+        if not resolver.may_fetch:
+            return fetcher.cached(wanted) or self._own_file(wanted)
+        refresh = resolver.refresh and wanted.digest is None
+        if not (self.keeps(download) or urls.is_local(wanted.source.url)):
+            file = self.session.scratch.fetch(fetcher, wanted, refresh=refresh)
+            self.session.claim(self.store, filter(None, [file._entry]))
+            self.note_input(wanted, file)
+            return file
+        fetch = functools.partial(fetcher.fetch, wanted, refresh=refresh)
+        file = self.session.input(self.store, wanted, fetch, lambda file: file._entry)
+        self.note_input(wanted, file)
+        return file
+
+    def _own_file(self, wanted: Wanted) -> File:
+        """A resolver that only looks may still read a local source where it lies."""
+        if urls.is_local(wanted.source.url):
+            with suppress(Refused):
+                file = Fetcher(self.store, may_write=False)._in_place(wanted.source)
+                return replace(file, _digest=wanted.digest or file._digest)
+        raise NotCached
+
+    def note_input(self, wanted: Wanted, file: File) -> None:
+        if file._entry is None:
+            self.files_in_place.add(file)
+        self.inputs += filter(None, [file._entry, wanted.reference])
+
+    def ensure(
+        self,
+        entry_id: EntryId,
+        name: str,
+        build: Callable[["BuildContext", Staging], None],
+        functions: Sequence[Function] = (),
+    ) -> Entry:
+        """Return an input of this build. If it is not there, `build` makes it in a new context.
+
+        `functions` are those that `build` calls. The files that they read count for this build too.
+        """
+        work = functools.partial(self._ensure, entry_id, name, build, [*functions])
+        if self.session.is_peek or not (self.keeps_extractions or entry_id.kind == "manifests"):
+            entry, reads = work(is_temporary=True)  # the session would hold it to the end
+            self.session.claim(self.store, [entry.id])
+        else:
+            entry, reads = self.session.input(self.store, entry_id, work, lambda made: made[0].id)
+        self.inputs += [entry.id, *entry.inputs]  # all of them, as the entry itself may be pruned
+        if reads:
+            self.reads.update(reads)
+        return entry
+
+    def look_up(self, plain: EntryId, functions: list[Function]) -> Entry | None:
+        """Return the entry that `ensure` would find, without reading it through."""
+        variants = Variants.of(self.store, plain, functions)
+        return self.store.find(variants.find(may_write=False).id if variants else plain)
+
+    def _ensure(
+        self,
+        plain: EntryId,
+        name: str,
+        build: Callable[["BuildContext", Staging], None],
+        functions: list[Function],
+        is_temporary: bool = False,
+    ) -> tuple[Entry, Reads | None]:
+        store, resolver = self.store, self.session.resolver
+        variants = Variants.of(store, plain, functions)
+
+        def look_up() -> tuple[Found, Entry | None]:
+            found = variants.find(may_write=resolver.may_write) if variants else Found(plain)
+            # A selection is small and is not synced, so it is always checked.
+            check = self.session.checks_inputs or plain.kind == "selections"
+            return found, store.find(found.id, check=check)
+
+        def make(into: Store) -> tuple[Entry, Reads | None]:
+            with into.building(plain, name) as staging:
+                context = BuildContext(self.session, store, is_input=not is_temporary)
+                with watching(Watch.over(functions), context.reads):
+                    build(context, staging)
+                if context.is_input and not self.session.checks_inputs:
+                    self._check_entries([*self.inputs, *context.inputs], name)
+                context.sign_off(staging)
+                if variants is None:
+                    return into.publish(staging, plain), None
+                reads = context.final_reads(name)
+                return replace(variants, store=into).publish(staging, reads, found.id), reads
+
+        found, entry = look_up()
+        if entry:
+            log.debug("hit: %s %s", plain.noun, name)
+            return entry, found.reads
+        if not resolver.may_fetch:
+            raise NotCached
+        log.debug("miss: %s %s: %s", plain.noun, name, store.why_missing(found.id))
+        if is_temporary:
+            with self.session.scratch.lease(store).ended_on_error() as lease:
+                entry, reads = make(Store(lease.folder))
+            return entry._replace(folder=lease.path(entry.folder)), reads
+        # Making a selection twice costs less than locking it.
+        with nullcontext() if plain.kind == "selections" else store.lock(plain, name):
+            found, entry = look_up()
+            return (entry, found.reads) if entry else make(store)
+
+    def _check_entries(self, entry_ids: list[EntryId], name: str) -> None:
+        """A pass without `.cache` has not checked its inputs, and is about to store something."""
+        store = self.store
+
+        def check(entry_id: EntryId) -> None:
+            entry = store.find(entry_id)
+            # What was stored during this pass was checked as it was written.
+            if entry is None or self.session.started <= entry.created <= time.time():
+                return
+            if not store.find(entry_id, check=True):
+                raise CachepipeError(
+                    f"The cached {entry_id.noun} {entry.name} is damaged, so nothing was stored "
+                    f"for {name}. Run `cachepipe verify --repair`, and then this program again."
+                )
+
+        for each in dict.fromkeys(entry_ids):
+            if each.kind in ("downloads", "extractions", "manifests"):
+                self.session.once((store.root, each, "checked"), functools.partial(check, each))
+
+    def final_reads(self, name: str, declared: Iterable[Source] = ()) -> Reads:
+        """Return the files that the entry depends on, and warn of any that has changed since."""
+        if not self.reads.files:
+            return self.reads
+        reads = self.reads.without({source.url for source in declared})
+        changed = {os.path.abspath(path): path for path in reads.changed()}
+        for path in sorted(changed.keys() & reads.older_than_build):
+            warn(
+                f"{changed[path]} has changed since a function of {name} read it. The rows may be "
+                "from its old content, so they will be built again on their next use. If the "
+                "function keeps that content in memory, start a new process first."
+            )
+        # A file that came after the build began, and changed again, is a tool's scratch file.
+        return reads.without(changed.keys() - reads.older_than_build)
+
+    def check_unchanged(self) -> None:
+        for file in self.files_in_place:
+            file._check_unchanged()
+
+    def sign_off(self, staging: Staging) -> None:
+        self.check_unchanged()
+        staging.inputs += sorted(self.inputs)

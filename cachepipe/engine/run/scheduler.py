@@ -1,0 +1,118 @@
+"""The one scheduler: it runs a chain for an uncached pass, for a whole dataset, and for a shard."""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import replace
+from typing import NamedTuple
+
+from cachepipe.arrow.declared import Declared
+from cachepipe.engine.ops import Op, origin_blocks, stage_op
+from cachepipe.engine.ops.base import Consumer, OriginBlocks
+from cachepipe.engine.run.batcher import Batcher
+from cachepipe.engine.run.blocks import Block
+from cachepipe.engine.run.context import BuildContext
+from cachepipe.engine.run.flow import push
+from cachepipe.engine.run.tasks import ParallelOp
+from cachepipe.plan.nodes import Chain
+from cachepipe.plan.planner import Segment, plan
+from cachepipe.writer.row_writer import RowWriter
+
+
+class _BatchOp(Batcher, Op):
+    pass
+
+
+class _Running(NamedTuple):
+    """A chain that has started. Its blocks go through its ops, and then through its parents'."""
+
+    blocks: OriginBlocks
+    context: BuildContext
+    op_count: int
+    consumer: Consumer  # of the origin's blocks
+
+
+def run(
+    chain: Chain,
+    context: BuildContext,
+    writer: RowWriter | None = None,
+    evidence: list[bytes] | None = None,
+) -> Generator[Block, None, None]:
+    """Yield a chain's blocks in order.
+
+    If the chain ends in workers on this machine, they write their rows for `writer`, and those are
+    not yielded.
+    If `evidence` is given, the chain is one shard: ops add their evidence to it, and do not finish.
+    """
+    ops: list[Op] = []
+    running: list[_Running] = []
+
+    def start(chain: Chain, context: BuildContext, last: Consumer, to: RowWriter | None) -> None:
+        context, count, segments = context.at(chain.root), 0, plan(chain).segments
+        for op in _ops(segments, context, last, to):
+            ops.insert(count, op)
+            count += 1
+        first = segments[0].stages[0] if segments else last
+        origin = chain.origin if running else chain.origin.before(chain.stages)
+        origin = origin if first is None or isinstance(first, Declared) else origin.feeding(first)
+        running.append(_Running(origin_blocks(origin, context), context, count, first))
+
+    try:
+        declared = writer.declared if writer else None
+        if not chain.keeps_downloads:
+            context = replace(context, keeps_extractions=False)
+        start(chain, context, declared, None if context.uses_cluster else writer)
+        while running:
+            given = next(running[-1].blocks, None)
+            if isinstance(given, Chain):
+                start(given, running[-1].context, running[-1].consumer, None)
+            elif given is not None:
+                if writer and len(running) == 1 and not len(given):
+                    _note_columns(given, chain, writer)
+                yield from push([given], ops)
+            else:
+                for _ in range(running.pop().op_count):
+                    with closing(op := ops.pop(0)):
+                        yield from push(op.flush(), ops)
+                        if evidence is None:
+                            op.finish()
+                        else:
+                            evidence += filter(None, [op.evidence()])
+    finally:
+        for op in ops:
+            op.close()
+        for each in running:
+            each.blocks.close()
+
+
+def write(
+    chain: Chain,
+    context: BuildContext,
+    writer: RowWriter,
+    evidence: list[bytes] | None = None,
+) -> None:
+    """Run a chain into `writer`."""
+    # Closing stops the workers before their folder goes.
+    with closing(run(chain, context, writer, evidence)) as blocks:
+        for block in blocks:
+            writer.add(block.rows(), block.trail.where)
+
+
+def _note_columns(empty: Block, chain: Chain, writer: RowWriter) -> None:
+    """An origin's empty block shows its columns, which the result has even if no row is left."""
+    if all(stage.only_selects for stage in chain.stages):
+        writer.columns_if_empty = empty.arrow()
+
+
+def _ops(
+    segments: tuple[Segment, ...], context: BuildContext, last: Consumer, writer: RowWriter | None
+) -> Iterator[Op]:
+    consumers = [*(segment.stages[0] for segment in segments[1:]), last]
+    for segment, consumer in zip(segments, consumers, strict=False):
+        if segment.batch_size:
+            yield _BatchOp(segment.batch_size, segment.batches_span_sources)
+        if segment.is_parallel:
+            yield ParallelOp(segment, context, writer if segment is segments[-1] else None)
+        else:
+            op = stage_op(segment.stages[0], context)
+            op.feeds(consumer)
+            yield op

@@ -1,0 +1,155 @@
+"""Cutting a stream of blocks into tasks for workers, and putting their results back in order."""
+
+import functools
+import time
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from cachepipe.arrow.declared import Declared
+from cachepipe.arrow.schema import rows_before
+from cachepipe.engine.ops import Op, stage_op
+from cachepipe.engine.run.blocks import Block
+from cachepipe.engine.run.context import BuildContext
+from cachepipe.engine.run.flow import push
+from cachepipe.plan.nodes import Stage
+from cachepipe.plan.planner import Segment
+from cachepipe.reads.record import Reads
+from cachepipe.reads.watch import Watch, watching
+from cachepipe.store import Staging
+from cachepipe.threads import checkpoint, stop
+from cachepipe.writer.row_writer import RowWriter, Written
+
+if TYPE_CHECKING:
+    from cachepipe.workers.executors import Submit
+
+_TASK_SECONDS = 0.25
+
+
+class TaskSizer:
+    """Sizes tasks by how long those before took: long enough to be worth sending, and no longer."""
+
+    def __init__(self) -> None:
+        self.items = 1
+
+    def learn(self, items: int, seconds: float) -> None:
+        fitting = items * _TASK_SECONDS / max(seconds, 1e-6)
+        self.items = max(1, int(min(fitting, 16 * max(items, self.items), 2**20)))
+
+
+class _Destination(NamedTuple):
+    """Where a worker on this machine writes its rows, so that it sends back only files' names."""
+
+    root: Path
+    folder: Path
+    declared: Declared
+    file_bytes: int
+
+
+class _Result(NamedTuple):
+    output: list[Block] | Written
+    reads: Reads
+    items: int
+    seconds: float
+
+
+def _work(
+    stages: tuple[Stage, ...], to: _Destination | None, watch: Watch | None, blocks: list[Block]
+) -> _Result:
+    started, reads = time.perf_counter(), Reads()
+    results = push(blocks, [stage_op(stage, None) for stage in stages])
+    # If the task has no watch, keep the current one: a user's function may be iterating this pipe.
+    with watching(watch, reads) if watch else nullcontext():
+        output = list(results) if to is None else _written(results, to)
+    return _Result(output, reads, sum(map(len, blocks)), time.perf_counter() - started)
+
+
+def _written(blocks: Iterator[Block], to: _Destination) -> Written:
+    with RowWriter(Staging(to.root, to.folder), to.declared, to.file_bytes) as writer:
+        for block in blocks:
+            writer.add(block.rows(), block.trail.where)
+        return writer.finish()
+
+
+class ParallelOp(Op):
+    """Runs a segment's stages in tasks. With `writer`, their rows go straight to it."""
+
+    def __init__(self, segment: Segment, context: BuildContext, writer: RowWriter | None) -> None:
+        self._segment, self._writer, self._executor = segment, writer, context.executor
+        self._context = context
+        self._runs_here = self._executor.jobs == 1 and not context.uses_cluster
+        self._sizer = TaskSizer()
+        self._pending: deque[Future[_Result]] = deque()
+        # A temporary file lasts as long as its items, so a task's are held until its result is in.
+        self._sent: deque[list[Block]] = deque()
+        self._held: list[Block] = []  # for the next task
+        self._held_items = self._held_bytes = 0
+        self._before_first_block = ExitStack()
+        if not self._runs_here:
+            self._before_first_block.enter_context(self._executor.standing_by())
+
+    @functools.cached_property
+    def _ops_here(self) -> list[Op]:
+        return [stage_op(stage, None) for stage in self._segment.stages]
+
+    @functools.cached_property
+    def _submit(self) -> "Submit":
+        writer, to = self._writer, None
+        if writer:
+            staging = writer.staging
+            to = _Destination(staging.root, staging.folder, writer.declared, writer.file_bytes)
+        stages, watch = self._segment.stages, self._context.watch
+        own = watch and watch.only([each for stage in stages for each in stage.functions()])
+        return self._executor.prepare(functools.partial(_work, stages, to, own))
+
+    def push(self, block: Block) -> Iterator[Block]:
+        self._before_first_block.close()
+        if self._runs_here or block.is_fleeting:
+            yield from self.flush()
+            yield from push([block], self._ops_here)
+            return
+        most_bytes, each = block.most_bytes_in_task, block.nbytes // len(block) + 1
+        start = 0
+        while start < len(block):
+            count = min(
+                self._sizer.items - self._held_items, (most_bytes - self._held_bytes) // each
+            )
+            piece = block if self._segment.batch_size else block.slice(start, start + max(count, 1))
+            start += len(piece)
+            self._held.append(piece.portable() if self._context.uses_cluster else piece)
+            self._held_items += len(piece)
+            self._held_bytes += each * len(piece)
+            if self._held_items >= self._sizer.items or self._held_bytes + each > most_bytes:
+                yield from self._send(2 * self._executor.jobs)
+
+    def flush(self) -> Iterator[Block]:
+        return self._send(0)
+
+    def _send(self, most_pending: int) -> Iterator[Block]:
+        """Start a task with what is held. Yield the results that are ready, or must be awaited."""
+        held, self._held, self._held_items, self._held_bytes = self._held, [], 0, 0
+        pending = self._pending
+        checkpoint()
+        if held:
+            pending.append(self._submit(held))
+            self._sent.append([] if self._context.keeps_extractions else held)
+        while pending and (len(pending) > most_pending or pending[0].done()):
+            # Only this side knows how many rows came before one that a worker could not store.
+            with rows_before(self._writer.rows if self._writer else 0):
+                result = pending[0].result()
+            pending.popleft()
+            self._sent.popleft()
+            checkpoint()
+            self._context.reads.update(result.reads)
+            self._sizer.learn(result.items, result.seconds)
+            if not isinstance(result.output, Written):
+                yield from result.output
+            elif self._writer:
+                self._writer.add_written(result.output)
+
+    def close(self) -> None:
+        self._before_first_block.close()
+        stop(self._pending)

@@ -1,0 +1,1 @@
+"""Reading the members of tar and zip files."""

@@ -1,0 +1,1 @@
+"""Reading lines, CSV and JSON."""

@@ -1,0 +1,96 @@
+"""`columns=` on record batches. Where a row would be refused, the result is None.
+
+Python then reads the chunk, and `columns` words the error.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from cachepipe.arrow.buffers import as_arrow, cuts_and_bytes, numbers_in, pieces
+from cachepipe.formats.text.column_types import ANY, TYPES, Unfit, text_parser
+from cachepipe.formats.text.columns import JsonColumns, Row, Types
+
+_DTYPES = {"int": np.int64, "float": np.float64, "bool": np.bool_}
+_LONGEST_INT = 20
+
+
+def keeping_types(rows: list[Row], types: Types) -> list[Row] | pa.RecordBatch:
+    """Return converted rows as a batch if a column has only None, which would not show its type."""
+    kinds = {name: TYPES.get(str(stated).removesuffix("?")) for name, stated in types}
+    if None in kinds.values() or not any(all(row[n] is None for row in rows) for n in kinds):
+        return rows
+    try:
+        return pa.RecordBatch.from_pylist(rows, pa.schema(kinds))
+    except (pa.ArrowException, OverflowError, UnicodeError):  # the row writer names the row
+        return rows
+
+
+def json_batch(batch: pa.RecordBatch, columns: JsonColumns) -> pa.RecordBatch | None:
+    arrays = {}
+    for name, stated in columns.types:
+        array = batch[name] if name in batch.schema.names else None
+        if stated not in (None, ANY):
+            array = _typed_json(pa.nulls(len(batch)) if array is None else array, str(stated))
+        if array is None:
+            return None
+        arrays[name] = array
+    return pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays))
+
+
+def _typed_json(array: pa.Array, stated: str) -> pa.Array | None:
+    kind = TYPES.get(stated.removesuffix("?"))
+    if kind is None or (array.null_count and not stated.endswith("?")):
+        return None
+    if array.type == kind:
+        return array
+    if array.null_count == len(array):
+        return pa.nulls(len(array), kind)
+    if {array.type, kind} != {pa.int64(), pa.float64()}:
+        return None
+    if kind == pa.int64() and not (np.abs(numbers_in(array, np.float64)) < 2**53).all():
+        return None
+    return _cast(array, kind)
+
+
+def typed_text(strings: pa.Array, stated: str | None, decimal: str) -> pa.Array | None:
+    """Return a CSV column as its stated type."""
+    if stated in (None, "string"):
+        return strings
+    assert stated is not None
+    kind, is_optional = stated.removesuffix("?"), stated.endswith("?")
+    cuts, data = cuts_and_bytes(strings)
+    sizes = np.diff(cuts)
+    is_valid = sizes > 0 if is_optional else None
+    if kind == "string":
+        return pieces(data, cuts, is_valid)
+    # Arrow takes spellings that we refuse, such as 0x1F, so it is shown plain numbers only.
+    text, plain = data.tobytes(), None
+    if kind == "int" and not text.translate(None, b"0123456789-") and sizes.max() <= _LONGEST_INT:
+        plain = text
+    elif kind == "float" and not text.translate(None, b"0123456789+-eE" + decimal.encode()):
+        plain = text.replace(b",", b".")
+    numbers = None if plain is None else _cast(pieces(plain, cuts, is_valid), TYPES[kind])
+    if numbers is None:
+        return _each_distinct(strings, text_parser(stated, decimal), _DTYPES[kind])
+    return numbers
+
+
+def _each_distinct(strings: pa.Array, parse: Callable[[str], Any], dtype: type) -> pa.Array | None:
+    encoded = strings.dictionary_encode()
+    try:
+        values = list(map(parse, encoded.dictionary.to_pylist()))
+    except Unfit:
+        return None
+    is_valid = np.array([value is not None for value in values])
+    filled = [0 if value is None else value for value in values]
+    return as_arrow(np.array(filled, dtype), is_valid).take(encoded.indices)
+
+
+def _cast(array: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    try:
+        return array.cast(kind)
+    except pa.ArrowInvalid:
+        return None

@@ -1,0 +1,133 @@
+"""Regular chunks of CSV as record batches, wherever `delimited` would give the same rows.
+
+Nothing here raises an error. A chunk with a row that might be refused is left to Python.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from cachepipe.arrow.buffers import Array
+from cachepipe.errors import CachepipeError
+from cachepipe.formats.chunks import Chunk
+from cachepipe.formats.found import AsArrow, Found
+from cachepipe.formats.text.column_casts import typed_text
+from cachepipe.formats.text.columns import CsvColumns
+from cachepipe.formats.text.csv_fields import Fields, Marks, fields_of
+
+_SPACE, _QUOTE, _TILDE = b' "~'
+_LOWER_CASE = 0x20
+
+
+@dataclass(frozen=True)
+class CsvParser:
+    """With no header and no columns, a batch's columns are the fields of list rows."""
+
+    marks: Marks
+    strict: bool
+    quoting_in_doubt: bool
+    header: list[str] | None
+    columns: CsvColumns | None
+    arrow: AsArrow
+
+    def parse(self, chunk: Chunk) -> Found | None:
+        fields = fields_of(chunk.data, self.marks)
+        if fields is None or (self.quoting_in_doubt and self._may_swallow_rows(fields)):
+            return None
+        if self.strict and (fields := _without_blanks(fields)) is None:
+            return None
+        names = self._names(fields)
+        if not _fits(fields, len(names)) or self._repeats_header(fields):
+            return None
+        if self.columns:
+            arrays = self._converted(fields, names, self.columns, chunk.file)
+        else:
+            arrays = {name: fields.column(index) for index, name in enumerate(names)}
+        if not arrays or ((self.header or self.columns) and not self.arrow.allows(list(arrays))):
+            return None
+        batch = pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays))
+        return Found(batch, fields.lines + (chunk.line - 1))
+
+    def _names(self, fields: Fields) -> list[str]:
+        if self.header is not None:
+            return self.header
+        if self.columns and self.columns.types:
+            return [name for name, _ in self.columns.types]
+        return list(map(str, range(fields.width)))
+
+    def _may_swallow_rows(self, fields: Fields) -> bool:
+        if not fields.has_line_breaks:
+            return False
+        tabs = np.count_nonzero(fields.data == self.marks.delimiter)
+        return bool(tabs > len(fields.lines) * (fields.width - 1))
+
+    def _repeats_header(self, fields: Fields) -> bool:
+        header = self.header or []
+        for index in range(1, len(header)):
+            if not len((fields := fields.only(fields.rows_with(index, header[index]))).lines):
+                return False
+        return len(header) > 1
+
+    def _converted(
+        self, fields: Fields, names: list[str], columns: CsvColumns, file: str
+    ) -> dict[str, pa.Array] | None:
+        convert = columns.converter(file, names)
+        try:
+            # What all rows have in common, such as the header's names, is checked on the first.
+            for index in (0, *self._suspects(fields, names, columns).tolist()):
+                row = fields.row(index)
+                convert(row if self.header is None else dict(zip(names, row, strict=False)))
+        except CachepipeError:
+            return None
+        arrays, indices = {}, {name: index for index, name in enumerate(names)}
+        for name, stated in columns.types_under(names):
+            strings = fields.column(indices[columns.in_header(file, name, indices)])
+            if (array := typed_text(strings, stated, columns.decimal)) is None:
+                return None
+            arrays[name] = array
+        return arrays
+
+    def _suspects(self, fields: Fields, names: list[str], columns: CsvColumns) -> Array:
+        """Return the rows that `columns` might refuse, judging by each field's first byte."""
+        is_suspect = np.zeros(len(fields.lines), bool)
+        if self.header is not None and "quoting" not in columns.unstated:
+            return np.flatnonzero(is_suspect)
+        firsts = fields.data.take(fields.starts)
+        if "quoting" in columns.unstated:
+            lasts = fields.data.take(fields.ends - 1)
+            is_suspect[np.flatnonzero((firsts == _QUOTE) & (lasts == _QUOTE)) // fields.width] = (
+                True
+            )
+        if self.header is None:
+            if "skipinitialspace" in columns.unstated and fields.width > 1:
+                is_suspect |= (firsts[:, 1:] == _SPACE).all(axis=1)
+            looks_like_names = np.ones_like(is_suspect)
+            for first, name in zip(firsts.T, names, strict=False):
+                if name:
+                    initial = name.lower().encode()[0] | _LOWER_CASE
+                    is_unclear = (first <= _SPACE) | (first > _TILDE)
+                    looks_like_names &= is_unclear | (first | _LOWER_CASE == initial)
+            is_suspect |= looks_like_names
+        return np.flatnonzero(is_suspect)
+
+
+def _without_blanks(fields: Fields) -> Fields | None:
+    """Drop a spreadsheet's empty rows. Lines of white space are left to Python."""
+    if fields.width == 1:
+        import pyarrow.compute as pc
+
+        return None if pc.utf8_is_space(fields.column(0)).true_count else fields
+    is_blank = fields.ends[:, 0] == fields.starts[:, 0]
+    if is_blank.any():
+        is_blank = (fields.ends == fields.starts).all(axis=1)
+    if not is_blank.any():
+        return fields
+    return None if is_blank.all() else fields.only(~is_blank)
+
+
+def _fits(fields: Fields, width: int) -> bool:
+    """Whether the rows have `width` fields, apart from empty ones on the right."""
+    return fields.width >= width and np.array_equal(
+        fields.ends[:, width:], fields.starts[:, width:]
+    )

@@ -1,0 +1,198 @@
+"""Keys: the name of an entry is a digest of what went into it."""
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from cachepipe.errors import CachepipeError, warn
+from cachepipe.keys.fingerprint import VERSION_ATTRIBUTE, Fingerprint
+from cachepipe.keys.hints import Hints
+from cachepipe.keys.labels import short_digest, variable_in
+from cachepipe.keys.libraries import home_of
+from cachepipe.keys.rebinding import Bindings
+from cachepipe.keys.spelling import TooCostly, private_spelling, release_spelling, respellings
+from cachepipe.tracebacks import function_name, innermost
+
+__all__ = [
+    "Function",
+    "TooCostly",
+    "dialect_identity",
+    "key_of",
+    "release_spelling",
+    "respellings",
+    "versioned",
+]
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def key_of(*parts: object) -> str:
+    fingerprint = Fingerprint()
+    fingerprint.add(parts)
+    return fingerprint.hexdigest()
+
+
+def versioned(name: str, version: int | str) -> Callable[[F], F]:
+    """Return a decorator that identifies a function by a name and a version, and not by its code.
+
+    What the function built then stays a hit after edits, and after upgrades of Python and of
+    libraries. The values that it captures or reads are still in the key.
+
+    Args:
+        name: A name that no other versioned function has.
+        version: Change it whenever the function's results change.
+
+    Example:
+        >>> from cachepipe import Pipe
+        >>> @versioned("words.shout", 1)
+        ... def shout(word):
+        ...     return word.upper()
+        >>> list(Pipe(["rain"]).map(shout).cache("shouted"))
+        ['RAIN']
+    """
+    if not isinstance(name, str):
+        raise TypeError('versioned takes a name and a version: @versioned("my.parse", 1)')
+
+    def mark(fn: F) -> F:
+        # The function is named in its mark, as functools.wraps copies marks to wrappers.
+        setattr(fn, VERSION_ATTRIBUTE, (name, version, fn))
+        return fn
+
+    return mark
+
+
+def dialect_identity(dialect: object) -> object:
+    """Return what identifies a `csv` dialect in a key: its settings, if it is given by name.
+
+    The name of a built-in dialect that was not registered anew is returned as it is.
+    """
+    from cachepipe.keys.rules.dialects import identity_of
+
+    return identity_of(dialect)
+
+
+class Function:
+    """A caller's function, with the `key=` that replaces the values it captures."""
+
+    def __init__(self, fn: Callable[..., Any], key: object = None) -> None:
+        if not callable(fn):
+            raise TypeError(f"Expected a function, but got {fn!r}.")
+        self.fn = fn
+        self.key = key
+        self._bindings: Bindings | None = Bindings(fn)
+        self._digest: str | None = None
+        self._variables: dict[str, str] = {}  # digests of the environment's, where they count
+        self._checksums: dict[str, set[int]] = {}  # by label
+        self._versions: dict[str, str] = {}  # by label
+        self._settings: dict[str, str] = {}
+        self.hints = Hints()
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_bindings": None}  # they hold whole modules' globals
+
+    def fixed(self) -> "Function":
+        """Return a copy whose digest is taken now, and holds for a whole build and its workers."""
+        if self._digest is not None:
+            return self
+        fingerprint = Fingerprint(values=self.key is None, labels=True)
+        fingerprint.add_function(self.fn)
+        copy = object.__new__(Function)
+        vars(copy).update(vars(self))
+        copy._digest = key_of(fingerprint.hexdigest(), self.key)
+        copy._variables = {name: key_of(os.environ.get(name)) for name in fingerprint.variables}
+        copy._checksums, copy._versions = fingerprint.parts.checksums, fingerprint.parts.versions
+        copy.hints = Hints.of(fingerprint.trace)
+        if self.key is not None:
+            from cachepipe.keys.replaced_values import settings_in
+
+            copy._settings = settings_in(fingerprint.trace)
+        return copy
+
+    @property
+    def digest(self) -> str:
+        return str(self.fixed()._digest)
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether it is one of cachepipe's own parsers, which read nothing but their items."""
+        fn = innermost(self.fn)
+        return home_of(fn).startswith("cachepipe.") and hasattr(fn, VERSION_ATTRIBUTE)
+
+    @property
+    def is_catalogs(self) -> bool:
+        """Whether it is a parser of a built-in dataset."""
+        return self.is_ours and home_of(innermost(self.fn)).startswith("cachepipe.datasets.")
+
+    @property
+    def parts(self) -> dict[str, str]:
+        """A short digest of each thing in the function's digest, by a label that names it."""
+        fixed = self.fixed()
+        parts = {
+            label: short_digest(sorted(checksums), 4 if variable_in(label) else 8)
+            for label, checksums in fixed._checksums.items()
+        }
+        if self.key is not None:
+            with private_spelling():
+                parts["key="] = key_of(self.key)[:4]
+        return parts | fixed._versions
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """Under `key=`, a short digest of each captured number that the code does not assign."""
+        return dict(self.fixed()._settings)
+
+    def state(self) -> dict[str, str]:
+        """Under `key=`, a digest of each captured value as it is now. Large ones are sampled."""
+        if self.key is None:
+            return {}
+        from cachepipe.keys.replaced_values import state_of
+
+        return state_of(self.fn)
+
+    def changed_variables(self) -> list[str]:
+        """Name the captured variables whose values have changed since the digest was fixed."""
+        if self._digest is None or self.key is not None:
+            return []
+        now = Fingerprint(labels=True)
+        try:
+            with private_spelling():
+                now.add_function(self.fn)
+                now.hexdigest()
+        except CachepipeError:  # a variable now holds something like an open file
+            return [name for label in now.parts.open if (name := variable_in(label))][-1:]
+        before, after = self._checksums, now.parts.checksums
+        changed = [label for label in before | after if before.get(label) != after.get(label)]
+        # A changed variable may lead to other code and its variables, which did not change.
+        known = [label for label in changed if label in before and label in after]
+        if any(not variable_in(label) for label in changed):
+            return _variables_in(known)
+        return _variables_in(known) or [name for name in _variables_in(changed) if "." not in name]
+
+    def rebound(self) -> list[str]:
+        """Name the variables that were bound to another value after this object was made."""
+        return self._bindings.rebound() if self._bindings else []
+
+    def note_first_use(self) -> None:
+        """Warn if a variable was rebound since the stage was made, as a loop variable is."""
+        names, self._bindings = self.rebound(), None
+        if names:
+            warn(
+                f"{function_name(self.fn)} reads {', '.join(names)}, which was given another value "
+                "after the stage was made, as in a loop. The stage uses the new value. To keep the "
+                f"old one, bind it as a default argument: lambda item, {names[0]}={names[0]}: ..."
+            )
+
+    def check_environment(self) -> None:
+        for name, digest in self._variables.items():
+            if key_of(os.environ.get(name)) != digest:
+                raise CachepipeError(
+                    f"A function reads the variable {name}, which has another value in this worker "
+                    "than where the build began. Set it alike on all nodes, or capture its value."
+                )
+
+    def __cachepipe_key__(self) -> object:
+        return self.fixed()._digest
+
+
+def _variables_in(labels: list[str]) -> list[str]:
+    return sorted({name for label in labels if (name := variable_in(label))})

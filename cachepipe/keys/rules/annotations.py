@@ -1,0 +1,114 @@
+"""Type annotations, which are hashed only where something acts on them."""
+
+import re
+import typing
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from cachepipe.keys.libraries import home_of, is_library
+from cachepipe.keys.trace import Extra, Trace
+
+# These convert or check values by the annotations of any class or function that they are given.
+TYPE_LIBRARIES = frozenset(
+    {"beartype", "cattr", "cattrs", "dacite", "dataclasses_json", "marshmallow_dataclass"}
+    | {"mashumaro", "msgspec", "simple_parsing", "typeguard", "tyro"}
+)
+_CLASS_READERS = frozenset({"TypeAdapter", "HfArgumentParser"})
+_FIELD_LISTS = frozenset({"fields", "fields_dict", "__dataclass_fields__"})
+
+
+class Types:
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self.acting: dict[int, object] = {}  # classes that are named in a type that acts
+
+    def act_in(self, cls: type) -> bool:
+        names = self._trace.names
+        return bool(
+            id(cls) in self.acting
+            or self._trace.reads_annotations
+            or names & _CLASS_READERS
+            or self._trace.libraries & TYPE_LIBRARIES
+            or ("type" in self._trace.read_attributes and names & _FIELD_LISTS)
+        )
+
+    def extras(
+        self, name: str, kind: object, hashed: str, scope: Mapping[str, Any], label: str
+    ) -> Iterator[Extra]:
+        """Yield a type, unless `hashed`, the text that the walk took for it, says all of it."""
+        classes: list[type] = []
+        spelled = self._spelled(kind, scope, classes, ())
+        own = [cls for cls in classes if not is_library(home_of(cls))]
+        self.acting.update((id(cls), cls) for cls in own)
+        if isinstance(kind, str):
+            is_complete = all(_is_namesake(*pair) for pair in _named_in(kind, scope))
+        else:
+            text = kind.__name__ if isinstance(kind, type) else repr(kind)
+            is_complete = _bare(text) == _bare(hashed) and not _has_alias(kind)
+        if not (hashed and is_complete and all(map(self._trace.has_seen, own))):
+            yield Extra(f"the type of {name}", spelled, "code", label=label)
+
+    def _spelled(
+        self, kind: Any, scope: Mapping[str, Any], classes: list[type], within: tuple[int, ...]
+    ) -> object:
+        """Take a type apart, since forward references and aliases cannot be pickled."""
+        if id(kind) in within:
+            return "recursive"
+
+        def each(parts: Any) -> list[object]:
+            return [self._spelled(part, scope, classes, (*within, id(kind))) for part in parts]
+
+        origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+        if isinstance(kind, str | typing.ForwardRef):
+            text = kind if isinstance(kind, str) else kind.__forward_arg__
+            return [text, each(value for _, value in _named_in(text, scope))]
+        if origin is typing.Literal:
+            return ["Literal", arguments]
+        if origin is typing.Annotated:
+            return ["Annotated", each(arguments[:1]), list(map(constraint, arguments[1:]))]
+        if origin is not None:
+            return each([origin, *arguments])
+        if isinstance(kind, list):  # the parameters of a Callable
+            return each(kind)
+        if isinstance(kind, typing.TypeVar):
+            return ["TypeVar", each([kind.__bound__, *kind.__constraints__])]
+        if isinstance(kind, typing.NewType):
+            return each([kind.__supertype__])
+        if type(kind).__name__ == "TypeAliasType":
+            return each([kind.__value__])
+        if isinstance(kind, type):
+            classes.append(kind)
+        return kind
+
+
+def constraint(value: Any) -> object:
+    """Spell a part of `Annotated`. A pydantic `Field` is spelled by the arguments that it sets."""
+    if type(value).__name__ == "FieldInfo" and home_of(type(value)).startswith("pydantic"):
+        return [pair for pair in value.__repr_args__() if pair[0] != "annotation"]
+    return value
+
+
+def _named_in(text: str, scope: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
+    """Yield what the dotted names in an annotation's text are bound to, without evaluating it."""
+    for path in re.findall(r"[^\W\d][\w.]*", re.sub(r"Literal\[[^]]*\]", "", text)):
+        first, *rest = path.split(".")
+        if first in scope:
+            value = scope[first]
+            for name in rest:
+                value = getattr(value, name, None)
+            yield path.rpartition(".")[2], value
+
+
+def _has_alias(kind: object) -> bool:
+    is_alias = type(kind).__name__ in ("NewType", "TypeAliasType")
+    return is_alias or any(map(_has_alias, typing.get_args(kind)))
+
+
+def _is_namesake(name: str, value: object) -> bool:
+    """Whether a name means a class or a part of `typing`, and is not an alias of another type."""
+    is_class = isinstance(value, type) and value.__name__ == name
+    return is_class or value is getattr(typing, name, ...)
+
+
+def _bare(text: str) -> str:
+    return re.sub(r"\w+\.|<locals>\.|\s", "", text)

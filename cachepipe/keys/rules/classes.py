@@ -1,0 +1,193 @@
+"""The parts of a class's definition that are kept outside its ordinary attributes."""
+
+import enum
+import functools
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from cachepipe.keys.class_fields import annotations_of, type_names
+from cachepipe.keys.labels import short_name
+from cachepipe.keys.rules.annotations import Types, constraint
+from cachepipe.keys.trace import Extra, Trace
+from cachepipe.keys.values import CODE_TYPES
+
+_PYDANTIC_OPTIONS = (
+    *("alias", "validation_alias", "serialization_alias", "discriminator", "exclude", "exclude_if"),
+    *("frozen", "validate_default", "init", "init_var", "kw_only", "deprecated"),
+    *("title", "description", "examples", "json_schema_extra"),
+)
+_PYDANTIC_DECORATORS = (
+    *("validators", "field_validators", "root_validators", "model_validators"),
+    *("field_serializers", "model_serializers", "computed_fields"),
+)
+_SCHEMA_READERS = frozenset({"model_json_schema", "json_schema", "schema_json"})
+_PYTHONS_OWN = frozenset(
+    {"__module__", "__qualname__", "__doc__", "__firstlineno__", "__static_attributes__"}
+    | {"__slots__", "__slotnames__", "__match_args__", "__attrs_attrs__"}
+)
+
+
+def class_extras(cls: type, trace: Trace, types: Types) -> Iterator[Extra]:
+    if cls.__module__ == "csv":
+        from cachepipe.keys.rules.dialects import changed_dialect
+
+        yield from changed_dialect(cls)
+        return
+    own = vars(cls)
+    if "__pydantic_decorators__" in own:
+        found = _pydantic(cls, trace, types)
+    elif "__fields__" in own and "__post_root_validators__" in own:
+        found = _pydantic_1(cls, types)
+    elif issubclass(cls, enum.Enum):
+        found = _enum(cls)
+    else:
+        found = _fields(cls, trace, types)
+    for extra in (*found, *_named_dunders(cls, trace)):
+        extra.label = f"the class {short_name(cls)}"
+        yield extra
+
+
+def _named_dunders(cls: type, trace: Trace) -> Iterator[Extra]:
+    """Yield data such as `__tablename__` or the docstring, if the code reads it."""
+    own = vars(cls)
+    for name in sorted(trace.read_attributes.intersection(own) - _PYTHONS_OWN):
+        if name.startswith("__") and type(own[name]) in (str, int, float, bool, tuple, frozenset):
+            yield Extra(f"{cls.__name__}.{name}", own[name])
+    if "__subclasses__" in trace.read_attributes:
+        subclasses: list[type] = type.__subclasses__(cls)
+        for subclass in subclasses:
+            if not trace.has_seen(subclass):
+                yield Extra(f"the subclass {subclass.__name__}", subclass, "code")
+    doc = own.get("__doc__")
+    is_generated = isinstance(doc, str) and doc.startswith(f"{cls.__name__}(")
+    if doc and not is_generated and (trace.reads_docstrings or trace.names & _SCHEMA_READERS):
+        yield Extra("__doc__", doc, "definition")
+
+
+def _types(cls: type, types: Types, kinds: dict[str, object]) -> Iterator[Extra]:
+    hashed = {name: text for base in reversed(cls.__mro__) for name, text in type_names(base)}
+    scope = getattr(sys.modules.get(cls.__module__), "__dict__", {})
+    for name, kind in kinds.items():
+        yield from types.extras(name, kind, hashed.get(name, ""), scope, "")
+
+
+def _fields(cls: type, trace: Trace, types: Types) -> Iterator[Extra]:
+    """Dataclasses and attrs write most of a field into `__init__`, where the walk has seen it."""
+    own = vars(cls)
+    kinds = dict(annotations_of(cls))
+    for field in (*own.get("__dataclass_fields__", {}).values(), *own.get("__attrs_attrs__", ())):
+        name = f"{cls.__name__}.{field.name}"
+        if field.metadata:
+            yield Extra(f"{name}'s metadata", dict(field.metadata))
+        factory = getattr(field, "default_factory", getattr(field.default, "factory", None))
+        if callable(factory) and not _is_in_init(cls, factory):
+            yield Extra(f"{name}'s factory", factory)
+        if cls.__module__ == "types":  # from `make_dataclass`: its methods pass for a library's
+            flags = [field.init, field.repr, field.compare, field.hash, field.kw_only]
+            yield Extra(f"{name}'s flags", flags, "code")
+        if field.type is not None:
+            kinds.setdefault(field.name, field.type)
+    if types.act_in(cls):
+        yield from _types(cls, types, kinds)
+        if optional := own.get("__optional_keys__"):
+            yield Extra("optional keys", optional, "code")
+        if config := own.get("__pydantic_config__"):
+            yield Extra("config", config, "definition")
+
+
+def _is_in_init(cls: Any, factory: object) -> bool:
+    """A dataclass's `__init__` has its factories in its closure, and attrs' in its globals."""
+    init = getattr(cls, "__attrs_init__", cls.__init__)
+    cells = [cell.cell_contents for cell in getattr(init, "__closure__", None) or ()]
+    scope = getattr(init, "__globals__", {})
+    made = [value for name, value in scope.items() if name.startswith("__attr_factory")]
+    return any(value is factory for value in (*cells, *made))
+
+
+def _enum(cls: type[enum.Enum]) -> Iterator[Extra]:
+    listed = {member.name for member in cls}
+    if aliases := [(name, m.value) for name, m in cls.__members__.items() if name not in listed]:
+        yield Extra("aliases", aliases, "definition")
+    boundary = vars(cls).get("_boundary_")
+    if boundary is not getattr(cls.__bases__[-1], "_boundary_", None):
+        yield Extra("boundary", str(boundary), "code")
+    for name, member in cls.__members__.items():
+        if held := _held_by(member):
+            yield Extra(f"{cls.__name__}.{name}", held)
+    for name, value in sorted(vars(cls).items()):
+        if not (_is_enums_own(name) or name in cls.__members__ or isinstance(value, CODE_TYPES)):
+            yield Extra(f"{cls.__name__}.{name}", value)
+
+
+def _held_by(member: enum.Enum) -> dict[str, object]:
+    cls, value = type(member), member.value
+    # Unless `__new__` chose the value, `__init__` was given its parts, and they are hashed.
+    stored = getattr(getattr(cls.__init__, "__code__", None), "co_names", ())
+    given = value if isinstance(value, tuple) else (value,)
+    has_new = any("__new_member__" in vars(base) for base in cls.__mro__ if _is_users(base))
+    held = {
+        name: part
+        for name, part in vars(member).items()
+        if not _is_enums_own(name) or name == "__doc__"
+        if not isinstance(getattr(cls, name, None), functools.cached_property)
+        if has_new or name not in stored or not any(part is each for each in given)
+    }
+    if isinstance(member, str) and str.__str__(member) != str(value):
+        held["as text"] = str.__str__(member)
+    if isinstance(member, int) and int.__int__(member) != value:
+        held["as a number"] = int.__int__(member)
+    return held
+
+
+def _is_users(base: type) -> bool:
+    return base.__module__ != "enum"
+
+
+def _is_enums_own(name: str) -> bool:
+    return name.startswith("_") and name.endswith("_")
+
+
+def _pydantic(cls: Any, trace: Trace, types: Types) -> Iterator[Extra]:
+    if not cls.__pydantic_complete__ and hasattr(cls, "model_rebuild"):
+        # The model's first use would resolve its forward references, and so change the key.
+        cls.model_rebuild(raise_errors=False, _parent_namespace_depth=0)
+    own = vars(cls)
+    fields = own.get("__pydantic_fields__") or own.get("model_fields") or {}
+    for name, field in fields.items():
+        options = [(each, getattr(field, each, None)) for each in _PYDANTIC_OPTIONS]
+        options = [option for option in options if option[1] is not None]
+        if rules := [*options, *map(constraint, field.metadata)]:
+            yield Extra(f"the field {name}", rules, "definition")
+        if not field.is_required():
+            yield _default(cls, name, field)
+    yield from _types(cls, types, {name: field.annotation for name, field in fields.items()})
+    for name, private in own.get("__private_attributes__", {}).items():
+        yield _default(cls, name, private)
+    for kind in _PYDANTIC_DECORATORS:
+        for name, decorator in getattr(cls.__pydantic_decorators__, kind).items():
+            yield Extra(f"the decorator of {name}", [kind, decorator.info], "code")
+    if config := own.get("__pydantic_config__"):
+        yield Extra("config", config, "definition")
+    elif (config := own.get("model_config")) and not trace.has_values:
+        yield Extra("config", config, "definition")  # `key=` replaced it, as a class attribute
+
+
+def _pydantic_1(cls: Any, types: Types) -> Iterator[Extra]:
+    for name, field in cls.__fields__.items():
+        info = field.field_info
+        if rules := [
+            pair for pair in info.__repr_args__() if pair[0] != "default" and pair[1] != {}
+        ]:
+            yield Extra(f"the field {name}", rules, "definition")
+        if not field.required:
+            yield _default(cls, name, field)
+        if checks := [(n, v.pre, v.each_item, v.always) for n, v in field.class_validators.items()]:
+            yield Extra(f"the validators of {name}", checks, "code")
+    if before := [check.__name__ for check in cls.__pre_root_validators__]:
+        yield Extra("root validators", before, "code")
+    yield from _types(cls, types, {name: f.annotation for name, f in cls.__fields__.items()})
+
+
+def _default(cls: type, name: str, field: Any) -> Extra:
+    return Extra(f"{cls.__name__}.{name}", field.default_factory or field.default)

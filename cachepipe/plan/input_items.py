@@ -1,0 +1,125 @@
+"""What a pipe makes of the object that it is given as its items."""
+
+import collections
+import itertools
+from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, Sized, ValuesView
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from cachepipe.arrow.decode import batch_rows
+from cachepipe.arrow.json_exchange import imported, imported_array
+from cachepipe.errors import warn
+from cachepipe.plan.item_replay import Replay, Unsteady
+from cachepipe.sources import Listing
+from cachepipe.table.batch_columns import rows_of_columns
+
+_STEADY = (
+    tuple,
+    range,
+    dict,
+    KeysView,
+    ValuesView,
+    ItemsView,
+    collections.deque,
+    np.ndarray,
+    Listing,
+)
+_ENDLESS = (itertools.count, itertools.cycle, itertools.repeat)
+_ROWS_AT_ONCE = 1024
+_DEEPEST_WRAPPER = 3
+
+
+def as_items(given: Any) -> Iterable[Any]:
+    """Return an iterable that is safe to go through for a key, and then again for the rows."""
+    if isinstance(given, set | frozenset):
+        raise TypeError("A set has no fixed order. Give Pipe sorted(items).")
+    if isinstance(given, list):
+        return tuple(given)
+    if isinstance(given, pa.Table | pa.RecordBatch) or is_data_frame(given):
+        return TableRows(given)
+    if not isinstance(given, Iterable) and not hasattr(given, "__getitem__"):
+        raise TypeError(f"Pipe takes an iterable of items, not a {type(given).__name__}.")
+    if isinstance(given, Mapping) and _holds_columns(given):
+        warn(
+            "Pipe was given a dict of columns, and a loop over a dict gives only its keys: "
+            f"{', '.join(map(repr, list(given)[:5]))}. For its rows, use "
+            "Pipe(pyarrow.table(columns)) or Dataset.from_arrays(**columns). For its keys, use "
+            "Pipe(list(columns))."
+        )
+    if isinstance(given, _STEADY):
+        return given
+    is_one_shot = isinstance(given, Iterator) or _wraps_iterator(given, _DEEPEST_WRAPPER)
+    return Replay(given) if is_one_shot else Unsteady(given)
+
+
+class TableRows:
+    """The rows of an Arrow table or a data frame, as dicts. A loop would give its columns."""
+
+    def __init__(self, table: Any) -> None:
+        self._table = table
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        table = self._table
+        if isinstance(table, pa.Table | pa.RecordBatch):
+            for batch in pa.table(table).to_batches(_ROWS_AT_ONCE):
+                plain = batch.replace_schema_metadata(None)
+                yield from batch_rows(imported(plain, lambda: "the table"))
+        elif hasattr(table, "iter_rows"):  # Polars
+            yield from table.iter_rows(named=True)
+        else:
+            table = table.reset_index() if _has_named_index(table) else table
+            for start in range(0, len(table), _ROWS_AT_ONCE):
+                yield from _pandas_rows(table.iloc[start : start + _ROWS_AT_ONCE])
+
+    def by_column(self) -> pa.RecordBatch | list[dict[str, Any]]:
+        """Return a data frame's rows all at once, with numbers in their own types."""
+        frame = self._table
+        if hasattr(frame, "iter_rows"):
+            pairs = zip(frame.columns, pa.table(frame).columns, strict=True)
+            return rows_of_columns({n: imported_array(a, n, "a data frame") for n, a in pairs})
+        frame = frame.reset_index() if _has_named_index(frame) else frame
+        return rows_of_columns({name: frame[name] for name in frame.columns})
+
+
+def _has_named_index(frame: Any) -> bool:
+    """Such an index is data, as after `set_index` or `groupby`."""
+    return all(name and name not in frame.columns for name in frame.index.names)
+
+
+def _pandas_rows(frame: Any) -> list[dict[str, Any]]:
+    """pandas marks a missing value with NaN, NaT or NA, even among text. All become None."""
+    rows: list[dict[str, Any]] = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    return rows
+
+
+def is_data_frame(value: object) -> bool:
+    kind = type(value)
+    return hasattr(kind, "columns") and (hasattr(kind, "iloc") or hasattr(kind, "iter_rows"))
+
+
+def _holds_columns(mapping: Mapping[Any, Any]) -> bool:
+    lengths = set()
+    for name, values in mapping.items():
+        is_scalar = isinstance(values, str | bytes | Mapping) or getattr(values, "ndim", 1) == 0
+        if not isinstance(name, str) or is_scalar or not isinstance(values, Sized):
+            return False
+        lengths.add(len(values))
+    return len(lengths) == 1
+
+
+def _wraps_iterator(value: object, depth: int) -> bool:
+    """Whether all that an object holds is a one-shot iterator, as with a progress bar."""
+    if any(base.__module__.startswith("torch") for base in type(value).__mro__):
+        return False  # its loaders and datapipes keep the iterator of their last pass
+    held = [
+        each
+        for each in getattr(value, "__dict__", {}).values()
+        # The object may rewind a file, and holding a large one would fill the memory.
+        if isinstance(each, Iterable) and not hasattr(each, "read")
+        if not isinstance(each, (str, bytes, *_ENDLESS))
+    ]
+    if len(held) != 1:  # then its items may well come from another of them
+        return False
+    return isinstance(held[0], Iterator) or (depth > 1 and _wraps_iterator(held[0], depth - 1))

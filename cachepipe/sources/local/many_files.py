@@ -1,0 +1,246 @@
+"""A pipe's sources when many of them are local files: kept as columns, and hashed in one ledger.
+
+A hit on 50,000 files would spend longer making a `Source` for each than on their `stat` calls.
+"""
+
+import itertools
+import os
+import stat
+import zlib
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cachepipe.errors import CachepipeError
+from cachepipe.keys import key_of
+from cachepipe.keys.values import TextPairs
+from cachepipe.reads.digests import Stamp
+from cachepipe.sources import digests, urls
+from cachepipe.sources.fetch import Wanted
+from cachepipe.sources.local import files as local
+from cachepipe.sources.local import folder_source
+from cachepipe.sources.local.ledger import LARGE_BYTES, Ledger, ledger_id
+from cachepipe.sources.source import LocalSources, local_source
+from cachepipe.store import EntryId, Store
+
+MANY = 32  # with fewer, each file has a record of its own, which any other pipe can use
+_MOST_DRAWN_AHEAD = 1024
+# From so many small files on, a shard holds a bundle of them. Below, each is parsed again alone.
+_LEAST_BUNDLED = 1024
+_USUAL_BUNDLE_FILES, _MOST_BUNDLE_FILES = 256, 2048
+_USUAL_BUNDLE_BYTES = 4 * 2**20
+
+Resolve = Callable[[list[Wanted]], list[Wanted]]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ManySources(Sequence[Wanted]):
+    """A source that the ledger vouches for has a stamp. Any other is in `others` as a whole."""
+
+    paths: list[str]
+    names: list[str]
+    bases: list[str | None]  # the working folder, where the program gave a relative path
+    digests: list[str]
+    stamps: list[Stamp | None]
+    others: list[Wanted | None]
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: Any) -> Any:
+        picked = [column[index] for column in vars(self).values()]
+        return ManySources(*picked) if isinstance(index, slice) else _wanted(*picked)
+
+    def __iter__(self) -> Iterator[Wanted]:
+        return map(_wanted, *vars(self).values())
+
+    def identities(self, identity_of: Callable[[Wanted], tuple[Any, str]]) -> TextPairs:
+        """Return what a key spells as `list(map(identity_of, self))`."""
+        pairs = TextPairs(list(self.digests), list(self.names))
+        for at, other in enumerate(self.others) if any(self.others) else ():
+            if other:
+                pairs.firsts[at], pairs.seconds[at] = identity_of(other)
+        return pairs
+
+    def places(self) -> list[str]:
+        """Return each local source's `_spelled`, with one `relpath` for each folder."""
+        prefixes: dict[tuple[str, str], str] = {}
+        places = []
+        for path, base, other in zip(self.paths, self.bases, self.others, strict=True):
+            if other:
+                places += other.places()
+            elif base is None:
+                places.append(path)
+            else:
+                folder, _, name = path.rpartition("/")
+                if (folder, base) not in prefixes:
+                    relative = os.path.relpath(folder or "/", base)
+                    prefixes[folder, base] = "" if relative == "." else f"{relative}/"
+                places.append(prefixes[folder, base] + name)
+        return places
+
+
+def _wanted(
+    path: str, name: str, base: str | None, digest: str, stamp: Stamp | None, other: Wanted | None
+) -> Wanted:
+    return other or Wanted(local_source(path, name, base), None, digest or None, stamp)
+
+
+def resolve(
+    sources: list[Wanted] | LocalSources, store: Store, rest: Resolve, *, may_write: bool
+) -> tuple[Sequence[Wanted], list[EntryId]]:
+    """Give each source its digest, and name the ledgers that were used.
+
+    `rest` resolves the URLs, and any local file that needs a closer look or an error of its own.
+    """
+    used: list[EntryId] = []
+
+    def others(all_wanted: list[Wanted]) -> list[Wanted]:
+        return rest([_if_folder(wanted, store, used, may_write) for wanted in all_wanted])
+
+    many = _columns(sources)
+    regular = _regular_files(many) if len(many) >= MANY else []
+    if len(regular) >= MANY:
+        is_glob = isinstance(sources, LocalSources)
+        folder = sources.folder if is_glob else _common_folder([many.paths[at] for at in regular])  # type: ignore[union-attr]
+        ledger = Ledger(store, folder)
+        if not (ledger.is_empty and _each_has_a_record(store, many, regular)):
+            _vouch(many, regular, lambda *files: ledger.hashes(*files, may_write=may_write))
+            used.append(ledger.id)
+            left = [] if all(many.digests) else [at for at, d in enumerate(many.digests) if not d]
+            for at, wanted in zip(left, others([many[at] for at in left]), strict=True):
+                many.others[at] = wanted
+            return many, used
+    listed = sources if isinstance(sources, list) else [Wanted(s, None, None) for s in sources]
+    return tuple(others(listed)), used
+
+
+def stamped_as_drawn(sources: Iterable[Wanted], store: Store) -> Generator[Wanted, None, None]:
+    """For a pass with no key: hash runs of small local files in a ledger, a little ahead."""
+    ledger, sources, most = None, iter(sources), MANY
+    try:
+        for first in sources:
+            run = [first]
+            while len(run) < most and _is_plain(run[-1]) and (wanted := next(sources, None)):
+                run.append(wanted)
+            if len(run) < (1 if ledger else MANY):
+                yield from run
+                continue
+            many, most = _columns(run), min(2 * most, _MOST_DRAWN_AHEAD)
+            if regular := _regular_files(many):
+                ledger = ledger or Ledger(store, _common_folder([many.paths[at] for at in regular]))
+                _vouch(many, regular, ledger.small_hashes)
+            yield from (its if its.stamp else own for its, own in zip(many, run, strict=True))
+    finally:
+        if ledger:
+            ledger.save()
+
+
+def bundled(sources: Sequence[Wanted]) -> Sequence[Wanted]:
+    """Replace runs of small local files by bundles, if there are so many that it pays.
+
+    Whether a file ends its bundle depends on that file alone, so an edit or an insertion changes
+    only the bundle around it.
+    """
+    if not isinstance(sources, ManySources):
+        return sources
+    sizes = [stamp[0] if stamp else LARGE_BYTES for stamp in sources.stamps]
+    if sum(size < LARGE_BYTES for size in sizes) < _LEAST_BUNDLED:
+        return sources
+    cuts = [0]
+    for at, (size, name, digest) in enumerate(
+        zip(sizes, sources.names, sources.digests, strict=True)
+    ):
+        if size >= LARGE_BYTES:
+            cuts += [at, at + 1]
+            continue
+        draw = zlib.crc32(f"{name}{digest}".encode(errors="replace")) / 2**32
+        is_last = draw < max(1 / _USUAL_BUNDLE_FILES, size / _USUAL_BUNDLE_BYTES)
+        if is_last or at + 1 - cuts[-1] >= _MOST_BUNDLE_FILES:
+            cuts.append(at + 1)
+    edges = dict.fromkeys([*cuts, len(sources)])
+    return [_bundle(sources[start:stop]) for start, stop in itertools.pairwise(edges)]
+
+
+def _bundle(files: ManySources) -> Wanted:
+    first: Wanted = files[0]
+    if len(files) == 1:
+        return first
+    return Wanted(first.source, None, key_of(TextPairs(files.digests, files.names)), bundle=files)
+
+
+def _is_plain(wanted: Wanted) -> bool:
+    """Whether it is a local path with no pin and no mirror."""
+    source = wanted.source
+    if wanted.digest or source.mirrors or not urls.is_local(source.url):
+        return False
+    # A file's suffix decides whether it may hold a web page, and the ledger judges by the path's.
+    return source.url.endswith(source.name) or Path(source.url).suffix == Path(source.name).suffix
+
+
+def _columns(sources: list[Wanted] | LocalSources) -> ManySources:
+    count = len(sources)
+    others: list[Wanted | None]
+    if isinstance(sources, LocalSources):
+        paths = [f"{sources.folder}/{path}" for path in sources.paths]
+        names = [path.rpartition("/")[2] for path in sources.paths]
+        bases, others = [sources.base] * count, [None] * count
+    else:
+        paths = [wanted.source.url for wanted in sources]
+        names = [wanted.source.name for wanted in sources]
+        bases = [wanted.source._relative_to for wanted in sources]
+        others = [None if _is_plain(wanted) else wanted for wanted in sources]
+    return ManySources(paths, names, bases, [""] * count, [None] * count, others)
+
+
+def _regular_files(many: ManySources) -> list[int]:
+    """Fill in the stamps of the plain sources that are regular files. Return their positions."""
+    stamps, regular = many.stamps, []
+    for at, (path, other) in enumerate(zip(many.paths, many.others, strict=True)):
+        if other is None:
+            try:
+                status = os.stat(path)
+            except (OSError, ValueError):
+                continue
+            if stat.S_ISREG(status.st_mode):
+                stamps[at] = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+                regular.append(at)
+    return regular
+
+
+def _vouch(many: ManySources, regular: list[int], hashes: Callable[[Any, Any], Any]) -> None:
+    """Fill in the digests of the sound files, and take the stamps from the others."""
+    is_all = len(regular) == len(many)
+    paths = many.paths if is_all else [many.paths[at] for at in regular]
+    stamps = many.stamps if is_all else [many.stamps[at] for at in regular]
+    found, faults = hashes(paths, stamps)
+    if is_all and not faults and all(found):
+        many.digests[:] = found
+        return
+    for at, path, digest in zip(regular, paths, found, strict=True):
+        if digest and path not in faults:
+            many.digests[at] = digest
+        else:
+            many.stamps[at] = None
+
+
+def _each_has_a_record(store: Store, many: ManySources, regular: list[int]) -> bool:
+    """Whether cachepipe 0.1.0 hashed all these files, so that a hit needs no new entry."""
+    paths = (Path(many.paths[at]) for at in regular)
+    return all(local.known_digest(store, path, digests.DEFAULT_ALGORITHM) for path in paths)
+
+
+def _if_folder(wanted: Wanted, store: Store, used: list[EntryId], may_write: bool) -> Wanted:
+    source = wanted.source
+    if not wanted.digest and urls.is_local(source.url) and os.path.isdir(source.url):
+        with suppress(CachepipeError):  # fetching it will raise this again, and looking must not
+            folder = folder_source.read_folder(store, source.url, source.name, may_write=may_write)
+            used.append(ledger_id(source.url))
+            return wanted._replace(digest=folder._digest)
+    return wanted
+
+
+def _common_folder(paths: list[str]) -> str:
+    return os.path.commonpath([os.path.dirname(min(paths)), os.path.dirname(max(paths))])

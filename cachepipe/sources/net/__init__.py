@@ -1,0 +1,1 @@
+"""Fetching bytes over HTTP, from object stores and from the Hub."""

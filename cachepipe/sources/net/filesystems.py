@@ -1,0 +1,135 @@
+"""Opening and listing any place that fsspec knows, and explaining its errors."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+import fsspec
+
+from cachepipe.errors import CachepipeError
+from cachepipe.sources import environment, servers, urls
+from cachepipe.sources.net import statuses
+from cachepipe.sources.net.transport import Absent, Interrupted, Refused
+from cachepipe.sources.source import Source
+
+_LASTING = (PermissionError, IsADirectoryError, ImportError, ValueError)
+# What botocore, Azure's and Google's libraries and the Hub's raise before they make any request.
+_LASTING_BY_NAME = {
+    *("NoCredentialsError", "PartialCredentialsError", "ProfileNotFound"),
+    *("ClientAuthenticationError", "DefaultCredentialsError", "OfflineModeIsEnabled"),
+}
+# What to install for a protocol. fsspec's own message names the package for the others.
+_REQUIREMENTS = {
+    "hf": "cachepipe[hf]",
+    **dict.fromkeys(("s3", "s3a"), "cachepipe[s3]"),
+    **dict.fromkeys(("gs", "gcs"), "gcsfs"),
+    **dict.fromkeys(("abfs", "az"), "adlfs"),
+    **dict.fromkeys(("sftp", "ssh"), "paramiko"),
+    **dict.fromkeys(("http", "https"), "aiohttp"),
+}
+_last_servers: dict[str, list[str]] = {}  # what the environment chose at each protocol's last use
+
+
+def opened(place: Source, **more_options: Any) -> tuple[Any, str]:
+    """Return the file system of a URL, and the path within it."""
+    if place._hub_revision():
+        from cachepipe.sources.net import hub
+
+        place = hub.with_revision_in_url(place)
+    options = place._fsspec_options() | more_options
+    _forget_other_servers(place.url, options)
+    return fsspec.url_to_fs(place.url, **options)  # type: ignore[no-any-return]
+
+
+def _forget_other_servers(url: str, options: Mapping[str, Any]) -> None:
+    """fsspec reuses a file system with the same options, though the environment has changed."""
+    protocols = [protocol for protocol, _ in servers.links_with_options(url, options)]
+    chain = "::".join(f"{protocol}://" for protocol in protocols)
+    now = servers.from_environment(chain, {})
+    if _last_servers.get(chain) != now:
+        for protocol in protocols:
+            with suppress(ImportError, ValueError, AttributeError):  # opening it says why
+                fsspec.get_filesystem_class(protocol).clear_instance_cache()
+        _last_servers[chain] = now
+
+
+def innermost(place: Source) -> Source | None:
+    """Return the last link of a chained URL as a source of its own, unless it has no path."""
+    links = urls.links_of(place.url)
+    protocol, _, path = links[-1].partition("://")
+    if len(links) == 1 or not path:
+        return None
+    options = dict(servers.links_with_options(place.url, place.storage_options or {}))[protocol]
+    return replace(place, url=links[-1], storage_options=options)
+
+
+def protocols_of(filesystem: Any) -> tuple[str, ...]:
+    protocol = filesystem.protocol
+    return (protocol,) if isinstance(protocol, str) else tuple(protocol)
+
+
+def is_object_store(filesystem: Any) -> bool:
+    """Others, such as FTP and SFTP, have one connection for all files."""
+    return bool(filesystem.async_impl) or "hf" in protocols_of(filesystem)
+
+
+@contextmanager
+def explained(place: Source) -> Iterator[None]:
+    """Turn a file system's errors into those of a transfer."""
+    try:
+        yield
+    except (CachepipeError, Interrupted, Refused):
+        raise
+    except Exception as error:  # each file system has errors of its own
+        raise failure_of(error, place) from None
+
+
+def failure_of(error: Exception, place: Source) -> Interrupted | Refused:
+    if isinstance(error, FileNotFoundError):
+        return Absent("no such file")
+    reason = f"{type(error).__name__}: {reason_for(error, place)}"
+    status, headers = _answer_in(error)
+    if status and (passing := statuses.passing(status, headers, reason)):
+        return passing
+    if status in (401, 403):
+        return Refused(f"{reason.rstrip('.')}; check that the credentials allow this file")
+    is_lasting = isinstance(error, _LASTING) or type(error).__name__ in _LASTING_BY_NAME
+    # A failed condition or range says that the file has changed. S3 says 400 of a slow request.
+    is_refusal = 400 < status < 500 and status not in (412, 416)
+    return (Refused if is_lasting or is_refusal else Interrupted)(reason)
+
+
+def status_of(error: Exception) -> int:
+    """Return the HTTP status behind a library's error, or 0."""
+    return _answer_in(error)[0]
+
+
+def _answer_in(error: Exception) -> tuple[int, Mapping[str, str]]:
+    for each in (error, error.__cause__, getattr(error.__cause__, "__cause__", None)):
+        response = getattr(each, "response", None)
+        if isinstance(response, dict):  # botocore
+            facts = response.get("ResponseMetadata", {})
+            return facts.get("HTTPStatusCode", 0), facts.get("HTTPHeaders", {})
+        if isinstance(status := getattr(response, "status_code", None), int):  # Azure, the Hub
+            return status, response.headers  # type: ignore[union-attr]
+    if type(error).__module__.startswith("gcsfs") and str(getattr(error, "code", "")).isdigit():
+        return int(error.code), {}  # type: ignore[attr-defined]
+    if isinstance(error, OSError) and str(error).startswith("Forbidden"):  # gcsfs, of a 403
+        # Google also answers 403 for a rate limit, and gcsfs keeps only the message.
+        message = str(error).partition("\n")[2]
+        return 429 if re.search(r"\brate limit", message, re.IGNORECASE) else 403, {}
+    return 0, {}
+
+
+def reason_for(error: Exception, place: Source) -> str:
+    """Return a library's message with no secret in it, and with the package that it lacks."""
+    # Azure's goes on with the whole reply, which may quote the request's signature.
+    text = str(error).partition("\nRequestId:")[0].partition("\nContent:")[0]
+    reason = environment.without_values(text, place.storage_options or {})
+    reason = " ".join(urls.scrubbed(reason.replace(place.url, urls.redacted(place.url))).split())
+    protocol = urls.links_of(place.url)[-1].partition("://")[0]
+    if isinstance(error, ImportError) and protocol in _REQUIREMENTS:
+        reason += f' (run: pip install "{_REQUIREMENTS[protocol]}")'
+    return reason

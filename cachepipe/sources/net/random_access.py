@@ -1,0 +1,64 @@
+"""Reading any part of a remote file, for a peek at a format that has its index at its end."""
+
+import io
+from contextlib import ExitStack
+from typing import Any, BinaryIO
+
+from cachepipe.sources.net.attempt import request
+from cachepipe.sources.net.transport import Interrupted, ReadRange, Refused
+from cachepipe.sources.source import Source
+
+_BUFFER_BYTES = 2**18
+_TRIES = 3
+
+
+def open_in_ranges(place: Source) -> BinaryIO | None:
+    """Return the file's unverified bytes as a seekable file, or None if ranges do not work."""
+    with ExitStack() as connection:
+        try:
+            with request(place) as reply:
+                ranges, size = reply.ranges, reply.total
+            if not (ranges and size and (place.digest or ranges.has_strong_validator)):
+                return None
+            read = connection.enter_context(ranges.connect(ranges.has_strong_validator))
+            b"".join(read(size - 1, size))
+        except (Interrupted, Refused):
+            return None
+        return io.BufferedReader(_Ranged(read, size, connection.pop_all()), _BUFFER_BYTES)
+
+
+class _Ranged(io.RawIOBase):
+    def __init__(self, read: ReadRange, size: int, connection: ExitStack) -> None:
+        self._read, self._size, self._connection, self._at = read, size, connection, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._at = max(0, offset + (0, self._at, self._size)[whence])
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        if (end := min(self._at + len(buffer), self._size)) <= self._at:
+            return 0
+        data = self._fetch(self._at, end)
+        buffer[: len(data)] = data
+        self._at += len(data)
+        return len(data)
+
+    def _fetch(self, start: int, end: int) -> bytes:
+        reason = "the server answered a range with no bytes"
+        for _ in range(_TRIES):
+            try:
+                if data := b"".join(self._read(start, end)):
+                    return data
+            except (Interrupted, Refused) as error:
+                reason = str(error)
+        raise OSError(reason)
+
+    def close(self) -> None:
+        self._connection.close()
+        super().close()

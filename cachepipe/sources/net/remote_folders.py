@@ -1,0 +1,100 @@
+"""Listing the files at any place that fsspec knows. Paths omit the URL, which may be secret."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from cachepipe.errors import CachepipeError
+from cachepipe.sources import urls
+from cachepipe.sources.local import globs
+from cachepipe.sources.net import filesystems
+from cachepipe.sources.net.commits import Commits
+from cachepipe.sources.net.transfer import patiently
+from cachepipe.sources.net.transport import Busy, Refused
+from cachepipe.sources.source import Source
+
+T = TypeVar("T")
+Sizes = dict[str, int | None]
+
+
+def matches(pattern: Source) -> Sizes:
+    """Return the size of each file that matches, by its path below the pattern's fixed folder."""
+    archives = urls.around_path(pattern.url)[2]
+    if "*" in archives.partition("?")[0]:
+        raise CachepipeError(
+            f"Cannot list {urls.redacted(pattern.url)}: only the first path of a chained URL may "
+            "have wildcards. To read several archives, glob them and use .download().extract()."
+        )
+
+    def ask() -> Sizes:
+        filesystem, path = _opened(pattern)
+        found = filesystem.glob(path, detail=True)
+        return _sizes(found, globs.WILDCARD.split(path)[0].rpartition("/")[0])
+
+    return _asked(pattern, ask, "list", "Check the pattern.")
+
+
+def files_at(place: Source) -> Sizes:
+    """Return the size of each file below a folder. If `place` is a file, its path is empty."""
+
+    def ask() -> Sizes:
+        filesystem, path = _opened(place)
+        if path and (info := filesystem.info(path))["type"] == "file":
+            return {"": info.get("size")}
+        return _sizes(filesystem.find(path, detail=True), path)
+
+    return _asked(place, ask, "list", "Check the URL.")
+
+
+def read(place: Source) -> bytes:
+    """Return a small file that describes a folder. It is not cached."""
+
+    def ask() -> bytes:
+        filesystem, path = _opened(place)
+        return bytes(filesystem.cat_file(path))
+
+    return _asked(place, ask, "read", "Check that you have access to it.")
+
+
+def commits_of(place: Source, files: list[Source]) -> Commits:
+    """Return where the branches stand that the files of a place on the Hub are on."""
+    from cachepipe.sources.net import hub
+
+    return _asked(place, lambda: hub.commits_of(files), "list", "Check the URL.")
+
+
+def _sizes(found: dict[str, dict[str, Any]], folder: str) -> Sizes:
+    # S3's console makes a folder as an empty object whose name ends in a slash.
+    return {
+        name[len(folder) :].lstrip("/"): info.get("size")
+        for name, info in found.items()
+        if info["type"] != "directory" and not name.endswith("/")
+    }
+
+
+def _opened(place: Source) -> tuple[Any, str]:
+    filesystem, path = filesystems.opened(place)
+    filesystem.invalidate_cache()
+    return filesystem, path
+
+
+def _asked(place: Source, ask: Callable[[], T], verb: str, advice: str) -> T:
+    def once() -> T:
+        try:
+            return ask()
+        except Exception as error:
+            if isinstance(failure := filesystems.failure_of(error, place), Busy):
+                raise failure from None
+            raise
+
+    try:
+        return patiently(place, once)
+    except Exception as error:  # each file system has errors of its own
+        reason = filesystems.reason_for(error, place).rstrip(".")
+        if isinstance(error, FileNotFoundError):
+            reason = f"not found: {reason}"
+        if place.url.startswith("hf://") and "gated" in reason:
+            advice = "Ask for access on its page, and give that account's token in HF_TOKEN."
+        ending = "" if isinstance(error, ImportError | Refused) else f" {advice}"
+        raise CachepipeError(
+            f"Cannot {verb} {urls.redacted(place.url)}: {reason}.{ending}"
+        ) from None

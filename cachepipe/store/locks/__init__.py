@@ -1,0 +1,1 @@
+"""Who is building or using an entry. No result depends on these."""

@@ -1,0 +1,1 @@
+"""Listing what a cache holds, finding damage, and giving back room."""

@@ -1,0 +1,194 @@
+"""What a cache holds, and which entry came from which."""
+
+import mmap
+import os
+import stat
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple, get_args
+
+from cachepipe.errors import CachepipeError
+from cachepipe.store.disk_cap import with_files_held
+from cachepipe.store.entry import FORMAT_VERSION, RECORD, DamagedEntry, Entry, EntryId, Kind
+from cachepipe.store.locks import owner
+from cachepipe.store.older import is_older
+from cachepipe.store.store import Store
+
+
+class Fault(NamedTuple):
+    id: EntryId
+    name: str  # empty if its record cannot be read
+    reason: str
+    removed: bool = False
+    is_damage: bool = True  # if not, it may be sound, and is only not for this process to read
+
+
+class Lineage(NamedTuple):
+    dataset: Entry
+    inputs: tuple[Entry, ...]  # all that it came from and that is still here, nearest first
+
+
+class Unfinished(NamedTuple):
+    path: Path
+    size: int
+    is_abandoned: bool
+
+
+class Inventory(NamedTuple):
+    datasets: list[Lineage]  # by name, and then oldest first
+    streamed: list[Entry]  # each with the files that it holds now
+    unused: list[Entry]  # no finished dataset came from these
+    damaged: list[Fault]
+    foreign: list[Fault]  # as a remote's entries, a later release's, or another user's
+    unfinished: list[Unfinished]
+    size: int  # of all of it, each file counted once
+
+
+def inventory(store: Store) -> Inventory:
+    """Describe the cache from its records. This reads no data and writes nothing."""
+    sound: dict[EntryId, Entry] = {}
+    faults: list[Fault] = []
+    for entry_id in all_ids(store):
+        try:
+            sound[entry_id] = store.read(entry_id)
+        except CachepipeError as error:
+            faults += filter(None, [fault_in(store, entry_id, error)])
+    datasets = [entry for entry in sound.values() if entry.id.kind == "datasets"]
+    datasets.sort(key=lambda entry: (entry.name, entry.created))
+    lineages = [Lineage(entry, tuple(ancestors([entry], sound))) for entry in datasets]
+    used = {entry.id for dataset, inputs in lineages for entry in (dataset, *inputs)}
+    streamed = [with_files_held(entry) for entry in sound.values() if entry.id.kind == "streamed"]
+    streamed.sort(key=lambda entry: (entry.name, entry.created))
+    used |= {entry.id for entry in streamed}
+    unused = [entry for entry in sound.values() if entry.id not in used]
+    unfinished = [
+        Unfinished(path, size_of([path]), owner.is_abandoned(path)) for path in store.work()
+    ]
+    folders = [store.folder(entry_id) for entry_id in (*sound, *(fault.id for fault in faults))]
+    size = size_of([*folders, *(work.path for work in unfinished)])
+    damaged = [fault for fault in faults if fault.is_damage]
+    foreign = [fault for fault in faults if not fault.is_damage]
+    return Inventory(lineages, streamed, unused, damaged, foreign, unfinished, size)
+
+
+def all_ids(store: Store) -> list[EntryId]:
+    return [entry_id for kind in get_args(Kind) for entry_id in store.ids(kind)]
+
+
+def record_of(store: Store, entry_id: EntryId) -> Entry | None:
+    """Return what an entry says of itself, whatever the state of its other files."""
+    folder = store.folder(entry_id)
+    with suppress(OSError, DamagedEntry):
+        return Entry.from_record((folder / RECORD).read_bytes(), folder, entry_id)
+    return None
+
+
+def dataset_records(store: Store) -> list[Entry]:
+    """Return the record of each dataset that has a sound one."""
+    return [entry for each in store.ids("datasets") if (entry := record_of(store, each))]
+
+
+def named_records(store: Store) -> list[Entry]:
+    """Return the records of all that `prune` takes by name: datasets, whole or streamed."""
+    streamed = (record_of(store, each) for each in store.ids("streamed"))
+    return [*dataset_records(store), *filter(None, streamed)]
+
+
+def last_built(datasets: Iterable[Entry]) -> list[Entry]:
+    """Return the newest build of each name. An older release's never supersedes this one's."""
+    in_order = sorted(datasets, key=lambda entry: (entry.name, not is_older(entry), entry.created))
+    return list({entry.name: entry for entry in in_order}.values())
+
+
+def named(datasets: Iterable[Entry], name: str) -> list[Entry]:
+    """Return the builds of that name and of those below it: "news" is "news/train" too."""
+    prefix, datasets = f"{name.rstrip('/')}/", list(datasets)
+    # Ignore letter case only if no name matches exactly, so that no second dataset is taken.
+    return [e for e in datasets if f"{e.name}/".startswith(prefix)] or [
+        e for e in datasets if f"{e.name}/".casefold().startswith(prefix.casefold())
+    ]
+
+
+def fault_in(store: Store, entry_id: EntryId, error: Exception) -> Fault | None:
+    """An entry that was pruned while it was being looked at is not at fault."""
+    from cachepipe.store.foreign import why_foreign  # not needed by a hit
+
+    if not os.path.lexists(store.folder(entry_id)):
+        return None
+    record = record_of(store, entry_id)
+    name, foreign = record.name if record else "", why_foreign(store.folder(entry_id))
+    if foreign:
+        reason = f"{error}. {foreign.reason}" if foreign.may_move else foreign.reason
+        return Fault(entry_id, name, reason, is_damage=False)
+    return Fault(entry_id, name, str(error), is_damage=isinstance(error, DamagedEntry))
+
+
+def ancestors(entries: Iterable[Entry], known: Mapping[EntryId, Entry]) -> list[Entry]:
+    """Return what `entries` came from, directly or not, nearest first."""
+    queue = [source for entry in entries for source in entry.inputs]
+    found: dict[EntryId, Entry] = {}
+    for entry_id in queue:
+        if entry_id in known and entry_id not in found:
+            found[entry_id] = known[entry_id]
+            queue += known[entry_id].inputs
+    return list(found.values())
+
+
+def entries_with_paths_in(store: Store, dataset: Entry) -> list[EntryId]:
+    """Return the entries whose files the dataset's rows name."""
+    if "made_by" in dataset.meta:
+        return [EntryId(*pair) for pair in dataset.meta.get("holds_paths", {}).get("entries", ())]
+    # cachepipe 0.1.0 did not record them. Its rows are searched only if it made real files.
+    extractions = (record_of(store, i) for i in dataset.inputs if i.kind == "extractions")
+    loose = [entry.id for entry in extractions if entry and entry.meta.get("layout") == "files"]
+    kinds = kinds_with_paths_in(dataset.folder, dataset.files) if loose else ()
+    return loose if "extractions" in kinds else []
+
+
+def kinds_with_paths_in(folder: Path, names: Collection[str]) -> set[Kind]:
+    """Return the kinds of entry whose files' paths stand anywhere in these files."""
+    kinds: tuple[Kind, ...] = ("downloads", "extractions")
+    return {kind for kind in kinds if holds_text(folder, names, f"/v{FORMAT_VERSION}/{kind}/")}
+
+
+def holds_text(folder: Path, names: Collection[str], text: str) -> bool:
+    for name in names:
+        with (
+            suppress(OSError, ValueError),
+            open(folder / name, "rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+        ):
+            if data.find(text.encode()) >= 0:
+                return True
+    return False
+
+
+def sizes_without_repeats(entries: Iterable[Entry]) -> Iterator[tuple[Entry, int]]:
+    """Yield each entry with its size, less the files that are hard links of an earlier one's."""
+    seen: set[tuple[int, int]] = set()
+    for entry in entries:
+        size = entry.size
+        # Loose files are never linked, and there may be millions of them.
+        for name, info in entry.files.items() if entry.meta.get("layout") != "files" else ():
+            with suppress(OSError):
+                status = os.stat(entry.folder / name)
+                size -= info.size if (inode := (status.st_dev, status.st_ino)) in seen else 0
+                seen.add(inode)
+        yield entry, size
+
+
+def size_of(paths: Iterable[Path]) -> int:
+    files = (status for path in paths for status in files_under(path))
+    return sum({(status.st_dev, status.st_ino): status.st_size for status in files}.values())
+
+
+def files_under(path: Path) -> Iterator[os.stat_result]:
+    """Links are not followed, and what vanishes meanwhile is passed over."""
+    pending = [str(path)]
+    while pending:
+        with suppress(OSError):
+            if stat.S_ISDIR((status := os.lstat(current := pending.pop())).st_mode):
+                pending += (f"{current}/{name}" for name in os.listdir(current))
+            else:
+                yield status

@@ -1,0 +1,158 @@
+"""Looking after a cache: finding damage, and giving back room."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from cachepipe import progress
+from cachepipe.errors import CachepipeError, did_you_mean
+from cachepipe.store.disk_cap import check_files_held, with_files_held
+from cachepipe.store.entry import DamagedEntry, Entry, EntryId
+from cachepipe.store.foreign import Ownership
+from cachepipe.store.locks import claims, owner
+from cachepipe.store.staging import CacheWriteError
+from cachepipe.store.store import Store
+from cachepipe.store.upkeep.inventory import (
+    Fault,
+    all_ids,
+    ancestors,
+    entries_with_paths_in,
+    fault_in,
+    named,
+    named_records,
+    record_of,
+    size_of,
+)
+from cachepipe.store.upkeep.removal import Pruned, Removal, pruning
+
+
+class Verified(NamedTuple):
+    entries: int  # sound ones
+    size: int  # their bytes, with each file counted once, all of which were read
+    faults: list[Fault]
+
+
+def verify(store: Store, repair: bool = False) -> Verified:
+    """Read every entry through. `repair` removes the damaged, which their next use builds again."""
+    sound, faults, ownership = [], [], Ownership(store)
+    with progress.meter("verify", "B") as advance:
+        for entry_id in all_ids(store):
+            try:
+                entry = _read_through(store, entry_id)
+            except CachepipeError as error:
+                if fault := fault_in(store, entry_id, error):
+                    if fault.is_damage and (foreign := ownership.why_foreign(entry_id)):
+                        fault = fault._replace(reason=f"{error}. {foreign.reason}", is_damage=False)
+                    faults.append(_repaired(store, fault) if repair and fault.is_damage else fault)
+            else:
+                sound.append(entry)
+                advance(entry.size)
+    files = (entry.folder / name for entry in sound for name in entry.files)
+    return Verified(len(sound), size_of(files), faults)
+
+
+def _read_through(store: Store, entry_id: EntryId, tries: int = 2) -> Entry:
+    try:
+        entry = store.read(entry_id, check=True)
+        if entry_id.kind == "streamed":
+            check_files_held(entry := with_files_held(entry))
+        return entry
+    except DamagedEntry as damage:
+        if tries > 1 and isinstance(damage.__cause__, OSError):  # a network disk may fail once
+            return _read_through(store, entry_id, tries - 1)
+        raise
+
+
+def _repaired(store: Store, fault: Fault) -> Fault:
+    try:
+        store.discard(store.folder(fault.id))
+    except CacheWriteError as error:
+        return fault._replace(reason=f"{fault.reason}. {error}")
+    return fault._replace(removed=True)
+
+
+def prune(
+    store: Store, names: Iterable[str] = (), before: float | None = None, dry_run: bool = False
+) -> Pruned:
+    """Remove abandoned work, idle streams' files, and what finished datasets came from.
+
+    With `names` or `before` (seconds since the epoch), remove instead the datasets that match
+    both, and what only they came from. A name also covers those below it: "news" is "news/train"
+    too. `before` alone also removes the older entries that no dataset came from.
+    """
+    names = [names] if isinstance(names, str) else list(names)
+    if names:
+        _named_builds(named_records(store), names)  # a wrong name must change nothing at all
+    with pruning(store, dry_run) as remover:
+        known = {i: entry for i in all_ids(store) if (entry := record_of(store, i))}
+        datasets = [entry for entry in known.values() if entry.id.kind == "datasets"]
+        streamed = [entry for entry in known.values() if entry.id.kind == "streamed"]
+        if names or before is not None:
+            old = {i: e for i, e in known.items() if before is None or e.created < before}
+            chosen = [e for e in _named_builds(datasets + streamed, names) if e.id in old]
+            strays = [] if names else [e for e in old.values() if e.id.kind != "streamed"]
+            chosen = list(filter(remover.may_remove, chosen))  # one that stays keeps its inputs
+            remover.remove_entries([*_only_theirs(chosen, strays, known), *chosen])
+            return remover.outcome()
+        # A hit on an unpinned source finds its key through a reference, so those stay.
+        needed = ("datasets", "references")
+        spent = [entry for entry in ancestors(datasets, known) if entry.id.kind not in needed]
+        held = {each for dataset in datasets for each in entries_with_paths_in(store, dataset)}
+        held |= claims.claimed(store)
+        spent = [entry for entry in spent if entry.id not in held]
+        spent += _shards_of_rivals(known, {entry.id for entry in spent})
+        spent += _stranded_selections(known, {entry.id for entry in spent}, held)
+        being_read = claims.being_read(store) if streamed else ()
+        spent += [entry for entry in streamed if entry.id not in being_read]
+        # Remove inputs before what lists them, so that an interrupted prune can find the rest.
+        remover.remove_entries(reversed(spent))
+        remover.remove_all(left_overs(store))
+        remover.remove_stale_locks()
+    return remover.outcome()
+
+
+def _shards_of_rivals(known: dict[EntryId, Entry], listed: set[EntryId]) -> Iterator[Entry]:
+    """Yield the shards that were built for a dataset which another process then published."""
+    for entry in known.values():
+        is_unlisted = entry.id.kind == "shards" and entry.id not in listed
+        if is_unlisted and EntryId("datasets", str(entry.meta.get("dataset"))) in known:
+            yield entry
+
+
+def _stranded_selections(
+    known: dict[EntryId, Entry], going: set[EntryId], held: set[EntryId]
+) -> Iterator[Entry]:
+    """Yield the selections from extractions that are gone, as a killed build may leave them."""
+    for entry in known.values():
+        if entry.id.kind == "selections" and entry.id not in going and entry.id not in held:
+            extractions = [each for each in entry.inputs if each.kind == "extractions"]
+            if any(each in going or each not in known for each in extractions):
+                yield entry
+
+
+def _named_builds(datasets: list[Entry], names: list[str]) -> list[Entry]:
+    """Return the builds that `names` cover, or all if there are no names."""
+    chosen: dict[EntryId, Entry] = {}
+    for name in names:
+        if not (found := named(datasets, name)):
+            choices = sorted({n for e in datasets for n in (e.name, e.name.partition("/")[0])})
+            hint = did_you_mean(name, choices) if choices else "It holds none."
+            raise ValueError(f"The cache has no dataset named {name!r}. {hint}")
+        chosen |= {entry.id: entry for entry in found}
+    return list(chosen.values()) if names else datasets
+
+
+def _only_theirs(
+    chosen: list[Entry], strays: list[Entry], known: dict[EntryId, Entry]
+) -> list[Entry]:
+    """Return the inputs of `chosen`, and the `strays`, that no other dataset came from."""
+    datasets = {entry_id for entry_id in known if entry_id.kind == "datasets"}
+    staying = [known[entry_id] for entry_id in datasets - {entry.id for entry in chosen}]
+    keep = datasets | {entry.id for entry in ancestors(staying, known)}
+    candidates = {entry.id: entry for entry in (*reversed(ancestors(chosen, known)), *strays)}
+    return [entry for entry in candidates.values() if entry.id not in keep]
+
+
+def left_overs(store: Store) -> list[Removal]:
+    """Return the abandoned work."""
+    abandoned = filter(owner.is_abandoned, store.work())
+    return [Removal("unfinished", path.name, path) for path in abandoned]

@@ -1,0 +1,1 @@
+"""Seeded choices of rows: the order of an epoch, and the shares of a split or a mix."""

@@ -1,0 +1,1 @@
+"""Writing rows into an entry, as Arrow files that all have one schema."""

@@ -1,0 +1,193 @@
+"""Writing rows into an entry, as Arrow files that all have one schema."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from cachepipe.arrow.declared import Declared
+from cachepipe.arrow.encode import KnownRows, Shape, encode
+from cachepipe.arrow.files import read_batches
+from cachepipe.arrow.schema import RowConflict, RowType, check_depth, conform, rows_before
+from cachepipe.arrow.sparse import SparseKeys
+from cachepipe.arrow.types import READ_KEY
+from cachepipe.arrow.weight import weight
+from cachepipe.progress import Advance
+from cachepipe.store import Staging
+from cachepipe.threads import checkpoint
+from cachepipe.writer.row_files import RowFile, RowFiles, may_stay, same_fields, same_schema
+from cachepipe.writer.row_locations import Where, Whereabouts
+
+_BATCH_BYTES = 2**21
+_SMALLEST_KEPT_FILE = 8 * 2**20  # smaller ones are merged, to keep a dataset's files few
+
+
+class Written(NamedTuple):
+    """Rows that another writer has put in the same folder."""
+
+    files: list[RowFile]
+    shape: Shape
+    whereabouts: Whereabouts
+
+
+class _Usual(NamedTuple):
+    """A schema whose batches need no conversion, as long as the rows' type is `type`."""
+
+    schema: pa.Schema
+    type: RowType
+    metadata: dict[bytes, bytes] | None
+    may_cut: bool
+
+
+class RowWriter:
+    """Infers the rows' types as they come. Files written before a type widened are rewritten."""
+
+    def __init__(
+        self, staging: Staging, declared: Declared, file_bytes: int, advance: Advance | None = None
+    ) -> None:
+        self._advance = advance or (lambda rows: None)
+        self.staging, self.declared, self.file_bytes = staging, declared, file_bytes
+        self.files = RowFiles(staging, file_bytes)
+        self.type = RowType()
+        self.columns_if_empty: pa.RecordBatch | None = None  # a batch with no rows
+        self._encoded = 0
+        self._items = KnownRows([], None, {})  # not encoded yet
+        self._items_bytes = 0
+        self._usual: _Usual | None = None
+        self._whereabouts = Whereabouts()
+        # A worker's writer has no `advance`. The process that gets its rows gives the warning.
+        self._sparse = SparseKeys(declared.typed_names, may_warn=advance is not None)
+
+    @property
+    def rows(self) -> int:
+        return self._encoded + len(self._items)
+
+    def add(self, rows: list[Any] | pa.RecordBatch, where: Where | None = None) -> None:
+        """`where` names the file and line that a row came from, by its index in `rows`."""
+        checkpoint()
+        self._advance(count := len(rows))
+        if not count:
+            return
+        known = (rows.names, rows.fields) if isinstance(rows, KnownRows) else (None, {})
+        if known != (self._items.names, self._items.fields) or not isinstance(rows, list):
+            self.encode_held()
+            self._items = KnownRows([], *known)
+        self._whereabouts.add(range(self.rows, self.rows + count), where)
+        if isinstance(rows, list):
+            self._items += rows
+            self._items_bytes += weight(rows)
+            if self._items_bytes >= _BATCH_BYTES:
+                self.encode_held()
+        else:
+            self._add_batch(rows)
+
+    def _add_batch(self, given: pa.RecordBatch) -> None:
+        """Most batches are like the one before, and need only the stored schema's metadata."""
+        schema, usual = given.schema, self._usual
+        if usual and usual.type is self.type and same_schema(schema, usual.schema):
+            batch = given.replace_schema_metadata(usual.metadata)
+            (self.files.add_in_pieces if usual.may_cut else self.files.add)(batch)
+            self._encoded += len(batch)
+        else:
+            may_cut = READ_KEY in (schema.metadata or ())
+            with self._at(self._encoded):
+                self._store(*self._encode(given), may_cut=may_cut)
+            stored: pa.Schema = self.type.schema
+            if same_fields(schema, stored):
+                self._usual = _Usual(schema, self.type, stored.metadata, may_cut)
+        self._whereabouts.forget_old()
+
+    def add_written(self, written: Written) -> None:
+        self.encode_held()
+        self._whereabouts.extend(written.whereabouts, self._encoded)
+        folder = self.staging.folder
+        for file in written.files:
+            self._advance(file.rows)
+            is_kept = file.info.size >= min(_SMALLEST_KEPT_FILE, self.file_bytes // 2)
+            for batch in read_batches(folder / file.name):
+                with self._at(self._encoded):
+                    if is_kept:
+                        self._admit(batch, written.shape)
+                        self._encoded += len(batch)
+                    else:
+                        self._store(batch, written.shape, may_cut=False)
+            if is_kept:
+                self.files.adopt(folder, file)
+            else:
+                (folder / file.name).unlink(missing_ok=True)
+        self._whereabouts.forget_old()
+
+    def encode_held(self) -> None:
+        if items := self._items:
+            self._items, self._items_bytes = KnownRows([], items.names, items.fields), 0
+            if self.declared.names is None:
+                self._sparse.check_rows(items)
+            with self._at(self._encoded):
+                self._store(*self._encode(items), may_cut=True)
+            self._whereabouts.forget_old()
+
+    def finish(self) -> Written:
+        self.encode_held()
+        if not self.rows and (empty := self.columns_if_empty) is not None and empty.num_columns:
+            self._admit(*self._encode(empty))
+        self.files.end_file()
+        written, self.files.finished, rows = self.files.finished, [], 0
+        folder, schema = self.staging.folder, self.type.schema
+        for file in written:
+            if may_stay(file.schema, schema, is_first=not rows):
+                self.files.adopt(folder, file)
+                rows += file.rows
+                continue
+            for batch in read_batches(folder / file.name):
+                with self._at(rows):
+                    self.files.add_as(batch, schema)
+                rows += len(batch)
+            del self.staging.files[file.name]
+            (folder / file.name).unlink()
+        self.files.end_file()
+        return Written(self.files.finished, self.type.shape, self._whereabouts)
+
+    @contextlib.contextmanager
+    def _at(self, row: int) -> Iterator[None]:
+        """Give a conflict in a block that starts at `row` its number, its file and its line."""
+        try:
+            with rows_before(row):
+                yield
+        except RowConflict as conflict:
+            raise conflict.at(self._whereabouts.name(conflict.row)) from None
+
+    def _encode(self, rows: list[Any] | pa.RecordBatch) -> tuple[pa.RecordBatch, Shape]:
+        declared = self.declared
+        return encode(rows, declared.columns, declared.schema, declared.column_types)
+
+    def _admit(self, batch: pa.RecordBatch, shape: Shape) -> None:
+        """Widen the type of all rows, so that it holds these too."""
+        known = self.type.schema
+        if known is not None and shape == self.type.shape and same_schema(known, batch.schema):
+            return
+        check_depth(batch)
+        if shape != "dict":  # a later dict may still bring the column
+            self.declared.check_found(batch.schema.names)
+        self.type = self.type.widened(batch, shape, lambda: [*self._stored_batches(), batch])
+        if known is None or known != self.type.schema:
+            self._sparse.check_batch(known, self.type.schema, batch)
+
+    def _stored_batches(self) -> Iterator[pa.RecordBatch]:
+        self.files.end_file()
+        for file in self.files.finished:
+            yield from read_batches(self.staging.folder / file.name)
+
+    def _store(self, batch: pa.RecordBatch, shape: Shape, *, may_cut: bool) -> None:
+        self._admit(batch, shape)
+        if may_cut:
+            self.files.add_in_pieces(conform(batch, self.type.schema))
+        else:
+            self.files.add_as(batch, self.type.schema)
+        self._encoded += len(batch)
+
+    def __enter__(self) -> "RowWriter":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.files.__exit__()

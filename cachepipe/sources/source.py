@@ -20,7 +20,7 @@ from cachepipe.store import EntryId, Store
 Facts = dict[str, Any]
 
 _MOST_EARLIER_COMMITS = 4
-_PLAIN_PATH = re.compile(r"/?(?:[^/:.~][^/:]*+/)*+([^/:.~\0][^/:\0]{0,62})")
+_PLAIN_PATH = re.compile(r"/?(?:[^/:.~][^/:]*+/)*([^/:.~\0][^/:\0]{0,62})")
 
 
 @dataclass(frozen=True, init=False, repr=False)

@@ -20,7 +20,6 @@ from cachepipe.errors import CachepipeError
 from cachepipe.log import Stopwatch, log
 from cachepipe.pipe import resolving
 from cachepipe.plan.bind import BoundDataset, Target, bind_dataset
-from cachepipe.plan.first_release import signs_of_staleness
 from cachepipe.plan.nodes import Chain
 from cachepipe.plan.notices import warn_on_hit
 from cachepipe.plan.origins import Parent
@@ -190,11 +189,7 @@ class CachedDataset:
             if any(after.id != before.id for after, before in built):
                 return None
             got = resolver.engine.obtain(bound, check)
-        # Check what 0.1.0 pushed for stale rows, as we check what it built here.
-        is_doubted = bound.chain and signs_of_staleness(bound.chain, bound.store, got[0].id)
-        if bound.variants and is_doubted and not resolver.may_fetch:
-            raise NotCached
-        return None if bound.variants and is_doubted else got
+        return got
 
     def build_first(self, resolver: Resolver) -> BoundDataset:
         bound = self.ensure(resolver)[0]

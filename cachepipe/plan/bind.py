@@ -7,17 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from cachepipe.arrow.declared import Declared
-from cachepipe.errors import CachepipeError
-from cachepipe.keys.functions import release_spelling, respellings
 from cachepipe.plan import keys
-from cachepipe.plan.first_release import signs_of_staleness
 from cachepipe.plan.nodes import Chain, fold, with_inputs
 from cachepipe.plan.origins import Download, Parent
-from cachepipe.plan.resolvers import NotCached, Resolver
+from cachepipe.plan.resolvers import Resolver
 from cachepipe.plan.variants import Found, Variants
 from cachepipe.sources import Listing, Source, Wanted
 from cachepipe.store import EntryId, Store
-from cachepipe.store.upkeep.inventory import dataset_records
 
 
 @dataclass(eq=False, repr=False)
@@ -108,7 +104,6 @@ class BoundDataset:
     variants: Variants | None = None  # if its functions may read files, which then enter its key
     changed_reads: tuple[str, ...] = ()  # the files that rule out its newest build
     parents: tuple[tuple[Parent, "BoundDataset"], ...] = ()  # those that must be built first
-    release_id: EntryId | None = None  # its key in cachepipe 0.1.0, where that was another
     roots: tuple[Path, ...] = ()  # of the caches that hold its references
 
     @property
@@ -118,22 +113,6 @@ class BoundDataset:
 
 
 def bind_dataset(target: Target, chain: Chain, store: Store, resolver: Resolver) -> BoundDataset:
-    """If the key is spelled otherwise than cachepipe 0.1.0 spelled it, look for that one too."""
-    with respellings() as respelled:
-        dataset = _bind_dataset(target, chain, store, resolver)
-    if not (respelled and resolver.looks_for_builds) or store.find(dataset.id):
-        return dataset
-    records = dataset_records(store)
-    is_likely = any(each.name == target.name and "made_by" not in each.meta for each in records)
-    try:
-        with release_spelling(patient=is_likely):
-            released = _bind_dataset(target, chain, store, resolver)
-    except (CachepipeError, NotCached):  # that release could make no key, or it would take long
-        return dataset
-    return released if store.find(released.id) else replace(dataset, release_id=released.id)
-
-
-def _bind_dataset(target: Target, chain: Chain, store: Store, resolver: Resolver) -> BoundDataset:
     token = current_binder.set(binder := Binder(resolver, store))
     try:
         if resolver.may_write and (resolver.keep != "all" or not chain.keeps_downloads):
@@ -152,8 +131,6 @@ def dataset_of(target: Target, bound: Chain, binder: Binder) -> BoundDataset:
     found = Found(plain)
     if variants and resolver.looks_for_builds:
         found = variants.find(may_write=resolver.may_write)
-        if found.id == plain and (signs := signs_of_staleness(bound, store, plain)):
-            found = variants.unbuilt(signs)
         binder.used += [variants.reference, variants.stamps]
     used, parents = tuple(binder.used), tuple(binder.parents)
     roots = tuple(sorted(binder.roots))

@@ -33,9 +33,11 @@ def spelling_of(chain: Chain) -> Flattened:
 def _how_stored(nodes: Iterable[Node], declared: Declared) -> tuple[object, ...]:
     """Return what decides a dataset's rows, apart from its nodes' own arguments."""
     nodes = list(nodes)
+    functions = [function for node in nodes for function in node.functions()]
     # The catalog's parsers have versions of their own.
-    is_catalog = any(function.is_catalogs for node in nodes for function in node.functions())
-    if is_catalog or all(node.gives_plain_rows for node in nodes):
+    is_catalog = any(function.is_catalogs for function in functions)
+    is_plain = all(node.gives_plain_rows for node in nodes)
+    if (is_catalog or is_plain) and all(function.is_ours for function in functions):
         return declared.spelled()
     return (*declared.spelled(), ("rows", _ROWS_VERSION))
 

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from cachepipe.plan import provenance
 from cachepipe.plan.bind import BoundDataset
-from cachepipe.plan.first_release import LOST_ROWS
 from cachepipe.plan.variants import MOVED
 from cachepipe.store import Entry
 from cachepipe.store.older import is_older, release_of
@@ -46,8 +45,6 @@ def nearest_build(dataset: BoundDataset) -> Nearest | None:
 def _read_difference(path: str) -> str:
     if path == MOVED:
         return "local files have moved, and a function asks for their .path"
-    if path == LOST_ROWS:
-        return "nothing changed, but cachepipe 0.1.0 could lose rows before a batched map"
     if path.endswith("/"):
         return f"the names in the folder {path}, which a function lists, changed"
     return f"the file {path}, which a function reads, changed"

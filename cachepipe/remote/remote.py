@@ -7,7 +7,6 @@ of several pushes wrote the record, and however it ended, the files that the rec
 import functools
 import os
 import re
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
@@ -59,8 +58,6 @@ class Remote:
                     self._copy_files(listed, staging)
                     if accept:
                         accept(staging)
-                    if entry_id.kind == "datasets" and "made_by" not in listed.meta:
-                        staging.meta["fetched"] = time.time()  # see plan/first_release.py
                     return store.publish(staging, entry_id, created=listed.created)
         return None
 

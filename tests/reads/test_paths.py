@@ -5,7 +5,6 @@ import os
 import shutil
 from pathlib import Path
 
-import pyarrow as pa
 import pytest
 
 import cachepipe
@@ -129,47 +128,7 @@ def as_the_first_release_stored_it(dataset):
     assert "made_by" not in json.loads((folder / "record.json").read_text())["meta"]
 
 
-def test_the_first_releases_build_is_a_hit_until_a_file_moves():
-    write(cat_0="a")
-    as_the_first_release_stored_it(labelled())
-    assert labelled().is_warm()
-    os.rename("d/cat", "d/dog")
-    assert list(labelled()) == ["dog"]
-    assert labelled().is_warm()
-
-
-def test_the_first_releases_build_is_a_hit_until_a_file_that_it_names_is_edited():
-    def dataset():
-        return Pipe([1]).map(lambda _: Path("vocab.txt").read_text()).cache("x")
-
-    Path("vocab.txt").write_text("old")
-    as_the_first_release_stored_it(dataset())
-    assert dataset().is_warm()
-    Path("vocab.txt").write_text("new")
-    os.utime("vocab.txt", (2**32, 2**32))
-    assert list(dataset()) == ["new"]
-    assert dataset().is_warm()
-
-
 def test_prune_keeps_the_files_whose_paths_the_first_release_stored(server):
     as_the_first_release_stored_it(paths(server))
     prune(Store())
     assert list(map(os.path.exists, paths(server))) == [True]
-
-
-def test_rows_that_the_first_release_could_lose_before_a_batch_are_rebuilt_once(server):
-    def after_an_empty_record_batch():
-        batches = Pipe(range(10)).map(lambda ns: pa.record_batch({"n": ns}), batch_size=2)
-        kept = batches.filter(lambda row: row["n"] not in (2, 3))
-        return kept.map(lambda rows: [row["n"] for row in rows], batch_size=4).cache("x")
-
-    def safe():
-        members = loose(server, "ab").filter(bool)
-        return members.map(lambda batch: [m.name for m in batch], batch_size=4).cache("y")
-
-    for make, is_trusted in [(after_an_empty_record_batch, False), (safe, True)]:
-        as_the_first_release_stored_it(make())
-        assert make().is_warm() == is_trusted
-    assert "could lose rows" in after_an_empty_record_batch().explain()
-    assert list(after_an_empty_record_batch()) == [0, 1, 4, 5, 6, 7, 8, 9]
-    assert after_an_empty_record_batch().is_warm()

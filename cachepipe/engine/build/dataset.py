@@ -37,10 +37,9 @@ def learn_variants(dataset: BoundDataset, session: Session) -> bool:
 def fetch(dataset: BoundDataset, session: Session) -> Entry | None:
     store, name, watch = dataset.store, dataset.target.name, Stopwatch()
     if remote := session.remote:
-        for entry_id in filter(None, [dataset.id, dataset.release_id]):
-            if entry := remote.pull(store, entry_id, checks.check_fetched):
-                log.info("fetched %s from %s in %s", name, remote, watch)
-                return entry
+        if entry := remote.pull(store, dataset.id, checks.check_fetched):
+            log.info("fetched %s from %s in %s", name, remote, watch)
+            return entry
         log.info("%s is not at %s; asking took %s", name, remote, watch)
     return None
 

@@ -435,7 +435,7 @@ class Dataset:
             >>> list(ds[1:].cache("tail"))
             [(20,), (30,)]
         """
-        chain = Chain(DatasetRows(self._source, self._steps, keeps_arrow=True), root=self._root)
+        chain = Chain(DatasetRows(self._source, self._steps), root=self._root)
         return Dataset(
             CachedDataset(checked_target(name, declare(columns, schema, json)), chain, root)
         )

@@ -570,7 +570,7 @@ def _chain_of(items: Iterable[Any]) -> Chain:
     if isinstance(items, Pipe):
         return items._chain
     if isinstance(items, Dataset):
-        return Chain(DatasetRows(items._source, items._steps, keeps_arrow=False), root=items._root)
+        return Chain(DatasetRows(items._source, items._steps), root=items._root)
     if isinstance(items, str | bytes | os.PathLike | Source):
         return Chain(Items((items,)))
     return Chain(Items(as_items(items)))

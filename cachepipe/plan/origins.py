@@ -233,14 +233,13 @@ class DatasetRows(Origin):
 
     parent: Parent | View
     steps: tuple[Step, ...]
-    keeps_arrow: bool
     bound_parent: "BoundDataset | None" = None
     digest: str | None = None
 
     keeps_state = True
 
     def __cachepipe_key__(self) -> tuple[object, ...]:
-        return ("dataset", self.digest, self.keeps_arrow)
+        return ("dataset", self.digest)
 
     def __str__(self) -> str:
         parent = self.parent
@@ -275,7 +274,7 @@ class DatasetRows(Origin):
             describe_step(s) if s.columns else call_text("map", "...", batch_size=s.batch_size)
             for s in self.steps
         ]
-        return " | ".join(["a dataset" if self.keeps_arrow else "Pipe(a dataset)", *maps])
+        return " | ".join(["a dataset", *maps])
 
     def other_inputs(self) -> list[tuple[str, str]]:
         if self.bound_parent:

@@ -19,8 +19,8 @@ from cachepipe.errors import CachepipeError
 from cachepipe.table.batch import Batch
 from cachepipe.table.columns import batch_column_of
 from cachepipe.table.index import Index, as_array, as_run, as_slice, out_of_range, pick
-from cachepipe.table.merging import in_pieces, join_exactly, joined, ordered, unified
-from cachepipe.table.parts import Part, RowsOrBatch, Step, rows_of
+from cachepipe.table.merging import in_pieces, joined, ordered, unified
+from cachepipe.table.parts import Part, Step, rows_of
 from cachepipe.table.streamed import StreamedTable
 from cachepipe.table.tables import MappedFile, MappedTable, Table
 from cachepipe.table.windows import Segments, fetched_ahead
@@ -210,15 +210,6 @@ class View:
                 batches += self.batches(cut)
         return for_others(pa.Table.from_batches(unified(batches)))
 
-    def blocks(self, keep_arrow: bool) -> Iterator[RowsOrBatch]:
-        """Yield all rows in order, as lists or, with `keep_arrow`, as a writer is best served."""
-        if not keep_arrow:
-            yield from map(self.rows, self._cuts())
-            return
-        for cut in self.stored_cuts():
-            with rows_before(cut.start):
-                yield from self._blocks_to_store(cut)
-
     def identity(self) -> object:
         index = self.index
         rows = (index.start, index.stop, index.step) if isinstance(index, range) else index
@@ -273,24 +264,6 @@ class View:
             return self._cuts()
         runs = self.parts[0].table.runs(index)
         return self._ahead(range(run.start - index.start, run.stop - index.start) for run in runs)
-
-    def _runs_of_one_part(self, cut: range) -> Iterator[range]:
-        assert self.owners is not None
-        changes = np.flatnonzero(np.diff(self.owners[as_slice(cut)])) + cut.start + 1
-        return itertools.starmap(range, itertools.pairwise([cut.start, *changes, cut.stop]))
-
-    def _blocks_to_store(self, cut: range) -> Iterator[RowsOrBatch]:
-        groups, _ = self._groups(cut)
-        shapes = {part.shape for part, _ in groups}  # one batch would give all the first
-        if len(shapes) == 1 and not any(part.steps for part, _ in groups):
-            schemas = (part.table.arrow(range(0)).schema for part, _ in groups)
-            if len(groups) == 1 or join_exactly(list(schemas)):
-                yield from self.batches(cut)
-            else:  # Only the writer knows which types were asked for, such as JSON.
-                for run in self._runs_of_one_part(cut):
-                    yield from self.batches(run)
-            return
-        yield from groups[0][0].blocks(groups[0][1]) if len(groups) == 1 else [self.known_rows(cut)]
 
 
 def open_view(

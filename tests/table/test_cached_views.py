@@ -85,3 +85,11 @@ def test_a_conflict_names_the_row_of_the_view(tmp_path):
 def test_columns_name_a_views_tuples_by_position(tmp_path):
     swapped = Dataset.from_arrays(x=[1], y=["a"]).map(lambda row: row[::-1])
     assert swapped.cache("swapped", columns=("y", "x"), root=tmp_path).take([0])["y"] == ["a"]
+
+
+def test_a_dataset_and_a_pipe_of_it_are_one_build_that_keeps_columns_whole():
+    values = np.arange(2**20)
+    dataset = Dataset.from_arrays(x=values)
+    piped = Pipe(dataset).cache("numbers")
+    assert np.array_equal(piped.to_numpy("x", copy=False), values)
+    assert dataset.cache("numbers").is_warm()

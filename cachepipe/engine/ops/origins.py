@@ -80,10 +80,7 @@ def _blocks_of_view(node: DatasetRows, view: View, place: RowsOf) -> Iterator[Bl
     mapped = view.map(node.steps) if node.steps else view
     if mapped.known_schema is not None:
         yield block_of(mapped.arrow(range(0)), Trail.of(place, range(0)))
-    if node.keeps_arrow:
-        yield from _numbered(place, mapped.blocks(True))
-    else:
-        yield from blocks_of(mapped, place)
+    yield from blocks_of(mapped, place)
 
 
 def _check_tables(view: View, context: BuildContext) -> None:

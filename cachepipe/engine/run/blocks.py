@@ -46,6 +46,14 @@ class Block:
             return self
         return replace(self, content=self.content[start:stop], trail=self.trail.slice(start, stop))
 
+    def pieces(self) -> Iterable["Block"]:
+        """Cut an origin's block into blocks of a size that suits the stages."""
+        return [self]
+
+    def pieces_to_store(self) -> Iterable["Block"]:
+        """Cut it as little as possible, since only a column that is stored whole can be shared."""
+        return [self]
+
     def take(self, indices: Sequence[int] | Array) -> Self:
         """Return the items at `indices`, which ascend and do not repeat."""
         if len(indices) == len(self):

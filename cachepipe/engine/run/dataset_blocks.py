@@ -1,8 +1,8 @@
-"""The blocks of `Pipe(dataset)`. They point into the dataset, and read it only when asked."""
+"""The blocks of a pipe that starts from a dataset. They read it only when they are asked to."""
 
 import functools
 import pickle
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,8 @@ from cachepipe.arrow.types import Array
 from cachepipe.engine.run.blocks import ArrowBlock, Block, block_of
 from cachepipe.engine.run.item_locations import Place, Trail
 from cachepipe.table.index import Index, as_array, pick
-from cachepipe.table.parts import Part
+from cachepipe.table.merging import join_exactly
+from cachepipe.table.parts import Part, RowsOrBatch
 from cachepipe.table.tables import StoredTable
 from cachepipe.table.view import View
 
@@ -24,7 +25,7 @@ _BLOCK_ROWS = 4096
 
 @dataclass(frozen=True, eq=False)
 class ViewRows:
-    """The rows of a small view at `chosen`, which ascend."""
+    """The rows of a view at `chosen`, which ascend."""
 
     view: View
     chosen: Index
@@ -73,6 +74,13 @@ class DatasetBlock(Block):
             return DatasetBlock, (self.content, self.trail)
         return self.portable().__reduce__()
 
+    def pieces(self) -> Iterator[Block]:
+        size = self.content.view.parts[0].table.rows_in_block(_BLOCK_BYTES, _BLOCK_ROWS)
+        return (self.slice(start, start + size) for start in range(0, len(self), size))
+
+    def pieces_to_store(self) -> Iterator[Block]:
+        return _in_turn(self.content.view.batches(self.content.chosen), self.trail)
+
     def _taken(self, indices: Array) -> ViewRows:
         return ViewRows(self.content.view, pick(self.content.chosen, indices))
 
@@ -103,18 +111,26 @@ class DatasetBlock(Block):
 
 def blocks_of(view: View, place: Place) -> Iterator[Block]:
     for run in view.stored_cuts():
-        rows = view.select(run)
-        if any(part.steps for part in rows.parts) or not _has_one_type(rows):
-            yield block_of(view.known_rows(run), Trail.of(place, run))
-            continue
-        size = rows.parts[0].table.rows_in_block(_BLOCK_BYTES, _BLOCK_ROWS)
-        for start in range(0, len(run), size):
-            cut = range(start, min(start + size, len(run)))
-            yield DatasetBlock(ViewRows(rows, cut), Trail.of(place, run[start : cut.stop]))
+        rows, trail = view.select(run), Trail.of(place, run)
+        if _is_one_table(rows):
+            yield DatasetBlock(ViewRows(rows, range(len(run))), trail)
+        elif len(rows.parts) == 1:
+            yield from _in_turn(rows.parts[0].blocks(rows.index), trail)
+        else:  # Unlike types are not widened here, as `.cache` may have been told to store JSON.
+            yield block_of(view.known_rows(run), trail)
 
 
-def _has_one_type(view: View) -> bool:
-    if len(view.parts) == 1:
-        return True
-    first, *others = (part.arrow(range(0))[0].schema for part in view.parts)
-    return all(first.equals(other, check_metadata=True) for other in others)
+def _is_one_table(view: View) -> bool:
+    """Return whether the rows are stored ones, which Arrow can join with no change of value."""
+    parts = view.parts
+    if any(part.steps or part.shape != parts[0].shape for part in parts):
+        return False
+    return len(parts) == 1 or join_exactly([part.table.arrow(range(0)).schema for part in parts])
+
+
+def _in_turn(pieces: Iterable[RowsOrBatch], trail: Trail) -> Iterator[Block]:
+    """Make blocks of consecutive pieces of the rows that `trail` is of."""
+    start = 0
+    for rows in pieces:
+        yield block_of(rows, trail.slice(start, start + len(rows)))
+        start += len(rows)

@@ -68,7 +68,8 @@ def run(
             elif given is not None:
                 if writer and len(running) == 1 and not len(given):
                     _note_columns(given, chain, writer)
-                yield from push([given], ops)
+                is_stored_as_is = writer is not None and not ops and len(given) > 0
+                yield from push(given.pieces_to_store() if is_stored_as_is else given.pieces(), ops)
             else:
                 for _ in range(running.pop().op_count):
                     with closing(op := ops.pop(0)):

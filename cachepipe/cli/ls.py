@@ -106,7 +106,7 @@ def _made_by_lines(dataset: Entry) -> Iterator[str]:
 
     yield f"  key {dataset.id.key}"
     if not (made_by := dataset.meta.get("made_by")):
-        yield "  built by cachepipe 0.1.0, which recorded no more"
+        yield "  its record does not say how it was built"
         return
     yield f"  built by cachepipe {made_by['cachepipe']} on Python {made_by['python']}"
     yield from (f"  source {name} {digest}" for name, digest in sources_in(made_by))

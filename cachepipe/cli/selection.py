@@ -51,7 +51,7 @@ class Selection(NamedTuple):
             raise click.UsageError("Name a dataset, or give a config with -c.")
         entries = lookup.read_configs(self.configs)
         named = [choice for word in self.names for choice in _named(word, entries)]
-        choices = named or [entry.choice(lookup.find) for entry in entries]
+        choices = named or [lookup.choice_of(entry) for entry in entries]
         if self.splits:
             if any(choice.splits and not choice.written_at for choice in named):
                 raise click.UsageError("Give splits either as NAME:SPLITS or with --split.")

@@ -6,10 +6,10 @@ from pathlib import Path
 import click
 
 from cachepipe.cli.junit import write_junit
-from cachepipe.cli.options import command
+from cachepipe.cli.options import command, environment
 from cachepipe.cli.output import Report, complain, table
 from cachepipe.cli.selection import Selection, build_nothing, names_datasets
-from cachepipe.cli.smoke_checks import Check
+from cachepipe.cli.smoke_checks import Check, throwaway_root
 from cachepipe.cli.smoke_samples import check_sample
 from cachepipe.cli.smoke_sources import check_sources
 from cachepipe.datasets.catalog import CATALOG
@@ -35,13 +35,16 @@ def smoke(selection: Selection, everything: bool, sources: bool, junit: Path | N
     """
     if everything == bool(selection.names or selection.configs):
         raise click.UsageError("Give either --all, or names or a config.")
-    if sources:
-        build_nothing("list")
-    choices = (selection._replace(names=list(CATALOG)) if everything else selection).choices()
-    if sources:
-        checks = check_sources(choices, selection.sample)
-    else:
-        checks = [check_sample(choice) for choice in choices]
+    if everything:
+        selection = selection._replace(names=list(CATALOG))
+    # `choices` imports the user's modules, which may read a dataset as they are imported.
+    with throwaway_root() as root:
+        if sources:
+            build_nothing("list")
+            checks = check_sources(selection.choices(), root, selection.sample)
+        else:
+            with environment(CACHEPIPE_OFFLINE="1"):
+                checks = [check_sample(choice) for choice in selection.choices()]
     if junit:
         write_junit(checks, junit)
 

@@ -3,7 +3,6 @@
 import time
 from pathlib import Path
 
-from cachepipe.cli.options import environment
 from cachepipe.cli.output import counted, describe
 from cachepipe.cli.smoke_checks import Check, Status, throwaway_root
 from cachepipe.config.choice import Choice
@@ -21,7 +20,7 @@ def check_sample(choice: Choice) -> Check:
     """A dataset with no sample is tested on its own files, if they are all local."""
     started, sample = time.perf_counter(), choice.takes("sample")
     status: Status
-    with throwaway_root() as root, environment(CACHEPIPE_OFFLINE="1"):
+    with throwaway_root() as root:
         try:
             datasets = choice.open(root, sample).datasets if sample else _if_local(choice, root)
             if datasets is None:

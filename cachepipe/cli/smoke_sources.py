@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cachepipe.cli.output import complain, size
-from cachepipe.cli.smoke_checks import Check, Status, throwaway_root
+from cachepipe.cli.smoke_checks import Check, Status
 from cachepipe.config.choice import Choice
 from cachepipe.config.declared import is_folder
 from cachepipe.errors import CachepipeError, ProgramStopped
@@ -29,15 +29,14 @@ class _Place(NamedTuple):
     size: int | None  # what the catalog says
 
 
-def check_sources(choices: list[Choice], sample: bool) -> list[Check]:
+def check_sources(choices: list[Choice], root: Path, sample: bool) -> list[Check]:
     places: dict[tuple[str, str], _Place] = {}
-    with throwaway_root() as root:  # for listings, which are then made anew
-        for choice in choices:
-            for place in _places_of(choice, root, sample):
-                key = place.dataset, place.source.url
-                first = places.setdefault(key, place)
-                if first.size != place.size:  # either of two packings may be there
-                    places[key] = first._replace(size=None)
+    for choice in choices:
+        for place in _places_of(choice, root, sample):
+            key = place.dataset, place.source.url
+            first = places.setdefault(key, place)
+            if first.size != place.size:  # either of two packings may be there
+                places[key] = first._replace(size=None)
     if any(is_barred(url) for _, url in places):
         raise CachepipeError("--sources asks the network, and CACHEPIPE_OFFLINE is set. Unset it.")
     return list(map_in_threads(_check, places.values(), _AT_ONCE))

@@ -4,12 +4,14 @@ import itertools
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
-from cachepipe.config import formats, rows, samples
+from cachepipe.config import formats, rows
 from cachepipe.config.mistakes import WrongCall
 from cachepipe.config.schema import DeclaredEntry, SplitTable
+from cachepipe.errors import CachepipeError
+from cachepipe.keys import versioned
 from cachepipe.pipe import Dataset, Manifest, Pipe
 from cachepipe.pipe.dataset import cached_of
 from cachepipe.sources import Listing, Source, urls
@@ -69,7 +71,8 @@ def _is_extracted(entry: DeclaredEntry, key: str, files: Files) -> bool:
     else:
         names = [key, *(source.name for source in files)]
     kinds = [_ARCHIVE_NAME, _PART_NAME]
-    # The readers inflate a compressed file. For a `url`, released keys hold an extraction.
+    # Extracting a compressed `url` drops the suffix from its name, and finds a tar by its bytes.
+    # The files of a `glob` or an `expand` are left to the readers, which inflate as they read.
     if isinstance(files, Source) or entry.format == "files":
         kinds.append(_COMPRESSED_NAME)
     return entry.format == "webdataset" or any(kind.search(n) for kind in kinds for n in names)
@@ -77,9 +80,10 @@ def _is_extracted(entry: DeclaredEntry, key: str, files: Files) -> bool:
 
 def _rows(entry: DeclaredEntry, files: Pipe, name: str) -> Dataset:
     if entry.format == "webdataset":
-        return samples.webdataset(files, name)
+        return files.group().cache(name)
     if entry.label is not None:
-        return samples.labelled_files(entry, entry.label, files, name)
+        encoding = entry.encoding if "encoding" in entry.model_fields_set else None
+        return files.map(partial(labelled_row, encoding, entry.label), parallel=True).cache(name)
     return formats.dataset_of(entry, files, name)
 
 
@@ -125,3 +129,21 @@ def _why_empty(split: SplitTable) -> str:
         'The pattern is matched against a member\'s whole path, so "*/train.csv" finds one in any '
         "folder."
     )
+
+
+@versioned("config.labelled_row", 1)
+def labelled_row(encoding: str | None, pattern: str, file: Any) -> dict[str, Any]:
+    if not (found := _label_pattern(pattern).search(file.name)):
+        raise CachepipeError(
+            f"The path {file.name!r} does not end like the pattern label = {pattern!r}. Mend the "
+            "pattern, or leave such files out with `members`. Only the files of a folder or an "
+            "archive have folders in their paths."
+        )
+    return {**rows.file_row(encoding, file), "label": found[1]}
+
+
+@cache
+def _label_pattern(pattern: str) -> re.Pattern[str]:
+    meanings = {"{}": "([^/]+)", "*": "[^/]*"}
+    pieces = re.split(r"(\{\}|\*)", pattern)
+    return re.compile(rf"(?:^|/){''.join(meanings.get(p) or re.escape(p) for p in pieces)}\Z")

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import tomllib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -14,8 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pydantic import ValidationError
 
 from cachepipe.config.choice import COMMON_ARGUMENTS, Choice
-from cachepipe.config.fields import KeyMistake, with_variables
-from cachepipe.config.lookup import is_place
+from cachepipe.config.fields import KeyMistake, explained, with_variables
 from cachepipe.config.mistakes import ConfigError, WrongCall
 from cachepipe.config.schema import DeclaredEntry, NamedEntry
 from cachepipe.errors import did_you_mean
@@ -23,17 +22,6 @@ from cachepipe.sources import Listing, Source, urls
 
 if TYPE_CHECKING:
     from cachepipe.config.declared import Files, Sources
-
-_EXPECTED = {
-    "string_type": "text in quotes",
-    "int_type": "a whole number, without quotes",
-    "bool_type": "true or false, without quotes",
-    "list_type": "a list",
-    "dict_type": "a table",
-    "model_type": "a table",
-    "too_short": "at least one",
-    "greater_than_equal": "0 or more",
-}
 
 
 class ConfigEntry(NamedTuple):
@@ -53,10 +41,10 @@ class ConfigEntry(NamedTuple):
         """Return the sources that have a `url`, and so are one file or folder each."""
         return {
             name: Source(
-                self._located(source.url),
+                self.located(source.url),
                 name=name,
                 digest=source.digest,
-                mirrors=list(map(self._located, source.mirrors)),
+                mirrors=list(map(self.located, source.mirrors)),
                 headers=source.headers,
                 storage_options=source.storage_options,
                 key=source.key,
@@ -66,11 +54,11 @@ class ConfigEntry(NamedTuple):
         }
 
     def _globbed(self, pattern: str, storage_options: dict[str, Any] | None = None) -> Listing:
-        located = self._located(pattern, glob.escape)
+        located = self.located(pattern, glob.escape)
         return Source.glob(located, storage_options=storage_options)
 
     def _expanded(self, pattern: str, **options: Any) -> list[Source]:
-        return Source.expand(self._located(pattern, _with_literal_braces), **options)
+        return Source.expand(self.located(pattern, _with_literal_braces), **options)
 
     def _declared_sources(self) -> tuple["Sources", "Sources"]:
         """Return the files of every source, and those of its sample."""
@@ -85,43 +73,45 @@ class ConfigEntry(NamedTuple):
                     source.expand, headers=source.headers, storage_options=options
                 )
             if sample and source.url:
-                samples[name] = Source(self._located(sample), name=name)
+                samples[name] = Source(self.located(sample), name=name)
             elif sample:
                 samples[name] = (self._globbed if source.glob else self._expanded)(sample)
         return sources, samples
 
-    def choice(self, find: Callable[[str, Sequence[Any], Path], list[Choice]]) -> Choice:
-        """`find` looks up the function of an entry that only names its dataset."""
-        table = self.table
-        if isinstance(table, DeclaredEntry):
-            from cachepipe.config.declared import function_of  # not needed by a built-in dataset
+    def described(self) -> Choice | None:
+        """Return the dataset that this entry describes, or None if it only names one."""
+        if not isinstance(self.table, DeclaredEntry):
+            return None
+        from cachepipe.config.declared import function_of  # not needed by a built-in dataset
 
-            function = function_of(table, *self._declared_sources())
-            return Choice(table.name, function, written_at=self.written_at)
-        with self._blaming("name", "A dataset that this file describes needs a `format`."):
-            name = self._located(table.name) if is_place(table.name) else table.name
-            [found] = find(name, (), self.file.absolute().parent)
+        function = function_of(self.table, *self._declared_sources())
+        return Choice(self.name, function, written_at=self.written_at)
+
+    def applied_to(self, found: Choice, is_place: bool) -> Choice:
+        """Give this entry's splits, arguments and sources to the dataset that it names."""
+        table = self.table
+        assert isinstance(table, NamedEntry)
         if table.splits:
-            with self._blaming("splits"):
+            with self.blaming("splits"):
                 found = found.with_splits(table.splits).checked()
-        with self._blaming("args"):
+        with self.blaming("args"):
             if common := sorted(table.args.keys() & COMMON_ARGUMENTS):
                 raise WrongCall(f"{common[0]!r} is not set here: `args` are the dataset's own.")
-            args = with_variables(table.args) if is_place(table.name) else table.args
+            args = with_variables(table.args) if is_place else table.args
             found = found.with_args(args).checked()
         if table.sources:
-            with self._blaming("sources"):
+            with self.blaming("sources"):
                 found = found.with_args({"sources": self.sources()}).checked()
         return replace(found, written_at=self.written_at)
 
-    def _located(self, url: str, escape: Callable[[str], str] = str) -> str:
+    def located(self, url: str, escape: Callable[[str], str] = str) -> str:
         """A relative path starts at the config's folder, which `escape` keeps literal."""
         if not urls.is_local(url):
             return url
         return str(Path(escape(str(self.file.absolute().parent)), os.path.expanduser(url)))
 
     @contextmanager
-    def _blaming(self, key: str, advice: str = "") -> Iterator[None]:
+    def blaming(self, key: str, advice: str = "") -> Iterator[None]:
         try:
             yield
         except (WrongCall, KeyMistake) as error:
@@ -193,24 +183,6 @@ def _tables(file: Path, text: str) -> list[dict[str, Any]]:
 def _explain(file: Path, position: int, mistake: Any) -> str:
     keys, message = explained(mistake)
     return f"{_at(file, position, *keys)}: {message}"
-
-
-def explained(mistake: Any) -> tuple[list[str | int], str]:
-    """Return a mistake's keys and its description. The value is left out, as it may be a secret."""
-    keys = [key for key in mistake["loc"] if key != "[key]"]
-    cause = mistake.get("ctx", {}).get("error")
-    if cause is not None:
-        message = str(cause)
-        keys += cause.keys if isinstance(cause, KeyMistake) else ()
-    elif mistake["type"] == "missing":
-        message = "this key is needed."
-    elif keys == ["splits"] and mistake["type"] == "dict_type":
-        message = "with a `format`, each split is a table, such as [datasets.splits.train]."
-    elif keys == ["splits"] and mistake["type"] == "list_type":
-        message = "expected a list of names. A dataset that this file describes needs a `format`."
-    else:
-        message = f"expected {_EXPECTED.get(mistake['type'], mistake['msg'])}."
-    return keys, message
 
 
 def _at(file: Path, position: int, *keys: str | int) -> str:

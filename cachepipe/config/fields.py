@@ -1,4 +1,4 @@
-"""The kinds of value that a config's keys take, with their shorthands."""
+"""The kinds of value that a config's keys take, their shorthands, and their mistakes."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -13,6 +13,17 @@ from cachepipe.sources.environment import FromEnvironment
 
 QUOTING = {"QUOTE_MINIMAL": 0, "QUOTE_NONE": 3}  # the csv module's
 
+_EXPECTED = {
+    "string_type": "text in quotes",
+    "int_type": "a whole number, without quotes",
+    "bool_type": "true or false, without quotes",
+    "list_type": "a list",
+    "dict_type": "a table",
+    "model_type": "a table",
+    "too_short": "at least one",
+    "greater_than_equal": "0 or more",
+}
+
 
 class KeyMistake(ValueError):
     """A mistake at `keys`, below the table that is being checked."""
@@ -20,6 +31,24 @@ class KeyMistake(ValueError):
     def __init__(self, message: str, *keys: str) -> None:
         super().__init__(message)
         self.keys = keys
+
+
+def explained(mistake: Any) -> tuple[list[str | int], str]:
+    """Return a mistake's keys and its description. The value is left out, as it may be a secret."""
+    keys = [key for key in mistake["loc"] if key != "[key]"]
+    cause = mistake.get("ctx", {}).get("error")
+    if cause is not None:
+        message = str(cause)
+        keys += cause.keys if isinstance(cause, KeyMistake) else ()
+    elif mistake["type"] == "missing":
+        message = "this key is needed."
+    elif keys == ["splits"] and mistake["type"] == "dict_type":
+        message = "with a `format`, each split is a table, such as [datasets.splits.train]."
+    elif keys == ["splits"] and mistake["type"] == "list_type":
+        message = "expected a list of names. A dataset that this file describes needs a `format`."
+    else:
+        message = f"expected {_EXPECTED.get(mistake['type'], mistake['msg'])}."
+    return keys, message
 
 
 def one_of(choices: Iterable[str]) -> AfterValidator:

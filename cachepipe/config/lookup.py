@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from cachepipe.config.choice import Choice
 from cachepipe.config.mistakes import WrongCall
 from cachepipe.datasets.catalog import CATALOG
-from cachepipe.errors import ProgramStopped, did_you_mean
+from cachepipe.errors import CachepipeError, ProgramStopped, did_you_mean
 from cachepipe.pipe import Dataset
 from cachepipe.sources import urls
 
@@ -66,7 +66,7 @@ def find(
     A module is looked for in `folder` first.
     """
     if listed := [entry for entry in entries if entry.name.casefold() == name.casefold()]:
-        return [entry.choice(find) for entry in listed]
+        return [choice_of(entry) for entry in listed]
     if is_place(name):
         return [at_place(name)]
     if ":" in name:
@@ -84,6 +84,16 @@ def find(
     elif re.fullmatch(r"[\w.-]+/[\w.-]+", name):
         hint += f" One on the Hugging Face Hub is written hf://datasets/{name}"
     raise WrongCall(f"There is no dataset {name!r}. {hint}")
+
+
+def choice_of(entry: "ConfigEntry") -> Choice:
+    if described := entry.described():
+        return described
+    names_a_place = is_place(entry.name)
+    with entry.blaming("name", "A dataset that this file describes needs a `format`."):
+        name = entry.located(entry.name) if names_a_place else entry.name
+        [found] = find(name, (), entry.file.absolute().parent)
+    return entry.applied_to(found, names_a_place)
 
 
 def find_one(name: str | os.PathLike[str], config: str | os.PathLike[str] | None) -> Choice:
@@ -111,10 +121,15 @@ def _spelled(name: str, names: list[str]) -> str | None:
 
 
 def _imported(load: Callable[[], Callable[..., Any]]) -> Callable[..., Any]:
-    """A module that is stopped as it is imported gives a function that stops in the same way."""
+    """If a module cannot get a dataset that it reads on import, return a function that says so.
+
+    A command can then report on that name, and go on to the others.
+    """
     try:
         return load()
-    except ProgramStopped as error:
+    except WrongCall:
+        raise
+    except (ProgramStopped, CachepipeError) as error:
         stop = error
 
     def stopped(root: object = None, sample: bool = False, sources: object = None, **_: Any) -> Any:

@@ -55,7 +55,7 @@ def unpinnable(file: Path) -> list[str]:
 def _unpinned(entry: ConfigEntry) -> list[_Unpinned]:
     expected: dict[str, list[str]] = {}
     if not isinstance(entry.table, DeclaredEntry):
-        for file in entry.choice(lookup.find).catalog_files:
+        for file in lookup.choice_of(entry).catalog_files:
             for packing in file.packings:
                 expected[packing.name] = [each.digest for each in file.packings if each.digest]
     return [

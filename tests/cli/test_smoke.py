@@ -1,5 +1,7 @@
 from xml.etree import ElementTree
 
+import pytest
+
 from tests.support.server import sha256
 
 
@@ -142,3 +144,33 @@ def test_sources_notices_a_copy_of_another_size_than_the_catalogs(cli, write, se
     assert statuses(cli("smoke", "--sources", "-c", config, "--json", status=1)) == {
         "CoLA": "changed"
     }
+
+
+@pytest.mark.parametrize("options", [(), ("--sources",)])
+def test_what_a_module_reads_on_import_stays_out_of_the_real_cache(cli, write, root, options):
+    write("parts/a.txt", "a\nb\n")
+    write(
+        "eager.py",
+        """
+        from cachepipe import Pipe, Source
+
+        lines = Pipe(Source.glob("parts/*.txt")).download().read_lines().cache("lines")
+        COUNT = len(lines)
+
+        def doubled():
+            return lines.map(lambda line: line * COUNT).cache("doubled")
+        """,
+    )
+    result = cli("smoke", "eager:lines", "eager:doubled", *options, "--json")
+    assert statuses(result) == {"eager:lines": "ok", "eager:doubled": "ok"}
+    assert not root.exists()
+
+
+def test_a_module_that_needs_the_network_on_import_fails_alone(cli, write, server):
+    url = server.add("a.txt", b"a")
+    write(
+        "far.py", f"import cachepipe\nlen(cachepipe.Pipe([{url!r}]).download().map(str).cache('a'))"
+    )
+    result = cli("smoke", "far:rows", "WNLI", "--json", status=1)
+    assert statuses(result) == {"far:rows": "failed", "WNLI": "ok"}
+    assert not server.requests

@@ -8,8 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from cachepipe.config import formats
-from cachepipe.config.entries import explained
-from cachepipe.config.fields import QUOTING
+from cachepipe.config.fields import QUOTING, explained
 from cachepipe.config.mistakes import PlaceError
 from cachepipe.config.places.contents import Contents, place_at
 from cachepipe.config.places.layout import FORMATS, Layout, layout_of, listed

@@ -13,6 +13,7 @@ from cachepipe.config.choice import Choice
 from cachepipe.config.declared import is_folder
 from cachepipe.errors import CachepipeError, ProgramStopped
 from cachepipe.sources import Source, urls
+from cachepipe.sources.location import is_listed_as_empty
 from cachepipe.sources.net import pages
 from cachepipe.sources.net.transfer import request
 from cachepipe.sources.net.transport import Interrupted, Refused, is_barred
@@ -76,7 +77,7 @@ def _verdict(place: _Place) -> tuple[Status, str]:
         return "dead", str(error)
     if pages.is_stray_page(place.source.name, head):
         return "page", "a web page came in place of the file"
-    if not head and not place.source._is_listed_as_empty:
+    if not head and not is_listed_as_empty(place.source):
         return "dead", "it is empty"
     if total and place.size and total != place.size:
         return "changed", f"it has {total:,} bytes, where the pinned file has {place.size:,}"

@@ -67,7 +67,7 @@ def _is_extracted(entry: DeclaredEntry, key: str, files: Files) -> bool:
     if isinstance(files, Source):
         names = [key, urls.file_name(files.url)]
     elif isinstance(files, Listing):
-        names = [key, urls.around_path(files._pattern.url)[1]]
+        names = [key, urls.around_path(files.pattern.url)[1]]
     else:
         names = [key, *(source.name for source in files)]
     kinds = [_ARCHIVE_NAME, _PART_NAME]

@@ -12,9 +12,8 @@ from cachepipe.errors import did_you_mean
 from cachepipe.keys import versioned
 from cachepipe.pipe import Dataset, Pipe
 from cachepipe.pipe.dataset import cached_of
-from cachepipe.sources import Source
-from cachepipe.sources.fetch import Fetcher, Wanted
-from cachepipe.sources.local import files as local
+from cachepipe.sources import Fetcher, Source, Wanted
+from cachepipe.sources.local.files import left_by_hand
 from cachepipe.store import Store
 
 Place = str | os.PathLike[str]
@@ -58,7 +57,7 @@ class Part:
     def _unpinned(self, file: File) -> Source:
         """Prefer a copy that torchtext finished, unless cachepipe has downloaded the file."""
         online, store, name = _pinned(file), Store(self._root), self._facts.name
-        for spot in local.left_by_hand(store.root, name, file.name):
+        for spot in left_by_hand(store.root, name, file.name):
             # torchdata wrote in place, and kept a promise beside a file until it was whole.
             if os.path.isfile(spot) and not os.path.exists(f"{spot}.promise"):
                 is_known = Fetcher(store).known_digest(Wanted(online, name, None))

@@ -50,7 +50,7 @@ class Binder:
             self.parents.append((parent, bound))
 
     def listed(self, listing: Listing) -> Sequence[Source]:
-        return listing._narrowed(self.store, self.resolver.listed(self, listing))
+        return listing.narrowed(self.store, self.resolver.listed(self, listing))
 
     def items(self, chain: Chain) -> Iterable[Any]:
         """Return a chain's items. Only a chain with stages needs the engine."""

@@ -8,6 +8,7 @@ from cachepipe.plan.bind import Binder, bind
 from cachepipe.plan.nodes import Chain, Stage, call_text
 from cachepipe.plan.origins import Parent
 from cachepipe.sources import Source, Wanted
+from cachepipe.sources.location import note_use
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,7 +56,7 @@ class FilterByManifest(_ByManifest):
         return digest if self.encoding == "utf-8" else (digest, self.encoding)
 
     def bind(self, binder: Binder) -> Self:
-        self.wanted.source._note_use()
+        note_use(self.wanted.source)
         (wanted,) = binder.resolve([self.wanted])
         return replace(self, wanted=wanted, name_fn=self.name_fn and self.name_fn.fixed())
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 from cachepipe.keys import Function
 from cachepipe.sources import Source, Wanted, urls
+from cachepipe.sources.location import path_as_given
 
 if TYPE_CHECKING:
     from cachepipe.plan.bind import Binder
@@ -69,7 +70,7 @@ class Node:
     def places(self) -> list[str]:
         """Return where a bound node's local files are, as the program spelled it."""
         sources = (wanted.source for wanted in self.resolved_sources())
-        return [source._spelled for source in sources if urls.is_local(source.url)]
+        return [path_as_given(source) for source in sources if urls.is_local(source.url)]
 
     def other_inputs(self) -> list[tuple[str, str]]:
         """Return a label and a short digest for each input that is no source and no function."""

@@ -13,8 +13,9 @@ from cachepipe.plan.stages import Extract
 from cachepipe.reads.hooks import observer
 from cachepipe.sources import File, Listing, Source, Wanted, urls
 from cachepipe.sources.local import folder_source, many_files
-from cachepipe.sources.local.many_files import ManySources
-from cachepipe.sources.source import LocalSources, address_of, as_source
+from cachepipe.sources.location import address_of, note_use
+from cachepipe.sources.source import LocalSources, as_source
+from cachepipe.sources.wanted import ManySources
 from cachepipe.table.parts import Step
 from cachepipe.table.view import View
 from cachepipe.tracebacks import function_name
@@ -172,7 +173,7 @@ class Download(Origin):
     def _wanted(self, items: Iterable[Any], binder: "Binder") -> Iterator[Wanted]:
         unpinned: dict[str, str] = {}
         for source in map(as_source, items):
-            source._note_use()
+            note_use(source)
             folder_source.note_use(source, binder.store)
             # A mirror finds files by name, so it cannot tell two unpinned ones of one name apart.
             is_namesake = False
@@ -184,7 +185,7 @@ class Download(Origin):
 
 def identity_of(wanted: Wanted) -> tuple[str | None, str]:
     """Return what a key holds of a resolved source. It equals the key of the fetched `File`."""
-    return (wanted.digest, wanted.source._name_in_keys())
+    return (wanted.digest, wanted.source.name)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -14,8 +14,8 @@ from cachepipe.errors import CachepipeError, ProgramStopped
 from cachepipe.plan.nodes import Chain
 from cachepipe.plan.origins import Download
 from cachepipe.sources import Fetcher, Listing, Source, Wanted, digests, lfs, urls
+from cachepipe.sources.location import address_of
 from cachepipe.sources.refresh import refresh_listings_of
-from cachepipe.sources.source import address_of
 from cachepipe.store import Entry, EntryId, Store
 from cachepipe.store.io_errors import explained
 from cachepipe.threads import Cancelled, Once

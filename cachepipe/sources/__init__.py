@@ -8,8 +8,9 @@ each URL in turn. A transfer makes `attempt`s until a `partial` download is whol
 `folders` and `remote_folders` list files. `tree`, `many` and `ledger` make many local files cheap.
 """
 
-from cachepipe.sources.fetch import Fetcher, SourceChanged, Wanted
+from cachepipe.sources.fetch import Fetcher
 from cachepipe.sources.file import File
 from cachepipe.sources.source import Listing, Source
+from cachepipe.sources.wanted import SourceChanged, Wanted
 
 __all__ = ["Fetcher", "File", "Listing", "Source", "SourceChanged", "Wanted"]

@@ -5,73 +5,19 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from cachepipe.errors import CachepipeError
-from cachepipe.keys import key_of
 from cachepipe.log import Stopwatch, log
-from cachepipe.reads.digests import Stamp
 from cachepipe.sources import digests, lfs, references, urls
-from cachepipe.sources.file import File, HashedFile, has_stamp
+from cachepipe.sources.file import File
 from cachepipe.sources.local import files, folder_source
+from cachepipe.sources.location import other_addresses, servers_of
 from cachepipe.sources.net.partial import Partial, partial_download, stored_name
 from cachepipe.sources.net.transport import Refused, is_barred
-from cachepipe.sources.source import Source, address_of, other_addresses, servers_of
-from cachepipe.store import Entry, EntryId, Store
-
-if TYPE_CHECKING:
-    from cachepipe.sources.local.many_files import ManySources
-
-
-class Wanted(NamedTuple):
-    source: Source
-    folder: str | None  # its dataset's folder in a mirror
-    digest: str | None  # identifies it in keys: its pin, or what it resolved to
-    stamp: Stamp | None = None  # of a local file, if a ledger has its digest
-    # Many small local files that share a shard. `source` is then the first of them.
-    bundle: "ManySources | None" = None
-
-    @property
-    def download(self) -> EntryId:
-        """The entry of a resolved source, unless it came from a mirror with another digest."""
-        return _download_id(str(self.digest), self.source.name)
-
-    def places(self) -> list[str]:
-        """Return where its local files are, as the program spelled it."""
-        if self.bundle:
-            return self.bundle.places()
-        return [self.source._spelled] if urls.is_local(self.source.url) else []
-
-    def as_hashed(self) -> File | None:
-        """Return the file that a ledger has the digest of, unless it has changed since."""
-        source, stamp = self.source, self.stamp
-        if stamp and has_stamp(source.url, stamp):
-            return HashedFile.at(source.url, source.name, str(self.digest), stamp)
-        return None
-
-    @property
-    def reference(self) -> EntryId | None:
-        """The record through which it resolves, if it has no pin."""
-        if self.source.digest:
-            return None
-        if urls.is_local(self.source.url):
-            return files.reference_to(Path(self.source.url), digests.DEFAULT_ALGORITHM)
-        return _reference_to(address_of(self.source))
-
-
-class SourceChanged(CachepipeError):
-    """An unpinned source no longer has the content from which a key was made."""
-
-    def __init__(self, wanted: Wanted, digest: str) -> None:
-        super().__init__(wanted, digest)
-        self.wanted, self.digest = wanted, digest
-
-    def __str__(self) -> str:
-        return (
-            f"{self.wanted.source.name} had the digest {self.wanted.digest} and now has "
-            f"{self.digest}. Run again once it has stopped changing."
-        )
-
+from cachepipe.sources.source import Source
+from cachepipe.sources.wanted import SourceChanged, Wanted, download_id, reference_to
+from cachepipe.store import Entry, Store
 
 # Reads a download while it grows. Its block is given a function to call with the verified file.
 Follow = Callable[[Partial], AbstractContextManager[Callable[[File], None]]]
@@ -109,7 +55,7 @@ class Fetcher(NamedTuple):
         for digest in () if is_barred(source.url) else self._other_copies(source):
             from cachepipe.sources.net import checksums
 
-            entry = self.store.find(_download_id(digest, source.name))
+            entry = self.store.find(download_id(digest, source.name))
             if checksums.agree(source, digest, entry and _file_in(entry, source.name)._path):
                 log.debug("the cached copy of %s has its server's checksum", source.name)
                 self.remember(wanted, digest)
@@ -118,12 +64,12 @@ class Fetcher(NamedTuple):
 
     def _other_copies(self, source: Source) -> list[str]:
         addresses = [] if source.digest else other_addresses(source)
-        known = (references.recall(self.store, _reference_to(each)) for each in addresses)
+        known = (references.recall(self.store, reference_to(each)) for each in addresses)
         return list(dict.fromkeys(facts["digest"] for facts in known if facts))
 
     def _is_pointer(self, source: Source, digest: str) -> bool:
         """Whether a cached download is a Git LFS pointer, as the first release may have left."""
-        folder = self.store.folder(_download_id(digest, source.name))
+        folder = self.store.folder(download_id(digest, source.name))
         return lfs.is_pointer_at(folder / stored_name(source.name))
 
     def fetch(self, wanted: Wanted, *, refresh: bool = False) -> File:
@@ -147,7 +93,7 @@ class Fetcher(NamedTuple):
         if self.may_write and wanted.reference and not urls.is_local(wanted.source.url):
             # It lists the download, which may have been made only to learn the digest.
             name, facts = wanted.source.name, {"digest": digest}
-            download = _download_id(digest, name)
+            download = download_id(digest, name)
             references.remember(self.store, wanted.reference, name, facts, download)
 
     def at_hand(self, wanted: Wanted) -> File | None:
@@ -167,7 +113,7 @@ class Fetcher(NamedTuple):
             known = wanted.digest or self.known_digest(wanted)
             candidates = [] if known and self._is_pointer(source, known) else [known]
         for digest in filter(None, candidates):
-            if entry := self.store.find(_download_id(digest, source.name), check=self.check):
+            if entry := self.store.find(download_id(digest, source.name), check=self.check):
                 file, pin = _file_in(entry, source.name), source.digest
                 return replace(file, _digest=pin or digest, _is_pinned=bool(pin))
         return None
@@ -245,7 +191,7 @@ class Fetcher(NamedTuple):
         from cachepipe.sources.net.transfer import transfer
 
         name, reference = wanted.source.name, wanted.reference
-        goal = reference or _download_id(str(place.digest), name)
+        goal = reference or download_id(str(place.digest), name)
         store, algorithm = self.into or self.store, digests.algorithm_of(place.digest)
         with store.lock(goal, name):
             if not refresh and (found := self.cached(wanted)):
@@ -257,7 +203,7 @@ class Fetcher(NamedTuple):
                 transfer(place, partial)
                 partial.finish()
                 partial.staging.meta["digest"] = digest = partial.digest
-                entry = store.publish(partial.staging, _download_id(digest, name))
+                entry = store.publish(partial.staging, download_id(digest, name))
                 hand_on(file := _file_in(entry, name))
             self.remember(wanted, digest)
         return file
@@ -284,14 +230,6 @@ class Fetcher(NamedTuple):
                 f"(for a built-in dataset, with sources={{{source.name!r}: path}})."
             )
         return "\n".join([f"Could not get {source.name}:", *tried, advice])
-
-
-def _reference_to(address: str) -> EntryId:
-    return EntryId("references", key_of("download", address))
-
-
-def _download_id(digest: str, name: str) -> EntryId:
-    return EntryId("downloads", key_of("download", digest, name))
 
 
 def _file_in(entry: Entry, name: str) -> File:

@@ -5,22 +5,35 @@ slice reads the listing before there is a pipe, and leaves the pipe with plain s
 notes such readings, so that a refresh reaches them too.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from cachepipe.errors import warn
 from cachepipe.sources import references, urls
+from cachepipe.sources.location import Location
 from cachepipe.store import EntryId, Store
 
-if TYPE_CHECKING:
-    from cachepipe.sources.source import Listing, Source
+
+class Listing(Protocol):
+    """What a refresh needs of `source.Listing`."""
+
+    @property
+    def pattern(self) -> Location: ...
+
+    @property
+    def reference(self) -> EntryId: ...
+
+    def remembered(self, store: Store) -> Sequence[Location] | None: ...
+
+    def list_anew(self, store: Store) -> Sequence[Location]: ...
+
 
 # Not context variables, because a refresh spans the threads of a `warm`.
 _refreshes: list[None] = []  # one item for each that is under way
 _listed_anew: set[tuple[Path, EntryId]] = set()
-_read: dict[tuple[Path, EntryId], tuple["Listing", list["Source"]]] = {}
+_read: dict[tuple[Path, EntryId], tuple[Listing, Sequence[Location]]] = {}
 
 
 @contextmanager
@@ -42,20 +55,20 @@ def is_under_way() -> bool:
     return bool(_refreshes)
 
 
-def is_due(store: Store, listing: "Listing") -> bool:
+def is_due(store: Store, listing: Listing) -> bool:
     return is_under_way() and (store.root, listing.reference) not in _listed_anew
 
 
-def note_listed(store: Store, listing: "Listing") -> None:
+def note_listed(store: Store, listing: Listing) -> None:
     if is_under_way():
         _listed_anew.add((store.root, listing.reference))
 
 
-def note_read(store: Store, listing: "Listing", sources: list["Source"]) -> None:
+def note_read(store: Store, listing: Listing, sources: Sequence[Location]) -> None:
     _read[store.root, listing.reference] = listing, sources
 
 
-def refresh_listings_of(sources: Iterable["Source"]) -> None:
+def refresh_listings_of(sources: Iterable[Location]) -> None:
     """List again what `sources` were taken from, and warn if they are out of date by that."""
     given = {source.url for source in sources}
     for (root, _), (listing, read) in list(_read.items()):
@@ -66,7 +79,7 @@ def refresh_listings_of(sources: Iterable["Source"]) -> None:
         now = {source.url for source in fresh or listing.list_anew(store)}
         if (before - now) & given or now - before - given:
             warn(
-                f"The files that match {urls.redacted(listing._pattern.url)} have changed, but "
+                f"The files that match {urls.redacted(listing.pattern.url)} have changed, but "
                 "this pipe was made from a list of the old ones. The new listing is remembered: "
                 "make the pipe again to use it."
             )

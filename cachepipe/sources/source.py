@@ -1,18 +1,19 @@
-"""The description of a file to fetch, and of a listing of them."""
+"""`Source` and `Listing`, which programs hold. Stored pickles name this module.
+
+They share a file because each makes the other. The code that fetches knows only a `Location`.
+"""
 
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Any
 
 from cachepipe.errors import CachepipeError, warn
 from cachepipe.keys import key_of
-from cachepipe.keys.spelling import respell
-from cachepipe.reads.hooks import observer
-from cachepipe.sources import address as choosers
-from cachepipe.sources import digests, environment, references, refresh, servers, urls
+from cachepipe.sources import digests, references, refresh, urls
 from cachepipe.sources.local import globs
+from cachepipe.sources.location import Location, address_of, servers_of, working_folder_of
 from cachepipe.sources.net import commits
 from cachepipe.sources.net.transport import is_offline, require_online
 from cachepipe.store import EntryId, Store
@@ -24,7 +25,7 @@ _PLAIN_PATH = re.compile(r"/?(?:[^/:.~][^/:]*+/)*([^/:.~\0][^/:\0]{0,62})")
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class Source:
+class Source(Location):
     """One file at a URL or a local path, or one local folder.
 
     A plain URL or path serves wherever a source does. Use this class to add a digest, mirrors or
@@ -47,20 +48,7 @@ class Source:
         'words.txt'
     """
 
-    url: str
-    digest: str | None
-    name: str
     mirrors: tuple["Source", ...]
-    headers: Mapping[str, str] | None = field(hash=False)
-    storage_options: Mapping[str, Any] | None = field(hash=False)
-    key: str | None
-    # Keywords for requests' `get`, which the old HttpReader sets on an instance. In no key.
-    _request_options: ClassVar[Mapping[str, Any]] = {}
-    # The working folder, if the program gave a relative path.
-    _relative_to: ClassVar[str | None] = None
-    _is_listed_as_empty: ClassVar[bool] = False
-    # The URLs of a Hub file at other commits and on its branch, where a listing gave it a commit.
-    _formerly: ClassVar[tuple[str, ...]] = ()
 
     def __init__(
         self,
@@ -136,41 +124,6 @@ class Source:
         words = expanded(os.fspath(pattern))
         return [Source(url, headers=headers, storage_options=storage_options) for url in words]
 
-    @property
-    def _spelled(self) -> str:
-        """A local file's path, relative or absolute as the program gave it."""
-        return os.path.relpath(self.url, self._relative_to) if self._relative_to else self.url
-
-    def _note_use(self) -> None:
-        """Watch a local source of a pipe that a function makes. A hit would not open the file."""
-        if (watching := observer.get()) and urls.is_local(self.url):
-            watching.opened(self._spelled)
-
-    def _fsspec_options(self) -> dict[str, Any]:
-        """Return a copy, as fsspec adds to the options of a chain's link in place."""
-        return environment.filled_in(self.storage_options or {})
-
-    def _request_headers(self) -> dict[str, str]:
-        """Return the headers to send. Raises `Refused` if one needs a variable that is unset."""
-        return environment.filled_in(self.headers or {})
-
-    def _hub_revision(self) -> str | None:
-        """Return the `revision` in the storage options of a file on the Hub."""
-        if not (self.storage_options and urls.is_hub_file(urls.links_of(self.url)[-1])):
-            return None
-        options = dict(servers.links_with_options(self.url, self.storage_options))["hf"]
-        revision = options.get("revision")
-        if isinstance(revision, environment.FromEnvironment):
-            return revision.value() or f"${revision.variable}"  # the Hub says that it has none
-        return None if revision is None else str(revision)
-
-    def _name_in_keys(self) -> str:
-        if "::" in self.url and self.name == urls.file_name(self.url):
-            released = urls.file_name_in_first_release(self.url)
-            if released != self.name and not respell("the name in a chained URL"):
-                return released
-        return self.name
-
     def __lt__(self, other: "Source") -> bool:
         return self.url < other.url if isinstance(other, Source) else NotImplemented
 
@@ -178,7 +131,7 @@ class Source:
         return f"Source({urls.redacted(self.url)!r}, digest={self.digest!r}, name={self.name!r})"
 
     def __cachepipe_key__(self) -> object:
-        return (self.digest or address_of(self), self._name_in_keys())
+        return (self.digest or address_of(self), self.name)
 
 
 class _EmptyFile(Source):
@@ -235,46 +188,6 @@ class LocalSources(Sequence[Source]):
         return local_source(f"{self.folder}/{path}", path.rpartition("/")[2], self.base)
 
 
-def address_of(source: Source) -> str:
-    """Return a digest of all that chooses a source's file, and of none of its credentials."""
-    spelled = _spelled_address(source)
-    if urls.is_local(source.url) or urls.is_http(source.url):
-        return spelled
-    found, revision = servers_of(source), source._hub_revision()
-    return key_of("served", spelled, found, revision) if found or revision else spelled
-
-
-def servers_of(source: Source) -> list[str]:
-    """Return the accounts and endpoints that the environment adds to a source's address."""
-    if source.key is not None:
-        return []
-    return servers.from_environment(source.url, source.storage_options or {})
-
-
-def other_addresses(source: Source) -> list[str]:
-    """Return the addresses under which the cache may have the same file, or quite another."""
-    if urls.is_local(source.url) or urls.is_http(source.url):
-        return []
-    places = [*(replace(source, url=url) for url in source._formerly), source]
-    found = [spell(place) for place in places for spell in (address_of, _spelled_address)]
-    own = found[-2]
-    return [address for address in dict.fromkeys(found) if address != own]
-
-
-def _spelled_address(source: Source) -> str:
-    """Return the part of an address that the program spells out."""
-    url, options = source.url, dict(source.storage_options or {})
-    chosen = choosers.in_headers(source.headers or {}) if urls.is_http(url) else []
-    if not urls.is_local(url):
-        chosen += choosers.in_options(options, places=source.key is None)
-    # `chosen` is spread out, so that an address with none stays what it has always been.
-    if source.key is not None:
-        return key_of("key", source.key, *chosen)
-    options |= options.get("client_kwargs") or {}
-    server = [urls.without_login(str(options.get(name, ""))) for name in choosers.SERVER_OPTIONS]
-    return key_of("url", urls.without_login(url), server, *choosers.in_url(url, options), *chosen)
-
-
 class Listing(Sequence[Source]):
     """What `Source.glob` gives.
 
@@ -287,9 +200,13 @@ class Listing(Sequence[Source]):
     def __init__(self, pattern: Source) -> None:
         url = pattern.url
         self._pattern = pattern
-        self._folder = globs.fixed_folder(url) if urls.is_local(url) else _fixed_folder(url)
+        self._folder = globs.fixed_folder(url) if urls.is_local(url) else ""
         self._listed: list[Source] | None = None
         self.is_local = urls.is_local(url)
+
+    @property
+    def pattern(self) -> Source:
+        return self._pattern
 
     @property
     def reference(self) -> EntryId:
@@ -310,41 +227,29 @@ class Listing(Sequence[Source]):
 
     def list_anew(self, store: Store) -> Sequence[Source]:
         """List the files that match now. Only a remote listing is written to `store`."""
+        if self.is_local:
+            return self._local_sources(store)
         try:
-            facts = (
-                {"paths": self._local_paths(store)} if self.is_local else self._remote_facts(store)
-            )
+            facts = self._remote_facts(store)
         except CachepipeError as error:
-            if not (old := self._fallback(store)):
+            old = references.recall(store, self.reference) or {}
+            # An expired listing may stand in for one that failed, except in a refresh.
+            if refresh.is_under_way() or not (old.get("paths") and self._is_due(old)):
                 raise
             warn(f"{error} Going on with the {len(old['paths']):,} files that were listed before.")
             return self._sources(old)
-        if self.is_local and not self._pattern.storage_options:
-            return LocalSources(self._folder, facts["paths"], self._pattern._relative_to)
         sources = self._sources(facts)
-        if not self.is_local:
-            references.remember(store, self.reference, self._pattern.name, facts)
-            refresh.note_listed(store, self)
-            if self._listed is not None and store.root == Store().root:
-                self._listed = sources
+        references.remember(store, self.reference, self._pattern.name, facts)
+        refresh.note_listed(store, self)
+        if self._listed is not None and store.root == Store().root:
+            self._listed = sources
         return sources
 
-    def _fallback(self, store: Store) -> Facts | None:
-        """Return the remembered listing, if it may stand in for one that failed.
-
-        It may for an expired listing, and for a local folder that is absent: the first release
-        remembered local listings, and a program that needs only the names ran without the folder.
-        """
-        if refresh.is_under_way() or (self.is_local and not globs.is_absent(self._folder)):
-            return None
-        facts = references.recall(store, self.reference) or {}
-        return facts if facts.get("paths") and (self.is_local or self._is_due(facts)) else None
-
-    def _local_paths(self, store: Store) -> list[str]:
+    def _local_sources(self, store: Store) -> LocalSources:
         url, folder = self._pattern.url, self._folder
         found = globs.matches(folder, url[len(folder) + 1 :])
         if paths := globs.outside((store.base, Store().base), folder, found):
-            return paths
+            return LocalSources(folder, paths, working_folder_of(self._pattern))
         if globs.is_absent(folder):
             raise CachepipeError(
                 f"No file matches {url}, as there is no folder {folder}. Check the path."
@@ -358,9 +263,8 @@ class Listing(Sequence[Source]):
         from cachepipe.sources.net import remote_folders
 
         pattern = self._pattern
-        require_online(
-            pattern.url, f"The listing of {urls.redacted(pattern.url)}{_at_server(pattern)}"
-        )
+        servers = "".join(f" at {server}" for server in servers_of(pattern))
+        require_online(pattern.url, f"The listing of {urls.redacted(pattern.url)}{servers}")
         if not commits.may_move(pattern.url):
             return self._facts_at(pattern)
         now = remote_folders.commits_of(pattern, self._named())
@@ -389,16 +293,13 @@ class Listing(Sequence[Source]):
 
     def _as_spelled(self, facts: Facts) -> list[Source]:
         options, empty = self._pattern.storage_options, set(facts.get("empty", ()))
-        before, after = (f"{self._folder}/", "") if self.is_local else self._around_paths()
-        sources = [
+        before, after = self._around_paths()
+        return [
             (_EmptyFile if path in empty else Source)(
                 before + path + after, storage_options=options
             )
             for path in facts["paths"]
         ]
-        for source in sources if self._pattern._relative_to else ():
-            vars(source)["_relative_to"] = self._pattern._relative_to
-        return sources
 
     def _around_paths(self) -> tuple[str, str]:
         """Return what stands before and after each listed path in its URL."""
@@ -407,7 +308,7 @@ class Listing(Sequence[Source]):
         marks = "/:@" if link.startswith("git://") else "/"  # as in git://ref@*.txt
         return caches + fixed[: max(map(fixed.rfind, marks)) + 1], archives
 
-    def _narrowed(self, store: Store, listed: Sequence[Source]) -> Sequence[Source]:
+    def narrowed(self, store: Store, listed: Sequence[Source]) -> Sequence[Source]:
         """Return those of the listed files that a pipe reads. A place's split takes only some."""
         return listed
 
@@ -431,14 +332,6 @@ class Listing(Sequence[Source]):
 
     def __len__(self) -> int:
         return len(self._in_default_root())
-
-
-def _at_server(source: Source) -> str:
-    return "".join(f" at {server}" for server in servers_of(source))
-
-
-def _fixed_folder(pattern: str) -> str:
-    return globs.WILDCARD.split(pattern)[0].rpartition("/")[0]
 
 
 def facts_of(sizes: Mapping[str, int | None]) -> Facts:

@@ -77,13 +77,6 @@ def file_name(url: str) -> str:
     return _last_part(without_login(link).partition("?")[0])
 
 
-def file_name_in_first_release(url: str) -> str:
-    """cachepipe 0.1.0 cut a URL at its first ::, and so named a file after a caching prefix."""
-    if is_local(url) or is_http(url):
-        return file_name(url)
-    return _last_part(without_login(url).partition("::")[0].partition("?")[0])
-
-
 def _last_part(path: str) -> str:
     name = path.rstrip("/").rpartition("/")[2]
     return name if is_file_name(name) else "download"

@@ -8,7 +8,7 @@ import pytest
 
 from cachepipe import Pipe, Source
 from cachepipe.errors import CachepipeWarning
-from cachepipe.sources.source import address_of
+from cachepipe.sources.location import address_of
 from tests.support.files import zip_of
 
 

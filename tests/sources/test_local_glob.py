@@ -3,16 +3,11 @@
 import errno
 import glob
 import os
-import shutil
 from pathlib import Path
 
 import pytest
 
-import cachepipe
 from cachepipe import CachepipeError, Pipe, Source
-from cachepipe.errors import CachepipeWarning
-from cachepipe.sources import references
-from cachepipe.store import Store
 from tests.support.files import snapshot
 
 
@@ -129,23 +124,6 @@ def test_an_absent_folder_is_cold_and_then_an_error():
     assert not lines().is_warm()
     with pytest.raises(CachepipeError, match=r"there is no folder .*/d\."):
         len(lines())
-
-
-def test_the_first_releases_listing_serves_only_while_the_folder_is_absent():
-    def names():
-        return Pipe(Source.glob("d/*.txt")).map(lambda source: source.name).cache("names")
-
-    references.remember(Store(), Source.glob("d/*.txt").reference, "*.txt", {"paths": ["old.txt"]})
-    write("d/new.txt")
-    assert list(names()) == ["new.txt"]
-    os.remove("d/new.txt")
-    with pytest.raises(CachepipeError, match="No file matches"):
-        len(names())
-    shutil.rmtree("d")
-    with pytest.warns(CachepipeWarning, match="no folder.*listed before"):
-        assert list(names()) == ["old.txt"]
-    with pytest.raises(CachepipeError, match="no folder"):
-        cachepipe.warm(names(), refresh=True)
 
 
 def test_a_pattern_in_place_of_a_path_points_to_glob(tmp_path):

@@ -95,16 +95,6 @@ def test_globs_in_chains_work_offline(tmp_path, memory, monkeypatch):
         list(Source.glob("zip://*.txt::s3://bucket/a.zip"))
 
 
-def test_rows_built_under_the_first_releases_name_stay_a_hit(memory):
-    url = f"simplecache::{memory({'a.txt': b'one'})}/a.txt"
-
-    def lines(source):
-        return Pipe([source]).download().read_lines().cache("lines")
-
-    assert list(lines(Source(url, name="simplecache"))) == ["one"]
-    assert lines(url).is_warm()
-
-
 def test_an_empty_file_in_a_listing_is_an_empty_file(memory):
     folder = memory({"part-0": b"1\n", "part-1": b""})
     for _ in ("listed", "remembered"):

@@ -8,8 +8,8 @@ import pytest
 
 from cachepipe import Source
 from cachepipe.sources.environment import FromEnvironment
+from cachepipe.sources.location import address_of
 from cachepipe.sources.servers import from_environment
-from cachepipe.sources.source import address_of
 
 CONNECTION = "AZURE_STORAGE_CONNECTION_STRING"
 

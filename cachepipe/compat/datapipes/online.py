@@ -20,10 +20,10 @@ from cachepipe.compat.datapipes.request_errors import (
 from cachepipe.errors import CachepipeWarning, did_you_mean, warn
 from cachepipe.keys import key_of
 from cachepipe.sources import Source, digests, lfs, urls
+from cachepipe.sources.location import address_of
 from cachepipe.sources.net.partial import partial_download, stored_name
 from cachepipe.sources.net.transfer import transfer
 from cachepipe.sources.net.transport import Refused, require_online
-from cachepipe.sources.source import address_of
 from cachepipe.store import Store
 
 _OPTIONS = ("allow_redirects", "auth", "cert", "cookies", "headers", "params", "proxies", "verify")

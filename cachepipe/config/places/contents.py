@@ -13,6 +13,7 @@ from cachepipe.pipe import resolving
 from cachepipe.plan.bind import Binder
 from cachepipe.sources import Fetcher, Listing, Source, Wanted, references, refresh, urls
 from cachepipe.sources.local import globs
+from cachepipe.sources.location import working_folder_of
 from cachepipe.sources.net import commits
 from cachepipe.sources.net.transport import is_offline
 from cachepipe.sources.source import Facts, LocalSources, facts_of
@@ -97,7 +98,7 @@ def _local(text: str, whole: Source, store: Store) -> Place:
     has_card = card.FILE_NAME in paths and os.path.isdir(whole.url)
     subsets = _subsets_at(Path(whole.url, card.FILE_NAME)) if has_card else []
     contents = Contents(text, list(dict.fromkeys(paths)), subsets)
-    base = whole._relative_to
+    base = working_folder_of(whole)
     return Place(contents, lambda choose: list(LocalSources(top, choose(contents), base)))
 
 
@@ -170,7 +171,7 @@ class _RemoteListing(Listing):
             return self._facts(store)
         return facts
 
-    def _narrowed(self, store: Store, listed: Sequence[Source]) -> Sequence[Source]:
+    def narrowed(self, store: Store, listed: Sequence[Source]) -> Sequence[Source]:
         if self._choose is None:
             return listed
         return self._sources({**self._facts(store), "paths": self._choose(self.contents(store))})

@@ -14,8 +14,7 @@ from cachepipe import progress
 from cachepipe.errors import CachepipeError
 from cachepipe.formats.streams import Cursor, stream_of
 from cachepipe.log import log
-from cachepipe.sources import digests, urls
-from cachepipe.sources.fetch import Fetcher, SourceChanged, Wanted
+from cachepipe.sources import Fetcher, SourceChanged, Wanted, digests, urls
 from cachepipe.sources.file import File
 from cachepipe.sources.net import pages
 from cachepipe.sources.net.random_access import open_in_ranges

@@ -18,6 +18,7 @@ from cachepipe.reads.record import MOST_FILES
 from cachepipe.sources.digests import stand_in
 from cachepipe.sources.file import File, check_stamp
 from cachepipe.sources.local.ledger import LFS_POINTER, Ledger
+from cachepipe.sources.location import path_as_given
 from cachepipe.sources.source import Source
 from cachepipe.store import Store
 from cachepipe.threads import checkpoint
@@ -133,7 +134,7 @@ def note_use(source: Source, store: Store) -> None:
     with declared(), suppress(CachepipeError):  # which comes up again when the folder is read
         files = [path for path, _ in walk.files()]
     for path in [*walk.folders, *files][: MOST_FILES + 1]:
-        watching.opened(source._spelled + path[len(source.url) :])
+        watching.opened(path_as_given(source) + path[len(source.url) :])
 
 
 class _Walk:

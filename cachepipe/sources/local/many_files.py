@@ -7,22 +7,20 @@ import itertools
 import os
 import stat
 import zlib
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from cachepipe.errors import CachepipeError
 from cachepipe.keys import key_of
 from cachepipe.keys.values import TextPairs
-from cachepipe.reads.digests import Stamp
 from cachepipe.sources import digests, urls
-from cachepipe.sources.fetch import Wanted
-from cachepipe.sources.local import files as local
-from cachepipe.sources.local import folder_source
+from cachepipe.sources.local import files, folder_source
 from cachepipe.sources.local.ledger import LARGE_BYTES, Ledger, ledger_id
-from cachepipe.sources.source import LocalSources, local_source
+from cachepipe.sources.location import working_folder_of
+from cachepipe.sources.source import LocalSources
+from cachepipe.sources.wanted import ManySources, Wanted
 from cachepipe.store import EntryId, Store
 
 MANY = 32  # with fewer, each file has a record of its own, which any other pipe can use
@@ -33,59 +31,6 @@ _USUAL_BUNDLE_FILES, _MOST_BUNDLE_FILES = 256, 2048
 _USUAL_BUNDLE_BYTES = 4 * 2**20
 
 Resolve = Callable[[list[Wanted]], list[Wanted]]
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class ManySources(Sequence[Wanted]):
-    """A source that the ledger vouches for has a stamp. Any other is in `others` as a whole."""
-
-    paths: list[str]
-    names: list[str]
-    bases: list[str | None]  # the working folder, where the program gave a relative path
-    digests: list[str]
-    stamps: list[Stamp | None]
-    others: list[Wanted | None]
-
-    def __len__(self) -> int:
-        return len(self.paths)
-
-    def __getitem__(self, index: Any) -> Any:
-        picked = [column[index] for column in vars(self).values()]
-        return ManySources(*picked) if isinstance(index, slice) else _wanted(*picked)
-
-    def __iter__(self) -> Iterator[Wanted]:
-        return map(_wanted, *vars(self).values())
-
-    def identities(self, identity_of: Callable[[Wanted], tuple[Any, str]]) -> TextPairs:
-        """Return what a key spells as `list(map(identity_of, self))`."""
-        pairs = TextPairs(list(self.digests), list(self.names))
-        for at, other in enumerate(self.others) if any(self.others) else ():
-            if other:
-                pairs.firsts[at], pairs.seconds[at] = identity_of(other)
-        return pairs
-
-    def places(self) -> list[str]:
-        """Return each local source's `_spelled`, with one `relpath` for each folder."""
-        prefixes: dict[tuple[str, str], str] = {}
-        places = []
-        for path, base, other in zip(self.paths, self.bases, self.others, strict=True):
-            if other:
-                places += other.places()
-            elif base is None:
-                places.append(path)
-            else:
-                folder, _, name = path.rpartition("/")
-                if (folder, base) not in prefixes:
-                    relative = os.path.relpath(folder or "/", base)
-                    prefixes[folder, base] = "" if relative == "." else f"{relative}/"
-                places.append(prefixes[folder, base] + name)
-        return places
-
-
-def _wanted(
-    path: str, name: str, base: str | None, digest: str, stamp: Stamp | None, other: Wanted | None
-) -> Wanted:
-    return other or Wanted(local_source(path, name, base), None, digest or None, stamp)
 
 
 def resolve(
@@ -190,7 +135,7 @@ def _columns(sources: list[Wanted] | LocalSources) -> ManySources:
     else:
         paths = [wanted.source.url for wanted in sources]
         names = [wanted.source.name for wanted in sources]
-        bases = [wanted.source._relative_to for wanted in sources]
+        bases = [working_folder_of(wanted.source) for wanted in sources]
         others = [None if _is_plain(wanted) else wanted for wanted in sources]
     return ManySources(paths, names, bases, [""] * count, [None] * count, others)
 
@@ -229,7 +174,7 @@ def _vouch(many: ManySources, regular: list[int], hashes: Callable[[Any, Any], A
 def _each_has_a_record(store: Store, many: ManySources, regular: list[int]) -> bool:
     """Whether cachepipe 0.1.0 hashed all these files, so that a hit needs no new entry."""
     paths = (Path(many.paths[at]) for at in regular)
-    return all(local.known_digest(store, path, digests.DEFAULT_ALGORITHM) for path in paths)
+    return all(files.known_digest(store, path, digests.DEFAULT_ALGORITHM) for path in paths)
 
 
 def _if_folder(wanted: Wanted, store: Store, used: list[EntryId], may_write: bool) -> Wanted:

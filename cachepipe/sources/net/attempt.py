@@ -7,6 +7,7 @@ from time import monotonic
 from typing import Protocol
 
 from cachepipe.sources import urls
+from cachepipe.sources.location import Location, address_of
 from cachepipe.sources.net import hosts
 from cachepipe.sources.net.partial import Version
 from cachepipe.sources.net.ranges import Split
@@ -18,7 +19,6 @@ from cachepipe.sources.net.transport import (
     Interrupted,
     Reply,
 )
-from cachepipe.sources.source import Source, address_of
 from cachepipe.store.locks import owner
 
 OVERLAP_BYTES = 256
@@ -45,7 +45,7 @@ class Crowded(Busy):
 
 
 def request(
-    place: Source, offset: int = 0, validator: str | None = None, *, as_stored: bool = True
+    place: Location, offset: int = 0, validator: str | None = None, *, as_stored: bool = True
 ) -> AbstractContextManager[Reply]:
     """Ask once for the bytes from `offset` on. Raises `Refused` or `Interrupted`."""
     if urls.is_hub_file(place.url):
@@ -61,7 +61,7 @@ def request(
     return fsspec_files.request(place, offset, validator, as_stored)
 
 
-def origin_of(place: Source) -> str:
+def origin_of(place: Location) -> str:
     """Unsynced bytes may have holes after a power cut, or when seen from another machine.
 
     Only a digest would show them, so a validator holds under one running kernel alone.
@@ -72,7 +72,7 @@ def origin_of(place: Source) -> str:
 class Download:
     """What the tries at one place share."""
 
-    def __init__(self, place: Source, received: Received, *, is_pinned: bool) -> None:
+    def __init__(self, place: Location, received: Received, *, is_pinned: bool) -> None:
         self.place, self.received = place, received
         self.is_pinned = is_pinned  # whether a checksum of the whole will expose mixed versions
         self.host, self._rank = hosts.host_of(place.url), hosts.first_rank()

@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from cachepipe.sources import digests, urls
+from cachepipe.sources.location import Location
 from cachepipe.sources.net import filesystems
 from cachepipe.sources.net.transfer import patiently
 from cachepipe.sources.net.transport import CHUNK_BYTES, Interrupted, Refused
-from cachepipe.sources.source import Source
 from cachepipe.threads import checkpoint
 
 # S3 does not say in which parts an object was uploaded. These are the usual tools' sizes, in MiB.
 _PART_SIZES = (8, 5, 16, 50, 15, 10, 32, 64, 100, 128, 256, 512)
 
 
-def agree(place: Source, digest: str, path: Path | None) -> bool:
+def agree(place: Location, digest: str, path: Path | None) -> bool:
     """`digest` is that of a copy, and `path` is where it lies unless it was pruned.
 
     It is False if the store has no checksum to compare, or cannot be asked.
@@ -36,7 +36,7 @@ def agree(place: Source, digest: str, path: Path | None) -> bool:
     return False
 
 
-def _info(place: Source) -> Any:
+def _info(place: Location) -> Any:
     with filesystems.explained(place):
         filesystem, path = filesystems.opened(place)
         filesystem.invalidate_cache()

@@ -6,13 +6,12 @@ A branch may move between the downloads of two files, and deal its rows out amon
 import copy
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 from cachepipe.sources import urls
+from cachepipe.sources.location import Location
 
-if TYPE_CHECKING:
-    from cachepipe.sources.source import Source
-
+L = TypeVar("L", bound=Location)
 # From a repository and a revision as a URL spells them, such as "datasets/o/n@v1", to a commit.
 Commits = dict[str, str]
 
@@ -30,11 +29,17 @@ def may_move(url: str) -> bool:
     return urls.is_hub_file(link) and not _AT_COMMIT.match(link)
 
 
+def root_of(link: str, path_in_repo: str) -> str:
+    """Return the repository and the revision, as `link` writes them."""
+    depth = len(path_in_repo.strip("/").split("/")) if path_in_repo else 0
+    return link.removeprefix("hf://").rstrip("/").rsplit("/", depth)[0]
+
+
 def root_in(link: str, commits: Commits) -> str | None:
     return next((root for root in commits if f"{link}/".startswith(f"hf://{root}/")), None)
 
 
-def at(source: "Source", commits: Commits, earlier: Sequence[Commits] = ()) -> "Source":
+def at(source: L, commits: Commits, earlier: Sequence[Commits] = ()) -> L:
     """Return the same file at its commit. A copy from its branch or an `earlier` one may serve."""
     link = urls.links_of(source.url)[-1]
     if not (root := root_in(link, commits)):
@@ -52,7 +57,7 @@ def at(source: "Source", commits: Commits, earlier: Sequence[Commits] = ()) -> "
     return fixed
 
 
-def without_revision_option(source: "Source") -> "Source":
+def without_revision_option(source: L) -> L:
     def without(options: Mapping[str, Any]) -> dict[str, Any]:
         return {
             name: without(value) if name in ("hf", "target_options") else value

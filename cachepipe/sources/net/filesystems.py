@@ -5,14 +5,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
+from urllib.parse import quote
 
 import fsspec
 
 from cachepipe.errors import CachepipeError
 from cachepipe.sources import environment, servers, urls
-from cachepipe.sources.net import statuses
+from cachepipe.sources.location import Location, hub_revision
+from cachepipe.sources.net import commits, statuses
 from cachepipe.sources.net.transport import Absent, Interrupted, Refused
-from cachepipe.sources.source import Source
 
 _LASTING = (PermissionError, IsADirectoryError, ImportError, ValueError)
 # What botocore, Azure's and Google's libraries and the Hub's raise before they make any request.
@@ -32,15 +33,30 @@ _REQUIREMENTS = {
 _last_servers: dict[str, list[str]] = {}  # what the environment chose at each protocol's last use
 
 
-def opened(place: Source, **more_options: Any) -> tuple[Any, str]:
+def opened(place: Location, **more_options: Any) -> tuple[Any, str]:
     """Return the file system of a URL, and the path within it."""
-    if place._hub_revision():
-        from cachepipe.sources.net import hub
-
-        place = hub.with_revision_in_url(place)
-    options = place._fsspec_options() | more_options
+    if hub_revision(place):  # the Hub's file system takes that option, and then ignores it
+        resolved = opened_on_hub(place)[1]
+        root = commits.root_of(urls.links_of(place.url)[-1], resolved.path_in_repo)
+        place = commits.at(place, {root: quote(resolved.revision, safe="")})
+    options = environment.filled_in(place.storage_options or {}) | more_options
     _forget_other_servers(place.url, options)
     return fsspec.url_to_fs(place.url, **options)  # type: ignore[no-any-return]
+
+
+def opened_on_hub(place: Location) -> tuple[Any, Any]:
+    """Return the Hub's file system, and the repository, revision and path that it resolves."""
+    revision, place = hub_revision(place), innermost(place) or place
+    filesystem, path = opened(commits.without_revision_option(place))
+    with suppress(FileNotFoundError):
+        return filesystem, filesystem.resolve_path(path, revision=revision)
+    filesystem.invalidate_cache()  # it may remember a refusal from before the user logged in
+    try:
+        return filesystem, filesystem.resolve_path(path, revision=revision)
+    except FileNotFoundError as error:
+        advice = ". The Hub says so of a private dataset too, unless HF_TOKEN gives access"
+        reason = str(error).rstrip(".")
+        raise Refused(reason if "private" in reason else reason + advice) from None
 
 
 def _forget_other_servers(url: str, options: Mapping[str, Any]) -> None:
@@ -55,7 +71,7 @@ def _forget_other_servers(url: str, options: Mapping[str, Any]) -> None:
         _last_servers[chain] = now
 
 
-def innermost(place: Source) -> Source | None:
+def innermost(place: Location) -> Location | None:
     """Return the last link of a chained URL as a source of its own, unless it has no path."""
     links = urls.links_of(place.url)
     protocol, _, path = links[-1].partition("://")
@@ -76,7 +92,7 @@ def is_object_store(filesystem: Any) -> bool:
 
 
 @contextmanager
-def explained(place: Source) -> Iterator[None]:
+def explained(place: Location) -> Iterator[None]:
     """Turn a file system's errors into those of a transfer."""
     try:
         yield
@@ -86,7 +102,7 @@ def explained(place: Source) -> Iterator[None]:
         raise failure_of(error, place) from None
 
 
-def failure_of(error: Exception, place: Source) -> Interrupted | Refused:
+def failure_of(error: Exception, place: Location) -> Interrupted | Refused:
     if isinstance(error, FileNotFoundError):
         return Absent("no such file")
     reason = f"{type(error).__name__}: {reason_for(error, place)}"
@@ -123,7 +139,7 @@ def _answer_in(error: Exception) -> tuple[int, Mapping[str, str]]:
     return 0, {}
 
 
-def reason_for(error: Exception, place: Source) -> str:
+def reason_for(error: Exception, place: Location) -> str:
     """Return a library's message with no secret in it, and with the package that it lacks."""
     # Azure's goes on with the whole reply, which may quote the request's signature.
     text = str(error).partition("\nRequestId:")[0].partition("\nContent:")[0]

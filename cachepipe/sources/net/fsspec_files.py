@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from cachepipe.sources import urls
+from cachepipe.sources.location import Location
 from cachepipe.sources.net import filesystems, objects
 from cachepipe.sources.net.transport import (
     CHUNK_BYTES,
@@ -21,13 +22,14 @@ from cachepipe.sources.net.transport import (
     Refused,
     Reply,
 )
-from cachepipe.sources.source import Source
 
 _LARGEST_RANGE = 16 * 2**20  # a request to an object store takes long to start
 
 
 @contextmanager
-def request(place: Source, offset: int, validator: str | None, as_stored: bool) -> Iterator[Reply]:
+def request(
+    place: Location, offset: int, validator: str | None, as_stored: bool
+) -> Iterator[Reply]:
     """With `as_stored`, a gzip-encoded object is inflated unless it is named .gz."""
     with filesystems.explained(place):
         inner_version, check = objects.under_chain(place)
@@ -116,7 +118,7 @@ def _inflated(chunks: Iterator[bytes]) -> Iterator[bytes]:
         raise Refused("it is labelled as gzip-encoded, and is cut short")
 
 
-def _ranges(place: Source, filesystem: Any, path: str, info: objects.Info) -> Ranges:
+def _ranges(place: Location, filesystem: Any, path: str, info: objects.Info) -> Ranges:
     @contextmanager
     def connect(checks_version: bool) -> Iterator[ReadRange]:
         with filesystems.explained(place), filesystem.open(path, "rb", cache_type="none") as file:

@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 import requests
 
 from cachepipe.errors import warn
-from cachepipe.sources import address as choosers
-from cachepipe.sources import urls
+from cachepipe.sources import address, urls
+from cachepipe.sources.location import Location, request_options
 from cachepipe.sources.net import drive, drive_pages
 from cachepipe.sources.net.http_errors import explained
 from cachepipe.sources.net.http_session import Session
@@ -25,7 +25,6 @@ from cachepipe.sources.net.transport import (
     Refused,
     Reply,
 )
-from cachepipe.sources.source import Source
 
 _LARGEST_PAGE = 2**18
 _LARGEST_RANGE = 4 * 2**20
@@ -41,7 +40,9 @@ _SUFFIXES_OF_ENCODING = {
 
 
 @contextmanager
-def request(place: Source, offset: int, validator: str | None, as_stored: bool) -> Iterator[Reply]:
+def request(
+    place: Location, offset: int, validator: str | None, as_stored: bool
+) -> Iterator[Reply]:
     """With `as_stored`, Google Cloud Storage is not left to inflate a file that is named .gz."""
     headers = {"Accept-Encoding": "identity"}
     if offset:
@@ -51,9 +52,9 @@ def request(place: Source, offset: int, validator: str | None, as_stored: bool) 
     url = drive.direct_url(place.url)
     with _explained(place), Session(place, url) as session, ExitStack() as stack:
 
-        def ask(address: str) -> tuple[requests.Response, Reply]:
+        def ask(target: str) -> tuple[requests.Response, Reply]:
             stack.close()
-            response = stack.enter_context(session.stream_from(address, headers))
+            response = stack.enter_context(session.stream_from(target, headers))
             return response, _reply(response, place.name)
 
         response, reply = ask(url)
@@ -79,8 +80,8 @@ def request(place: Source, offset: int, validator: str | None, as_stored: bool) 
         yield reply._replace(chunks=itertools.chain([head], reply.chunks))
 
 
-def _explained(place: Source) -> AbstractContextManager[None]:
-    return explained(place._request_options.get("timeout"))
+def _explained(place: Location) -> AbstractContextManager[None]:
+    return explained(request_options(place).get("timeout"))
 
 
 def _is_inflated_by_server(response: requests.Response, name: str) -> bool:
@@ -92,7 +93,7 @@ def _is_inflated_by_server(response: requests.Response, name: str) -> bool:
     )
 
 
-def _ranges(place: Source, first: Session, url: str, encoding: str, reply: Reply) -> Ranges:
+def _ranges(place: Location, first: Session, url: str, encoding: str, reply: Reply) -> Ranges:
     """Ranges go to `url`, where the redirects ended, as a site may count each request to itself."""
     etag = reply.etag if reply.etag == reply.validator else None
 
@@ -133,10 +134,10 @@ def _range_in(
         yield chunk
 
 
-def _warn_of_overlooked_headers(place: Source, response: requests.Response) -> None:
+def _warn_of_overlooked_headers(place: Location, response: requests.Response) -> None:
     if place.digest or place.key is not None:
         return
-    if names := choosers.overlooked(place.headers or {}, response.headers.get("Vary", "")):
+    if names := address.overlooked(place.headers or {}, response.headers.get("Vary", "")):
         warn(
             f"The server says that {urls.redacted(place.url)} depends on the header "
             f"{' and '.join(names)}. cachepipe leaves that out, as it may be a credential, so "

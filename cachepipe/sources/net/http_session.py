@@ -9,8 +9,8 @@ import requests
 
 from cachepipe import limits
 from cachepipe.sources import urls
+from cachepipe.sources.location import Location, request_headers, request_options
 from cachepipe.sources.net import http_errors
-from cachepipe.sources.source import Source
 
 _is_our_request = ContextVar("is_our_request", default=False)
 
@@ -33,11 +33,11 @@ class Session(requests.Session):
     `Cookie` at any redirect, and sends every other header on to other hosts.
     """
 
-    def __init__(self, place: Source, url: str) -> None:
+    def __init__(self, place: Location, url: str) -> None:
         super().__init__()
         self._home = url
-        self._private = requests.structures.CaseInsensitiveDict(place._request_headers())
-        self._options = {"timeout": limits.TIMEOUT.value, **place._request_options}
+        self._private = requests.structures.CaseInsensitiveDict(request_headers(place))
+        self._options = {"timeout": limits.TIMEOUT.value, **request_options(place)}
         self._login = self._options.pop("auth", None)
         if not (self._login or self._private.get("Authorization")):
             login = requests.utils.get_auth_from_url(url)

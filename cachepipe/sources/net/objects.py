@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 from cachepipe.sources import urls
+from cachepipe.sources.location import Location
 from cachepipe.sources.net import azure, filesystems
 from cachepipe.sources.net.transport import CannotResume
-from cachepipe.sources.source import Source
 
 # Returns the bytes from a start up to an end. Raises `CannotResume` if the object has changed.
 Read = Callable[[int, int], bytes]
@@ -32,7 +32,7 @@ def is_gzip_encoded(info: Info) -> bool:
     return "gzip" in (info.get("contentEncoding") or of_azure or "").lower()
 
 
-def reader(place: Source, filesystem: Any, path: str, file: Any, info: Info) -> Read:
+def reader(place: Location, filesystem: Any, path: str, file: Any, info: Info) -> Read:
     """Return a reader of the stored bytes that `info` describes. `file` is open at `path`."""
     version, protocols = version_in(info), filesystems.protocols_of(filesystem)
     if version and "abfs" in protocols:
@@ -52,7 +52,7 @@ def reader(place: Source, filesystem: Any, path: str, file: Any, info: Info) -> 
     return _unless_replaced(read)
 
 
-def under_chain(place: Source) -> tuple[str | None, Callable[[], None] | None]:
+def under_chain(place: Location) -> tuple[str | None, Callable[[], None] | None]:
     """Return the version of the object that a chained URL ends in, and a check that it stands."""
     if not (inner := filesystems.innermost(place)) or urls.is_http(inner.url):
         return None, None
@@ -78,7 +78,7 @@ def _check_of(filesystem: Any, path: str, version: str | None) -> Callable[[], N
     return check if version else None
 
 
-def _at_google(place: Source, filesystem: Any, path: str, info: Info) -> Read:
+def _at_google(place: Location, filesystem: Any, path: str, info: Info) -> Read:
     generation = version_in(info)
     names_it = "generation" in inspect.signature(filesystem.url).parameters  # older gcsfs cannot
     check = None if names_it else _check_of(filesystem, path, generation)

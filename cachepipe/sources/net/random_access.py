@@ -4,15 +4,15 @@ import io
 from contextlib import ExitStack
 from typing import Any, BinaryIO
 
+from cachepipe.sources.location import Location
 from cachepipe.sources.net.attempt import request
 from cachepipe.sources.net.transport import Interrupted, ReadRange, Refused
-from cachepipe.sources.source import Source
 
 _BUFFER_BYTES = 2**18
 _TRIES = 3
 
 
-def open_in_ranges(place: Source) -> BinaryIO | None:
+def open_in_ranges(place: Location) -> BinaryIO | None:
     """Return the file's unverified bytes as a seekable file, or None if ranges do not work."""
     with ExitStack() as connection:
         try:

@@ -1,22 +1,22 @@
 """Listing the files at any place that fsspec knows. Paths omit the URL, which may be secret."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from cachepipe.errors import CachepipeError
 from cachepipe.sources import urls
 from cachepipe.sources.local import globs
+from cachepipe.sources.location import Location
 from cachepipe.sources.net import filesystems
 from cachepipe.sources.net.commits import Commits
 from cachepipe.sources.net.transfer import patiently
 from cachepipe.sources.net.transport import Busy, Refused
-from cachepipe.sources.source import Source
 
 T = TypeVar("T")
 Sizes = dict[str, int | None]
 
 
-def matches(pattern: Source) -> Sizes:
+def matches(pattern: Location) -> Sizes:
     """Return the size of each file that matches, by its path below the pattern's fixed folder."""
     archives = urls.around_path(pattern.url)[2]
     if "*" in archives.partition("?")[0]:
@@ -33,7 +33,7 @@ def matches(pattern: Source) -> Sizes:
     return _asked(pattern, ask, "list", "Check the pattern.")
 
 
-def files_at(place: Source) -> Sizes:
+def files_at(place: Location) -> Sizes:
     """Return the size of each file below a folder. If `place` is a file, its path is empty."""
 
     def ask() -> Sizes:
@@ -45,7 +45,7 @@ def files_at(place: Source) -> Sizes:
     return _asked(place, ask, "list", "Check the URL.")
 
 
-def read(place: Source) -> bytes:
+def read(place: Location) -> bytes:
     """Return a small file that describes a folder. It is not cached."""
 
     def ask() -> bytes:
@@ -55,7 +55,7 @@ def read(place: Source) -> bytes:
     return _asked(place, ask, "read", "Check that you have access to it.")
 
 
-def commits_of(place: Source, files: list[Source]) -> Commits:
+def commits_of(place: Location, files: Sequence[Location]) -> Commits:
     """Return where the branches stand that the files of a place on the Hub are on."""
     from cachepipe.sources.net import hub
 
@@ -71,13 +71,13 @@ def _sizes(found: dict[str, dict[str, Any]], folder: str) -> Sizes:
     }
 
 
-def _opened(place: Source) -> tuple[Any, str]:
+def _opened(place: Location) -> tuple[Any, str]:
     filesystem, path = filesystems.opened(place)
     filesystem.invalidate_cache()
     return filesystem, path
 
 
-def _asked(place: Source, ask: Callable[[], T], verb: str, advice: str) -> T:
+def _asked(place: Location, ask: Callable[[], T], verb: str, advice: str) -> T:
     def once() -> T:
         try:
             return ask()

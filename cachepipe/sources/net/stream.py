@@ -5,15 +5,15 @@ from contextlib import closing
 
 import xxhash
 
+from cachepipe.sources.location import Location
 from cachepipe.sources.net.attempt import OVERLAP_BYTES, Download
 from cachepipe.sources.net.partial import Version
 from cachepipe.sources.net.transfer import with_retries
 from cachepipe.sources.net.transport import Refused
-from cachepipe.sources.source import Source
 
 
 def stream(
-    place: Source,
+    place: Location,
     *,
     is_pinned: bool = False,
     in_ranges: bool = True,

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from cachepipe import progress
 from cachepipe.sources import lfs, urls
+from cachepipe.sources.location import Location, is_listed_as_empty
 from cachepipe.sources.net import hosts, pages
 from cachepipe.sources.net.attempt import Crowded, Download, origin_of
 from cachepipe.sources.net.attempt import request as request
@@ -20,7 +21,6 @@ from cachepipe.sources.net.transport import (
     RateLimited,
     Refused,
 )
-from cachepipe.sources.source import Source
 from cachepipe.threads import checkpoint
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ _FIRST_WAIT_SECONDS = 0.2
 _RATE_LIMIT_FACTOR = 40  # the waits then add up to at least a minute, which is a common window
 
 
-def transfer(place: Source, partial: Partial, *, allow_pointer: bool = False) -> None:
+def transfer(place: Location, partial: Partial, *, allow_pointer: bool = False) -> None:
     """Fill `partial` with the bytes that `place` should have, or raise `Refused`.
 
     `allow_pointer` lets a Git LFS pointer pass, for a caller that has no way to pin one.
@@ -59,7 +59,7 @@ def transfer(place: Source, partial: Partial, *, allow_pointer: bool = False) ->
         raise Refused(fault)
 
 
-def fault_of(place: Source, digest: str, size: int, head: bytes) -> str | None:
+def fault_of(place: Location, digest: str, size: int, head: bytes) -> str | None:
     """Say why a complete file is not the one that was asked for."""
     if digest == place.digest:
         return None
@@ -69,7 +69,7 @@ def fault_of(place: Source, digest: str, size: int, head: bytes) -> str | None:
         return f"{lfs.explanation(place.url)} (if the pointer is wanted, give its digest)"
     if place.digest:
         return f"expected the digest {place.digest}, but its {size:,} bytes have {digest}"
-    if size == 0 and not urls.is_local(place.url) and not place._is_listed_as_empty:
+    if size == 0 and not urls.is_local(place.url) and not is_listed_as_empty(place):
         return "the reply was empty: 0 bytes came (give a digest if the file really is empty)"
     return None
 
@@ -128,7 +128,7 @@ def with_retries(
                 _back_off(download.place, reason, stalls, error)
 
 
-def patiently(place: Source, ask: Callable[[], T]) -> T:
+def patiently(place: Location, ask: Callable[[], T]) -> T:
     """Make a call that is no download, such as a listing, and wait while its server is busy."""
     host, failures = hosts.host_of(place.url), 0
     while True:
@@ -140,13 +140,13 @@ def patiently(place: Source, ask: Callable[[], T]) -> T:
             _back_off(place, str(error), failures, error)
 
 
-def _back_off(place: Source, reason: str, failures: int, error: Interrupted) -> None:
+def _back_off(place: Location, reason: str, failures: int, error: Interrupted) -> None:
     if failures == _TRIES_WITHOUT_PROGRESS:
         raise GaveUp(f"{reason}; gave up after {failures} tries with no progress") from None
     _wait(place, reason, failures, error)
 
 
-def _wait(place: Source, reason: str, failures: int, error: Interrupted) -> None:
+def _wait(place: Location, reason: str, failures: int, error: Interrupted) -> None:
     wait = _FIRST_WAIT_SECONDS * 2 ** (failures - 1) * random.uniform(0.5, 1)
     if error.wait or isinstance(error, RateLimited):
         wait = error.wait or wait * _RATE_LIMIT_FACTOR

@@ -22,8 +22,8 @@ from cachepipe.keys import key_of
 from cachepipe.remote import Remote
 from cachepipe.remote.layout import layout_of
 from cachepipe.sources import Wanted, urls
+from cachepipe.sources.location import address_of
 from cachepipe.sources.net.transport import Refused
-from cachepipe.sources.source import address_of
 from cachepipe.store import DamagedEntry, Entry, EntryId, FileInfo, Store
 from cachepipe.store.upkeep.inventory import kinds_with_paths_in
 

@@ -114,9 +114,9 @@ def main() -> None:
     parser.add_argument(
         "--commits",
         nargs="+",
-        default=[trees.FIRST_RELEASE],
+        default=[trees.LAST_RELEASE],
         metavar="COMMIT",
-        help="what baseline compares with; growth uses the first (default: the first release)",
+        help="what baseline compares with; growth uses the first (default: the last release)",
     )
     for part, rounds in ("baseline", baseline.ROUNDS), ("growth", growth.ROUNDS):
         parser.add_argument(

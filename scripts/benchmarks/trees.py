@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from scripts.benchmarks.measure import PROJECT, Measured, run
 
-FIRST_RELEASE = "39bcf90542582e4735d370e964c5ee909c7237ea"
+LAST_RELEASE = "e1438d2c30a35f9906facffb44913a7845bd2778"
 CHECKOUT = "checkout"
 
 

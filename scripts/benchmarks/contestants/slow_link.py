@@ -3,12 +3,14 @@
 Imports are not timed.
 """
 
+import importlib
 import itertools
 import json
 import sys
 import time
 import zlib
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 Samples = Callable[[], Iterable[dict[str, Any]]]
@@ -20,13 +22,21 @@ def with_webdataset(url: str) -> Samples:
     return lambda: itertools.islice(WebDataset(url, shardshuffle=False), 3)
 
 
+def import_the_rest() -> None:
+    """Import what cachepipe would import on first use, whatever this version calls its modules."""
+    import cachepipe
+
+    package = Path(cachepipe.__file__).parent
+    for path in sorted(package.rglob("[!_]*.py")):
+        parts = path.relative_to(package).with_suffix("").parts
+        if parts[0] not in ("compat", "torch"):
+            importlib.import_module(".".join(("cachepipe", *parts)))
+
+
 def with_cachepipe(step: str, url: str, digest: str) -> Samples:
-    import cachepipe.engine.engine
-    import cachepipe.engine.run.unstored_download
-    import cachepipe.extraction.unpack
-    import cachepipe.sources.net.http  # noqa: F401
     from cachepipe import Pipe, Source
 
+    import_the_rest()
     tar = Pipe([Source(url, digest=digest)])
     if step == "head":
         return lambda: tar.download().extract().group().head(3)

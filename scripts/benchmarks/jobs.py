@@ -1,0 +1,146 @@
+"""Every main job by this checkout beside the last release, in alternating pairs.
+
+It needs no peers, and runs under the Python that starts it. Run it on an idle machine.
+"""
+
+import argparse
+import itertools
+import json
+import os
+import random
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from scripts.benchmarks import pairs, small_files, stand_in, table_files, trees
+from scripts.benchmarks.cnndm import Contest, serving
+from scripts.benchmarks.measure import CONTESTANTS
+
+# Each group starts on an empty cache and remote, and its jobs use what those before them left.
+GROUPS = [
+    {"csv": "CSV"},
+    {"flat": "JSON Lines, flat"},
+    {"regular": "JSON Lines, regular nested"},
+    {"irregular": "JSON Lines, irregular nested"},
+    {"parquet": "Parquet", "epoch": "Shuffled epochs", "index": "`ds[i]`"},
+    {"files": "Small files, cold", "files-hit": "Small files, a hit"},
+    {"download": "A download"},
+    {"sources": "Seven sources, in parallel", "add": "Adding an eighth"},
+    {"keep-nothing": '`keep="nothing"`', "stream": "Streaming"},
+]
+STARTS_A_ROUND = 3  # of the two jobs that are only a program's start, which are short and noisy
+
+
+class Taken(NamedTuple):
+    label: str
+    seconds: float
+    cpu_seconds: float | None = None  # of the whole process and its workers, with the imports
+    result: Any = None
+
+
+def write_data(folder: Path, scale: float) -> None:
+    stand_in.ensure(folder, 0.02 * scale)
+    for kind in table_files.FORMATS:
+        table_files.write_file(folder / f"reviews.{kind}", 40 * scale)
+    small_files.make_files(folder / "small", int(4000 * scale))
+    rng = random.Random(0)
+    (folder / "large").write_bytes(rng.randbytes(int(100e6 * scale)))
+    lines = stand_in.invented_lines(rng)
+    for number in range(8):
+        chosen = rng.choices(lines, k=int(8000 * scale))
+        (folder / f"part-{number}.txt").write_text("\n".join(chosen), "utf-8")
+    for name, optional in ("regular", 0), ("irregular", 0.5):
+        with open(folder / f"{name}.jsonl", "w") as file:
+            for number in range(int(30_000 * scale)):
+                turns = [{"role": role, "text": rng.choice(lines)} for role in ("user", "model")]
+                facts = {key: number for key in "abcdef" if key == "a" or rng.random() >= optional}
+                print(json.dumps({"id": number, "turns": turns, "facts": facts}), file=file)
+
+
+def cnndm(contest: Contest) -> Iterator[Taken]:
+    build = contest.build()
+    yield Taken("CNN/DailyMail, cold", build.seconds, build.cpu_seconds)
+    for _ in range(STARTS_A_ROUND):
+        yield Taken("First warm row", contest.first_row())
+        usage = contest.tree.run(["-m", "cachepipe", "--help"], {})
+        yield Taken("`--help`", usage.seconds, usage.cpu_seconds)
+
+
+def run_group(group: dict[str, str], contest: Contest, url: str) -> Iterator[Taken]:
+    folder = contest.work / "group"
+    env = {"CACHEPIPE_ROOT": str(folder / "root")}
+    if "stream" in group:
+        env["CACHEPIPE_REMOTE"] = str(folder / "remote")
+    for job, label in group.items():
+        os.sync()  # so that nobody pays for the writes of the one before
+        done = contest.tree.run([CONTESTANTS / "job.py", job, contest.data, url], env)
+        yield Taken(label, done.result["seconds"], done.cpu_seconds, done.result["result"])
+    shutil.rmtree(folder)
+
+
+def measure(contests: dict[str, Contest], url: str, seconds: float) -> dict[str, Any]:
+    """Take rounds while another fits in `seconds`. Return what was taken, by job and tree."""
+    taken: dict[str, Any] = defaultdict(lambda: defaultdict(list))
+    started = time.monotonic()
+    for rounds in itertools.count(1):
+        print(f"round {rounds}", file=sys.stderr)
+        order = list(contests) if rounds % 2 else list(reversed(contests))
+        for group, name in itertools.product([None, *GROUPS], order):
+            contest = contests[name]
+            for each in run_group(group, contest, url) if group else cnndm(contest):
+                taken[each.label][name].append(each)
+        if (time.monotonic() - started) * (rounds + 1) / rounds > seconds:
+            break
+    for contest in contests.values():
+        contest.check()
+    for label, by_tree in taken.items():
+        if len({repr(each.result) for its in by_tree.values() for each in its}) > 1:
+            raise RuntimeError(f"{label}: the results differ: {dict(by_tree)}")
+    return taken
+
+
+def table(taken: dict[str, Any], commit: str) -> str:
+    lines = [
+        f"| Job | This checkout | {commit} | Ratio | 95% interval | CPU ratio | Pairs |",
+        "|" + " --- |" * 7,
+    ]
+    for label, by_tree in taken.items():
+        sides = by_tree[trees.CHECKOUT], by_tree[commit]
+        wall = [[each.seconds for each in side] for side in sides]
+        cpu = [[each.cpu_seconds for each in side] for side in sides]
+        ratio = pairs.ratio(*wall)
+        interval = ""
+        if ratio.interval:
+            low, high = ratio.interval
+            interval = f"{low:.2f} to {high:.2f}{', **slower**' if low > 1 else ''}"
+        medians = (f"{statistics.median(side):.3f} s" for side in wall)
+        cpu_ratio = f"{pairs.ratio(*cpu).median:.2f}" if all(cpu[0]) else ""
+        cells = [label, *medians, f"{ratio.median:.2f}", interval, cpu_ratio, str(len(wall[0]))]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--commit", type=trees.commit_id, default=trees.LAST_RELEASE)
+    parser.add_argument("--scale", type=float, default=1, help="default: 1")
+    parser.add_argument("--seconds", type=float, default=220, help="for the rounds; default: 220")
+    options = parser.parse_args()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    with tempfile.TemporaryDirectory(prefix="cachepipe-jobs-") as folder:
+        work, data = Path(folder), Path(folder, "data")
+        write_data(data, options.scale)
+        with serving(data) as url:
+            prepared = trees.prepare([options.commit], sys.executable, work)
+            contests = {name: Contest(data, work / name, url, t) for name, t in prepared.items()}
+            print(table(measure(contests, url, options.seconds), options.commit))
+
+
+if __name__ == "__main__":
+    main()

@@ -8,7 +8,7 @@ import re
 import pytest
 
 import cachepipe
-from tests.test_public_api import MODULES, imported, is_ours
+from tests.support.promises import API_PAGES, imported, is_ours
 
 OF_TORCH = {"reset", "types"}  # torch's hook, and a nested enum
 
@@ -24,7 +24,7 @@ def public_things(module):
                     yield f"{name}.{key}", member
 
 
-@pytest.mark.parametrize("module", MODULES)
+@pytest.mark.parametrize("module", API_PAGES)
 def test_each_argument_is_explained(module):
     lacking = {}
     for name, thing in public_things(imported(module)):
@@ -41,7 +41,7 @@ def test_each_argument_is_explained(module):
     assert not lacking
 
 
-@pytest.mark.parametrize("module", MODULES)
+@pytest.mark.parametrize("module", API_PAGES)
 def test_the_examples_run(module, tmp_path, monkeypatch):
     monkeypatch.setenv("CACHEPIPE_OFFLINE", "1")
     module, runner, report = imported(module), doctest.DocTestRunner(verbose=False), []

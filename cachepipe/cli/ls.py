@@ -113,7 +113,8 @@ def _made_by_lines(dataset: Entry) -> Iterator[str]:
     for function in made_by["functions"]:
         parts = function["parts"].items()
         libraries = [f"{n.split()[-1]} {v}" for n, v in parts if n.startswith("the library ") and v]
-        yield f"  function {function['name']}" + f", with {', '.join(libraries)}" * bool(libraries)
+        using = f", with {', '.join(libraries)}" if libraries else ""
+        yield f"  function {function['name']}{using}"
     yield from (f"  reads {path}" for path in made_by["files"])
 
 

@@ -71,7 +71,7 @@ def _is_extracted(entry: DeclaredEntry, key: str, files: Files) -> bool:
     else:
         names = [key, *(source.name for source in files)]
     kinds = [_ARCHIVE_NAME, _PART_NAME]
-    # Extracting a compressed `url` drops the suffix from its name, and finds a tar by its bytes.
+    # Extracting a compressed `url` gives one member, named without the suffix.
     # The files of a `glob` or an `expand` are left to the readers, which inflate as they read.
     if isinstance(files, Source) or entry.format == "files":
         kinds.append(_COMPRESSED_NAME)

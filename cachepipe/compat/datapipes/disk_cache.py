@@ -112,7 +112,7 @@ class EndOnDiskCacheHolder(IterDataPipe[str]):
         self.filepath_fn = start.filepath_fn if same_filepath_fn else filepath_fn
         self._readers = [pipe for pipe in body if isinstance(pipe, Reader)]
         for reader in self._readers:
-            reader._is_cached = True
+            reader.is_cached = True
 
     def __iter__(self) -> Iterator[str]:
         start = self._start
@@ -133,12 +133,12 @@ class EndOnDiskCacheHolder(IterDataPipe[str]):
             yield from paths
 
     def _build(self, item: Any, claim: Claim, receipts: Receipts, given: set[str]) -> list[str]:
-        skips = sum(reader._skips for reader in self._readers)
+        skips = sum(reader.skips for reader in self._readers)
         self._start._missed = (item,)
         try:
             with Landing(claim.id.key, self.mode) as landing:
                 made = self._run_body(landing, given)
-                is_whole = skips == sum(reader._skips for reader in self._readers)
+                is_whole = skips == sum(reader.skips for reader in self._readers)
                 paths = _in_claimed_order(made, claim, is_whole)
                 landing.sync()
                 landing.publish()

@@ -12,7 +12,7 @@ from cachepipe.cli.options import command, given_root
 from cachepipe.cli.output import Report, counted
 from cachepipe.cli.selection import Selection, build_nothing, names_datasets
 from cachepipe.cli.stored_names import only_stored
-from cachepipe.pipe.dataset import Dataset, cached_of
+from cachepipe.pipe.dataset import Dataset, cached_of, stated_columns
 from cachepipe.pipe.pipe import Pipe
 
 _LONGEST_SHOWN = 400
@@ -41,7 +41,7 @@ def head(selection: Selection, rows: int, peek: bool) -> Report:
     for name, dataset in _chosen(selection):
         if peek and not dataset.is_warm():
             first, count = Pipe(dataset).head(rows), None
-            columns = dataset._stated_columns or _columns_of(first)
+            columns = stated_columns(dataset) or _columns_of(first)
             lines.append(f"{name}: not built. {_NOT_VERIFIED}")
         else:
             first, count, columns = list(dataset[:rows]), len(dataset), dataset.columns

@@ -11,9 +11,9 @@ import click
 from cachepipe.cli.options import command
 from cachepipe.cli.output import Report, count, counted, size, table
 from cachepipe.store import Entry, Store
-from cachepipe.store.disk_cap import streamed_dataset
 from cachepipe.store.foreign import PUSHED
 from cachepipe.store.older import doubt_about
+from cachepipe.store.streamed import streamed_dataset
 from cachepipe.store.upkeep.inventory import Fault, inventory, record_of, sizes_without_repeats
 
 _MOST_LISTED = 8

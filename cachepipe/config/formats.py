@@ -13,6 +13,7 @@ from cachepipe.formats.text.column_types import ANY, TYPES
 from cachepipe.formats.text.columns import CsvColumns, JsonColumns
 from cachepipe.keys import Function
 from cachepipe.pipe import Dataset, Pipe
+from cachepipe.pipe.pipe import with_stage
 from cachepipe.plan.readers import FormerMap, Read, ReadInferringTypes
 
 _DIALECT = {"delimiter", "quotechar", "escapechar", "doublequote", "skipinitialspace", "strict"}
@@ -47,7 +48,7 @@ def _rows(options: RowFormat, files: Pipe, infer_types: bool) -> Pipe:
         if infer_types:
             text["opens_arrays"] = True
         if types is None:
-            return files._then(Read("read_jsonl", text, False))
+            return with_stage(files, Read("read_jsonl", text, False))
         read = Read("read_jsonl", text, False, JsonColumns(types, is_toml=True))
         return _as_released(files, read, partial(rows.json_rows, types))
     dialect: dict[str, Any] = {}
@@ -65,7 +66,7 @@ def _rows(options: RowFormat, files: Pipe, infer_types: bool) -> Pipe:
 
 
 def _as_released(files: Pipe, read: Read, former: Callable[..., Any]) -> Pipe:
-    return files._then(read)._then(FormerMap(Function(former)))
+    return with_stage(with_stage(files, read), FormerMap(Function(former)))
 
 
 def _column_types(options: RowFormat) -> dict[str, str | None]:

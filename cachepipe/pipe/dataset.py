@@ -19,7 +19,6 @@ from cachepipe.keys import Function
 from cachepipe.pipe.recipe import CachedDataset, checked_target
 from cachepipe.plan.nodes import Chain
 from cachepipe.plan.origins import DatasetRows, describe_step
-from cachepipe.streaming.order import StreamOrder
 from cachepipe.table import tensors
 from cachepipe.table.batch import Batch
 from cachepipe.table.concat import concat_views
@@ -143,15 +142,6 @@ class Dataset:
             self._opened = view.map(self._steps) if self._steps else view
         return self._opened
 
-    def _marked(self, mark: str) -> "Dataset":
-        return Dataset(self._view.marked(mark), root=self._root)
-
-    def _forget(self) -> None:
-        """Have the next use look at the inputs again."""
-        if self._cached is not None:
-            self._cached.forget()
-            self._opened = self._buckets = None
-
     def __reduce__(self) -> tuple[Any, ...]:
         return Dataset, (self._source, self._steps, self._root)
 
@@ -190,14 +180,7 @@ class Dataset:
             >>> Dataset.from_arrays(text=["a"], label=[1]).columns
             ('text', 'label')
         """
-        return self._stated_columns or self._view.names
-
-    @property
-    def _stated_columns(self) -> tuple[str, ...] | None:
-        """The columns' names, if a call has given them, so that nothing needs to be opened."""
-        if self._steps:
-            return self._steps[-1].columns
-        return None if self._cached is None else self._cached.columns
+        return stated_columns(self) or self._view.names
 
     @property
     def schema(self) -> pa.Schema:
@@ -301,7 +284,7 @@ class Dataset:
         if isinstance(self._source, View) and not self._steps:
             return Dataset(self._source.map((step,)), root=self._root)
         opened = None if self._opened is None else self._opened.known_names
-        if known := self._stated_columns or opened:
+        if known := stated_columns(self) or opened:
             check_columns(names, known)
         return Dataset(self._source, (*self._steps, step), self._root)
 
@@ -435,7 +418,7 @@ class Dataset:
             >>> list(ds[1:].cache("tail"))
             [(20,), (30,)]
         """
-        chain = Chain(DatasetRows(self._source, self._steps), root=self._root)
+        chain = chain_from(self)
         return Dataset(
             CachedDataset(checked_target(name, declare(columns, schema, json)), chain, root)
         )
@@ -485,31 +468,8 @@ class Dataset:
             >>> [batch["word"] for batch in ds.iter_batches(2, bucket_by="word")]
             [['a', 'to'], ['three', 'seven']]
         """
-        order = self._epoch_order(size, shuffle, seed, rank, world_size, remainder, bucket_by)
+        order = epoch_order(self, size, shuffle, seed, rank, world_size, remainder, bucket_by)
         return order.batches(epoch, self._view.take)
-
-    def _epoch_order(
-        self,
-        size: int,
-        shuffle: bool,
-        seed: int,
-        rank: int,
-        world_size: int,
-        remainder: Remainder,
-        bucket_by: str | None,
-    ) -> EpochOrder:
-        view, facts = self._view, (len(self), size, shuffle, seed, rank, world_size, remainder)
-        order = EpochOrder(*facts, is_drawn=DRAWN in view.marks)
-        if bucket_by is None:
-            if view.streamed:
-                return StreamOrder(*facts, is_drawn=order.is_drawn, segments=view.segments())
-            return order
-        view.refuse_if_streamed("bucket_by", "Leave it out, or pack the rows when they are built.")
-        # The lengths are kept for later epochs, as after `map` they cost a pass over the rows.
-        buckets = self._buckets
-        if buckets is None or buckets.column != bucket_by:
-            buckets = self._buckets = Buckets(self._view, _column_name("bucket_by", bucket_by))
-        return replace(order, buckets=buckets)
 
     def to_numpy(self, column: str, copy: bool | None = None) -> Array:
         """Return a whole column as a NumPy array. One that is shared with a cache is read-only.
@@ -572,6 +532,65 @@ def _column_name(argument: str, name: object) -> str:
     if not isinstance(name, str):
         raise TypeError(f"{argument} takes the name of one column, not {name!r}.")
     return name
+
+
+# The rest of the package uses these functions, so that `Dataset` has only its public methods.
+
+
+def view_of(dataset: Dataset) -> View:
+    """Return the dataset's rows. It is opened, and built if need be."""
+    return dataset._view
+
+
+def chain_from(dataset: Dataset) -> Chain:
+    """Return a chain that starts with the dataset's rows, and does not open it yet."""
+    return Chain(DatasetRows(dataset._source, dataset._steps), root=dataset._root)
+
+
+def stated_columns(dataset: Dataset) -> tuple[str, ...] | None:
+    """Return the columns' names, if they are known without opening the dataset."""
+    if dataset._steps:
+        return dataset._steps[-1].columns
+    return None if dataset._cached is None else dataset._cached.columns
+
+
+def marked(dataset: Dataset, mark: str) -> Dataset:
+    return Dataset(dataset._view.marked(mark), root=dataset._root)
+
+
+def forget(dataset: Dataset) -> None:
+    """Have a cached dataset look up its key again when it is next used."""
+    if dataset._cached is not None:
+        dataset._cached.forget()
+        dataset._opened = dataset._buckets = None
+
+
+def epoch_order(
+    dataset: Dataset,
+    size: int,
+    shuffle: bool,
+    seed: int,
+    rank: int,
+    world_size: int,
+    remainder: Remainder,
+    bucket_by: str | None,
+) -> EpochOrder:
+    view, facts = dataset._view, (len(dataset), size, shuffle, seed, rank, world_size, remainder)
+    order = EpochOrder(*facts, is_drawn=DRAWN in view.marks)
+    if bucket_by is None:
+        if view.streamed:
+            from cachepipe.streaming.order import StreamOrder
+            from cachepipe.streaming.windows import Segments
+
+            segments = Segments(view.tables, view.index, view.owners)
+            return StreamOrder(*facts, is_drawn=order.is_drawn, segments=segments)
+        return order
+    view.refuse_if_streamed("bucket_by", "Leave it out, or pack the rows when they are built.")
+    # The lengths are kept for later epochs, as after `map` they cost a pass over the rows.
+    buckets = dataset._buckets
+    if buckets is None or buckets.column != bucket_by:
+        buckets = dataset._buckets = Buckets(dataset._view, _column_name("bucket_by", bucket_by))
+    return replace(order, buckets=buckets)
 
 
 def cached_of(dataset: Dataset) -> CachedDataset | None:

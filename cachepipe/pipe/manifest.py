@@ -4,13 +4,14 @@ import codecs
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from cachepipe.sources import Source
 from cachepipe.sources.source import as_source
 
-if TYPE_CHECKING:
-    from cachepipe.pipe.pipe import Pipe
+
+class PipeOfLines:
+    """The base of `Pipe`, by which a manifest knows one. `Pipe` itself imports this module."""
 
 
 @dataclass(frozen=True, init=False)
@@ -32,27 +33,25 @@ class Manifest:
         >>> train = Manifest(Pipe(["2007_01", "2007_02"]), lambda line: f"images/{line}.jpg")
     """
 
-    source: "Source | Pipe"
+    source: Source | PipeOfLines
     name_fn: Callable[[str], str] | None
     missing: Literal["error", "warn", "ignore"]
     encoding: str = "utf-8"
 
     def __init__(
         self,
-        source: "Source | str | os.PathLike[str] | Pipe",
+        source: Source | str | os.PathLike[str] | PipeOfLines,
         name_fn: Callable[[str], str] | None = None,
         *,
         missing: Literal["error", "warn", "ignore"] = "error",
         encoding: str = "utf-8",
     ) -> None:
-        from cachepipe.pipe.pipe import Pipe
-
         if missing not in ("error", "warn", "ignore"):
             raise ValueError(f'missing={missing!r} is not one of "error", "warn" and "ignore".')
-        given = source if isinstance(source, Pipe) else as_source(source)
+        given = source if isinstance(source, PipeOfLines) else as_source(source)
         vars(self).update(source=given, name_fn=name_fn, missing=missing)
         # A captured manifest is identified by its attributes, so the default is not stored.
         if (encoding := codecs.lookup(encoding).name) != "utf-8":
-            if isinstance(source, Pipe):
+            if isinstance(source, PipeOfLines):
                 raise ValueError("A pipe's lines are text already. Give encoding to read_lines.")
             vars(self).update(encoding=encoding)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from cachepipe.errors import whole_number
-from cachepipe.pipe.dataset import Dataset, cached_of, concat
+from cachepipe.pipe.dataset import Dataset, cached_of, concat, marked, view_of
 from cachepipe.table.order.epoch import DRAWN
 from cachepipe.table.order.shares import (
     checked_weights,
@@ -44,7 +44,7 @@ def mix(
         if not isinstance(dataset, Dataset):
             raise TypeError(f"mix takes datasets, not {type(dataset).__name__}.")
         if cached_of(dataset) is None:
-            dataset._view.refuse_if_streamed(
+            view_of(dataset).refuse_if_streamed(
                 "mix",
                 "Give each dataset to cachepipe.torch.as_node, and the nodes to torchdata's "
                 "MultiNodeWeightedSampler.",
@@ -64,5 +64,5 @@ def mix(
             )
         rows = dataset.select(passes_and_sample(len(dataset), count, seed, at))
         is_sampled = count and count % len(dataset)
-        chosen.append(rows._marked(DRAWN) if is_sampled else rows)
+        chosen.append(marked(rows, DRAWN) if is_sampled else rows)
     return concat(chosen).select(interleaving(counts))

@@ -15,14 +15,14 @@ from cachepipe.errors import did_you_mean, whole_number
 from cachepipe.extraction.members import StreamedMember
 from cachepipe.keys import Function
 from cachepipe.pipe import resolving
-from cachepipe.pipe.dataset import Dataset
-from cachepipe.pipe.manifest import Manifest
+from cachepipe.pipe.dataset import Dataset, chain_from
+from cachepipe.pipe.manifest import Manifest, PipeOfLines
 from cachepipe.pipe.recipe import CachedDataset, absolute_root, checked_target
 from cachepipe.plan.bind import Binder, bind
 from cachepipe.plan.input_items import as_items
 from cachepipe.plan.manifests import FilterByLines, FilterByManifest
 from cachepipe.plan.nodes import Chain, Origin, Stage
-from cachepipe.plan.origins import Concat, DatasetRows, Download, Items, Zip
+from cachepipe.plan.origins import Concat, Download, Items, Zip
 from cachepipe.plan.readers import Columns, reader
 from cachepipe.plan.stages import (
     BatchedMap,
@@ -42,7 +42,7 @@ Root = str | os.PathLike[str] | None
 Selector = str | Callable[[Any], Any]
 
 
-class Pipe:
+class Pipe(PipeOfLines):
     """A lazy, immutable sequence of items, which gives the same ones in the same order each time.
 
     Each method returns a new pipe with one more stage. Nothing runs until you loop over the pipe,
@@ -175,6 +175,7 @@ class Pipe:
         name_fn = None if manifest.name_fn is None else Function(manifest.name_fn)
         if isinstance(source, Pipe):
             return self._then(FilterByLines(name_fn, missing, source._chain))
+        assert isinstance(source, Source)
         wanted = Wanted(source, self._name, source.digest)
         return self._then(FilterByManifest(name_fn, missing, wanted, manifest.encoding))
 
@@ -555,6 +556,11 @@ class Pipe:
         return pipe
 
 
+def with_stage(pipe: Pipe, stage: Stage) -> Pipe:
+    """Add a stage that no public method makes, such as a reader with a config file's options."""
+    return pipe._then(stage)
+
+
 def _selector(argument: str, by: Selector, key: object) -> Function | str:
     if isinstance(by, str):
         return by
@@ -570,7 +576,7 @@ def _chain_of(items: Iterable[Any]) -> Chain:
     if isinstance(items, Pipe):
         return items._chain
     if isinstance(items, Dataset):
-        return Chain(DatasetRows(items._source, items._steps), root=items._root)
+        return chain_from(items)
     if isinstance(items, str | bytes | os.PathLike | Source):
         return Chain(Items((items,)))
     return Chain(Items(as_items(items)))

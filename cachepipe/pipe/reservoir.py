@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from cachepipe.errors import whole_number
-from cachepipe.pipe.dataset import Dataset, concat
+from cachepipe.pipe.dataset import Dataset, concat, marked, view_of
 from cachepipe.table.order.epoch import own_random
 
 
@@ -49,7 +49,7 @@ class ReservoirBuffer:
             raise TypeError(f"update takes a Dataset, not {type(dataset).__name__}.")
         held, offered = len(self.dataset), len(dataset)
         # Rows that a buffer chose may lie in the very slots that the same stream would now draw.
-        while self._mark in dataset._view.marks:
+        while self._mark in view_of(dataset).marks:
             self._stream += 1
             self._random = own_random("reservoir", self._random.randint(2**31), self._stream)
         free = min(self.max_size - held, offered)
@@ -61,7 +61,7 @@ class ReservoirBuffer:
             rows = np.arange(held + free)
             # Where several drew one slot, the last one keeps it.
             np.maximum.at(rows, slots[winners], np.arange(len(winners)) + held + free)
-            self.dataset = concat([self.dataset, newcomers]).select(rows)._marked(self._mark)
+            self.dataset = marked(concat([self.dataset, newcomers]).select(rows), self._mark)
         self.seen += offered
 
     @property

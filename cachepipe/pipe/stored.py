@@ -17,9 +17,9 @@ from cachepipe.plan.notices import warn_if_doubted
 from cachepipe.remote import Remote, team_cache
 from cachepipe.remote.pointers import read_pointer
 from cachepipe.store import Entry, EntryId, Store
-from cachepipe.store.disk_cap import streamed_dataset
 from cachepipe.store.older import is_older
 from cachepipe.store.store import is_key
+from cachepipe.store.streamed import streamed_dataset
 from cachepipe.store.upkeep.inventory import dataset_records, record_of
 
 

@@ -13,11 +13,18 @@ from cachepipe.remote import Remote, team_cache
 from cachepipe.remote.layout import layout_of, with_layout
 from cachepipe.sources.net.transport import Refused, is_barred
 from cachepipe.store import DamagedEntry, Entry, EntryId, Store
-from cachepipe.store.disk_cap import ROWS, streamed_dataset
 from cachepipe.store.sizes import bytes_in
+from cachepipe.store.streamed import ROWS, streamed_dataset
 from cachepipe.streaming.prefetch import reader_facts
-from cachepipe.streaming.supply import FEWEST_WINDOWS, Patience, RemoteSupply, streamed_key
-from cachepipe.table.streamed import LocalSupply, StreamedTable, Supply
+from cachepipe.streaming.supply import (
+    FEWEST_WINDOWS,
+    LocalSupply,
+    Patience,
+    RemoteSupply,
+    Supply,
+    streamed_key,
+)
+from cachepipe.streaming.table import StreamedTable
 from cachepipe.table.view import View
 
 
@@ -89,7 +96,7 @@ def _view(store: Store, remote: Remote | None, dataset: Entry, cap: int, window:
         raise _damaged(remote, name, damage) from None
     if layout is None:
         raise CachepipeError(
-            f"Cannot stream {name}: it was pushed by cachepipe 0.1.0, which did not record the "
+            f"Cannot stream {name}: the release that pushed it did not record the "
             "rows in each file. On a machine with room for it, read it once without .stream(), and "
             f"run `cachepipe push --force {shlex.quote(name)}`."
         )

@@ -8,7 +8,7 @@ from typing import NamedTuple, get_args
 from cachepipe.errors import whole_number
 from cachepipe.log import Stopwatch
 from cachepipe.pipe import resolving
-from cachepipe.pipe.dataset import Dataset, cached_of
+from cachepipe.pipe.dataset import Dataset, cached_of, forget
 from cachepipe.pipe.recipe import CachedDataset
 from cachepipe.pipe.remote_build import ensure_at_remote
 from cachepipe.plan.bind import Binder, BoundDataset
@@ -83,7 +83,7 @@ def warm_each(
     resolver.warming.update(cached.name for cached in all_cached)
     if resolver.refresh:
         for dataset in datasets:
-            dataset._forget()
+            forget(dataset)
     drops = resolver.keep != "all" and not resolver.stops_program
     if drops:
         _expect_sources(all_cached, resolver)

@@ -5,19 +5,15 @@ that holds nothing but files which cachepipe writes, under no record that this r
 """
 
 import errno
-import functools
 import json
 import os
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, get_args
+from typing import NamedTuple, get_args
 
-from cachepipe.store.entry import FORMAT_VERSION, RECORD, EntryId, Kind, record_checksum
+from cachepipe.store.entry import FORMAT_VERSION, RECORD, Kind, record_checksum
 from cachepipe.store.staging import CacheWriteError
-
-if TYPE_CHECKING:
-    from cachepipe.store.store import Store
 
 # What an entry may hold without a record that lists it. Hidden files are the system's, as on NFS.
 _OUR_NAME = re.compile(
@@ -76,28 +72,6 @@ def why_foreign(folder: Path) -> Foreign | None:
     if any(map(_PUSHED_NAME.fullmatch, unknown)):
         return PUSHED
     return _stray(f"It holds {unknown[0]!r}") if unknown else None
-
-
-class Ownership:
-    """Tells which entries of a root `prune` and `verify --repair` may remove."""
-
-    def __init__(self, store: "Store") -> None:
-        self._store = store
-
-    def why_foreign(self, entry_id: EntryId) -> Foreign | None:
-        folder = self._store.folder(entry_id)
-        if foreign := why_foreign(folder):
-            return foreign
-        # A remote's references have no files, so only the entries around them show whose they are.
-        with suppress(OSError):
-            if os.listdir(folder) == [RECORD] and self._is_a_remote:
-                return PUSHED
-        return None
-
-    @functools.cached_property
-    def _is_a_remote(self) -> bool:
-        ids = (*self._store.ids("datasets"), *self._store.ids("shards"))
-        return any(why_foreign(self._store.folder(each)) == PUSHED for each in ids)
 
 
 def _stray(what: str) -> Foreign:

@@ -13,9 +13,10 @@ import numpy as np
 
 from cachepipe.arrow.types import Array
 from cachepipe.errors import whole_number
+from cachepipe.streaming.table import Lookahead
+from cachepipe.streaming.windows import Segments, Windows
 from cachepipe.table.index import Index, as_array, as_run
 from cachepipe.table.order.epoch import Batches, EpochOrder, T, check_facts, random_for, unchanged
-from cachepipe.table.windows import Lookahead, Segments, Windows
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class StreamOrder(EpochOrder):
 
 
 class _Pieces:
-    """Ranges of places, end to end."""
+    """Ranges of offsets, end to end."""
 
     def __init__(self, pieces: list[range]) -> None:
         self._pieces = pieces
@@ -79,8 +80,8 @@ class StreamBatches(Batches[T]):
         stretch = self._left.between(start, start + each if plan.remainder == "drop" else stop)
         if plan.remainder == "pad" and extra and plan.rank >= extra:
             # Padding repeats a row of the batch before, as the epoch's first would cost a file.
-            place = max(self._left.between(stop - 1, stop)[0].start - plan.size, 0)
-            stretch.append(range(place, place + 1))
+            offset = max(self._left.between(stop - 1, stop)[0].start - plan.size, 0)
+            stretch.append(range(offset, offset + 1))
         self._stretch = _Pieces(stretch)
 
     def __next__(self) -> T:
@@ -123,7 +124,7 @@ class StreamBatches(Batches[T]):
                     left[-1][1] = piece.stop
                 else:
                     left.append([piece.start, piece.stop])
-        # It has no "position", so that the first release refuses it too.
+        # It has no "position", so a release that cannot stream refuses it too.
         return {**self._plan.facts(), "epoch": self.epoch, "left": left}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

@@ -8,20 +8,17 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cachepipe.errors import CachepipeError
 from cachepipe.log import log
 from cachepipe.sources.net.hosts import CONNECTIONS
 from cachepipe.sources.net.transport import GaveUp
-from cachepipe.store.disk_cap import Note, Urgency
 from cachepipe.store.locks import owner
+from cachepipe.streaming.disk_cap import Note, StreamedFiles, Urgency
 from cachepipe.threads import checkpoint, in_thread
-
-if TYPE_CHECKING:
-    from cachepipe.streaming.supply import RemoteSupply
 
 POLL_SECONDS = 0.05
 _SECONDS_TO_STOP = 2.0
@@ -35,16 +32,21 @@ def reader_facts(windows: int, window: int) -> dict[str, Any]:
     return {"process": process, "window": window, "files": windows * window, "wants": {}}
 
 
-class Ahead:
-    """Making one joins the root's readers, or raises if the cap has no room for another."""
+class Prefetcher:
+    """Fetches one reader's files. `note` is where the root's other readers see its `facts`."""
 
-    def __init__(self, supply: "RemoteSupply", windows: int, window: int) -> None:
-        self._supply, self._facts = supply, reader_facts(windows, window)
+    def __init__(
+        self,
+        files: StreamedFiles,
+        checksums: Sequence[str],
+        download: Callable[[int, Note, Callable[[], None]], None],
+        facts: dict[str, Any],
+        note: Note,
+    ) -> None:
+        self._files, self._checksums, self._fetch = files, checksums, download
+        self._facts, self._note = facts, note
         # More files at once would slow those that are needed first. Large ones come in ranges.
-        self._most_at_once = min(CONNECTIONS.value, window)
-        self._note = supply.files.announce(
-            None, self._facts, lambda others: supply.check_cap([*others, self._facts])
-        )
+        self._most_at_once = min(CONNECTIONS.value, facts["window"])
         self._wanted: dict[int, Urgency] = {}
         self._downloads: dict[int, Future[None]] = {}
         self._receiving: set[int] = set()
@@ -55,8 +57,8 @@ class Ahead:
         """Keep these files on the disk, and fetch them in this order. Others are spent."""
         wanted = dict.fromkeys(now, Urgency.THIS_WINDOW)
         wanted |= {number: Urgency.NEXT_WINDOW for number in later if number not in wanted}
-        wants = {self._supply.checksums[n]: urgency for n, urgency in reversed(wanted.items())}
-        self._note = self._supply.files.announce(self._note, self._facts | {"wants": wants}, None)
+        wants = {self._checksums[n]: urgency for n, urgency in reversed(wanted.items())}
+        self._note = self._files.announce(self._note, self._facts | {"wants": wants}, None)
         self._wanted = wanted
         self._changed.set()
 
@@ -84,14 +86,14 @@ class Ahead:
 
     def _start_downloads(self) -> bool:
         """Return whether a file is waiting for room, or for another process that fetches it."""
-        files, wanted, is_waiting = self._supply.files, self._wanted, False
+        files, wanted, is_waiting = self._files, self._wanted, False
         for number, download in list(self._downloads.items()):
             if download.done() and (number not in wanted or _may_pass(download.exception())):
                 del self._downloads[number]
         for number, urgency in wanted.items():
             if len(self._receiving) >= self._most_at_once:
                 break
-            if number in self._downloads or files.has(checksum := self._supply.checksums[number]):
+            if number in self._downloads or files.has(checksum := self._checksums[number]):
                 continue
             checkpoint()
             if claim := files.claim(checksum, urgency):
@@ -108,7 +110,7 @@ class Ahead:
             self._changed.set()
 
         try:
-            self._supply.download(number, claim, arrived)
+            self._fetch(number, claim, arrived)
         except GaveUp:
             time.sleep(4 * POLL_SECONDS)  # A reader that waits for the file takes over meanwhile.
             raise

@@ -1,4 +1,4 @@
-"""Bringing a streamed dataset's files from the remote, each when it is needed."""
+"""Where a streamed dataset's files come from: the remote, each when it is needed, or this cache."""
 
 import os
 import shlex
@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import pyarrow as pa
 
@@ -20,9 +20,9 @@ from cachepipe.remote.remote import Remote
 from cachepipe.sources import urls
 from cachepipe.sources.net.transport import GaveUp, Refused, is_barred
 from cachepipe.store import DamagedEntry, Entry, Staging, Store
-from cachepipe.store.disk_cap import Note, StreamedFiles, Urgency
 from cachepipe.store.locks.file_holds import Hold
-from cachepipe.streaming.prefetch import POLL_SECONDS, Ahead
+from cachepipe.streaming.disk_cap import Note, StreamedFiles, Urgency
+from cachepipe.streaming.prefetch import POLL_SECONDS, Prefetcher, reader_facts
 from cachepipe.threads import checkpoint
 
 PATIENCE_SECONDS = 900.0  # for a remote that gives nothing at all
@@ -60,6 +60,55 @@ class Patience:
 def streamed_key(dataset: Entry, layout: Layout) -> str:
     """Two builds of one key may cut their files in different places, so the files count too."""
     return key_of("streamed", dataset.id.key, "".join(file.checksum for file in layout.files))
+
+
+class Reservation(Protocol):
+    """One reader's share of the cap."""
+
+    def want(self, now: Sequence[int], later: Sequence[int]) -> None: ...
+
+    def start(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Supply(Protocol):
+    """Where the files come from. They are known by their numbers."""
+
+    def hold(self, number: int) -> tuple[Path, object]:
+        """Return a file's path, and an object that keeps it there for as long as it lives."""
+
+    def has(self, number: int) -> bool:
+        """Whether the file is on this disk now."""
+
+    def discard(self, number: int) -> None: ...
+
+    def pressure(self) -> int:
+        """Return a number that changes when a process waits for held files to be unmapped."""
+
+    def ahead(self, windows: int, window: int) -> Reservation | None: ...
+
+
+class LocalSupply:
+    """The cache has the whole dataset, so nothing is fetched and nothing is dropped."""
+
+    def __init__(self, folder: Path, names: Sequence[str]) -> None:
+        self._folder, self._names = folder, names
+
+    def hold(self, number: int) -> tuple[Path, object]:
+        return self._folder / self._names[number], None
+
+    def has(self, number: int) -> bool:
+        return (self._folder / self._names[number]).exists()
+
+    def discard(self, number: int) -> None:
+        pass
+
+    def pressure(self) -> int:
+        return 0
+
+    def ahead(self, windows: int, window: int) -> None:
+        return None
 
 
 class RemoteSupply:
@@ -111,8 +160,11 @@ class RemoteSupply:
     def pressure(self) -> int:
         return self.files.pressure()
 
-    def ahead(self, windows: int, window: int) -> Ahead:
-        return Ahead(self, max(windows, FEWEST_WINDOWS), window)
+    def ahead(self, windows: int, window: int) -> Prefetcher:
+        """Join the root's readers, or raise if the cap has no room for another."""
+        facts = reader_facts(max(windows, FEWEST_WINDOWS), window)
+        note = self.files.announce(None, facts, lambda others: self.check_cap([*others, facts]))
+        return Prefetcher(self.files, self.checksums, self.download, facts, note)
 
     def download(self, number: int, claim: Note, arrived: Callable[[], None] | None = None) -> None:
         """Fetch, check and publish one file. A failure of the remote is raised as `Refused`."""

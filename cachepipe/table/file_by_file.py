@@ -5,7 +5,7 @@ import os
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -182,6 +182,18 @@ class FileByFile(CheckedTable):
         rows = rows - self.edges[numbers]
         cuts = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist(), len(rows)]
         return [(numbers.item(a), as_run(rows[a:b])) for a, b in itertools.pairwise(cuts)], order
+
+
+class Streamed(FileByFile):
+    """All that a view knows of a table with only some of its files at hand. See `streaming/`."""
+
+    window: int  # how many of its files are read together
+
+    def fetching_ahead(
+        self, tables: Sequence[Table], index: Index, owners: Array | None, cuts: Iterable[range]
+    ) -> Iterator[range]:
+        """Yield the cuts of a pass over a view of `tables`, each once its files are on the way."""
+        raise NotImplementedError
 
 
 def _copied_batch(table: Table, rows: Index) -> Batch:

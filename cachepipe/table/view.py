@@ -18,12 +18,11 @@ from cachepipe.arrow.types import Array, Shape
 from cachepipe.errors import CachepipeError
 from cachepipe.table.batch import Batch
 from cachepipe.table.columns import batch_column_of
+from cachepipe.table.file_by_file import Streamed
 from cachepipe.table.index import Index, as_array, as_run, as_slice, out_of_range, pick
 from cachepipe.table.merging import in_pieces, joined, ordered, unified
 from cachepipe.table.parts import Part, Step, rows_of
-from cachepipe.table.streamed import StreamedTable
 from cachepipe.table.tables import MappedFile, MappedTable, Table
-from cachepipe.table.windows import Segments, fetched_ahead
 from cachepipe.tracebacks import note_call
 
 # Rows are decoded in blocks that stay in the processor's cache.
@@ -63,12 +62,13 @@ class View:
         return len(self.index)
 
     @property
-    def streamed(self) -> StreamedTable | None:
+    def streamed(self) -> Streamed | None:
         """The first of its tables that is streamed, if any is."""
-        return next((p.table for p in self.parts if isinstance(p.table, StreamedTable)), None)
+        return next((p.table for p in self.parts if isinstance(p.table, Streamed)), None)
 
-    def segments(self) -> Segments:
-        return Segments([part.table for part in self.parts], self.index, self.owners)
+    @property
+    def tables(self) -> list[Table]:
+        return [part.table for part in self.parts]
 
     def refuse_if_streamed(self, call: str, advice: str) -> None:
         if table := self.streamed:
@@ -255,7 +255,9 @@ class View:
 
     def _ahead(self, cuts: Iterable[range]) -> Iterator[range]:
         """Have streamed files fetched ahead of a pass over these cuts."""
-        return fetched_ahead(self.segments(), cuts) if self.streamed and len(self) else iter(cuts)
+        if (table := self.streamed) and len(self):
+            return table.fetching_ahead(self.tables, self.index, self.owners, cuts)
+        return iter(cuts)
 
     def stored_cuts(self) -> Iterator[range]:
         """Cut a plain slice where its table is cut, since those pieces cost no memory."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch.distributed
 
-from cachepipe.pipe.dataset import Dataset
+from cachepipe.pipe.dataset import Dataset, epoch_order, view_of
 from cachepipe.table.batch import Batch, as_tensors
 from cachepipe.table.index import Index
 from cachepipe.table.order.epoch import EpochOrder, Remainder
@@ -34,7 +34,7 @@ def plan_for(
         rank, world_size = _own_rank()
     elif rank is None or world_size is None:
         raise ValueError("Give both rank and world_size, or neither to have them found.")
-    return dataset._epoch_order(size, shuffle, seed, rank, world_size, remainder, bucket_by)
+    return epoch_order(dataset, size, shuffle, seed, rank, world_size, remainder, bucket_by)
 
 
 def _own_rank() -> tuple[int, int]:
@@ -56,7 +56,7 @@ class BatchSource:
         return len(self._dataset)
 
     def __getitem__(self, rows: Index) -> Any:
-        view = self._dataset._view
+        view = view_of(self._dataset)
         batch = view.take(rows)
         if self._collate_fn is None:
             return as_tensors(batch, copy=False)

@@ -1,1 +1,1 @@
-"""Writing rows into an entry, as Arrow files that all have one schema."""
+"""Writing rows. `row_writer` infers and widens their types, and `row_files` cuts the files."""

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import NamedTuple, get_args
 
 from cachepipe.errors import CachepipeError
-from cachepipe.store.disk_cap import with_files_held
 from cachepipe.store.entry import FORMAT_VERSION, RECORD, DamagedEntry, Entry, EntryId, Kind
 from cachepipe.store.locks import owner
 from cachepipe.store.older import is_older
 from cachepipe.store.store import Store
+from cachepipe.store.streamed import with_files_held
 
 
 class Fault(NamedTuple):

@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 from cachepipe import progress
 from cachepipe.errors import CachepipeError, did_you_mean
-from cachepipe.store.disk_cap import check_files_held, with_files_held
 from cachepipe.store.entry import DamagedEntry, Entry, EntryId
-from cachepipe.store.foreign import Ownership
 from cachepipe.store.locks import claims, owner
 from cachepipe.store.staging import CacheWriteError
 from cachepipe.store.store import Store
+from cachepipe.store.streamed import check_files_held, with_files_held
 from cachepipe.store.upkeep.inventory import (
     Fault,
     all_ids,
@@ -22,7 +21,7 @@ from cachepipe.store.upkeep.inventory import (
     record_of,
     size_of,
 )
-from cachepipe.store.upkeep.removal import Pruned, Removal, pruning
+from cachepipe.store.upkeep.removal import Ownership, Pruned, Removal, pruning
 
 
 class Verified(NamedTuple):

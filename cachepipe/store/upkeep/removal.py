@@ -1,14 +1,15 @@
 """Removing what a `prune` has chosen, and measuring the room that it gives back."""
 
+import functools
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from cachepipe.store.entry import Entry
-from cachepipe.store.foreign import Ownership
+from cachepipe.store.entry import RECORD, Entry, EntryId
+from cachepipe.store.foreign import PUSHED, Foreign, why_foreign
 from cachepipe.store.locks import build_lock, claims
 from cachepipe.store.staging import CacheWriteError
 from cachepipe.store.store import Store
@@ -32,6 +33,28 @@ class Pruned(NamedTuple):
     freed: int
 
 
+class Ownership:
+    """Tells which entries of a root `prune` and `verify --repair` may remove."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def why_foreign(self, entry_id: EntryId) -> Foreign | None:
+        folder = self._store.folder(entry_id)
+        if foreign := why_foreign(folder):
+            return foreign
+        # A remote's references have no files, so only the entries around them show whose they are.
+        with suppress(OSError):
+            if os.listdir(folder) == [RECORD] and self._is_a_remote:
+                return PUSHED
+        return None
+
+    @functools.cached_property
+    def _is_a_remote(self) -> bool:
+        ids = (*self._store.ids("datasets"), *self._store.ids("shards"))
+        return any(why_foreign(self._store.folder(each)) == PUSHED for each in ids)
+
+
 class Remover:
     """Removes things, or in a dry run only notes them."""
 
@@ -40,7 +63,7 @@ class Remover:
         self.failures: list[str] = []
         self._store, self._is_dry_run = store, dry_run
         self._links_gone: Counter[tuple[int, int]] = Counter()
-        self._trash: list[Path] = []
+        self.trash: list[Path] = []
         self._ownership = Ownership(store)
         self._foreign: defaultdict[str, set[Path]] = defaultdict(set)  # by reason
 
@@ -62,7 +85,7 @@ class Remover:
         files = list(files_under(target.path))
         try:
             if not self._is_dry_run:
-                self._trash.append(self._store.set_aside(target.path))
+                self.trash.append(self._store.set_aside(target.path))
         except CacheWriteError as error:
             self.failures.append(f"{target.path} was not removed: {error.__cause__ or error}")
             return False
@@ -98,5 +121,5 @@ def pruning(store: Store, dry_run: bool) -> Iterator[Remover]:
         with nullcontext() if dry_run or not os.path.exists(store.base) else claims.removing(store):
             yield remover
     finally:
-        for trash in remover._trash:
+        for trash in remover.trash:
             store.delete(trash)

@@ -164,7 +164,7 @@ class Batches(Iterator[T], Generic[T]):
             )
         if missing := {"length", "shuffle", "seed", "epoch", "position"} - state.keys():
             raise ValueError(f"This is not a state of batches: it lacks {sorted(missing)}.")
-        # A state without buckets has no such key, which keeps it as the first release wrote it.
+        # A state without buckets has no such key, like those saved before there were any.
         check_facts(state, {"bucket_by": None, **self._plan.facts()})
         position = whole_number("The state's position", state["position"])
         if position > self._plan.length:

@@ -19,14 +19,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from cachepipe.store.entry import RECORD, DamagedEntry, Entry, EntryId, FileInfo, checksum_of
+from cachepipe.store.entry import RECORD, Entry, EntryId
 from cachepipe.store.locks import owner
 from cachepipe.store.locks.file_holds import Hold, is_held
 from cachepipe.store.staging import Staging, make_folder, sync_path, writing_to
 from cachepipe.store.store import Store
+from cachepipe.store.streamed import DATASET_RECORD, ROWS
 
-DATASET_RECORD = "dataset.json"
-ROWS = "rows"
 _READER = "reader"
 _SPARE_DISK_BYTES = 2**16  # for notes, and for files' last blocks
 
@@ -38,35 +37,6 @@ class Urgency(enum.IntEnum):
     NEXT_WINDOW = 1
     THIS_WINDOW = 2
     NOW = 3
-
-
-def streamed_dataset(store: Store, entry_id: EntryId) -> Entry | None:
-    """Return the remote's record of the dataset that a `streamed` entry holds files of."""
-    with suppress(OSError, KeyError, DamagedEntry):
-        entry = Entry.read(store.folder(entry_id), entry_id)
-        dataset = EntryId("datasets", str(entry.meta["dataset"]))
-        return Entry.from_record(entry.read_checked(DATASET_RECORD), store.folder(dataset), dataset)
-    return None
-
-
-def with_files_held(entry: Entry) -> Entry:
-    """Return a `streamed` entry that also lists the rows' files that it has now."""
-    files = dict(entry.files)
-    for path in (entry.folder / ROWS).glob("*"):
-        with suppress(OSError):
-            files[f"{ROWS}/{path.name}"] = FileInfo(path.stat().st_size, path.name)
-    return entry._replace(files=files)
-
-
-def check_files_held(entry: Entry) -> None:
-    for path in (entry.folder / ROWS).glob("*"):
-        try:
-            if (found := checksum_of(path)) != path.name:
-                raise DamagedEntry(f"{ROWS}/{path.name} has the checksum {found}")
-        except FileNotFoundError:
-            pass  # a reader dropped it
-        except OSError as error:
-            raise DamagedEntry(f"{ROWS}/{path.name} cannot be read: {error.strerror}") from error
 
 
 class Note:

@@ -1,6 +1,5 @@
 """From the files of a TOML definition or a place to its cached rows, by their format."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,10 +10,9 @@ from cachepipe.config.fields import QUOTING
 from cachepipe.config.schema import RowFormat
 from cachepipe.formats.text.column_types import ANY, TYPES
 from cachepipe.formats.text.columns import CsvColumns, JsonColumns
-from cachepipe.keys import Function
 from cachepipe.pipe import Dataset, Pipe
 from cachepipe.pipe.pipe import with_stage
-from cachepipe.plan.readers import FormerMap, Read, ReadInferringTypes
+from cachepipe.plan.readers import Read, ReadInferringTypes
 
 _DIALECT = {"delimiter", "quotechar", "escapechar", "doublequote", "skipinitialspace", "strict"}
 _BATCH_SIZE = 1024
@@ -47,10 +45,8 @@ def _rows(options: RowFormat, files: Pipe, infer_types: bool) -> Pipe:
     if options.format == "jsonl":
         if infer_types:
             text["opens_arrays"] = True
-        if types is None:
-            return with_stage(files, Read("read_jsonl", text, False))
-        read = Read("read_jsonl", text, False, JsonColumns(types, is_toml=True))
-        return _as_released(files, read, partial(rows.json_rows, types))
+        typed = JsonColumns(types, is_toml=True) if types else None
+        return with_stage(files, Read("read_jsonl", text, False, typed))
     dialect: dict[str, Any] = {}
     if options.format == "tsv":
         dialect = {"delimiter": "\t", "quoting": QUOTING["QUOTE_NONE"]}
@@ -62,11 +58,7 @@ def _rows(options: RowFormat, files: Pipe, infer_types: bool) -> Pipe:
     columns = CsvColumns(types, options.decimal, unstated, is_toml=True)
     node = ReadInferringTypes if infer_types and types is None else Read
     read = node("read_csv", {"header": options.header, **text, **dialect}, False, columns)
-    return _as_released(files, read, partial(rows.csv_rows, types, options.decimal, unstated))
-
-
-def _as_released(files: Pipe, read: Read, former: Callable[..., Any]) -> Pipe:
-    return with_stage(with_stage(files, read), FormerMap(Function(former)))
+    return with_stage(files, read)
 
 
 def _column_types(options: RowFormat) -> dict[str, str | None]:

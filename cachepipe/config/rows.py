@@ -44,13 +44,3 @@ def file_row(encoding: str | None, file: Any) -> dict[str, Any]:
         return {"name": file.name, "data": file.read()}
     text = "".join(text for _, text, _ in decoded(io.BytesIO(file.read()), file.name, encoding))
     return {"name": file.name, "text": text.replace("\r\n", "\n").replace("\r", "\n")}
-
-
-@versioned("config.csv_rows", 1)
-def csv_rows(*arguments: object) -> None:
-    """Never called: the reader converts the columns. Keys hold this name and its arguments."""
-
-
-@versioned("config.json_rows", 1)
-def json_rows(*arguments: object) -> None:
-    """Never called, like `csv_rows`."""

@@ -1,7 +1,6 @@
 """What identifies a catalog constructor in the key of a function that names it.
 
-Prose, URLs and mirrors are left out, so that they can be mended. Release 0.1.0 hashed all of them;
-`released.py` reproduces that.
+Prose, URLs and mirrors are left out, so that they can be mended.
 """
 
 import functools
@@ -13,7 +12,7 @@ from cachepipe.datasets import part
 from cachepipe.datasets.facts import Facts
 from cachepipe.datasets.sample_digests import SAMPLE_DIGESTS
 from cachepipe.keys import bytecode, key_of
-from cachepipe.keys.fingerprint import VERSION_ATTRIBUTE
+from cachepipe.keys.code_walk import VERSION_ATTRIBUTE
 
 
 class Identity:
@@ -40,12 +39,6 @@ class Identity:
             (arguments, recipe.__kwdefaults__),
             sorted(set(_versions([recipe, *vars(part).values()], set()))),
         )
-
-    def as_released(self) -> FunctionType | None:
-        """Return a function that is hashed as 0.1.0 hashed this one, if their rows are the same."""
-        from cachepipe.datasets.released import released_constructor
-
-        return released_constructor(self._facts.name, self.digest)
 
 
 def _versions(values: list[Any], seen: set[object]) -> Iterator[tuple[str, str]]:

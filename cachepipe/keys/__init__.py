@@ -1,6 +1,9 @@
-"""Digests that name entries: of data with `values`, and of users' `functions`.
+"""Digests that name entries.
 
-A function's `fingerprint` walks its `bytecode`, stops at `libraries`, and adds what `rules` find.
+`address` names downloads, extractions and references, and never changes. All else gets a
+`fingerprint`: `values` hashes data, `code_walk` follows the names in a function's `bytecode` as far
+as installed `libraries`, and `rules` find what no name leads to. `functions` holds a user's
+function together with its digest.
 """
 
 from cachepipe.keys.functions import Function, key_of, versioned

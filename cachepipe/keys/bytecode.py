@@ -62,6 +62,11 @@ def assigned_variables(code: CodeType) -> set[str]:
     }
 
 
+def texts(code: CodeType) -> Iterator[str]:
+    for block in with_inner(code):
+        yield from _texts_in(block.co_consts)
+
+
 def _texts_in(constants: Iterable[object]) -> Iterator[str]:
     for constant in constants:
         if isinstance(constant, str):

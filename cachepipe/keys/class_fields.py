@@ -4,17 +4,12 @@ import sys
 import typing
 from collections.abc import Iterator, Mapping
 
-from cachepipe.keys.spelling import respell
-
 ANNOTATE = "__annotate_func__"  # the member that evaluates them
 _EVALUATED = "__annotations_cache__"
 
 
 def are_deferred(cls: type) -> bool:
-    """Whether to ask Python for the annotations. Release 0.1.0 walked `ANNOTATE` as any method."""
-    own = vars(cls)
-    has_any = own.get(ANNOTATE) or own.get(_EVALUATED)
-    return bool(has_any) and respell("deferred annotations")
+    return bool(vars(cls).get(ANNOTATE) or vars(cls).get(_EVALUATED))
 
 
 def annotations_of(cls: type) -> Mapping[str, object]:
@@ -25,7 +20,7 @@ def annotations_of(cls: type) -> Mapping[str, object]:
         if evaluated := vars(cls).get(_EVALUATED):
             return dict(evaluated)
         try:
-            # Not get_annotations, which stores its result in the class and so changes 0.1.0's key.
+            # Not get_annotations, which stores its result in the class and so changes it.
             annotate, form = vars(cls)[ANNOTATE], annotationlib.Format.FORWARDREF
             return annotationlib.call_annotate_function(annotate, form, owner=cls)
         except Exception:  # as from `list[1 / 0]`. No code can act on these annotations either

@@ -5,23 +5,17 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from cachepipe.errors import CachepipeError, warn
-from cachepipe.keys.fingerprint import VERSION_ATTRIBUTE, Fingerprint
+from cachepipe.keys.code_walk import VERSION_ATTRIBUTE
+from cachepipe.keys.fingerprint import Fingerprint
 from cachepipe.keys.hints import Hints
 from cachepipe.keys.labels import short_digest, variable_in
 from cachepipe.keys.libraries import home_of
 from cachepipe.keys.rebinding import Bindings
-from cachepipe.keys.spelling import TooCostly, private_spelling, release_spelling, respellings
 from cachepipe.tracebacks import function_name, innermost
 
-__all__ = [
-    "Function",
-    "TooCostly",
-    "dialect_identity",
-    "key_of",
-    "release_spelling",
-    "respellings",
-    "versioned",
-]
+# In the digest of every user's function. Raise it when builds begin to notice more of what
+# functions depend on, since the earlier builds may then be stale.
+_WATCH_VERSION = 1
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -98,7 +92,8 @@ class Function:
         fingerprint.add_function(self.fn)
         copy = object.__new__(Function)
         vars(copy).update(vars(self))
-        copy._digest = key_of(fingerprint.hexdigest(), self.key)
+        version = () if self.is_ours else (_WATCH_VERSION,)
+        copy._digest = key_of(fingerprint.hexdigest(), self.key, *version)
         copy._variables = {name: key_of(os.environ.get(name)) for name in fingerprint.variables}
         copy._checksums, copy._versions = fingerprint.parts.checksums, fingerprint.parts.versions
         copy.hints = Hints.of(fingerprint.trace)
@@ -132,8 +127,7 @@ class Function:
             for label, checksums in fixed._checksums.items()
         }
         if self.key is not None:
-            with private_spelling():
-                parts["key="] = key_of(self.key)[:4]
+            parts["key="] = key_of(self.key)[:4]
         return parts | fixed._versions
 
     @property
@@ -155,9 +149,8 @@ class Function:
             return []
         now = Fingerprint(labels=True)
         try:
-            with private_spelling():
-                now.add_function(self.fn)
-                now.hexdigest()
+            now.add_function(self.fn)
+            now.hexdigest()
         except CachepipeError:  # a variable now holds something like an open file
             return [name for label in now.parts.open if (name := variable_in(label))][-1:]
         before, after = self._checksums, now.parts.checksums

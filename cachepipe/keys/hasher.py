@@ -14,7 +14,7 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING
 from zlib import crc32
 
-from cachepipe.keys.spelling import TooCostly, is_patient, respell
+from cachepipe.errors import CachepipeError
 
 if TYPE_CHECKING:
     from xxhash import xxh3_128
@@ -24,6 +24,10 @@ LONG = LARGE * 128  # bytes
 _FREE_REPEATS = 30_000  # steps
 _REPEATS_PER_NEW_STEP = 8  # so that a table read by several helpers is still written out
 BUFFERED_PIECES = 4 * LARGE
+
+
+class TooCostly(CachepipeError):
+    """A digest would take more steps than the stream's `limit`."""
 
 
 def _quick_hash(data: bytes | bytearray | memoryview = b"") -> "xxh3_128":
@@ -147,13 +151,7 @@ class Stream:
         return True
 
     def _is_too_many(self, steps: int, written: int, repeated: int) -> bool:
-        if repeated + steps <= _FREE_REPEATS + _REPEATS_PER_NEW_STEP * (written - repeated):
-            return False
-        if respell("repeated values"):
-            return True
-        if is_patient():
-            return False
-        raise TooCostly("The key of release 0.1.0 would hash shared objects too many times.")
+        return repeated + steps > _FREE_REPEATS + _REPEATS_PER_NEW_STEP * (written - repeated)
 
     def _refer_to(self, content: bytes) -> None:
         self.hash.update(b"same %d:" % self._numbers[content])

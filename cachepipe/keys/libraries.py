@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from importlib.metadata import Distribution
 
+_PUBLIC_PACKAGES = ("compat", "datasets", "testing", "torch")
 _COMPILED_TYPES = (
     types.MethodDescriptorType,
     types.WrapperDescriptorType,
@@ -66,6 +67,17 @@ def home_of(code: object) -> str:
         return str(code.__globals__.get("__name__", ""))
     module = getattr(code, "__module__", None)  # a descriptor, in Cython's metaclass
     return module if isinstance(module, str) else "builtins"
+
+
+def public_home(module: str) -> str:
+    """Return the package that users import a module's names from, if the module is ours.
+
+    Keys hold that, so that moving our code rebuilds nothing.
+    """
+    top, *rest = module.split(".")
+    if top != "cachepipe":
+        return module
+    return f"{top}.{rest[0]}" if rest and rest[0] in _PUBLIC_PACKAGES else top
 
 
 @functools.cache

@@ -14,7 +14,6 @@ from cachepipe.errors import CachepipeError
 from cachepipe.keys import bytecode
 from cachepipe.keys.fingerprint import Fingerprint
 from cachepipe.keys.libraries import home_of, is_users_module
-from cachepipe.keys.spelling import private_spelling
 
 _UNBOUND = object()
 _CACHED_FUNCTION = type(functools.cache(id))
@@ -91,7 +90,7 @@ class Bindings:
             return _holds(new, self._fn) if hasattr(new, "cache") else bool(old == new)
         if type(old) is not type(new):
             return False
-        with suppress(CachepipeError, RecursionError), private_spelling():
+        with suppress(CachepipeError, RecursionError):
             return _digest(old) == _digest(new)
         return False
 

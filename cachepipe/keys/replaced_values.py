@@ -13,8 +13,8 @@ from cachepipe.errors import CachepipeError
 from cachepipe.keys import bytecode
 from cachepipe.keys.captured_values import attributes_of
 from cachepipe.keys.fingerprint import Fingerprint
+from cachepipe.keys.hasher import TooCostly
 from cachepipe.keys.labels import short_digest
-from cachepipe.keys.spelling import TooCostly, private_spelling
 from cachepipe.keys.trace import Trace
 from cachepipe.keys.values import CODE_TYPES
 
@@ -98,14 +98,13 @@ class _Uses:
 
 def state_of(fn: object) -> dict[str, str]:
     """Return a digest of each value that `fn` captures, in bounded time."""
-    with private_spelling():
-        walk = Fingerprint(values=False)
-        walk.add_function(fn)
-        walk.hexdigest()
-        digests: dict[str, set[str]] = {}
-        for name, value in _by_attribute(walk.trace):
-            if not isinstance(value, CODE_TYPES) and (digest := _bounded(value, _SAMPLED_DEPTH)):
-                digests.setdefault(name, set()).add(digest)
+    walk = Fingerprint(values=False)
+    walk.add_function(fn)
+    walk.hexdigest()
+    digests: dict[str, set[str]] = {}
+    for name, value in _by_attribute(walk.trace):
+        if not isinstance(value, CODE_TYPES) and (digest := _bounded(value, _SAMPLED_DEPTH)):
+            digests.setdefault(name, set()).add(digest)
     return {name: short_digest(sorted(digests[name]), 16) for name in sorted(digests)}
 
 

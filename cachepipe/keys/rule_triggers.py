@@ -1,4 +1,4 @@
-"""Cheap tests for what needs the rules in `extras`, which most programs then never import."""
+"""Cheap tests for what needs the `rules`, which most programs then never import."""
 
 import functools
 import importlib
@@ -120,17 +120,17 @@ def reader_name(value: object) -> str:
 
 def library_parts(library: ModuleType, trace: Trace) -> dict[str, object]:
     """Return what the code names in a library, if the library's version does not cover it."""
-    if library.__name__ == "cachepipe":
-        library = sys.modules.get("cachepipe.datasets", library)
+    if library.__name__ == "cachepipe" and "datasets" in trace.names:
+        library = importlib.import_module("cachepipe.datasets")
     parts = vars(library)
     return {name: parts[name] for name in sorted(trace.names) if _is_apart(parts.get(name))}
 
 
 def _is_apart(part: object) -> bool:
-    """Whether this is the user's patch, or a catalog constructor whose rows have changed."""
+    """Whether this is the user's patch, or a built-in dataset's constructor."""
     if type(part) is not FunctionType:
         return False
-    if identity := vars(part).get(IDENTITY_ATTRIBUTE):
-        return identity.as_released() is None
+    if IDENTITY_ATTRIBUTE in vars(part):
+        return True
     # A function that a library generated may claim a module that does not exist.
     return home_of(part) in sys.modules and is_own_function(part)

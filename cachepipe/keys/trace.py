@@ -1,4 +1,4 @@
-"""What a fingerprint met on its walk, and what the rules in `extras` find from that."""
+"""What a fingerprint met on its walk, and what the `rules` find from that."""
 
 from types import FunctionType, ModuleType
 from typing import Any, Literal
@@ -33,8 +33,7 @@ class Extra:
 class Trace:
     """In each list of pairs, the flag says whether code counted there: no version replaced it."""
 
-    def __init__(self, has_values: bool) -> None:
-        self.has_values = has_values  # False where `key=` replaces them
+    def __init__(self) -> None:
         self.names: set[str] = set()  # all names and texts in the code, and captured texts
         self.read_attributes: set[str] = set()
         self.functions: list[tuple[FunctionType, bool]] = []  # the user's

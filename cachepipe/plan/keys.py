@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from cachepipe.arrow.declared import Declared
 from cachepipe.keys import Function, key_of
+from cachepipe.keys.address import address_key
 from cachepipe.keys.values import Flattened, Mark
 from cachepipe.plan.nodes import Chain, Node, Stage
 from cachepipe.plan.origins import Download, identity_of
@@ -33,11 +34,9 @@ def spelling_of(chain: Chain) -> Flattened:
 def _how_stored(nodes: Iterable[Node], declared: Declared) -> tuple[object, ...]:
     """Return what decides a dataset's rows, apart from its nodes' own arguments."""
     nodes = list(nodes)
-    functions = [function for node in nodes for function in node.functions()]
     # The catalog's parsers have versions of their own.
-    is_catalog = any(function.is_catalogs for function in functions)
-    is_plain = all(node.gives_plain_rows for node in nodes)
-    if (is_catalog or is_plain) and all(function.is_ours for function in functions):
+    is_catalog = any(function.is_catalogs for node in nodes for function in node.functions())
+    if is_catalog or all(node.gives_plain_rows for node in nodes):
         return declared.spelled()
     return (*declared.spelled(), ("rows", _ROWS_VERSION))
 
@@ -48,7 +47,7 @@ def dataset_id(name: str, chain: Chain, declared: Declared) -> EntryId:
 
 def extraction_id(archive: object, extraction: Stage) -> EntryId:
     """`archive` is the key of a file or a member."""
-    return EntryId("extractions", key_of(archive, extraction))
+    return EntryId("extractions", address_key(archive, extraction))
 
 
 def manifest_id(lines: object, name_fn: Function | None) -> EntryId:
@@ -57,7 +56,7 @@ def manifest_id(lines: object, name_fn: Function | None) -> EntryId:
 
 
 def selection_id(extraction: EntryId, manifest: EntryId) -> EntryId:
-    return EntryId("selections", key_of("selection", extraction.key, manifest.key))
+    return EntryId("selections", address_key("selection", extraction.key, manifest.key))
 
 
 def shard_family(

@@ -92,8 +92,6 @@ class Stage(Node):
     only_selects: ClassVar[bool] = False
     # Whether it works on Arrow rows without making Python values of them.
     takes_arrow: ClassVar[bool] = False
-    # Whether it only holds a place in a released key. It has no op.
-    is_spelling_only: ClassVar[bool] = False
     # Whether its scope is `ALL` by its nature, and not because a function may keep state.
     sees_whole_stream: ClassVar[bool] = False
 

@@ -39,8 +39,6 @@ def plan(chain: Chain) -> Schedule:
     has_expanded = chain.origin.expands
     segments: list[Segment] = []
     for stage in chain.stages:
-        if stage.is_spelling_only:
-            continue
         is_parallel = stage.scope <= Scope.BATCH
         # This rule must never change: it decides where batches are cut, yet it is in no key.
         spans_sources = not (downloads and has_expanded)

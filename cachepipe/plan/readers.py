@@ -7,7 +7,7 @@ from typing import Any
 from cachepipe.errors import did_you_mean
 from cachepipe.formats.text.column_types import TYPES
 from cachepipe.formats.text.columns import CsvColumns, JsonColumns, Types
-from cachepipe.keys import Function, key_of
+from cachepipe.keys import key_of
 from cachepipe.keys.functions import dialect_identity
 from cachepipe.plan.nodes import Scope, Stage, call_text
 
@@ -47,13 +47,11 @@ class Read(Stage):
             options["version"] = 2  # the first one could mix up a file's row groups
         if "dialect" in options:
             options["dialect"] = dialect_identity(options["dialect"])
-        # A TOML definition's reader once gave names to a map, which `FormerMap` now spells.
-        gives_names = self.with_name or bool(self.columns and self.columns.is_toml)
-        return (self.reader, sorted(options.items()), gives_names)
+        return (self.reader, sorted(options.items()), self.with_name)
 
     def _all_options(self) -> dict[str, Any]:
         options, columns = dict(self.options), self.columns
-        if columns and not columns.is_toml:
+        if columns:
             options["columns"] = columns.types
             if isinstance(columns, CsvColumns) and columns.decimal != ".":
                 options["decimal"] = columns.decimal
@@ -90,23 +88,6 @@ class ReadInferringTypes(Read):
 
     def __str__(self) -> str:
         return f"{super().__str__()} with inferred types"
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class FormerMap(Stage):
-    """The key of the batched map in which the first release converted a TOML definition's
-    columns."""
-
-    function: Function
-
-    is_spelling_only = True
-    gives_plain_rows = True
-
-    def __cachepipe_key__(self) -> tuple[object, ...]:
-        return ("map", self.function, 1024)
-
-    def __str__(self) -> str:
-        return "dicts"
 
 
 def reader(

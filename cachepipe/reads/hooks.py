@@ -3,20 +3,33 @@
 from collections.abc import Callable
 from contextvars import ContextVar
 from types import CodeType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
-if TYPE_CHECKING:
-    from cachepipe.reads.watch import Observer
-
+# A file that is opened for "update" may be read or written. If it changes, the build wrote it.
+Mode = Literal["read", "update", "write"]
 F = TypeVar("F", bound=Callable[..., Any])
 
+
+class Observer(Protocol):
+    """What the rest of cachepipe needs of `watch.Observer`."""
+
+    token: str  # names the build
+    damage: Exception | None
+
+    def owns_this_thread(self) -> bool: ...
+
+    def path_asked(self, path: str, is_in_cache: bool, folder: str | None) -> None: ...
+
+    def opened(self, path: str, mode: Mode = "read") -> None: ...
+
+
 CALL_SITES: set[CodeType] = set()
-observer: ContextVar["Observer | None"] = ContextVar("observer", default=None)
-active: set["Observer"] = set()  # in all threads
+observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
+active: set[Observer] = set()  # in all threads
 _NOT_SET: Any = object()
 
 
-def observers() -> list["Observer"]:
+def observers() -> list[Observer]:
     """Return those of the builds whose functions this thread is working for."""
     if not active:
         return []
@@ -25,7 +38,7 @@ def observers() -> list["Observer"]:
     return [own] if own else []
 
 
-def build_under_way() -> "Observer | None":
+def build_under_way() -> Observer | None:
     return next(iter(observers()), None)
 
 

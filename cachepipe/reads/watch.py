@@ -9,18 +9,16 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
 from cachepipe.keys import Function
 from cachepipe.keys.hints import IMPORTED_MODULES
 from cachepipe.reads import digests, hooks, memory
+from cachepipe.reads.hooks import Mode
 from cachepipe.reads.ignored import is_ignored
 from cachepipe.reads.memory import SoFar, so_far_in
 from cachepipe.reads.record import MOST_FILES, Reads
 from cachepipe.reads.stack import Caller, caller_of, works_for
-
-# A file that is opened for "update" may be read or written. If it changes, the build wrote it.
-Mode = Literal["read", "update", "write"]
 
 _LISTINGS = ("os.listdir", "os.scandir")
 _EVENTS = frozenset(("open", "os.rename", "sqlite3.connect", *_LISTINGS))

@@ -7,7 +7,7 @@ listed and a reader may know only the first digits of one.
 
 from typing import NamedTuple
 
-from cachepipe.keys import key_of
+from cachepipe.keys.address import address_key
 from cachepipe.remote.remote import Remote
 from cachepipe.store import DamagedEntry, Entry, EntryId, Store
 from cachepipe.store.store import is_key
@@ -22,7 +22,7 @@ class Pointer(NamedTuple):
 
 
 def pointer_id(name: str) -> EntryId:
-    return EntryId("references", key_of("pointer", name))
+    return EntryId("references", address_key("pointer", name))
 
 
 def read_pointer(remote: Remote, store: Store, name: str) -> Pointer | None:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
-from cachepipe.keys import key_of
+from cachepipe.keys.address import address_key
 from cachepipe.reads.hooks import observer
 from cachepipe.sources import address, environment, servers, urls
 
@@ -79,7 +79,7 @@ def address_of(source: Location) -> str:
     if urls.is_local(source.url) or urls.is_http(source.url):
         return written
     found, revision = servers_of(source), hub_revision(source)
-    return key_of("served", written, found, revision) if found or revision else written
+    return address_key("served", written, found, revision) if found or revision else written
 
 
 def servers_of(source: Location) -> list[str]:
@@ -110,7 +110,9 @@ def _written_address(source: Location) -> str:
         chosen += address.in_options(options, places=source.key is None)
     # `chosen` is spread out, so that an address with none stays what it has always been.
     if source.key is not None:
-        return key_of("key", source.key, *chosen)
+        return address_key("key", source.key, *chosen)
     options |= options.get("client_kwargs") or {}
     server = [urls.without_login(str(options.get(name, ""))) for name in address.SERVER_OPTIONS]
-    return key_of("url", urls.without_login(url), server, *address.in_url(url, options), *chosen)
+    return address_key(
+        "url", urls.without_login(url), server, *address.in_url(url, options), *chosen
+    )

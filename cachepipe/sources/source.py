@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cachepipe.errors import CachepipeError, warn
-from cachepipe.keys import key_of
+from cachepipe.keys.address import address_key
 from cachepipe.sources import digests, references, refresh, urls
 from cachepipe.sources.local import globs
 from cachepipe.sources.location import Location, address_of, servers_of, working_folder_of
@@ -211,7 +211,7 @@ class Listing(Sequence[Source]):
     @property
     def reference(self) -> EntryId:
         """It is worked out on each use, as the environment may name its server only later."""
-        return EntryId("references", key_of(self._kind, address_of(self._pattern)))
+        return EntryId("references", address_key(self._kind, address_of(self._pattern)))
 
     def remembered(self, store: Store) -> list[Source] | None:
         """Return the remembered sources, unless the listing has to be made again."""

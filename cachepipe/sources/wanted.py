@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cachepipe.errors import CachepipeError
-from cachepipe.keys import key_of
+from cachepipe.keys.address import address_key
 from cachepipe.keys.values import TextPairs
 from cachepipe.reads.digests import Stamp
 from cachepipe.sources import digests, urls
@@ -122,8 +122,8 @@ def _wanted(
 
 
 def reference_to(address: str) -> EntryId:
-    return EntryId("references", key_of("download", address))
+    return EntryId("references", address_key("download", address))
 
 
 def download_id(digest: str, name: str) -> EntryId:
-    return EntryId("downloads", key_of("download", digest, name))
+    return EntryId("downloads", address_key("download", digest, name))

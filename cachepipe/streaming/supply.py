@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from cachepipe import progress
 from cachepipe.errors import CachepipeError
-from cachepipe.keys import key_of
+from cachepipe.keys.address import address_key
 from cachepipe.log import Stopwatch, log
 from cachepipe.remote import reading
 from cachepipe.remote.layout import Layout
@@ -59,7 +59,7 @@ class Patience:
 
 def streamed_key(dataset: Entry, layout: Layout) -> str:
     """Two builds of one key may cut their files in different places, so the files count too."""
-    return key_of("streamed", dataset.id.key, "".join(file.checksum for file in layout.files))
+    return address_key("streamed", dataset.id.key, "".join(file.checksum for file in layout.files))
 
 
 class Reservation(Protocol):

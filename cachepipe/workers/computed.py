@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from cachepipe.keys import rule_triggers
 from cachepipe.keys.fingerprint import Fingerprint
-from cachepipe.keys.spelling import private_spelling
 
 _READERS = rule_triggers.GLOBAL_READERS | rule_triggers.IMPORTERS
 
@@ -29,10 +28,9 @@ def may_compute_names(fn: FunctionType, names: Iterable[str]) -> bool:
 
 def reached_by(functions: Iterable[object]) -> Reached:
     walk = Fingerprint(values=False)
-    with private_spelling():
-        for fn in functions:
-            walk.add_function(fn)
-        walk.hexdigest()
+    for fn in functions:
+        walk.add_function(fn)
+    walk.hexdigest()
     trace = walk.trace
 
     def computed_in(scope: dict[str, Any]) -> dict[str, Any]:

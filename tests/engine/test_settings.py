@@ -14,7 +14,8 @@ import pytest
 
 import cachepipe
 from cachepipe import CachepipeWarning, Pipe, settings
-from cachepipe.keys import Function, spelling
+from cachepipe.keys import Function
+from cachepipe.plan.bind import current_binder
 from cachepipe.threads import in_thread
 from cachepipe.workers.executors import Processes
 from cachepipe.workers.pool import Workers
@@ -158,12 +159,12 @@ def test_a_librarys_plain_variable_is_sent_and_ours_is_not(in_worker):
         return vars(colorsys).setdefault("mode", contextvars.ContextVar("mode", default="usual"))
 
     def look(_):
-        return define().get(), spelling.is_patient()
+        return define().get(), current_binder.get() == "ours"
 
     def with_value(value):
         variable.set(value)
-        with spelling.release_spelling(patient=True):
-            return in_worker(look)
+        current_binder.set("ours")
+        return in_worker(look)
 
     assert in_worker(look) == ("usual", False)
     variable = define()

@@ -9,7 +9,6 @@ import pytest
 
 from cachepipe import Pipe
 from cachepipe.keys import Function, key_of
-from cachepipe.keys.spelling import release_spelling
 from tests.keys.programs import key, running
 
 CLASSES = {
@@ -90,13 +89,3 @@ def test_the_key_ignores_line_numbers_and_what_python_caches_in_the_class(defini
 def test_an_annotation_that_cannot_be_evaluated_is_no_obstacle():
     with running(program("class Row:\n n: list[§]", "1 / 0")) as module:
         assert list(Pipe([1]).map(module.f).cache("rows")) == ["Row"]
-
-
-@needs_deferral
-def test_a_class_that_the_first_release_could_key_is_still_a_hit():
-    with running(program(CLASSES["subclass"], "int")) as module:
-        with release_spelling(patient=True):
-            old_key = key_of(Function(module.f))
-            list(Pipe([1]).map(module.f).cache("rows"))
-        assert key_of(Function(module.f)) != old_key
-        assert Pipe([1]).map(module.f).cache("rows").is_warm()

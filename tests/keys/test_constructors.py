@@ -1,18 +1,13 @@
 """Functions that name a catalog constructor."""
 
-import json
-from importlib.resources import files
-
 import pytest
 
+import cachepipe
 from cachepipe import datasets
 from cachepipe.datasets import AG_NEWS, classification
-from cachepipe.datasets.catalog import CATALOG
 from cachepipe.datasets.constructor import constructor
 from cachepipe.keys import Function, key_of
-from cachepipe.keys.fingerprint import VERSION_ATTRIBUTE
-from cachepipe.keys.functions import release_spelling, respellings
-from cachepipe.keys.rule_triggers import IDENTITY_ATTRIBUTE
+from cachepipe.keys.code_walk import VERSION_ATTRIBUTE
 
 
 def remade(file=(), **facts):
@@ -20,44 +15,43 @@ def remade(file=(), **facts):
     return constructor(AG_NEWS.facts._replace(files=changed, **facts), classification._bare_csv)
 
 
-def keys(make):
-    function = Function(lambda split: make(split=split))
-    with respellings() as seen:
-        today = key_of(function)
-    assert seen
-    with release_spelling(patient=False):
-        return today, key_of(function)
+def key(make):
+    return key_of(Function(lambda split: make(split=split)))
 
 
-def test_prose_and_urls_enter_neither_spelling():
+def test_prose_and_urls_do_not_count():
     moved = {"url": "https://example.org/a.csv", "mirrors": ("https://example.org/b.csv",)}
-    today, released = keys(remade(moved, summary="News", homepage="https://example.org"))
-    assert (today, released) == keys(AG_NEWS)
-    assert today != released
+    assert key(remade(moved, summary="News", homepage="https://example.org")) == key(AG_NEWS)
 
 
 @pytest.mark.parametrize(
     "change", [{"file": {"digest": "md5:" + "0" * 32}}, {"columns": ("a", "b")}]
 )
-def test_what_decides_the_rows_enters_both(change):
-    assert not set(keys(remade(**change))) & set(keys(AG_NEWS))
+def test_what_decides_the_rows_counts(change):
+    assert key(remade(**change)) != key(AG_NEWS)
 
 
-def test_a_parsers_version_enters_both(monkeypatch):
-    before, parser = keys(remade()), classification.labelled_rows
+def test_a_parsers_version_counts(monkeypatch):
+    before, parser = key(remade()), classification.labelled_rows
     monkeypatch.setattr(parser, VERSION_ATTRIBUTE, ("classification.labelled_rows", 2, parser))
-    assert not set(keys(remade())) & set(before)
+    assert key(remade()) != before
 
 
-def test_a_constructor_named_through_its_package_counts_once_its_files_change(monkeypatch):
-    function = Function(lambda split: datasets.AG_NEWS(split=split))
-    with respellings() as seen:
-        before = key_of(function)
-    assert not seen
+def importing(split):
+    from cachepipe.datasets import AG_NEWS
+
+    return AG_NEWS(split=split)
+
+
+@pytest.mark.parametrize(
+    "fn", [lambda _: datasets.AG_NEWS(), lambda _: cachepipe.datasets.AG_NEWS(), importing]
+)
+def test_a_constructor_that_is_named_through_its_package_counts(monkeypatch, fn):
+    before = key_of(Function(fn))
     monkeypatch.setattr(datasets, "AG_NEWS", remade(summary="News"))
-    assert key_of(function) == before
+    assert key_of(Function(fn)) == before
     monkeypatch.setattr(datasets, "AG_NEWS", remade({"digest": "md5:" + "0" * 32}))
-    assert key_of(function) != before
+    assert key_of(Function(fn)) != before
 
 
 def test_prose_counts_for_a_function_that_reads_it():
@@ -65,13 +59,3 @@ def test_prose_counts_for_a_function_that_reads_it():
         return key_of(Function(lambda _: make.facts.summary))
 
     assert key(remade(summary="News")) != key(AG_NEWS)
-    with release_spelling(patient=False):
-        assert key(remade(summary="News")) != key(AG_NEWS)
-
-
-def test_every_constructor_of_the_release_still_has_its_identity():
-    """If a dataset's rows were changed on purpose, delete its line from released.json."""
-    table = json.loads(files("cachepipe.datasets").joinpath("released.json").read_text())
-    assert table
-    for name in table:
-        assert getattr(CATALOG[name], IDENTITY_ATTRIBUTE).as_released(), name

@@ -2,12 +2,11 @@
 
 import csv
 import sys
-from unittest import mock
 
 import pytest
 
 from cachepipe import Pipe
-from cachepipe.keys import Function, key_of, rule_triggers
+from cachepipe.keys import Function, key_of
 from cachepipe.keys.functions import dialect_identity
 from tests.keys.programs import edited, key, running
 
@@ -116,6 +115,12 @@ NAMES = {
     " return globals()[n](x)",
     "globals, parameter": "def b(x): return §\ndef f(x):\n if not x: x = 'a'\n"
     " return globals()[x](x)",
+    "globals, sliced": "b = §\nf = lambda x: globals()[f'a{x}'[1:]]",
+    "globals, replaced": "b = §\nf = lambda x: globals()['a'.replace('a', x)]",
+    "globals, suffix": "b_a = §\nf = lambda x: globals()[f'{x}_a']",
+    "globals, padded": "b = §\nf = lambda x: globals()[f'{\"a\":.0}{x}']",
+    "getattr, default": DATA + "def f(x, m=helpers): return getattr(m, x, 'a')",
+    "getattr, chosen module": DATA + "D = {'a': helpers}\nf = lambda x: getattr(D['a'], x)",
     "helper's helper": "g = lambda: §\ndef a(x): return g()\nf = lambda x: globals()[x](x)",
     "this module": "def a(x): return §\nf = lambda x: getattr(sys.modules[__name__], x)(x)",
     "getattr": HELPERS + "f = lambda x: getattr(helpers, x)(x)",
@@ -173,6 +178,8 @@ SETTINGS = {
     "variable in a dict": VARIABLE + "D = {'a': ['CACHEPIPE_N']}\ng = lambda n: os.environ[n]\n"
     "f = lambda x: list(map(g, D[x]))",
     "variable by its start": VARIABLE + "f = lambda x: os.environ.get(f'CACHEPIPE_{x}')",
+    "variable by its end": VARIABLE + "f = lambda x: os.environ[f'{x}PIPE_N']",
+    "variable that is tested": VARIABLE + "f = lambda x: f'CACHEPIPE_{x}' in os.environ",
     "variable in capitals": VARIABLE + "from os import environ as env\n"
     "f = lambda x: env[('cachepipe_%s' % x).upper()]",
     "variables that are picked": VARIABLE
@@ -181,48 +188,17 @@ SETTINGS = {
 }
 FOLLOWED = CLASSES | FUNCTIONS | NAMES | SETTINGS
 
-# The walk sees all that decides these, so an extra would only orphan the release's entries.
-COMPLETE = {
-    "model": ROW + "'A row.'\n n: int\n s: str",
-    "model with text for types": ROW + "n: 'list[int]'\n m: 'typing.Optional[str]'",
-    "model's config": ROW + "model_config = {'str_max_length': 3}\n s: str",
-    "both models named": MODEL + "class In(BaseModel):\n n: int\nclass Row(BaseModel):\n i: In\n"
-    "f = lambda x: Row(i=In(n=x))",
-    "annotated helper": ROW + "n: int\ndef f(x: list[int]) -> Row: return Row(n=x)",
-    "dataclass": "@dataclass\nclass C:\n 'A row.'\n n: list[int] = field(default_factory=list)\n"
-    " m: int | None = None\nf = lambda x: dataclasses.asdict(C(type(x)))",
-    "attrs": ATTRS + "n: list[int] = attrs.field(factory=list, converter=list)",
-    "named tuple": "class C(typing.NamedTuple):\n n: list[int] = 1\nf = lambda x: C(x)",
-    "enums": "class E(enum.Enum):\n 'Kinds.'\n A = 1\nclass S(enum.StrEnum):\n A = enum.auto()\n"
-    "class I(enum.IntFlag):\n A = 1\n B = 2\nf = lambda x: (E.A, S.A, I.A | I.B)",
-    "enum's arguments": "class E(enum.Enum):\n A = 1.5, 2.5\n"
-    " def __init__(s, a, b): s.a, s.b = a, b\nf = lambda x: E.A.a",
-    "literal attribute": HELPERS + "f = lambda x: getattr(helpers, 'N')",
-    "captured name": HELPERS + "NAME = 'N'\nf = lambda x: getattr(helpers, NAME)",
-    "listed names": HELPERS + "f = lambda x: [getattr(helpers, n, 0) for n in ('N', 'M')]",
-    "names in a loop": HELPERS + "def f(x):\n for n in ('N', 'M'): getattr(helpers, n, 0)",
-    "a row's attribute": HELPERS + "f = lambda x: getattr(x, x.name) + helpers.N + len(vars(x))",
-    "a library's attribute": HELPERS + "f = lambda x: getattr(operator, x)(helpers.N)",
-    "standard module": "f = lambda x: importlib.import_module('json').loads(x)",
-    "eval method": "def a(): pass\nf = lambda x: x.eval()",
-    "eval in its own scope": "def a(): pass\nf = lambda x: eval(x, {})",
-    "flags in a list": PARSER + "p.parse_args(['--n', x]), p.parse_args(x.split())",
-    "flags that are read": PARSER + "p.parse_args(sys.argv[1:])",
-    "other dialect": DIALECT + "f = lambda x: (list(csv.reader([x], 'unix')), csv.excel)",
-    "dialect's class": "D = csv.excel_tab\nf = lambda x: list(csv.reader([x], D))",
-    "literal variable": VARIABLE + "V = ['PATH']\nf = lambda x: (os.getenv('CACHEPIPE_N'), V)",
-    "variable that is set": "V = ['PATH']\ndef f(x):\n os.environ['A'] = V[0]\n"
-    " os.environ.setdefault('B', x)",
-    "inner class": "def f(x: list[int]):\n class C:\n  'A row.'\n  n: int\n return x.annotation",
-    "a column called type": "@dataclass\nclass C:\n n: list[int]\n"
-    "f = lambda x: (dataclasses.fields(C), type(x), x['type'])",
-    "a library's generated function": "lib = types.ModuleType('json')\n"
-    "lib.loads = eval('lambda x: x', {})\nf = lambda x: lib.loads(x)",
-    "standard decorators": "import contextlib\n@contextlib.contextmanager\ndef g(): yield\n"
-    "h = functools.lru_cache(5)(lambda: 0)\nf = lambda x: (g(), h(), h.cache_info())",
-    "versioned lambda": "g = lambda x: x\nf = versioned('f', 1)(lambda x: g(x))",
-}
 IGNORED = {
+    "literal attribute": HELPERS + "f = lambda x: getattr(helpers, 'N', None)",
+    "captured name": HELPERS + "NAME = 'N'\nf = lambda x: getattr(helpers, NAME)",
+    "a row's attribute": HELPERS + "f = lambda x: getattr(x, x.name) + helpers.N + len(vars(x))",
+    "added prefix": "b = §\nf = lambda x: globals().get('do_' + x)",
+    "template's prefix": "b = §\nf = lambda x: (globals()['a%s' % x], globals()['a{}'.format(x)])",
+    "eval method": "def a(): return §\nf = lambda x: x.eval()",
+    "eval in its own scope": "def a(): return §\nf = lambda x: eval(x, {})",
+    "flags in a list": PARSER + "p.parse_args(['--n', x]), p.parse_args(x.split())",
+    "other dialect": DIALECT + "f = lambda x: (list(csv.reader([x], 'unix')), csv.excel)",
+    "variable that is set": VARIABLE + "V = ['CACHEPIPE_N']\ndef f(x): os.environ['A'] = V[0]",
     "other helper": "def do_a(x): pass\ndef b(): return §\nf = lambda x: globals()[f'do_{x}'](x)",
     "data beside called helpers": "started = §\ndef a(x): pass\ndef main(): return started\n"
     "def f(x):\n g = globals()[x]\n return g(x)",
@@ -248,20 +224,6 @@ def test_the_key_follows(source):
 @pytest.mark.parametrize("source", IGNORED.values(), ids=IGNORED)
 def test_the_key_ignores(source):
     assert key(edited(source, 1)) == key(edited(source, 2))
-
-
-@pytest.mark.parametrize(
-    ("name", "stage_key"),
-    [(name, None) for name in COMPLETE]
-    + [(name, "a") for name in COMPLETE if name != "model's config"],  # which `key=` had replaced
-)
-def test_nothing_is_added_to_a_complete_key(name, stage_key):
-    source = edited(COMPLETE[name], 1)
-    if sys.version_info >= (3, 14) and "pydantic" in source:
-        pytest.skip("release 0.1.0 could make no key for a model in this Python")
-    with mock.patch.object(rule_triggers, "may_have_extras", return_value=False):
-        walked = key(source, stage_key)
-    assert key(source, stage_key) == walked
 
 
 @pytest.mark.parametrize("name", ["constraint", "item type", "globals", "getattr, config"])

@@ -1,7 +1,5 @@
 """State that does not decide a function's rows, and so must not change its key."""
 
-import logging
-import threading
 import warnings
 
 import pytest
@@ -9,7 +7,6 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from cachepipe import Pipe
 from cachepipe.keys import Function, key_of
-from cachepipe.keys.functions import release_spelling, respellings
 from tests.keys.programs import edited, key, running
 from tests.support.files import run_python
 
@@ -40,41 +37,12 @@ def key_of_calling(tok):
 
 
 @pytest.mark.parametrize("source", [*LOGGERS.values(), UNDERSCORE], ids=[*LOGGERS, "$_"])
-def test_the_key_ignores_it_and_reports_a_respelling(source):
-    with respellings() as seen:
-        assert key(edited(source, 1)) == key(edited(source, 2))
-    assert seen
-
-
-@pytest.mark.parametrize("source", [LOGGERS["name"], UNDERSCORE], ids=["logger", "$_"])
-def test_the_releases_spelling_still_follows_it(source):
-    with respellings() as seen, release_spelling(patient=False):
-        assert key(edited(source, 1)) != key(edited(source, 2))
-    assert not seen
-
-
-def test_a_scripts_logger_needs_no_respelling():
-    log = logging.getLogger("__main__")
-    with respellings() as seen:
-        today = key_of(log)
-    with release_spelling(patient=False):
-        assert key_of(log) == today
-    assert not seen
-
-
-def test_respellings_reach_every_open_block_of_their_own_thread():
-    log = logging.getLogger("other")
-    with respellings() as outer:
-        (thread := threading.Thread(target=key_of, args=[log])).start()
-        thread.join()
-        assert not outer
-        with respellings() as inner:
-            key_of([Function(lambda: log)])
-    assert outer and inner
+def test_the_key_ignores_it(source):
+    assert key(edited(source, 1)) == key(edited(source, 2))
 
 
 def test_a_worker_may_have_another_underscore():
-    with running(edited(UNDERSCORE, 1)) as module, release_spelling(patient=False):
+    with running(edited(UNDERSCORE, 1)) as module:
         fixed = Function(module.f).fixed()
     fixed.check_environment()
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from cachepipe import CachepipeError, Pipe
-from cachepipe.keys import Function, fingerprint, key_of
+from cachepipe.keys import Function, code_walk, key_of
 from tests.support.files import run_python
 
 PRELUDE = """
@@ -179,9 +179,9 @@ def test_key_leaves_the_code_in_captured_values_to_count(source):
 def test_a_compiled_function_counts_by_its_librarys_version(monkeypatch, stage_key):
     source = "from pyarrow import scalar\nf = lambda x: scalar(x)"
     before = key(source, stage_key)
-    installed = fingerprint.library_version
+    installed = code_walk.library_version
     monkeypatch.setattr(
-        fingerprint,
+        code_walk,
         "library_version",
         lambda module: "next" if module.startswith("pyarrow") else installed(module),
     )

@@ -1,6 +1,5 @@
 """Values that share objects: the work of a key, and its independence of what is shared."""
 
-import hashlib
 import random
 
 import numpy as np
@@ -9,7 +8,6 @@ import pytest
 from cachepipe import CachepipeError
 from cachepipe.keys import Function, hasher, key_of
 from cachepipe.keys.fingerprint import Fingerprint
-from cachepipe.keys.functions import TooCostly, release_spelling, respellings
 from tests.keys.programs import visits
 
 
@@ -34,18 +32,6 @@ def web(size, label=0):
 
 def unshared(value):
     return [unshared(item) for item in value] if isinstance(value, list) else value
-
-
-def written_out(value):
-    """The bytes that release 0.1.0 hashed for nested lists of numbers."""
-    if isinstance(value, int):
-        return b"int %d:%x" % (len(b"%x" % value), value)
-    kind = type(value).__name__.encode()
-    return kind + b" 0:" + b"".join(map(written_out, value)) + b"end 0:"
-
-
-def released_key(value):
-    return hashlib.sha256(written_out((value,))).hexdigest()[:32]
 
 
 SHAPES = {
@@ -109,33 +95,13 @@ def test_sharing_never_changes_a_key(monkeypatch, seed):
     made = [[rng.randrange(2)] * rng.choice([1, 60, 126, 127, 600]) for _ in range(3)]
     for _ in range(6):
         made.append([*rng.choices(made, k=rng.randint(1, 3)), *[0] * rng.choice([0, 130])])
-    with respellings() as seen:
-        assert key_of(made) == key_of(unshared(made))
-    assert bool(seen) == (key_of(made) != released_key(made))
-    with release_spelling(patient=True):
-        assert key_of(made) == released_key(made)
+    assert key_of(made) == key_of(unshared(made))
 
 
 def test_references_tell_which_value_is_repeated():
     first, second = [1] * 5000, [2] * 5000
     start = [first, second] * 30
     assert len({key_of([*start, last]) for last in (first, second, [3] * 5000)}) == 3
-
-
-def test_a_table_that_a_few_helpers_read_keeps_the_releases_key():
-    value = [list(range(20_000))] * 6
-    with respellings() as seen:
-        assert key_of(value) == released_key(value)
-    assert not seen
-
-
-def test_the_releases_spelling_gives_up_early_unless_it_is_patient():
-    def impatiently():
-        with release_spelling(patient=False), pytest.raises(TooCostly):
-            Function(lambda _: value).fixed()
-
-    value = doubled(60)
-    assert visits(impatiently) < 100_000
 
 
 def test_a_web_of_sets_is_refused_and_does_not_hang(monkeypatch):

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from cachepipe.compat.datapipes.base import DataPipe, OneForOne, method
 from cachepipe.errors import CachepipeError
-from cachepipe.keys import key_of
+from cachepipe.keys.address import address_key
 from cachepipe.store.locks import owner
 from cachepipe.store.staging import sync_path
 
@@ -117,7 +117,7 @@ class Saver(OneForOne):
     def __iter__(self) -> Iterator[Any]:
         for name, data in self.source_datapipe:
             path = self.filepath_fn(name) if self.filepath_fn else name
-            with Landing(key_of(os.path.basename(path)), self.mode) as landing:
+            with Landing(address_key(os.path.basename(path)), self.mode) as landing:
                 landing.write(os.fspath(path), data)
                 landing.publish()
             yield path

@@ -18,7 +18,7 @@ from cachepipe.compat.datapipes.request_errors import (
     failure_behind,
 )
 from cachepipe.errors import CachepipeWarning, did_you_mean, warn
-from cachepipe.keys import key_of
+from cachepipe.keys.address import address_key
 from cachepipe.sources import Source, digests, lfs, urls
 from cachepipe.sources.location import address_of
 from cachepipe.sources.net.partial import partial_download, stored_name
@@ -71,7 +71,7 @@ class Reader(OneForOne):
         require_online(url, shown)
         last_response = deque[Any]([None], maxlen=1)
         source = self._source(url, lambda response, **_: last_response.append(response))
-        label = key_of("reader", address_of(source))
+        label = address_key("reader", address_of(source))
         with partial_download(Store(), label, source.name, digests.DEFAULT_ALGORITHM) as partial:
             try:
                 transfer(source, partial, allow_pointer=True)

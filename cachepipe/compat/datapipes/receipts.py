@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cachepipe.compat.datapipes.hashes import Pins
-from cachepipe.keys import key_of
+from cachepipe.keys.address import address_key
 from cachepipe.store import EntryId, Store
 
 _FILES = "files.json"
@@ -27,7 +27,7 @@ class Claim(NamedTuple):
     def of(cls, item: Any, answer: Any) -> "Claim":
         is_list = isinstance(answer, Iterable) and not isinstance(answer, str | bytes)
         paths = list(dict.fromkeys(map(as_path, answer if is_list else [answer])))
-        key = key_of("on_disk_cache", is_list, "\0".join(map(os.path.abspath, paths)))
+        key = address_key("on_disk_cache", is_list, "\0".join(map(os.path.abspath, paths)))
         is_path = isinstance(item, str | os.PathLike) and os.fspath(item) not in paths
         stamp = _stamp(item) if is_path else None
         return cls(paths, is_list, EntryId("references", key), stamp and stamp[:2])

@@ -1,8 +1,7 @@
 """What decides a function's results, though a walk of the names in its code does not reach it.
 
-Release 0.1.0 hashed none of this, and its keys must stay valid wherever they were complete. So each
-rule here yields an `Extra` only if the walk really missed something: a plain dataclass, or a
-`getattr` with a literal name, yields none.
+A rule reads the walk's `Trace`, and yields an `Extra` for each thing to add. To add a rule, call it
+from `_found`, and give `rule_triggers.may_have_extras` a cheap test for when it applies.
 """
 
 import sys
@@ -57,15 +56,14 @@ def _found(trace: Trace, types: Types) -> Found:
         from cachepipe.keys.rules.lookups import looked_up
 
         yield from looked_up(trace)
-    if rule_triggers.reads_flags(trace) and ("sys", "argv") not in trace.parts:
+    if rule_triggers.reads_flags(trace):
         yield sys, Extra("sys.argv", sys.argv[1:]), True
 
 
 def _module_parts(trace: Trace) -> Found:
     for library, has_code in trace.library_modules:
         for name, part in rule_triggers.library_parts(library, trace).items():
-            if not trace.has_seen(part):
-                yield library, Extra(f"{library.__name__}.{name}", part), has_code
+            yield library, Extra(f"{library.__name__}.{name}", part), has_code
     dunders = {name for name in trace.read_attributes if name.startswith("__")} - _MODULE_MACHINERY
     for module, has_code in trace.modules:
         for name in ("__getattr__", *sorted(dunders)):

@@ -32,21 +32,12 @@ class Types:
             or ("type" in self._trace.read_attributes and names & _FIELD_LISTS)
         )
 
-    def extras(
-        self, name: str, kind: object, hashed: str, scope: Mapping[str, Any], label: str
-    ) -> Iterator[Extra]:
-        """Yield a type, unless `hashed`, the text that the walk took for it, says all of it."""
+    def extra(self, name: str, kind: object, scope: Mapping[str, Any], label: str = "") -> Extra:
+        """Return a type for the key. The annotations of the user's classes in it then act too."""
         classes: list[type] = []
         spelled = self._spelled(kind, scope, classes, ())
-        own = [cls for cls in classes if not is_library(home_of(cls))]
-        self.acting.update((id(cls), cls) for cls in own)
-        if isinstance(kind, str):
-            is_complete = all(_is_namesake(*pair) for pair in _named_in(kind, scope))
-        else:
-            text = kind.__name__ if isinstance(kind, type) else repr(kind)
-            is_complete = _bare(text) == _bare(hashed) and not _has_alias(kind)
-        if not (hashed and is_complete and all(map(self._trace.has_seen, own))):
-            yield Extra(f"the type of {name}", spelled, "code", label=label)
+        self.acting.update((id(cls), cls) for cls in classes if not is_library(home_of(cls)))
+        return Extra(f"the type of {name}", spelled, "code", label=label)
 
     def _spelled(
         self, kind: Any, scope: Mapping[str, Any], classes: list[type], within: tuple[int, ...]
@@ -97,18 +88,3 @@ def _named_in(text: str, scope: Mapping[str, Any]) -> Iterator[tuple[str, object
             for name in rest:
                 value = getattr(value, name, None)
             yield path.rpartition(".")[2], value
-
-
-def _has_alias(kind: object) -> bool:
-    is_alias = type(kind).__name__ in ("NewType", "TypeAliasType")
-    return is_alias or any(map(_has_alias, typing.get_args(kind)))
-
-
-def _is_namesake(name: str, value: object) -> bool:
-    """Whether a name means a class or a part of `typing`, and is not an alias of another type."""
-    is_class = isinstance(value, type) and value.__name__ == name
-    return is_class or value is getattr(typing, name, ...)
-
-
-def _bare(text: str) -> str:
-    return re.sub(r"\w+\.|<locals>\.|\s", "", text)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from cachepipe.keys.class_fields import annotations_of, type_names
+from cachepipe.keys.class_fields import annotations_of
 from cachepipe.keys.labels import short_name
 from cachepipe.keys.rules.annotations import Types, constraint
 from cachepipe.keys.trace import Extra, Trace
@@ -36,13 +36,13 @@ def class_extras(cls: type, trace: Trace, types: Types) -> Iterator[Extra]:
         return
     own = vars(cls)
     if "__pydantic_decorators__" in own:
-        found = _pydantic(cls, trace, types)
+        found = _pydantic(cls, types)
     elif "__fields__" in own and "__post_root_validators__" in own:
         found = _pydantic_1(cls, types)
     elif issubclass(cls, enum.Enum):
         found = _enum(cls)
     else:
-        found = _fields(cls, trace, types)
+        found = _fields(cls, types)
     for extra in (*found, *_named_dunders(cls, trace)):
         extra.label = f"the class {short_name(cls)}"
         yield extra
@@ -57,8 +57,7 @@ def _named_dunders(cls: type, trace: Trace) -> Iterator[Extra]:
     if "__subclasses__" in trace.read_attributes:
         subclasses: list[type] = type.__subclasses__(cls)
         for subclass in subclasses:
-            if not trace.has_seen(subclass):
-                yield Extra(f"the subclass {subclass.__name__}", subclass, "code")
+            yield Extra(f"the subclass {subclass.__name__}", subclass, "code")
     doc = own.get("__doc__")
     is_generated = isinstance(doc, str) and doc.startswith(f"{cls.__name__}(")
     if doc and not is_generated and (trace.reads_docstrings or trace.names & _SCHEMA_READERS):
@@ -66,13 +65,12 @@ def _named_dunders(cls: type, trace: Trace) -> Iterator[Extra]:
 
 
 def _types(cls: type, types: Types, kinds: dict[str, object]) -> Iterator[Extra]:
-    hashed = {name: text for base in reversed(cls.__mro__) for name, text in type_names(base)}
     scope = getattr(sys.modules.get(cls.__module__), "__dict__", {})
     for name, kind in kinds.items():
-        yield from types.extras(name, kind, hashed.get(name, ""), scope, "")
+        yield types.extra(name, kind, scope)
 
 
-def _fields(cls: type, trace: Trace, types: Types) -> Iterator[Extra]:
+def _fields(cls: type, types: Types) -> Iterator[Extra]:
     """Dataclasses and attrs write most of a field into `__init__`, where the walk has seen it."""
     own = vars(cls)
     kinds = dict(annotations_of(cls))
@@ -81,7 +79,7 @@ def _fields(cls: type, trace: Trace, types: Types) -> Iterator[Extra]:
         if field.metadata:
             yield Extra(f"{name}'s metadata", dict(field.metadata))
         factory = getattr(field, "default_factory", getattr(field.default, "factory", None))
-        if callable(factory) and not _is_in_init(cls, factory):
+        if callable(factory):
             yield Extra(f"{name}'s factory", factory)
         if cls.__module__ == "types":  # from `make_dataclass`: its methods pass for a library's
             flags = [field.init, field.repr, field.compare, field.hash, field.kw_only]
@@ -96,21 +94,11 @@ def _fields(cls: type, trace: Trace, types: Types) -> Iterator[Extra]:
             yield Extra("config", config, "definition")
 
 
-def _is_in_init(cls: Any, factory: object) -> bool:
-    """A dataclass's `__init__` has its factories in its closure, and attrs' in its globals."""
-    init = getattr(cls, "__attrs_init__", cls.__init__)
-    cells = [cell.cell_contents for cell in getattr(init, "__closure__", None) or ()]
-    scope = getattr(init, "__globals__", {})
-    made = [value for name, value in scope.items() if name.startswith("__attr_factory")]
-    return any(value is factory for value in (*cells, *made))
-
-
 def _enum(cls: type[enum.Enum]) -> Iterator[Extra]:
     listed = {member.name for member in cls}
     if aliases := [(name, m.value) for name, m in cls.__members__.items() if name not in listed]:
         yield Extra("aliases", aliases, "definition")
-    boundary = vars(cls).get("_boundary_")
-    if boundary is not getattr(cls.__bases__[-1], "_boundary_", None):
+    if boundary := vars(cls).get("_boundary_"):
         yield Extra("boundary", str(boundary), "code")
     for name, member in cls.__members__.items():
         if held := _held_by(member):
@@ -121,34 +109,25 @@ def _enum(cls: type[enum.Enum]) -> Iterator[Extra]:
 
 
 def _held_by(member: enum.Enum) -> dict[str, object]:
-    cls, value = type(member), member.value
-    # Unless `__new__` chose the value, `__init__` was given its parts, and they are hashed.
-    stored = getattr(getattr(cls.__init__, "__code__", None), "co_names", ())
-    given = value if isinstance(value, tuple) else (value,)
-    has_new = any("__new_member__" in vars(base) for base in cls.__mro__ if _is_users(base))
     held = {
         name: part
         for name, part in vars(member).items()
         if not _is_enums_own(name) or name == "__doc__"
-        if not isinstance(getattr(cls, name, None), functools.cached_property)
-        if has_new or name not in stored or not any(part is each for each in given)
+        if not isinstance(getattr(type(member), name, None), functools.cached_property)
     }
-    if isinstance(member, str) and str.__str__(member) != str(value):
+    # `__new__` may give a member a text or a number that is not its value.
+    if isinstance(member, str) and str.__str__(member) != member.value:
         held["as text"] = str.__str__(member)
-    if isinstance(member, int) and int.__int__(member) != value:
+    if isinstance(member, int) and int.__int__(member) != member.value:
         held["as a number"] = int.__int__(member)
     return held
-
-
-def _is_users(base: type) -> bool:
-    return base.__module__ != "enum"
 
 
 def _is_enums_own(name: str) -> bool:
     return name.startswith("_") and name.endswith("_")
 
 
-def _pydantic(cls: Any, trace: Trace, types: Types) -> Iterator[Extra]:
+def _pydantic(cls: Any, types: Types) -> Iterator[Extra]:
     if not cls.__pydantic_complete__ and hasattr(cls, "model_rebuild"):
         # The model's first use would resolve its forward references, and so change the key.
         cls.model_rebuild(raise_errors=False, _parent_namespace_depth=0)
@@ -167,10 +146,8 @@ def _pydantic(cls: Any, trace: Trace, types: Types) -> Iterator[Extra]:
     for kind in _PYDANTIC_DECORATORS:
         for name, decorator in getattr(cls.__pydantic_decorators__, kind).items():
             yield Extra(f"the decorator of {name}", [kind, decorator.info], "code")
-    if config := own.get("__pydantic_config__"):
+    if config := own.get("__pydantic_config__") or own.get("model_config"):
         yield Extra("config", config, "definition")
-    elif (config := own.get("model_config")) and not trace.has_values:
-        yield Extra("config", config, "definition")  # `key=` replaced it, as a class attribute
 
 
 def _pydantic_1(cls: Any, types: Types) -> Iterator[Extra]:

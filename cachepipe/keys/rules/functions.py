@@ -18,9 +18,7 @@ from cachepipe.keys.trace import Extra, Trace
 def function_extras(fn: FunctionType, trace: Trace, types: Types) -> Iterator[Extra]:
     if trace.reads_annotations and not fn.__code__.co_qualname.startswith("__create"):
         yield from _annotations(fn, types)
-    # A docstring is among the code's constants, unless it was set afterwards.
-    is_set_later = fn.__doc__ and fn.__doc__ not in fn.__code__.co_consts[:1]
-    if is_set_later and trace.reads_docstrings:
+    if fn.__doc__ and trace.reads_docstrings:
         yield Extra(f"{short_name(fn)}.__doc__", fn.__doc__)
     for name in sorted(trace.read_attributes.intersection(vars(fn))):
         if name.startswith("__") and name != "__wrapped__" and _is_constant(vars(fn)[name]):
@@ -33,7 +31,7 @@ def _annotations(fn: FunctionType, types: Types) -> Iterator[Extra]:
     except NameError:  # from Python 3.14 they are evaluated here, and the function would fail too
         return
     for name, kind in annotations.items():
-        yield from types.extras(name, kind, "", fn.__globals__, f"the code of {short_name(fn)}")
+        yield types.extra(name, kind, fn.__globals__, f"the code of {short_name(fn)}")
 
 
 def wrapper_extras(wrapper: Any, trace: Trace, types: Types) -> Iterator[Extra]:
@@ -41,12 +39,12 @@ def wrapper_extras(wrapper: Any, trace: Trace, types: Types) -> Iterator[Extra]:
     is_decorator = isinstance(wrapper, FunctionType)
     if not is_own_function(wrapped) and hasattr(wrapper, "__wrapped__"):
         return  # a library's own use of a decorator is covered by its version
-    label, copied = f"the code of {short_name(wrapped)}", getattr(wrapped, "__dict__", {})
+    label = f"the code of {short_name(wrapped)}"
     for name in sorted(trace.names.intersection(vars(wrapper))):
         value = vars(wrapper)[name]
         is_machinery = name.startswith("__") or name == "registry"
         is_machinery = is_machinery or (callable(value) and not is_own_function(value))
-        if not is_machinery and copied.get(name, ...) is not value:
+        if not is_machinery:
             yield Extra(f"{short_name(wrapped)}.{name}", value)
     if not is_decorator:
         return

@@ -1,7 +1,7 @@
 """Globals, parts of modules, environment variables and flags that code reaches by a computed name.
 
-Where the bytecode shows what the name may be, as in `globals()[f"clean_{kind}"]`, only what matches
-counts. Otherwise all of that module does, since a needless rebuild is better than wrong rows.
+If the name starts with literal text, as in `globals()[f"clean_{kind}"]`, only what matches counts.
+Otherwise all of that module does, since a needless rebuild is better than wrong rows.
 """
 
 import importlib
@@ -18,14 +18,17 @@ from typing import Any
 from cachepipe.keys import bytecode, rule_triggers
 from cachepipe.keys.captured_values import captured_texts
 from cachepipe.keys.libraries import is_library
-from cachepipe.keys.rules.expressions import ANYTHING, VARIABLE_LOADS, Block
+from cachepipe.keys.rules.operands import VARIABLE_LOADS, Block, Prefix, blocks_of
 from cachepipe.keys.trace import Extra, Trace
 from cachepipe.keys.values import CODE_TYPES
 
 Found = Iterator[tuple[object, Extra, bool]]
+Reached = Iterator[tuple[object, Extra]]  # each with its owner
 
 _LOADS = (*VARIABLE_LOADS, "LOAD_ATTR")
+_OPENERS = ("__dict__", "__getattribute__")
 _WORD = re.compile(r"[^\W\d]\w*")
+_PIECE = re.compile(r"\w{3,}")
 _NOTEBOOK_HISTORY = ("In", "Out", "exit", "quit", "get_ipython")
 
 
@@ -35,7 +38,7 @@ def looked_up(trace: Trace) -> Found:
         name: alias for name, value in trace.captured if (alias := rule_triggers.reader_name(value))
     }
     for fn, has_code in trace.functions:
-        for block in Block(fn, fn.__code__).with_inner():
+        for block in blocks_of(fn):
             for at, step in enumerate(block.steps):
                 if step.op in _LOADS and (name := aliases.get(step.value, step.value)) in wanted:
                     for owner, extra in _Lookup(trace, block, at).extras(name):
@@ -59,8 +62,8 @@ def _module_parts_without_a_reader(trace: Trace) -> Found:
         # If the code names some of its parts, the partial is taken to be called with those names.
         is_guess = not hashed and any(module is each for each in trace.read_by_partials)
         for name in sorted(scope if is_guess else fields if module in formatted else ()):
-            is_new = name in scope and name not in hashed and not name.startswith("__")
-            if is_new and not (is_guess and _is_unlikely(scope, name)):
+            is_part = name in scope and not name.startswith("__")
+            if is_part and not (is_guess and _is_unlikely(scope, name)):
                 extra = Extra(f"{module.__name__}.{name}", scope[name], is_guess=is_guess)
                 yield scope, extra, has_code
 
@@ -72,7 +75,7 @@ def _variables_in_bytes(trace: Trace) -> Found:
     values += [value for _, value in trace.captured]
     names = {os.fsdecode(value) for value in values if type(value) is bytes and len(value) < 256}
     for name in sorted((names | trace.names).intersection(os.environ)):
-        if name != "_" and ("os.environ", name) not in trace.parts:
+        if name != "_":
             yield os.environ, Extra(f"os.environ.{name}", os.environ[name]), True
 
 
@@ -81,10 +84,9 @@ class _Lookup:
 
     def __init__(self, trace: Trace, block: Block, at: int) -> None:
         self._trace, self._block, self._at = trace, block, at
-        self._call, self._arguments = block.calls.get(at, (at, []))
-        self._is_attribute = block.steps[at].op == "LOAD_ATTR"
+        self._result, self._arguments = block.used_by(at, "CALL") or (at, [])
 
-    def extras(self, reader: str) -> Iterator[tuple[object, Extra]]:
+    def extras(self, reader: str) -> Reached:
         scope = self._block.fn.__globals__
         is_builtin = self._block.steps[self._at].op == "LOAD_GLOBAL"
         if reader == "query" or (reader in ("eval", "exec", "globals") and not is_builtin):
@@ -92,112 +94,100 @@ class _Lookup:
         elif reader in ("eval", "exec"):
             yield from self._evaluated(scope)
         elif reader in rule_triggers.GLOBAL_READERS:
-            yield from self._parts(scope, *self._key_in(self._call))
+            yield from self._parts(scope, *self._key())
         elif reader in rule_triggers.MODULE_READERS:
             yield from self._module_parts(reader)
         elif reader in rule_triggers.IMPORTERS:
             yield from self._imports(reader)
         elif reader in rule_triggers.ENVIRONMENT_READERS:
-            for name in sorted(self._variables(reader)):
-                if name != "_" and ("os.environ", name) not in self._trace.parts:
-                    yield os.environ, Extra(f"os.environ.{name}", os.environ[name])
-        elif not self._is_given_flags() and ("sys", "argv") not in self._trace.parts:
+            for name in sorted(self._variables(reader) - {"_"}):
+                yield os.environ, Extra(f"os.environ.{name}", os.environ[name])
+        elif not self._is_given_flags():
             yield sys, Extra("sys.argv", sys.argv[1:])
 
-    def _key_in(self, container: int) -> tuple[str, bool]:
-        """Return the pattern of the names that are taken, and whether they are only called."""
-        if found := self._block.key_in(container):
-            return self._block.pattern(found[1]), self._block.is_only_called(found[0])
-        return ANYTHING, False
+    def _argument(self, position: int) -> Prefix:
+        is_given = position < len(self._arguments)
+        return self._block.prefix(self._arguments[position]) if is_given else Prefix()
 
-    def _parts(
-        self, scope: Mapping[str, Any], pattern: str, only_callables: bool
-    ) -> Iterator[tuple[object, Extra]]:
-        module, is_guess = str(scope.get("__name__", "")), not _says_something(pattern)
-        for name in sorted(filter(re.compile(pattern).fullmatch, scope)):
+    def _key(self) -> tuple[Prefix, bool]:
+        """Return the key that is looked up in the result, and whether its value is only called."""
+        if found := self._block.key_in(self._result):
+            return self._block.prefix(found[1]), self._block.is_only_called(found[0])
+        return Prefix(), False
+
+    def _texts(self) -> set[str]:
+        return self._trace.names | captured_texts(self._trace)
+
+    def _parts(self, scope: Mapping[str, Any], prefix: Prefix, is_called: bool = False) -> Reached:
+        module, is_guess = str(scope.get("__name__", "")), not prefix.is_clue
+        for name in sorted(filter(prefix.matches, scope)):
             value = scope[name]
-            if name.startswith("__") or (only_callables and not callable(value)):
+            if name.startswith("__") or (is_called and not callable(value)):
                 continue
             if is_guess and _is_unlikely(scope, name):
                 continue
             self._trace.computed.setdefault(id(scope), set()).add(name)
-            if (module, name) not in self._trace.parts and not self._is_hashed(scope, name):
-                is_own = scope is self._block.fn.__globals__
-                yield scope, Extra(name if is_own else f"{module}.{name}", value, is_guess=is_guess)
+            is_own = scope is self._block.fn.__globals__
+            yield scope, Extra(name if is_own else f"{module}.{name}", value, is_guess=is_guess)
 
-    def _is_hashed(self, scope: Mapping[str, Any], name: str) -> bool:
-        value = scope[name]
-        is_seen = self._trace.has_seen(value) or (id(value), False) in self._trace.code
-        if is_seen and getattr(value, "__name__", "") == name:
-            return True
-        return any(known == name and held is value for known, held in self._trace.captured)
-
-    def _evaluated(self, scope: Mapping[str, Any]) -> Iterator[tuple[object, Extra]]:
+    def _evaluated(self, scope: Mapping[str, Any]) -> Reached:
         block, arguments = self._block, self._arguments
-        if len(arguments) > 1 and block.values(arguments[1]) != [None]:
+        if len(arguments) > 1 and block.constant(arguments[1]) is not None:
             return  # it has a scope of its own, which the walk has seen
-        sources = block.values(arguments[0]) if arguments else None
-        if sources and all(isinstance(source, CodeType) for source in sources):
-            sources = [name for code in sources for name in bytecode.reach(code).attributes]
-        is_unknown = sources is None or not all(isinstance(source, str) for source in sources)
-        if sources is None or is_unknown:
-            constants = filter(str.isupper, scope)
-            sources = [*captured_texts(self._trace), *self._trace.names, *constants]
-        words = {word for source in sources for word in _WORD.findall(source)}
+        source = block.constant(arguments[0]) if arguments else None
+        is_guess = not isinstance(source, str | CodeType)
+        if isinstance(source, CodeType):
+            texts = bytecode.reach(source).attributes
+        else:
+            texts = [*self._texts(), *filter(str.isupper, scope)] if is_guess else [str(source)]
+        words = {word for text in texts for word in _WORD.findall(text)}
         self._trace.names |= words  # they may name the parts of a module
+        if is_guess:  # or a variable would count because a mere helper, found below, names it
+            words -= {name for name, value in self._trace.captured if scope.get(name) is value}
         for name in sorted(words.intersection(scope)):
-            if not (is_unknown and _is_unlikely(scope, name)):
-                for owner, extra in self._parts(scope, re.escape(name), only_callables=False):
-                    extra.is_guess = is_unknown
+            if not (is_guess and _is_unlikely(scope, name)):
+                for owner, extra in self._parts(scope, Prefix(name, is_whole=True)):
+                    extra.is_guess = is_guess
                     yield owner, extra
-        if is_unknown:
+        if is_guess:
             # Most such calls parse a row. A script's other variables, such as its model or its
             # start time, would make every run miss, so only its code counts.
-            for owner, extra in self._parts(scope, ANYTHING, only_callables=True):
+            for owner, extra in self._parts(scope, Prefix(), is_called=True):
                 if isinstance(extra.value, CODE_TYPES):
                     extra.kind = "helper"
                     yield owner, extra
 
-    def _in_queries(self, scope: Mapping[str, Any]) -> Iterator[tuple[object, Extra]]:
+    def _in_queries(self, scope: Mapping[str, Any]) -> Reached:
         """pandas reads the caller's variables in `frame.query("n > @limit")` and `frame.eval`."""
-        if self._arguments:
-            known = self._block.values(self._arguments[0])
-            texts = known or self._trace.names | captured_texts(self._trace)
-            for name in sorted({n for text in texts for n in re.findall(r"@(\w+)", str(text))}):
-                yield from self._parts(scope, re.escape(name), only_callables=False)
+        query = self._argument(0)
+        texts = [query.text] if query.is_whole else self._texts()
+        for name in sorted({name for text in texts for name in re.findall(r"@(\w+)", text)}):
+            yield from self._parts(scope, Prefix(name, is_whole=True))
 
-    def _module_parts(self, reader: str) -> Iterator[tuple[object, Extra]]:
-        block, arguments = self._block, self._arguments
-        holder: int | None = arguments[0] if arguments else None
-        pattern, only_callables = ANYTHING, False
-        if reader in ("__dict__", "__getattribute__") and self._is_attribute:
-            holder, arguments = self._at - 1, [self._at - 1, *arguments]
+    def _module_parts(self, reader: str) -> Reached:
+        prefix, is_called = Prefix(), False
         if reader in ("vars", "__dict__"):
-            pattern, only_callables = self._key_in(self._call)
-        elif reader in ("attrgetter", "methodcaller"):
-            holder, pattern = None, block.pattern(arguments[0]) if arguments else ANYTHING
-        elif reader != "getmembers" and len(arguments) > 1:
-            pattern, only_callables = block.pattern(arguments[1]), block.is_only_called(self._call)
-        holders = None if holder is None else block.values(holder)
-        if holders is None:
-            if holder is not None and block.steps[holder][:2] == ("LOAD_FAST", "self"):
-                return
-            holders = _passed_around(self._trace)
-        for module, _ in self._trace.modules:
-            if any(module is each for each in holders):
-                yield from self._parts(vars(module), pattern, only_callables)
+            prefix, is_called = self._key()
+        elif reader in ("getattr", "hasattr", "getattr_static"):
+            prefix = self._argument(1)
+            is_called = bool(self._arguments) and self._block.is_only_called(self._result)
+        elif reader in ("attrgetter", "methodcaller") and len(self._arguments) == 1:
+            name, dot, _ = (prefix := self._argument(0)).text.partition(".")
+            prefix = Prefix(name, prefix.is_whole or bool(dot))
+        for module in _passed_around(self._trace):
+            yield from self._parts(vars(module), prefix, is_called)
 
-    def _imports(self, reader: str) -> Iterator[tuple[object, Extra]]:
-        block, arguments = self._block, self._arguments
-        if reader == "modules":
-            is_sys = "sys" in self._trace.libraries
-            arguments = [found[1]] if is_sys and (found := block.key_in(self._at)) else []
-        names = block.values(arguments[0]) if arguments else None
-        if arguments and (names is None or reader in rule_triggers.LOCATORS):
-            names = self._loaded_modules(block.pattern(arguments[0]), names)
-        packages = block.values(arguments[1]) if len(arguments) > 1 else None
-        package = packages[0] if packages else block.fn.__globals__.get("__package__")
-        for name in sorted({name for name in names or () if isinstance(name, str)}):
+    def _imports(self, reader: str) -> Reached:
+        if reader != "modules":
+            prefix = self._argument(0)
+        elif "sys" in self._trace.libraries:
+            prefix = self._key()[0]
+        else:
+            return
+        is_named = prefix.is_whole and reader not in rule_triggers.LOCATORS
+        given = self._argument(1)
+        package = given.text if given.is_whole else self._block.fn.__globals__.get("__package__")
+        for name in [prefix.text] if is_named else self._loaded_modules(prefix):
             with suppress(ImportError, ValueError):  # the function may have a fallback
                 name = importlib.util.resolve_name(name, package)
                 if not is_library(name):
@@ -215,68 +205,50 @@ class _Lookup:
                     # A stand-in is identified by the library's version, and costs no import.
                     yield None, Extra(f"import {name}", ModuleType(name), "code")
 
-    def _loaded_modules(self, pattern: str, known: list[Any] | None) -> list[str]:
+    def _loaded_modules(self, prefix: Prefix) -> list[str]:
         """Return the user's loaded modules that a computed name may mean.
 
         Importing a guess could run a script. A module that is not loaded yet is noticed by the
         build, when the function imports it.
         """
-        if known is None and _says_something(pattern):
-            names = set(filter(re.compile(pattern).fullmatch, list(sys.modules)))
-        else:
-            names = set()
-            for text in known or self._trace.names | captured_texts(self._trace):
-                path = re.split("[.:]", str(text))
-                if path[0] in sys.modules and not is_library(path[0]):
-                    names.update(".".join(path[: end + 1]) for end in range(len(path)))
-                    self._trace.names.update(path)
-        return [name for name in names if name in sys.modules and not is_library(name)]
+        names = set(filter(prefix.matches, list(sys.modules))) if prefix.is_clue else set()
+        for text in [prefix.text] if prefix.is_clue else self._texts():
+            path = re.split("[.:]", text)
+            if path[0] in sys.modules and not is_library(path[0]):
+                names.update(".".join(path[: end + 1]) for end in range(len(path)))
+                self._trace.names.update(path)
+        return sorted(name for name in names if name in sys.modules and not is_library(name))
 
     def _variables(self, reader: str) -> set[str]:
         """The whole environment differs in every shell, so only names with a clue count."""
-        block, trace = self._block, self._trace
-        if reader == "expandvars":
-            joined = " ".join(trace.names | captured_texts(trace))
-            return set(re.findall(r"\$\{?(\w+)", joined)).intersection(os.environ)
-        if reader == "getenv":
-            key = self._arguments[0] if self._arguments else None
-        else:
-            key = found[1] if (found := block.key_in(self._at)) else None
-        if key is not None and _says_something(pattern := block.pattern(key)):
-            return set(filter(re.compile(pattern).fullmatch, os.environ))
-        if key is None and block.steps[self._at + 1].op == "CONTAINS_OP":
-            pattern = block.pattern(self._at - 1 - self._is_attribute)
-            if _says_something(pattern):
-                return set(filter(re.compile(pattern).fullmatch, os.environ))
-        texts = captured_texts(trace)
-        if key is not None and pattern.startswith("(?i:"):  # as in `os.environ[name.upper()]`
-            texts |= {text.upper() for text in texts | (trace.names - trace.read_attributes)}
-        elif key is None:  # as in `"{NAME}".format(**os.environ)`
-            texts.update(re.findall(r"\{(\w+)", " ".join(texts | trace.names)))
-        names = texts.intersection(os.environ)
-        if key is None:  # a loop over all variables may pick them by how they start
-            for each in Block(block.fn, block.fn.__code__).with_inner():
-                for callee, (_, arguments) in each.calls.items():
-                    is_test = arguments and each.steps[callee][:2] == ("LOAD_ATTR", "startswith")
-                    if is_test and _says_something(start := each.pattern(arguments[0])):
-                        names.update(filter(re.compile(start).match, os.environ))
-        return names
+        following = [step.op for step in self._block.steps[self._at + 1 : self._at + 3]]
+        if following == ["LOAD_CONST", "STORE_SUBSCR"]:
+            return set()  # as in `os.environ["NAME"] = value`
+        prefix = self._argument(0) if reader == "getenv" else self._key()[0]
+        if reader != "expandvars" and prefix.is_clue:
+            return set(filter(prefix.matches, os.environ))
+        texts = captured_texts(self._trace)
+        fields = re.findall(r"[${](\w+)", " ".join(texts | self._trace.names))  # in templates
+        # A piece of a name may be among the function's own texts, as in f"{app}_MODE".
+        own = [*bytecode.texts(self._block.fn.__code__)]
+        own += [value for _, value in self._trace.captured if type(value) is str]
+        pieces = {piece for text in own if " " not in text for piece in _PIECE.findall(text)}
+        if "upper" in self._trace.read_attributes:
+            texts |= {text.upper() for text in texts | self._trace.names}
+            pieces |= {piece.upper() for piece in pieces}
+        names = {*texts, *fields}
+        return {n for n in os.environ if n in names or any(piece in n for piece in pieces)}
 
     def _is_given_flags(self) -> bool:
         """Whether a parser is called with a list, as in `parse_args([])` or `line.split()`."""
         if not self._arguments:
             return False
         block, first = self._block, self._arguments[0]
-        if (known := block.values(first)) is not None:
-            return all(isinstance(each, list | tuple) for each in known)
-        callees = [block.steps[n].value for n, (call, _) in block.calls.items() if call == first]
-        is_list = block.steps[first].op in ("BUILD_LIST", "LIST_EXTEND") or callees == ["split"]
-        return is_list and not block.steps[first + 1].is_target
-
-
-def _says_something(pattern: str) -> bool:
-    """Whether a pattern has a letter of its own, and so does not match nearly every name."""
-    return bool(re.search(r"[^\W_]", pattern.replace("(?i:", "")))
+        return (
+            block.steps[first].op in ("BUILD_LIST", "LIST_EXTEND")
+            or isinstance(block.constant(first), list | tuple)
+            or block.method_called(first) == "split"
+        )
 
 
 def _is_unlikely(scope: Mapping[str, Any], name: str) -> bool:
@@ -297,9 +269,9 @@ def _passed_around(trace: Trace) -> list[ModuleType]:
     bare: set[str] = set()
     for fn, _ in trace.functions:
         imported: dict[str, str] = {}
-        for block in Block(fn, fn.__code__).with_inner():
+        for block in blocks_of(fn):
             for step, after in zip(block.steps, block.steps[1:], strict=False):
-                if step.op in _LOADS and (after.op != "LOAD_ATTR" or after.value == "__dict__"):
+                if step.op in _LOADS and (after.op != "LOAD_ATTR" or after.value in _OPENERS):
                     bare.add(step.value)
                 elif step.op in ("IMPORT_NAME", "IMPORT_FROM") and after.op.startswith("STORE"):
                     imported[after.value] = step.value.rpartition(".")[2]

@@ -1,10 +1,8 @@
 """Libraries' objects whose pickles hold state that does not decide their results."""
 
-import logging
 from typing import Any
 
 from cachepipe.keys.rules.annotations import Types
-from cachepipe.keys.spelling import respell
 from cachepipe.keys.tokenizer_settings import unpickled_settings
 from cachepipe.keys.trace import Extra, Trace
 
@@ -19,18 +17,15 @@ _TOKENIZER_ORIGIN = frozenset(
 def recipe_of(family: str, value: Any, trace: Trace) -> tuple[object, ...] | None:
     """Return what identifies `value` in place of its pickle, or None to use the pickle."""
     if family == "logger":
-        # Every logger is spelled as a script's usual one, whose keys thus stay the release's.
-        is_usual = isinstance(value, logging.Logger) and value.name == "__main__"
-        return (logging.getLogger, ("__main__",)) if is_usual or respell("loggers") else None
-    if family == "transformers" and respell("tokenizers"):
+        return ("logger",)
+    if family == "transformers":
         return _tokenizer(value, trace)
     if settings := unpickled_settings(value):
         return (*value.__reduce_ex__(4), settings)
-    if family == "adapter" and hasattr(value, "_type") and respell("type adapters"):
+    if family == "adapter" and hasattr(value, "_type"):
         # Its schema names classes by their addresses.
         trace.names.add("TypeAdapter")
-        kinds = Types(trace).extras("", value._type, "", {}, "")
-        return type(value), [kind.value for kind in kinds], value._config
+        return type(value), Types(trace).extra("", value._type, {}).value, value._config
     return None
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from cachepipe.keys import key_of
+from cachepipe.keys.address import address_key
 from cachepipe.reads.digests import Stamp, outwait_clock_tick, stamp_of
 from cachepipe.sources import digests, lfs, references
 from cachepipe.sources.net.transport import Refused
@@ -15,7 +15,7 @@ from cachepipe.store.staging import CacheWriteError
 
 
 def reference_to(path: Path, algorithm: str) -> EntryId:
-    return EntryId("references", key_of("local", str(path), algorithm))
+    return EntryId("references", address_key("local", str(path), algorithm))
 
 
 def known_digest(store: Store, path: Path, algorithm: str) -> tuple[str, Stamp] | None:

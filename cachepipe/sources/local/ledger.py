@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import xxhash
 
 from cachepipe import progress
-from cachepipe.keys import key_of
+from cachepipe.keys.address import address_key
 from cachepipe.reads.digests import Stamp, outwait_clock_tick, stamp_of
 from cachepipe.reads.hooks import declared
 from cachepipe.sources import digests, lfs
@@ -171,7 +171,7 @@ class Ledger:
 
 
 def ledger_id(folder: str) -> EntryId:
-    return EntryId("references", key_of("local files", folder))
+    return EntryId("references", address_key("local files", folder))
 
 
 def _summary(paths: list[str], stamps: list[Stamp]) -> str:

@@ -1,0 +1,170 @@
+"""Which instruction takes which value, to tell what literal text a computed name starts with.
+
+Only straight runs of common instructions are followed. After a jump or any other instruction,
+nothing is known, and the caller then counts the whole module.
+"""
+
+import dis
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
+
+from cachepipe.keys import bytecode
+
+VARIABLE_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_FAST")
+UNKNOWN = object()
+
+_SKIPPED = ("EXTENDED_ARG", "PRECALL", "KW_NAMES", "PUSH_NULL", "NOP", "RESUME", "NOT_TAKEN")
+_SYNONYMS = {
+    "LOAD_METHOD": "LOAD_ATTR",
+    "LOAD_SMALL_INT": "LOAD_CONST",
+    "LOAD_COMMON_CONSTANT": "LOAD_CONST",
+    "LOAD_FAST_CHECK": "LOAD_FAST",
+    "LOAD_FAST_BORROW": "LOAD_FAST",
+    "FORMAT_SIMPLE": "FORMAT_VALUE",
+}
+# How many values an instruction takes from the stack. Each of these leaves one there.
+_TAKES = {
+    **dict.fromkeys((*VARIABLE_LOADS, "LOAD_CONST"), 0),
+    **dict.fromkeys(("LOAD_ATTR", "FORMAT_VALUE"), 1),
+    **dict.fromkeys(("BINARY_OP", "BINARY_SUBSCR", "LIST_EXTEND"), 2),
+}
+
+
+class Step(NamedTuple):
+    op: str
+    value: Any
+    takes: int | None  # None if the instruction is not understood
+    is_target: bool  # of a jump
+
+
+class Prefix(NamedTuple):
+    """What is known of a computed name. The default matches every name."""
+
+    text: str = ""
+    is_whole: bool = False
+
+    def matches(self, name: str) -> bool:
+        return name == self.text if self.is_whole else name.startswith(self.text)
+
+    @property
+    def is_clue(self) -> bool:
+        """Whether it rules out most names, as "" and "_" do not."""
+        return self.is_whole or bool(self.text.strip("_"))
+
+
+class Block:
+    """A function's body, or a function or comprehension within it.
+
+    A value is addressed by the index of the instruction that makes it.
+    """
+
+    def __init__(self, fn: FunctionType, code: CodeType) -> None:
+        self.fn, self.code = fn, code
+        self.steps = list(_steps(code))
+        self._operands: dict[int, list[int]] = {}
+        stack: list[int] = []
+        for at, step in enumerate(self.steps):
+            if step.is_target or step.takes is None or step.takes > len(stack):
+                stack.clear()
+            if step.takes is not None:
+                if step.takes <= len(stack):
+                    self._operands[at] = [stack.pop() for _ in range(step.takes)][::-1]
+                stack.append(at)
+
+    def used_by(self, at: int, op: str) -> tuple[int, list[int]] | None:
+        """If an `op` takes this value first, return its result and its other operands."""
+        for user, operands in self._operands.items():
+            if operands[:1] == [at] and self.steps[user].op == op:
+                return user, operands[1:]
+        return None
+
+    def key_in(self, mapping: int) -> tuple[int, int] | None:
+        """Return the result and the key, if a value is followed by `[key]` or `.get(key)`."""
+        if self.steps[mapping + 1][:2] in (("LOAD_ATTR", "get"), ("LOAD_ATTR", "setdefault")):
+            found = self.used_by(mapping + 1, "CALL")
+        else:
+            found = self.used_by(mapping, "BINARY_SUBSCR")
+        return (found[0], found[1][0]) if found and found[1] else None
+
+    def is_only_called(self, at: int) -> bool:
+        """Whether a value is called at once, or put in a variable that is only called or tested."""
+        if (after := self.steps[at + 1]).op != "STORE_FAST":
+            return self.used_by(at, "CALL") is not None
+        uses = [n for n, step in enumerate(self.steps) if step[:2] == ("LOAD_FAST", after.value)]
+        tests = ("POP_JUMP", "TO_BOOL")
+        return all(self.used_by(n, "CALL") or self.steps[n + 1].op.startswith(tests) for n in uses)
+
+    def constant(self, at: int) -> object:
+        """Return a literal, or a captured variable that the function does not assign."""
+        op, value, *_ = self.steps[at]
+        fn = self.fn
+        if op == "LOAD_CONST":
+            return value
+        if op in ("LOAD_GLOBAL", "LOAD_DEREF") and value not in bytecode.assigned_variables(
+            fn.__code__
+        ):
+            if op == "LOAD_GLOBAL":
+                return fn.__globals__.get(value, UNKNOWN)
+            if self.code is fn.__code__ and fn.__closure__:
+                with suppress(ValueError):  # it is a local variable, or is not assigned yet
+                    return fn.__closure__[self.code.co_freevars.index(value)].cell_contents
+        return UNKNOWN
+
+    def method_called(self, at: int) -> str | None:
+        """Return "split" for the value of `line.split()`."""
+        if self.steps[at].op != "CALL" or at not in self._operands:
+            return None
+        callee = self.steps[self._operands[at][0]]
+        return callee.value if callee.op == "LOAD_ATTR" else None
+
+    def prefix(self, at: int) -> Prefix:
+        step, operands = self.steps[at], self._operands.get(at)
+        if type(text := self.constant(at)) is str:
+            return Prefix(text, is_whole=True)
+        if not operands:
+            return Prefix()
+        if step.op in ("BUILD_STRING", "FORMAT_VALUE") or step[:2] == ("BINARY_OP", "+"):
+            joined = ""
+            for part in map(self.prefix, operands):
+                joined += part.text
+                if not part.is_whole:
+                    return Prefix(joined)
+            return Prefix(joined, is_whole=True)
+        if step[:2] == ("BINARY_OP", "%"):
+            return Prefix(self.prefix(operands[0]).text.partition("%")[0])
+        if self.method_called(at) == "format" and (template := self._operands.get(operands[0])):
+            return Prefix(self.prefix(template[0]).text.partition("{")[0])
+        return Prefix()
+
+
+def blocks_of(fn: FunctionType) -> list[Block]:
+    return [Block(fn, code) for code in bytecode.with_inner(fn.__code__)]
+
+
+def _steps(code: CodeType) -> Iterator[Step]:
+    """Yield instructions in a form that is the same for every version of Python."""
+    is_target = False
+    for each in dis.get_instructions(code):
+        is_target = is_target or each.is_jump_target
+        op, value = _SYNONYMS.get(each.opname, each.opname), each.argval
+        if op in _SKIPPED:
+            continue
+        if op == "BINARY_OP":
+            op, value = ("BINARY_SUBSCR", None) if each.argrepr == "[]" else (op, each.argrepr)
+        if op.count("_FAST") == 2:  # two instructions in one, as in STORE_FAST_LOAD_FAST
+            for verb, name in zip(re.findall("LOAD|STORE", op), value, strict=True):
+                yield Step(f"{verb}_FAST", name, _TAKES.get(f"{verb}_FAST"), is_target)
+                is_target = False
+        elif op in ("CALL", "CALL_KW"):  # the callee, its arguments, and perhaps their names
+            yield Step("CALL", value, 1 + value + (op == "CALL_KW"), is_target)
+        elif op in ("BUILD_STRING", "BUILD_LIST", "BUILD_TUPLE", "BUILD_MAP"):
+            yield Step(op, value, 2 * value if op == "BUILD_MAP" else value, is_target)
+        elif op == "FORMAT_VALUE" and each.arg:  # with a conversion or a format, as in {x!r:>5}
+            yield Step("FORMAT_WITH_SPEC", value, None, is_target)
+        else:
+            yield Step(op, value, _TAKES.get(op), is_target)
+        is_target = False
+    yield Step("END", None, None, False)

@@ -10,7 +10,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 from cachepipe.pipe.dataset import Dataset
 from cachepipe.table.index import Index
 from cachepipe.table.order.epoch import Batches, EpochOrder, Remainder, unchanged
-from cachepipe.torch.source import BatchSource, Collate, plan_for
+from cachepipe.torch.source import BatchSource, Collate, order_for_rank
 
 _REFUSED = {
     "sampler": "order the rows with shuffle= or Dataset.select",
@@ -55,7 +55,9 @@ def loader(
     """
     for name in options.keys() & _REFUSED.keys():
         raise TypeError(f"loader takes no {name}: {_REFUSED[name]}.")
-    plan = plan_for(dataset, batch_size, shuffle, seed, rank, world_size, remainder, bucket_by)
+    plan = order_for_rank(
+        dataset, batch_size, shuffle, seed, rank, world_size, remainder, bucket_by
+    )
     return BatchLoader(BatchSource(dataset, collate_fn), plan, options)
 
 

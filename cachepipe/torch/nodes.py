@@ -8,7 +8,7 @@ from torchdata.nodes import BaseNode
 from cachepipe.pipe.dataset import Dataset
 from cachepipe.table.index import Index
 from cachepipe.table.order.epoch import EpochOrder, Remainder
-from cachepipe.torch.source import BatchSource, Collate, plan_for
+from cachepipe.torch.source import BatchSource, Collate, order_for_rank
 
 
 def as_node(
@@ -47,7 +47,7 @@ def as_node(
     if batch_size is None and bucket_by is not None:
         raise ValueError("bucket_by chooses the rows of each batch, so it needs batch_size.")
     size = 1 if batch_size is None else batch_size
-    plan = plan_for(dataset, size, shuffle, seed, rank, world_size, remainder, bucket_by)
+    plan = order_for_rank(dataset, size, shuffle, seed, rank, world_size, remainder, bucket_by)
     if batch_size is not None:
         return DatasetNode(plan, BatchSource(dataset, collate_fn).__getitem__)
     if collate_fn is not None:

@@ -10,12 +10,15 @@ from cachepipe.pipe.dataset import Dataset, epoch_order, view_of
 from cachepipe.table.batch import Batch, as_tensors
 from cachepipe.table.index import Index
 from cachepipe.table.order.epoch import EpochOrder, Remainder
-from cachepipe.torch import collating
+from cachepipe.tracebacks import function_name
 
 Collate = Callable[[Batch], Any]
 
+# What indexing, unpacking or looping over a dict of columns raises in code that expects rows.
+_SYMPTOMS = (AttributeError, LookupError, TypeError, ValueError)
 
-def plan_for(
+
+def order_for_rank(
     dataset: Dataset,
     size: int,
     shuffle: bool,
@@ -62,9 +65,33 @@ class BatchSource:
             return as_tensors(batch, copy=False)
         try:
             result = self._collate_fn(batch)
-        except collating.SYMPTOMS as error:
-            if collating.wants_rows(self._collate_fn, error, lambda: view.rows(rows)):
-                raise TypeError(collating.advice(self._collate_fn)) from error
+        except _SYMPTOMS as error:
+            if _wants_rows(self._collate_fn, error, lambda: view.rows(rows)):
+                raise TypeError(_advice(self._collate_fn)) from error
             raise
         # The function may have put in arrays that it keeps, so these tensors are copies.
         return result.to_torch() if isinstance(result, Batch) else result
+
+
+def _wants_rows(collate_fn: Collate, error: Exception, rows: Callable[[], Any]) -> bool:
+    """Return whether a function that raised `error` on a `Batch` is a collator of rows."""
+    is_of_transformers = any(
+        getattr(owner, "__module__", "").startswith("transformers.data.")
+        for owner in (collate_fn, *type(collate_fn).__mro__)
+    )
+    if is_of_transformers or (isinstance(error, KeyError) and error.args == (0,)):
+        return True
+    try:
+        collate_fn(rows())
+    except Exception:
+        return False
+    return True
+
+
+def _advice(collate_fn: Collate) -> str:
+    return (
+        f"collate_fn={function_name(collate_fn)} expects a list of rows, but here it is given a "
+        "Batch, which is a dict of columns. To keep it, use "
+        "torch.utils.data.DataLoader(dataset, batch_size, collate_fn=...), or transformers' "
+        "Trainer. Or leave it out, and pad a column with batch[name].padded(fill)."
+    )

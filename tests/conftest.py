@@ -2,6 +2,7 @@ import os
 import runpy
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -27,13 +28,19 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session")
+def homes(tmp_path_factory):
+    """One folder for all, as `mktemp` lists its whole folder on every call."""
+    return tmp_path_factory.mktemp("homes")
+
+
 @pytest.fixture(autouse=True)
-def root(tmp_path_factory, monkeypatch):
+def root(homes, monkeypatch):
     """Give each test a default cache that does not exist yet, and none of the user's settings."""
     for name in list(os.environ):
         if name.startswith("CACHEPIPE_") and name != "CACHEPIPE_SHARED":
             monkeypatch.delenv(name)
-    home = tmp_path_factory.mktemp("home")
+    home = Path(tempfile.mkdtemp(dir=homes))
     monkeypatch.setenv("CACHEPIPE_ROOT", str(home / "cache"))
     monkeypatch.setenv("TORCH_HOME", str(home / "torch"))
     return home / "cache"

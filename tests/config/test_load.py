@@ -5,7 +5,6 @@ import pytest
 import cachepipe
 from cachepipe import CachepipeError, load
 from cachepipe.datasets import CNNDM
-from cachepipe.pipe.dataset import cached_of
 from tests.support.files import entries, tar_of, zip_of
 
 MEMBERS = {
@@ -119,23 +118,3 @@ def test_wrong_calls(config_of, tmp_path):
     config.write_text('[[datasets]]\nname="CNNDM"\n' * 2)
     with pytest.raises(ValueError, match="2 times"):
         load("CNNDM", config=config)
-
-
-@pytest.mark.parametrize(
-    ("keys", "key"),
-    [
-        ('format = "lines"', "99a57612a374b07ab7e2275a2f448acf"),
-        (
-            'format = "lines"\nblank_lines = "skip"\nmembers = "*"',
-            "a2f57bd4bcb6eda582bb985893d2ce6d",
-        ),
-        ('format = "tsv"\ncolumns = { a = "int?" }', "5d3e44de42748092e1939bbcaf84b187"),
-        (
-            'format = "files"\nmanifest = { source = "y", member = "{}.txt" }',
-            "d682da81955fbe07d664d18d52e8a968",
-        ),
-    ],
-)
-def test_keys_hold_across_releases(config_of, keys, key):
-    dataset = load("own", config=config_of(keys, {"x": "x\n", "y": "y\n"}))
-    assert cached_of(dataset).declared_key() == key

@@ -33,7 +33,8 @@ def test_no_code_tests_a_nodes_class():
         for path in PACKAGE.rglob("*.py")
         if "compat" not in path.parts
         for node in ast.walk(ast.parse(path.read_text()))
-        if isinstance(node, ast.MatchClass) or ast.unparse(node).startswith("isinstance(")
+        if isinstance(node, ast.MatchClass)
+        or (isinstance(node, ast.Call) and getattr(node.func, "id", None) == "isinstance")
         for name in ast.walk(node)
         if isinstance(name, ast.Name) and name.id in NODES
     ]

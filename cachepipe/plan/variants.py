@@ -10,17 +10,14 @@ import json
 import os
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from cachepipe.keys import Function, key_of
 from cachepipe.keys.libraries import home_of, is_users_module
-from cachepipe.reads import digests
-from cachepipe.reads.record import MOST_BUILDS, Reads
+from cachepipe.reads.record import MOST_BUILDS, Reads, ReadsLedger
 from cachepipe.sources import references
 from cachepipe.store import Entry, EntryId, Staging, Store
-from cachepipe.store.staging import CacheWriteError
 from cachepipe.tracebacks import innermost
 
 MOVED = "where the local files are"
@@ -58,27 +55,25 @@ class Variants:
     @property
     def stamps(self) -> EntryId:
         """The record that spares a hit from hashing the files. It is never pushed."""
-        return EntryId("references", key_of("stamps of reads", self.plain.key))
+        return EntryId("references", key_of("ledger of reads", self.plain.key))
 
     def find(self, *, may_write: bool) -> Found:
         if not (builds := self._builds()):
             return Found(self.plain)
-        stamps = (references.recall(self.store, self.stamps) or {}).get("stamp", {})
-        digests.known.update({path: (tuple(each[0]), each[1]) for path, each in stamps.items()})
+        ledger = ReadsLedger(self.store, self.stamps, "stamps")
         changes: list[list[str]] = []
         found = None
         for build in builds:
             reads = self._reads_of(build).seen_from(self.home)
             has_moved = reads.places is not None and reads.places != key_of(self.places())
-            if changed := reads.changed() + [MOVED] * has_moved:
+            now = ledger.current(reads, may_write=may_write)
+            if changed := reads.changed(now) + [MOVED] * has_moved:
                 changes.append(changed)
             # A build whose files are absent here serves only if no other matches in full.
-            elif (is_exact := reads.are_all_here()) or not found:
+            elif (is_exact := now == reads.files) or not found:
                 found = Found(EntryId(self.plain.kind, build["key"]), reads)
                 if is_exact:
                     break
-        if found and found.reads and may_write:
-            self._remember_stamps(found.reads, stamps)
         return found or self.unbuilt(changes[0])
 
     def unbuilt(self, changed: list[str]) -> Found:
@@ -104,7 +99,7 @@ class Variants:
         """List a finished build, whose id came from `id_for`."""
         if build.id != self.plain:
             self._remember([self._build_of(build.id.key, reads), *self._builds()], build.name)
-            self._remember_stamps(reads, {})
+            ReadsLedger(self.store, self.stamps, "stamps").current(reads, may_write=True)
 
     def learn(self, listed: Entry) -> bool:
         """Take in a remote cache's list of builds. Return whether any of them was new."""
@@ -124,13 +119,6 @@ class Variants:
             distinct.setdefault(build["key"], build)
         facts = {"builds": list(distinct.values())[:MOST_BUILDS]}
         references.remember(self.store, self.reference, name, facts)
-
-    def _remember_stamps(self, reads: Reads, before: dict[str, Any]) -> None:
-        paths = (path for path in map(os.path.abspath, reads.files) if path in digests.known)
-        stamps = {path: [list(digests.known[path][0]), digests.known[path][1]] for path in paths}
-        if any(before.get(path) != stamp for path, stamp in stamps.items()):
-            with suppress(CacheWriteError):  # a read-only cache still serves what it holds
-                references.remember(self.store, self.stamps, "stamps", {"stamp": stamps})
 
     def _portable(self, path: str) -> str:
         """No absolute path enters a key."""

@@ -1,8 +1,9 @@
-"""The digest of a file or of a folder's listing, taken again only when its stamp changes."""
+"""Stamps, which show that a file has changed, and the digests of what functions read."""
 
 import os
 import stat
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 import xxhash
@@ -13,7 +14,8 @@ ABSENT = "absent"
 
 Stamp = tuple[int, int, int, int]
 
-known: dict[str, tuple[Stamp, str]] = {}  # by absolute path
+# What this process has hashed or recalled, by absolute path. A `Ledger` keeps it between runs.
+known: dict[str, tuple[Stamp, str]] = {}
 
 
 def stamp_of(path: str | Path | int) -> Stamp:
@@ -23,6 +25,37 @@ def stamp_of(path: str | Path | int) -> Stamp:
     """
     status = os.stat(path)
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
+def stamps_of(paths: Iterable[str]) -> list[Stamp | None]:
+    """Return the stamp of each regular file, and of each folder whose path ends in a slash."""
+    stamps: list[Stamp | None] = []
+    for path in paths:
+        try:
+            status = os.stat(path)
+        except (OSError, ValueError):
+            stamps.append(None)
+            continue
+        if stat.S_ISREG(status.st_mode) or path[-1] == "/":
+            stamps.append((status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
+        else:
+            stamps.append(None)
+    return stamps
+
+
+def has_stamp(path: str, stamp: Stamp) -> bool:
+    try:
+        return stamp_of(path) == stamp
+    except OSError:
+        return False
+
+
+def absolute_paths(paths: list[str]) -> list[str]:
+    """Much quicker than `os.path.abspath`, and it keeps a final slash."""
+    if all(path[:1] == "/" for path in paths):
+        return paths
+    here = os.getcwd()
+    return [path if path[:1] == "/" else f"{here}/{path}" for path in paths]
 
 
 def outwait_clock_tick(stamp: Stamp) -> None:
@@ -40,7 +73,7 @@ def digest_of(path: str, *, waits: bool = True) -> str | None:
     A path that ends in a slash means a folder's listing. Without `waits`, a file that has only just
     changed is hashed at once, and its digest is not remembered.
     """
-    absolute, is_listing = os.path.abspath(path), path.endswith("/")
+    absolute, is_listing = absolute_paths([path])[0], path.endswith("/")
     try:
         if not (stat.S_ISDIR if is_listing else stat.S_ISREG)(os.stat(path).st_mode):
             return None

@@ -2,9 +2,11 @@
 
 import os
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any
 
-from cachepipe.reads.digests import ABSENT, digest_of
+from cachepipe.reads.digests import ABSENT, absolute_paths, digest_of, known, stamps_of
+from cachepipe.reads.ledger import Ledger
 
 MOST_FILES = 1000
 MOST_BUILDS = 16  # how many builds of one plain key are listed, in a cache and in a remote
@@ -70,12 +72,15 @@ class Reads:
         moved.older_than_build = set(map(os.path.abspath, moved.files))
         return moved
 
-    def changed(self) -> list[str]:
-        """Return the files that have other content now. One that is absent here has not changed."""
-        return [p for p, digest in self.files.items() if digest_of(p) not in (digest, ABSENT, None)]
+    def changed(self, now: dict[str, str | None] | None = None) -> list[str]:
+        """Return the files that have other content now. One that is absent here has not changed.
 
-    def are_all_here(self) -> bool:
-        return all(digest_of(path) == digest for path, digest in self.files.items())
+        `now` has their present digests, if a `ReadsLedger` gave them.
+        """
+        now = now or {path: digest_of(path) for path in self.files}
+        if now == self.files:
+            return []
+        return [p for p, digest in self.files.items() if now[p] not in (digest, ABSENT, None)]
 
     def as_json(self) -> dict[str, Any]:
         """Leave out what is not set, so that no reads at all are an empty object."""
@@ -87,3 +92,27 @@ class Reads:
             "is_incomplete": self.is_incomplete,
         }
         return {name: value for name, value in facts.items() if value}
+
+
+class ReadsLedger(Ledger):
+    """Spares a hit from hashing the files that its functions read."""
+
+    def current(self, reads: Reads, *, may_write: bool) -> dict[str, str | None]:
+        """Return what `digest_of` would for each of the files, at little more than a `stat`."""
+        paths = absolute_paths(list(reads.files))
+        stamps: list[Any] = stamps_of(paths)
+        present = paths
+        if not all(stamps):
+            present, stamps = list(compress(paths, stamps)), list(filter(None, stamps))
+        found = self.hashes(present, stamps, may_write=may_write).digests
+        rows = zip(present, zip(stamps, found, strict=True), strict=True)
+        known.update(compress(rows, found))  # so that a rebuild hashes only what has changed
+        if present is paths and all(found):
+            return dict(zip(reads.files, found, strict=True))
+        by_path = dict(zip(present, found, strict=True))
+        given = zip(reads.files, paths, strict=True)
+        return {name: by_path.get(path) or digest_of(name) for name, path in given}
+
+    def _digest(self, path: str, size: int) -> tuple[str, None]:
+        digest = digest_of(path)
+        return "" if digest is None or digest == ABSENT else digest, None

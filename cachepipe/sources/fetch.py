@@ -40,8 +40,7 @@ class Fetcher(NamedTuple):
         if reference is None:
             return source.digest
         if urls.is_local(source.url):
-            known = files.known_digest(self.store, Path(source.url), digests.DEFAULT_ALGORITHM)
-            return known[0] if known else None
+            return files.known_digest(self.store, Path(source.url))
         facts = references.recall(self.store, reference)
         return facts["digest"] if facts and not self._is_pointer(source, facts["digest"]) else None
 

@@ -121,13 +121,6 @@ def read_if_unchanged(path: str, stamp: Stamp) -> bytes | None:
         return None
 
 
-def has_stamp(path: str, stamp: Stamp) -> bool:
-    try:
-        return stamp_of(path) == stamp
-    except OSError:
-        return False
-
-
 def check_stamp(path: str, stamp: Stamp) -> None:
     try:
         is_unchanged = stamp_of(path) == stamp

@@ -12,7 +12,7 @@ from typing import Any
 from cachepipe.errors import CachepipeError, warn
 from cachepipe.keys.address import address_key
 from cachepipe.sources import digests, references, refresh, urls
-from cachepipe.sources.local import globs
+from cachepipe.sources.local import folders
 from cachepipe.sources.location import Location, address_of, servers_of, working_folder_of
 from cachepipe.sources.net import commits
 from cachepipe.sources.net.transport import is_offline, require_online
@@ -200,7 +200,7 @@ class Listing(Sequence[Source]):
     def __init__(self, pattern: Source) -> None:
         url = pattern.url
         self._pattern = pattern
-        self._folder = globs.fixed_folder(url) if urls.is_local(url) else ""
+        self._folder = folders.fixed_folder(url) if urls.is_local(url) else ""
         self._listed: list[Source] | None = None
         self.is_local = urls.is_local(url)
 
@@ -247,10 +247,9 @@ class Listing(Sequence[Source]):
 
     def _local_sources(self, store: Store) -> LocalSources:
         url, folder = self._pattern.url, self._folder
-        found = globs.matches(folder, url[len(folder) + 1 :])
-        if paths := globs.outside((store.base, Store().base), folder, found):
+        if paths := folders.matches(store, folder, url[len(folder) + 1 :]):
             return LocalSources(folder, paths, working_folder_of(self._pattern))
-        if globs.is_absent(folder):
+        if folders.is_absent(folder):
             raise CachepipeError(
                 f"No file matches {url}, as there is no folder {folder}. Check the path."
             )
@@ -304,7 +303,7 @@ class Listing(Sequence[Source]):
     def _around_paths(self) -> tuple[str, str]:
         """Return what stands before and after each listed path in its URL."""
         caches, link, archives = urls.around_path(self._pattern.url)
-        fixed = globs.WILDCARD.split(link)[0]
+        fixed = folders.WILDCARD.split(link)[0]
         marks = "/:@" if link.startswith("git://") else "/"  # as in git://ref@*.txt
         return caches + fixed[: max(map(fixed.rfind, marks)) + 1], archives
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from cachepipe.errors import CachepipeError
 from cachepipe.keys.address import address_key
 from cachepipe.keys.values import TextPairs
-from cachepipe.reads.digests import Stamp
+from cachepipe.reads.digests import Stamp, has_stamp
 from cachepipe.sources import digests, urls
-from cachepipe.sources.file import File, HashedFile, has_stamp
+from cachepipe.sources.file import File, HashedFile
 from cachepipe.sources.local import files
 from cachepipe.sources.location import address_of, path_as_given
 from cachepipe.sources.source import Source, local_source

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from cachepipe.sources.local import ledger
+from cachepipe.sources.local.files import FolderLedger
 
 
 def write(folder, files):
@@ -18,11 +18,11 @@ def write(folder, files):
 @pytest.fixture
 def hashed(monkeypatch):
     """The names of the files that this process hashes."""
-    names, real = [], ledger._hash
+    names, real = [], FolderLedger.hash
 
-    def noting(store, path, stamp):
+    def noting(ledger, path, stamp):
         names.append(os.path.basename(path))
-        return real(store, path, stamp)
+        return real(ledger, path, stamp)
 
-    monkeypatch.setattr(ledger, "_hash", noting)
+    monkeypatch.setattr(FolderLedger, "hash", noting)
     return names

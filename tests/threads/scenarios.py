@@ -32,8 +32,8 @@ from cachepipe.engine.run import extract_during_download
 from cachepipe.extraction import peeked
 from cachepipe.formats import chunks, compression, found
 from cachepipe.formats.parquet import reader, sizes
+from cachepipe.reads import ledger
 from cachepipe.sources import File
-from cachepipe.sources.local import ledger
 from cachepipe.workers import executors
 from cachepipe.writer import row_writer
 from tests.support.ranges import SMALL, Ranged

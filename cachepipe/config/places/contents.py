@@ -12,7 +12,7 @@ from cachepipe.errors import CachepipeError, warn
 from cachepipe.pipe import resolving
 from cachepipe.plan.bind import Binder
 from cachepipe.sources import Fetcher, Listing, Source, Wanted, references, refresh, urls
-from cachepipe.sources.local import globs
+from cachepipe.sources.local import folders
 from cachepipe.sources.location import working_folder_of
 from cachepipe.sources.net import commits
 from cachepipe.sources.net.transport import is_offline
@@ -39,7 +39,7 @@ def place_at(text: str, storage_options: Mapping[str, Any] | None, store: Store)
     whole = Source(text, storage_options=storage_options)
     if urls.is_local(whole.url):
         return _local(text, whole, store)
-    has_wildcards = globs.WILDCARD.search(_path_in(whole.url))
+    has_wildcards = folders.WILDCARD.search(_path_in(whole.url))
     if len(named := Source.expand(text, storage_options=storage_options)) > 1:
         if has_wildcards:
             raise PlaceError(f"{urls.redacted(text)} has both braces and wildcards. Use one.")
@@ -105,13 +105,13 @@ def _local(text: str, whole: Source, store: Store) -> Place:
 def _local_files(path: str, shown: str, store: Store) -> tuple[str, list[str]]:
     """Return the fixed folder of a folder or a pattern, and the paths of its files within that."""
     is_folder = os.path.isdir(path)
-    folder = path if is_folder else globs.fixed_folder(path)
+    folder = path if is_folder else folders.fixed_folder(path)
     pattern = "**" if is_folder else path[len(folder) + 1 :]
-    if found := globs.outside((store.base, Store().base), folder, globs.matches(folder, pattern)):
+    if found := folders.matches(store, folder, pattern):
         return folder, found
     if is_folder:
         raise PlaceError(f"The folder {shown} has no files. Check the path.")
-    if globs.WILDCARD.search(pattern):
+    if folders.WILDCARD.search(pattern):
         raise PlaceError(f"No file matches {shown}. Check the pattern.")
     place, _, split = path.rpartition(":")
     advice = f"For a split, use --split {split}." if os.path.exists(place) else "Check the path."
@@ -179,7 +179,7 @@ class _RemoteListing(Listing):
     def _facts_at(self, place: Source) -> Facts:
         from cachepipe.sources.net import remote_folders
 
-        if globs.WILDCARD.search(_path_in(place.url)):
+        if folders.WILDCARD.search(_path_in(place.url)):
             return super()._facts_at(place)
         sizes = remote_folders.files_at(place)
         if "" in sizes:

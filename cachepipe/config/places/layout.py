@@ -12,7 +12,7 @@ from cachepipe.config.places import card, splits
 from cachepipe.config.places.contents import Contents
 from cachepipe.errors import did_you_mean
 from cachepipe.formats.compression import without_suffix
-from cachepipe.sources.local.globs import WILDCARD
+from cachepipe.sources.local.folders import WILDCARD
 
 FORMATS = {
     "parquet": (".parquet", ".pq", ".geoparquet", ".gpq"),

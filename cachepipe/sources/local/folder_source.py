@@ -1,11 +1,9 @@
 """A local folder as one source: its files, and the digest of their names and contents."""
 
-import errno
 import hashlib
+import itertools
 import os
-import stat
 import zlib
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,11 +15,11 @@ from cachepipe.reads.hooks import declared, note_path_asked, observer
 from cachepipe.reads.record import MOST_FILES
 from cachepipe.sources.digests import stand_in
 from cachepipe.sources.file import File, check_stamp
-from cachepipe.sources.local.ledger import LFS_POINTER, Ledger
+from cachepipe.sources.local import folders
+from cachepipe.sources.local.files import LFS_POINTER, FolderLedger
 from cachepipe.sources.location import path_as_given
 from cachepipe.sources.source import Source
 from cachepipe.store import Store
-from cachepipe.threads import checkpoint
 
 _DIGEST_PREFIX = "folder:"
 
@@ -77,7 +75,7 @@ class Names:
         if not self._names:
             with declared(), suppress(CachepipeError):
                 start = len(self._top.rstrip("/")) + 1
-                names = sorted(path[start:] for path, _ in _Walk(self._store, self._top).files())
+                names = sorted(path[start:] for path in _stamps_in(self._store, self._top))
                 self._names = names if _checksum(names) == self._checksum else []
         return self._names[position] if self._names else f"number {position + 1}"
 
@@ -98,7 +96,7 @@ def read_folder(
     Without `hashes` no file is read, and the digests are good only for a peek.
     """
     with declared():
-        found = dict(_Walk(store, path).files())
+        found = _stamps_in(store, path)
     if not found:
         raise CachepipeError(
             f"The folder {path} has no files, apart from any whose names start with a dot. "
@@ -107,7 +105,7 @@ def read_folder(
     paths = sorted(found)
     stamps = list(map(found.__getitem__, paths))
     if hashes:
-        digests, faults = Ledger(store, path).hashes(paths, stamps, may_write=may_write)
+        digests, faults = FolderLedger(store, path).hashes(paths, stamps, may_write=may_write)
     else:
         digests, faults = list(map(stand_in, paths, stamps)), {}
     if not all(digests):
@@ -130,85 +128,13 @@ def note_use(source: Source, store: Store) -> None:
     """Watch the folder of a pipe that a function makes, since a hit would not look at it."""
     if (watching := observer.get()) is None or not os.path.isdir(source.url):
         return
-    walk, files = _Walk(store, source.url), []
+    found = {source.url.rstrip("/"): list[tuple[str, Stamp]]()}
     with declared(), suppress(CachepipeError):  # which comes up again when the folder is read
-        files = [path for path, _ in walk.files()]
-    for path in [*walk.folders, *files][: MOST_FILES + 1]:
+        found = folders.files_in(store, source.url)
+    files = (path for each in found.values() for path, _ in each)
+    for path in [*(f"{folder}/" for folder in found), *files][: MOST_FILES + 1]:
         watching.opened(path_as_given(source) + path[len(source.url) :])
 
 
-class _Walk:
-    """Follows links and skips hidden names, as the shell does. It also skips a cache."""
-
-    def __init__(self, store: Store, top: str) -> None:
-        self._top, self._real_top = top.rstrip("/"), os.path.realpath(top)
-        caches = (f"{os.path.realpath(each.base)}/" for each in (store, Store()))
-        self._caches = tuple(c for c in caches if not f"{self._real_top}/".startswith(c))
-        self.folders: list[str] = []  # those listed so far, each with a final slash
-
-    def files(self) -> Iterator[tuple[str, Stamp]]:
-        # Each folder comes with its real path, and those of the folders that led to it.
-        pending: list[tuple[str, tuple[str, ...]]] = [(self._top, (self._real_top,))]
-        while pending:
-            checkpoint()
-            folder, trail = pending.pop()
-            self.folders.append(f"{folder}/")
-            files, below = _listing(folder)
-            yield from files
-            for name in below:
-                path = f"{folder}/{name}"
-                if not os.path.islink(path):
-                    real = os.path.join(trail[-1], name)
-                elif _holds_any(real := os.path.realpath(path), trail):
-                    raise _loop(path, f"it leads to {real}, a folder that it lies in")
-                if not f"{real}/".startswith(self._caches):
-                    pending.append((path, (*trail, real)))
-
-
-def _holds_any(folder: str, others: tuple[str, ...]) -> bool:
-    return any(f"{other}/".startswith(f"{folder.rstrip('/')}/") for other in others)
-
-
-def _listing(folder: str) -> tuple[list[tuple[str, Stamp]], list[str]]:
-    """Return a folder's regular files, and the names of its folders. Devices and pipes are left."""
-    files, folders, name = [], [], ""
-    try:
-        descriptor = os.open(folder or "/", os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            for name in os.listdir(descriptor):
-                if name[0] == ".":
-                    continue
-                status = os.stat(name, dir_fd=descriptor)
-                if stat.S_ISREG(status.st_mode):
-                    stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
-                    files.append((f"{folder}/{name}", stamp))
-                elif stat.S_ISDIR(status.st_mode):
-                    folders.append(name)
-        finally:
-            os.close(descriptor)
-    except OSError as error:
-        raise _unreadable(f"{folder}/{name}", error) from error
-    return files, folders
-
-
-def _unreadable(path: str, error: OSError) -> CachepipeError:
-    if error.errno == errno.ELOOP:
-        return _loop(path, "following it never reaches a file")
-    if os.path.islink(path) and not isinstance(error, PermissionError):
-        return CachepipeError(
-            f"The link {path} is broken: it leads to {os.readlink(path)}, which is not there. "
-            "Restore that file or remove the link."
-        )
-    if isinstance(error, FileNotFoundError):
-        return CachepipeError(f"{path} was removed while its folder was being listed. Run again.")
-    return CachepipeError(
-        f"Cannot read {path}: {error.strerror}. Make it readable, or list the files that you need "
-        "with Source.glob."
-    )
-
-
-def _loop(path: str, reason: str) -> CachepipeError:
-    return CachepipeError(
-        f"The link {path} makes a loop: {reason}. Remove the link, or start its name with a dot "
-        "to have it left out."
-    )
+def _stamps_in(store: Store, top: str) -> dict[str, Stamp]:
+    return dict(itertools.chain.from_iterable(folders.files_in(store, top).values()))

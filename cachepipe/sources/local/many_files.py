@@ -3,9 +3,9 @@
 A hit on 50,000 files would spend longer making a `Source` for each than on their `stat` calls.
 """
 
+import functools
 import itertools
 import os
-import stat
 import zlib
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import suppress
@@ -15,9 +15,10 @@ from typing import Any
 from cachepipe.errors import CachepipeError
 from cachepipe.keys import key_of
 from cachepipe.keys.values import TextPairs
-from cachepipe.sources import digests, urls
-from cachepipe.sources.local import files, folder_source
-from cachepipe.sources.local.ledger import LARGE_BYTES, Ledger, ledger_id
+from cachepipe.reads.digests import stamps_of
+from cachepipe.sources import urls
+from cachepipe.sources.local import folder_source
+from cachepipe.sources.local.files import LARGE_BYTES, FolderLedger, folder_reference
 from cachepipe.sources.location import working_folder_of
 from cachepipe.sources.source import LocalSources
 from cachepipe.sources.wanted import ManySources, Wanted
@@ -48,16 +49,17 @@ def resolve(
     many = _columns(sources)
     regular = _regular_files(many) if len(many) >= MANY else []
     if len(regular) >= MANY:
-        is_glob = isinstance(sources, LocalSources)
-        folder = sources.folder if is_glob else _common_folder([many.paths[at] for at in regular])  # type: ignore[union-attr]
-        ledger = Ledger(store, folder)
-        if not (ledger.is_empty and _each_has_a_record(store, many, regular)):
-            _vouch(many, regular, lambda *files: ledger.hashes(*files, may_write=may_write))
-            used.append(ledger.id)
-            left = [] if all(many.digests) else [at for at, d in enumerate(many.digests) if not d]
-            for at, wanted in zip(left, others([many[at] for at in left]), strict=True):
-                many.others[at] = wanted
-            return many, used
+        if isinstance(sources, LocalSources):
+            folder = sources.folder
+        else:
+            folder = _common_folder([many.paths[at] for at in regular])
+        ledger = FolderLedger(store, folder)
+        _vouch(many, regular, functools.partial(ledger.hashes, may_write=may_write))
+        used.append(ledger.id)
+        left = [] if all(many.digests) else [at for at, d in enumerate(many.digests) if not d]
+        for at, wanted in zip(left, others([many[at] for at in left]), strict=True):
+            many.others[at] = wanted
+        return many, used
     listed = sources if isinstance(sources, list) else [Wanted(s, None, None) for s in sources]
     return tuple(others(listed)), used
 
@@ -75,8 +77,10 @@ def stamped_as_drawn(sources: Iterable[Wanted], store: Store) -> Generator[Wante
                 continue
             many, most = _columns(run), min(2 * most, _MOST_DRAWN_AHEAD)
             if regular := _regular_files(many):
-                ledger = ledger or Ledger(store, _common_folder([many.paths[at] for at in regular]))
-                _vouch(many, regular, ledger.small_hashes)
+                ledger = ledger or FolderLedger(
+                    store, _common_folder([many.paths[at] for at in regular])
+                )
+                _vouch(many, regular, functools.partial(ledger.hashes_below, LARGE_BYTES))
             yield from (its if its.stamp else own for its, own in zip(many, run, strict=True))
     finally:
         if ledger:
@@ -142,17 +146,11 @@ def _columns(sources: list[Wanted] | LocalSources) -> ManySources:
 
 def _regular_files(many: ManySources) -> list[int]:
     """Fill in the stamps of the plain sources that are regular files. Return their positions."""
-    stamps, regular = many.stamps, []
-    for at, (path, other) in enumerate(zip(many.paths, many.others, strict=True)):
-        if other is None:
-            try:
-                status = os.stat(path)
-            except (OSError, ValueError):
-                continue
-            if stat.S_ISREG(status.st_mode):
-                stamps[at] = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
-                regular.append(at)
-    return regular
+    paths = many.paths
+    if any(many.others):  # an empty path has no stamp
+        paths = ["" if other else path for path, other in zip(paths, many.others, strict=True)]
+    many.stamps[:] = stamps_of(paths)
+    return [at for at, stamp in enumerate(many.stamps) if stamp]
 
 
 def _vouch(many: ManySources, regular: list[int], hashes: Callable[[Any, Any], Any]) -> None:
@@ -171,18 +169,12 @@ def _vouch(many: ManySources, regular: list[int], hashes: Callable[[Any, Any], A
             many.stamps[at] = None
 
 
-def _each_has_a_record(store: Store, many: ManySources, regular: list[int]) -> bool:
-    """Whether cachepipe 0.1.0 hashed all these files, so that a hit needs no new entry."""
-    paths = (Path(many.paths[at]) for at in regular)
-    return all(files.known_digest(store, path, digests.DEFAULT_ALGORITHM) for path in paths)
-
-
 def _if_folder(wanted: Wanted, store: Store, used: list[EntryId], may_write: bool) -> Wanted:
     source = wanted.source
     if not wanted.digest and urls.is_local(source.url) and os.path.isdir(source.url):
         with suppress(CachepipeError):  # fetching it will raise this again, and looking must not
             folder = folder_source.read_folder(store, source.url, source.name, may_write=may_write)
-            used.append(ledger_id(source.url))
+            used.append(folder_reference(source.url))
             return wanted._replace(digest=folder._digest)
     return wanted
 

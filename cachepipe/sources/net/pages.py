@@ -4,6 +4,8 @@ import re
 
 from cachepipe.sources.net.transport import Refused
 
+HEAD_BYTES = 4096  # enough of a file to tell a web page, or a Git LFS pointer
+
 _PAGE_START = re.compile(
     rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?(<!--.{0,1000}?-->\s*){0,5}"
     rb"<(!doctype\s+html|html|head|body|title|meta|script)[\s>]",

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from cachepipe.errors import CachepipeError
 from cachepipe.sources import urls
-from cachepipe.sources.local import globs
+from cachepipe.sources.local import folders
 from cachepipe.sources.location import Location
 from cachepipe.sources.net import filesystems
 from cachepipe.sources.net.commits import Commits
@@ -28,7 +28,7 @@ def matches(pattern: Location) -> Sizes:
     def ask() -> Sizes:
         filesystem, path = _opened(pattern)
         found = filesystem.glob(path, detail=True)
-        return _sizes(found, globs.WILDCARD.split(path)[0].rpartition("/")[0])
+        return _sizes(found, folders.WILDCARD.split(path)[0].rpartition("/")[0])
 
     return _asked(pattern, ask, "list", "Check the pattern.")
 

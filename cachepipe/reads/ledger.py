@@ -1,83 +1,71 @@
-"""The digests of many local files, remembered in one entry.
+"""The digests of local files, remembered in the cache for as long as their stamps stay the same.
 
-An entry for each file would cost three syncs to write and a record to read. Here a hit compares one
-digest of all the files' stamps, and an edit hashes only the file whose stamp changed.
+Many files share one entry, since an entry for each would cost three syncs to write and a record to
+read. A hit compares one digest of all the stamps, and an edit hashes only the file that changed.
 """
 
-import hashlib
+import abc
 import json
 import marshal
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import xxhash
 
 from cachepipe import progress
-from cachepipe.keys.address import address_key
-from cachepipe.reads.digests import Stamp, outwait_clock_tick, stamp_of
+from cachepipe.reads.digests import Stamp, has_stamp, outwait_clock_tick, stamp_of
 from cachepipe.reads.hooks import declared
-from cachepipe.sources import digests, lfs
-from cachepipe.sources.file import has_stamp
-from cachepipe.sources.local import files
-from cachepipe.sources.net import pages
-from cachepipe.store import DamagedEntry, Entry, EntryId, Store
+from cachepipe.store import DamagedEntry, Entry, EntryId, Staging, Store
 from cachepipe.store.staging import CacheWriteError
 from cachepipe.threads import checkpoint, map_in_threads
 
-LARGE_BYTES = 2**20
-LFS_POINTER, WEB_PAGE = "lfs_pointer", "web_page"
-
 _DIGESTS, _STAMPS = "digests.json", "stamps.json"
-_HEAD_BYTES = 4096
+_COST_OF_OPENING = 4096  # counted as so many bytes
 # Threads gain nothing on smaller files, for which they would mostly wait for the GIL.
 _THREADED_BYTES = 2**16
 _TASK_BYTES = 16 * 2**20
 _TASKS_AT_ONCE = 8
 
-_Row = tuple[Stamp, str, str | None]  # with its digest, and LFS_POINTER or WEB_PAGE if it is one
+Row = tuple[Stamp, str, str | None]  # with the file's digest, and its fault if it has one
 
 
 class Hashes(NamedTuple):
-    digests: list[str]  # empty for a file that could not be hashed
-    # By path: why a file could not be hashed, or LFS_POINTER, or WEB_PAGE. It may list other files.
-    faults: dict[str, str]
+    digests: list[str]  # empty for a file that was not hashed
+    faults: dict[str, str]  # by path: what is wrong with a file. It may list other files.
 
 
-class Ledger:
-    """Serves the folder, the globs and the lists of paths whose files lie under `folder`."""
+class Ledger(abc.ABC):
+    """A subclass says which entry it is, and how a file is hashed."""
 
-    def __init__(self, store: Store, folder: str) -> None:
-        self._store, self._folder = store, folder
-        self.id = ledger_id(folder)
-        self._entry: Entry | None = store.find(self.id)
-        self._stored: dict[str, _Row] | None = None
-        self._new: dict[str, _Row] = {}
+    def __init__(self, store: Store, entry_id: EntryId, name: str) -> None:
+        self.id, self._store, self._name = entry_id, store, name
+        self._entry: Entry | None = store.find(entry_id)
+        self._stored: dict[str, Row] | None = None
+        self._new: dict[str, Row] = {}
 
-    @property
-    def is_empty(self) -> bool:
-        return self._entry is None
+    @abc.abstractmethod
+    def _digest(self, path: str, size: int) -> tuple[str, str | None]:
+        """Read a file. Return its digest, and what is wrong with its content if anything is."""
 
     def hashes(self, paths: list[str], stamps: list[Stamp], *, may_write: bool) -> Hashes:
         """Return the files' digests. If none has changed, this takes no lock and writes nothing."""
-        if all((known := self._recall(paths, stamps)).digests):
+        if all((known := self.recall(paths, stamps)).digests):
             return known
         with ExitStack() as stack:
             if may_write:
                 with suppress(CacheWriteError):  # a read-only cache still serves what it holds
                     stack.enter_context(self._store.lock(self.id, self._name))
                     if self._reload():  # another process hashed them meanwhile
-                        known = self._recall(paths, stamps)
+                        known = self.recall(paths, stamps)
                     stack.callback(self.save, paths, stamps)  # after Ctrl-C too
             return self._complete(known, paths, stamps, float("inf"))
 
-    def small_hashes(self, paths: list[str], stamps: list[Stamp]) -> Hashes:
-        """Return the digests, but hash no large file. Nothing is stored before `save`."""
-        return self._complete(self._recall(paths, stamps), paths, stamps, LARGE_BYTES)
+    def hashes_below(self, size: int, paths: list[str], stamps: list[Stamp]) -> Hashes:
+        """Return the digests, but hash only files below `size`. `save` stores them."""
+        return self._complete(self.recall(paths, stamps), paths, stamps, size)
 
-    def _recall(self, paths: list[str], stamps: list[Stamp]) -> Hashes:
+    def recall(self, paths: list[str], stamps: list[Stamp]) -> Hashes:
         """Return the digests of the files that are as they were when they were hashed."""
         if self._entry and self._entry.meta["stamp"] == _summary(paths, stamps):
             with suppress(DamagedEntry):
@@ -90,6 +78,19 @@ class Ledger:
         ]
         return Hashes(found, _faults(paths, rows))
 
+    def hash(self, path: str, stamp: Stamp) -> tuple[str, str | None]:
+        """Return a file's digest, or an empty one, and what is wrong with it. `save` stores it."""
+        outwait_clock_tick(stamp)
+        try:
+            digest, fault = self._digest(path, stamp[0])
+            if stamp_of(path) != stamp:
+                return "", "it changed while it was being read"
+        except OSError as error:
+            return "", str(error.strerror)
+        if digest:
+            self._new[path] = stamp, digest, fault
+        return digest, fault
+
     def _complete(
         self, known: Hashes, paths: list[str], stamps: list[Stamp], below: float
     ) -> Hashes:
@@ -100,13 +101,10 @@ class Ledger:
         def hash_all(task: list[int]) -> int:
             with declared():
                 for at in task:
-                    path, stamp = paths[at], stamps[at]
-                    found[at], fault = _hash(self._store, path, stamp)
-                    faults.pop(path, None)
+                    found[at], fault = self.hash(paths[at], stamps[at])
+                    faults.pop(paths[at], None)
                     if fault:
-                        faults[path] = fault
-                    if found[at]:
-                        self._new[path] = stamp, found[at], fault
+                        faults[paths[at]] = fault
             return sum(stamps[at][0] for at in task)
 
         small = [at for at in missing if stamps[at][0] < _THREADED_BYTES]
@@ -127,6 +125,8 @@ class Ledger:
         if not (new := dict(self._new)):
             return
         self._reload()
+        if new.items() <= self._load().items():
+            return
         rows, first = self._load() | new, list(paths)
         wanted = [rows.get(path) for path in first]
         if [row and row[0] for row in wanted] != list(stamps):  # some could not be hashed
@@ -134,21 +134,11 @@ class Ledger:
         # Other lists share this entry. Their files stay until they change or are removed.
         rest = [p for p in rows.keys() - first if p in new or has_stamp(p, rows[p][0])]
         ordered = [row for row in wanted if row] + [rows[path] for path in rest]
-        faults = _faults(first + rest, ordered)
-        contents = {
-            _STAMPS: {"paths": first + rest, "stamps": [row[0] for row in ordered]},
-            _DIGESTS: {"digests": [row[1] for row in ordered], "faults": faults},
-        }
         with suppress(CacheWriteError), self._store.staging(self.id.key) as staging:
             staging.name = self._name
             staging.meta["stamp"] = _summary(first, list(stamps) if first else [])
-            for name, content in contents.items():
-                staging.write(name, json.dumps(content, separators=(",", ":")).encode())
+            self._write_rows(staging, first + rest, ordered)
             self._store.publish(staging, self.id, replace=True)
-
-    @property
-    def _name(self) -> str:
-        return f"{os.path.basename(self._folder)}/"
 
     def _reload(self) -> bool:
         """Read the record again, and return whether it is another."""
@@ -157,21 +147,27 @@ class Ledger:
             self._stored = None
         return self._entry != before
 
-    def _load(self) -> dict[str, _Row]:
+    def _load(self) -> dict[str, Row]:
         if self._stored is None:
             self._stored = {}
             with suppress(DamagedEntry):
-                if entry := self._entry:
-                    facts: dict[str, Any] = json.loads(entry.read_checked(_STAMPS))
-                    facts |= json.loads(entry.read_checked(_DIGESTS))
-                    faults = map(facts["faults"].get, facts["paths"])
-                    rows = zip(map(tuple, facts["stamps"]), facts["digests"], faults, strict=True)
-                    self._stored = dict(zip(facts["paths"], rows, strict=True))
+                self._stored = self._read_rows(self._entry) if self._entry else {}
         return self._stored
 
+    def _read_rows(self, entry: Entry) -> dict[str, Row]:
+        facts: dict[str, Any] = json.loads(entry.read_checked(_STAMPS))
+        facts |= json.loads(entry.read_checked(_DIGESTS))
+        faults = map(facts["faults"].get, facts["paths"])
+        rows = zip(map(tuple, facts["stamps"]), facts["digests"], faults, strict=True)
+        return dict(zip(facts["paths"], rows, strict=True))
 
-def ledger_id(folder: str) -> EntryId:
-    return EntryId("references", address_key("local files", folder))
+    def _write_rows(self, staging: Staging, paths: list[str], rows: list[Row]) -> None:
+        contents = {
+            _STAMPS: {"paths": paths, "stamps": [row[0] for row in rows]},
+            _DIGESTS: {"digests": [row[1] for row in rows], "faults": _faults(paths, rows)},
+        }
+        for name, content in contents.items():
+            staging.write(name, json.dumps(content, separators=(",", ":")).encode())
 
 
 def _summary(paths: list[str], stamps: list[Stamp]) -> str:
@@ -179,41 +175,15 @@ def _summary(paths: list[str], stamps: list[Stamp]) -> str:
     return xxhash.xxh3_128_hexdigest(marshal.dumps(("\0".join(paths), stamps), 2))
 
 
-def _faults(paths: list[str], rows: Sequence[_Row | None]) -> dict[str, str]:
+def _faults(paths: list[str], rows: Sequence[Row | None]) -> dict[str, str]:
     return {path: row[2] for path, row in zip(paths, rows, strict=True) if row and row[2]}
 
 
 def _tasks(positions: list[int], stamps: list[Stamp]) -> Iterator[list[int]]:
     start = size = 0
     for stop, at in enumerate(positions, 1):
-        size += stamps[at][0] + _HEAD_BYTES
+        size += stamps[at][0] + _COST_OF_OPENING
         if size >= _TASK_BYTES or stop == len(positions):
             checkpoint()
             yield positions[start:stop]
             start, size = stop, 0
-
-
-def _hash(store: Store, path: str, stamp: Stamp) -> tuple[str, str | None]:
-    """Return a file's digest, or an empty one, and what is wrong with the file."""
-    outwait_clock_tick(stamp)
-    try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        try:
-            head = os.read(descriptor, min(stamp[0] + 1, LARGE_BYTES))
-            if len(head) == stamp[0]:
-                digest = f"sha256:{hashlib.sha256(head).hexdigest()}"
-            elif known := files.known_digest(store, Path(path), digests.DEFAULT_ALGORITHM):
-                digest = known[0]
-            else:
-                digest = digests.of_file(Path(path), digests.DEFAULT_ALGORITHM)
-            # By path for a large file, which was opened twice.
-            now = stamp_of(descriptor if len(head) == stamp[0] else path)
-        finally:
-            os.close(descriptor)
-    except OSError as error:
-        return "", str(error.strerror)
-    if now != stamp:
-        return "", "it changed while it was being read"
-    if lfs.is_pointer(head):
-        return digest, LFS_POINTER
-    return digest, WEB_PAGE if pages.is_stray_page(path, head[:_HEAD_BYTES]) else None

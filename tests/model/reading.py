@@ -1,0 +1,84 @@
+"""Ways to read a dataset, each compared with the oracle's rows."""
+
+import pickle
+from contextlib import suppress
+from itertools import zip_longest
+
+import cloudpickle
+
+from tests.model.oracle.values import Refused, Unspecified, columns_of, store
+
+
+def assert_same(got, expected, what="row"):
+    """Compare by `repr`, which tells 3 from 3.0 and True from 1, and shows the order of keys."""
+    got, expected = list(map(repr, got)), list(map(repr, expected))
+    for number, (ours, right) in enumerate(zip_longest(got, expected, fillvalue="nothing")):
+        if ours != right:
+            raise AssertionError(
+                f"{what} {number} differs (of {len(got)}; the oracle has {len(expected)})\n"
+                f"  cachepipe: {ours[:1000]}\n  oracle:    {right[:1000]}"
+            )
+
+
+def in_order(rng, dataset, expected):
+    assert_same(dataset, expected)
+    assert len(dataset) == len(expected)
+    if expected.typing.names:
+        assert_same(dataset.columns, expected.typing.names, "column")
+
+
+def _some_indices(rng, expected):
+    return [rng.randrange(-len(expected), len(expected)) for _ in expected.rows[:12]]
+
+
+def by_index(rng, dataset, expected):
+    indices = _some_indices(rng, expected)
+    assert_same([dataset[index] for index in indices], expected.select(indices))
+    assert_same(dataset.__getitems__(indices), expected.select(indices))
+
+
+def _assert_batch(batch, expected):
+    columns = columns_of(store(expected.rows, expected.typing)[0], expected.typing.names)
+    assert_same(batch, columns, "column")
+    for name, values in columns.items():
+        got = batch[name] if isinstance(batch[name], list) else batch[name].tolist()
+        assert_same(got, values, f"in the batch's column {name!r}, value")
+
+
+def by_take(rng, dataset, expected):
+    if indices := _some_indices(rng, expected):
+        with suppress(Refused, Unspecified):
+            store(expected.rows, expected.typing)
+            _assert_batch(dataset.take(indices), expected.select(indices))
+
+
+def in_batches(rng, dataset, expected):
+    size = max(rng.randint(1, 9), len(expected) // 5)
+    with suppress(Refused, Unspecified):
+        store(expected.rows, expected.typing)
+        starts = range(0, len(expected), size)
+        for start, batch in zip(starts, dataset.iter_batches(size), strict=True):
+            _assert_batch(batch, expected[start : start + size])
+
+
+def in_a_shuffled_epoch(rng, dataset, expected):
+    """All ranks together get each row once, also when they stop and resume."""
+    options = {"shuffle": True, "seed": rng.randrange(9), "remainder": "exact", "world_size": 2}
+    described, seen = dataset.map(lambda row: {"row": repr(row)}), []
+    for rank in range(2):
+        batches = described.iter_batches(3, rank=rank, **options)
+        seen += next(batches, {"row": []})["row"]
+        resumed = described.iter_batches(3, rank=rank, **options)
+        resumed.load_state_dict(batches.state_dict())
+        seen += [row for batch in resumed for row in batch["row"]]
+    assert_same(sorted(seen), sorted(map(repr, expected)), "sorted row")
+
+
+def after_pickling(rng, dataset, expected):
+    in_order(rng, pickle.loads(cloudpickle.dumps(dataset)), expected)
+
+
+READS = {
+    read.__name__.replace("_", " "): read
+    for read in (in_order, by_index, by_take, in_batches, in_a_shuffled_epoch, after_pickling)
+}

@@ -193,6 +193,8 @@ def test_a_loose_member_that_was_pruned_is_a_clear_error(url, store):
     members = iter(Pipe([f"{url}/home.tgz"]).download().extract(layout="files"))
     member = next(members)
     prune(store)
+    assert member.read()  # a plain prune keeps what is being read
+    prune(store, before=float("inf"))
     with pytest.raises(CachepipeError, match="pruned while in use"):
         member.read()
 

@@ -1,1 +1,1 @@
-"""Listing what a cache holds, finding damage, and giving back room."""
+"""Listing, verifying and pruning a cache. `retention` says what may go, and `removal` takes it."""

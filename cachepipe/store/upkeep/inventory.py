@@ -139,7 +139,7 @@ def entries_with_paths_in(store: Store, dataset: Entry) -> list[EntryId]:
     """Return the entries whose files the dataset's rows name."""
     if "made_by" in dataset.meta:
         return [EntryId(*pair) for pair in dataset.meta.get("holds_paths", {}).get("entries", ())]
-    # cachepipe 0.1.0 did not record them. Its rows are searched only if it made real files.
+    # An older record does not list them. The rows are searched only if the build made real files.
     extractions = (record_of(store, i) for i in dataset.inputs if i.kind == "extractions")
     loose = [entry.id for entry in extractions if entry and entry.meta.get("layout") == "files"]
     kinds = kinds_with_paths_in(dataset.folder, dataset.files) if loose else ()

@@ -1,27 +1,24 @@
 """Looking after a cache: finding damage, and giving back room."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from cachepipe import progress
 from cachepipe.errors import CachepipeError, did_you_mean
 from cachepipe.store.entry import DamagedEntry, Entry, EntryId
-from cachepipe.store.locks import claims, owner
 from cachepipe.store.staging import CacheWriteError
 from cachepipe.store.store import Store
 from cachepipe.store.streamed import check_files_held, with_files_held
 from cachepipe.store.upkeep.inventory import (
     Fault,
     all_ids,
-    ancestors,
-    entries_with_paths_in,
     fault_in,
     named,
     named_records,
-    record_of,
     size_of,
 )
-from cachepipe.store.upkeep.removal import Ownership, Pruned, Removal, pruning
+from cachepipe.store.upkeep.removal import Ownership, Pruned, left_overs, pruning
+from cachepipe.store.upkeep.retention import Retention
 
 
 class Verified(NamedTuple):
@@ -82,50 +79,21 @@ def prune(
     if names:
         _named_builds(named_records(store), names)  # a wrong name must change nothing at all
     with pruning(store, dry_run) as remover:
-        known = {i: entry for i in all_ids(store) if (entry := record_of(store, i))}
-        datasets = [entry for entry in known.values() if entry.id.kind == "datasets"]
-        streamed = [entry for entry in known.values() if entry.id.kind == "streamed"]
+        cache = Retention(store, remover)
         if names or before is not None:
-            old = {i: e for i, e in known.items() if before is None or e.created < before}
-            chosen = [e for e in _named_builds(datasets + streamed, names) if e.id in old]
+            old = {i: e for i, e in cache.known.items() if before is None or e.created < before}
+            builds = [e for e in cache.known.values() if e.id.kind in ("datasets", "streamed")]
+            chosen = [e for e in _named_builds(builds, names) if e.id in old]
             strays = [] if names else [e for e in old.values() if e.id.kind != "streamed"]
             chosen = list(filter(remover.may_remove, chosen))  # one that stays keeps its inputs
-            remover.remove_entries([*_only_theirs(chosen, strays, known), *chosen])
-            return remover.outcome()
-        # A hit on an unpinned source finds its key through a reference, so those stay.
-        needed = ("datasets", "references")
-        spent = [entry for entry in ancestors(datasets, known) if entry.id.kind not in needed]
-        held = {each for dataset in datasets for each in entries_with_paths_in(store, dataset)}
-        held |= claims.claimed(store)
-        spent = [entry for entry in spent if entry.id not in held]
-        spent += _shards_of_rivals(known, {entry.id for entry in spent})
-        spent += _stranded_selections(known, {entry.id for entry in spent}, held)
-        being_read = claims.being_read(store) if streamed else ()
-        spent += [entry for entry in streamed if entry.id not in being_read]
-        # Remove inputs before what lists them, so that an interrupted prune can find the rest.
-        remover.remove_entries(reversed(spent))
-        remover.remove_all(left_overs(store))
-        remover.remove_stale_locks()
+            # The user asked for these, so they go even if they are in use.
+            remover.remove_entries([*cache.only_inputs_of(chosen, strays), *chosen])
+        else:
+            for entry in cache.spent():
+                cache.remove(entry)
+            remover.remove_all(left_overs(store))
+            remover.remove_stale_locks()
     return remover.outcome()
-
-
-def _shards_of_rivals(known: dict[EntryId, Entry], listed: set[EntryId]) -> Iterator[Entry]:
-    """Yield the shards that were built for a dataset which another process then published."""
-    for entry in known.values():
-        is_unlisted = entry.id.kind == "shards" and entry.id not in listed
-        if is_unlisted and EntryId("datasets", str(entry.meta.get("dataset"))) in known:
-            yield entry
-
-
-def _stranded_selections(
-    known: dict[EntryId, Entry], going: set[EntryId], held: set[EntryId]
-) -> Iterator[Entry]:
-    """Yield the selections from extractions that are gone, as a killed build may leave them."""
-    for entry in known.values():
-        if entry.id.kind == "selections" and entry.id not in going and entry.id not in held:
-            extractions = [each for each in entry.inputs if each.kind == "extractions"]
-            if any(each in going or each not in known for each in extractions):
-                yield entry
 
 
 def _named_builds(datasets: list[Entry], names: list[str]) -> list[Entry]:
@@ -138,20 +106,3 @@ def _named_builds(datasets: list[Entry], names: list[str]) -> list[Entry]:
             raise ValueError(f"The cache has no dataset named {name!r}. {hint}")
         chosen |= {entry.id: entry for entry in found}
     return list(chosen.values()) if names else datasets
-
-
-def _only_theirs(
-    chosen: list[Entry], strays: list[Entry], known: dict[EntryId, Entry]
-) -> list[Entry]:
-    """Return the inputs of `chosen`, and the `strays`, that no other dataset came from."""
-    datasets = {entry_id for entry_id in known if entry_id.kind == "datasets"}
-    staying = [known[entry_id] for entry_id in datasets - {entry.id for entry in chosen}]
-    keep = datasets | {entry.id for entry in ancestors(staying, known)}
-    candidates = {entry.id: entry for entry in (*reversed(ancestors(chosen, known)), *strays)}
-    return [entry for entry in candidates.values() if entry.id not in keep]
-
-
-def left_overs(store: Store) -> list[Removal]:
-    """Return the abandoned work."""
-    abandoned = filter(owner.is_abandoned, store.work())
-    return [Removal("unfinished", path.name, path) for path in abandoned]

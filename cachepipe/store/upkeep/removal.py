@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from cachepipe.store.entry import RECORD, Entry, EntryId
 from cachepipe.store.foreign import PUSHED, Foreign, why_foreign
-from cachepipe.store.locks import build_lock, claims
+from cachepipe.store.locks import build_lock, claims, owner
 from cachepipe.store.staging import CacheWriteError
 from cachepipe.store.store import Store
 from cachepipe.store.upkeep.inventory import files_under
@@ -111,6 +111,12 @@ class Remover:
         self.removed += [Removal("locks", path.name, path) for path in stale]
         left = claims.abandoned_claims(self._store)
         self.remove_all(Removal("locks", path.name, path) for path in left)
+
+
+def left_overs(store: Store) -> list[Removal]:
+    """Return the abandoned work."""
+    abandoned = filter(owner.is_abandoned, store.work())
+    return [Removal("unfinished", path.name, path) for path in abandoned]
 
 
 @contextmanager

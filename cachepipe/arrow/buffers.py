@@ -6,21 +6,15 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from cachepipe.arrow.types import Array, arrow_numbers, bitmap
+
 _MOST_JOINED_TEXT = 2**18  # past this, the second copy costs more than `pa.array` does
-
-
-def as_arrow(values: Array, is_valid: Array | None = None) -> pa.Array:
-    data = _bits(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
-    validity = None if is_valid is None else _bits(is_valid)
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
 
 
 def pieces(data: Any, cuts: Array, is_valid: Array | None = None) -> pa.Array:
     """Return the strings data[cuts[n]:cuts[n + 1]], unchecked and not copied."""
-    validity = None if is_valid is None else _bits(is_valid)
+    validity = None if is_valid is None else bitmap(is_valid)
     buffers = [validity, pa.py_buffer(cuts.astype(np.int32, copy=False)), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.string(), len(cuts) - 1, buffers)
 
@@ -28,7 +22,23 @@ def pieces(data: Any, cuts: Array, is_valid: Array | None = None) -> pa.Array:
 def spans(data: Any, starts: Array, ends: Array) -> pa.Array:
     """Return a copy of the strings data[starts[n]:ends[n]], which ascend and do not overlap."""
     cuts = interleave(starts, ends)
-    return pieces(data, cuts).take(as_arrow(np.arange(0, len(cuts), 2)))
+    return pieces(data, cuts).take(arrow_numbers(np.arange(0, len(cuts), 2)))
+
+
+def join_pieces(data: bytes | memoryview, cuts: Array, chosen: Array, firsts: Array) -> pa.Array:
+    """Return the strings that the `chosen` pieces make, where piece n is data[cuts[n]:cuts[n+1]].
+
+    String n runs from chosen[firsts[n]] up to chosen[firsts[n + 1]]. `data` must be valid UTF-8.
+    """
+    _, offsets, text = (
+        _large_strings(cuts, pa.py_buffer(data)).take(arrow_numbers(chosen)).buffers()
+    )
+    return _large_strings(np.frombuffer(offsets, np.int64)[firsts], text).cast(pa.string())
+
+
+def _large_strings(offsets: Array, text: pa.Buffer) -> pa.Array:
+    buffers = [None, pa.py_buffer(offsets), text]
+    return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
 
 
 def cuts_and_bytes(strings: pa.Array) -> tuple[Array, Array]:
@@ -56,10 +66,6 @@ def is_utf8(data: bytes | memoryview) -> bool:
     except pa.ArrowInvalid:
         return False
     return True
-
-
-def _bits(flags: Array) -> pa.Buffer:
-    return pa.py_buffer(np.packbits(flags, bitorder="little"))
 
 
 def plain_strings(values: Sequence[Any], kind: pa.DataType) -> pa.Array | None:

@@ -85,6 +85,18 @@ def compact_batch(batch: pa.RecordBatch) -> pa.RecordBatch:
     return _like(batch, [compact(column) for column in batch.columns])
 
 
+def serialized(batch: pa.RecordBatch) -> pa.Buffer:
+    """Return a copy of the batch's own rows, without the rest of a batch that it is a slice of."""
+    batch, sink = compact_batch(batch), pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as stream:
+        stream.write_batch(batch)
+    return sink.getvalue()
+
+
+def deserialized(data: pa.Buffer) -> pa.RecordBatch:
+    return pa.ipc.open_stream(data).read_next_batch()
+
+
 def _holds(kind: pa.DataType, is_wanted: Any) -> bool:
     return any(map(is_wanted, types.walk(kind))) if kind.num_fields else bool(is_wanted(kind))
 

@@ -224,12 +224,17 @@ def buffer_offsets(array: pa.Array) -> Array:
     return np.frombuffer(array.buffers()[1], dtype, len(array) + 1, array.offset * dtype.itemsize)
 
 
-def arrow_numbers(values: Array) -> pa.Array:
+def arrow_numbers(values: Array, is_valid: Array | None = None) -> pa.Array:
     """Return flat numbers as Arrow. `pa.array` would import pandas where it is installed."""
-    if values.dtype.kind == "b":
-        return pa.array(values)
-    data = pa.py_buffer(np.ascontiguousarray(values))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, data])
+    data = (
+        bitmap(values) if values.dtype.kind == "b" else pa.py_buffer(np.ascontiguousarray(values))
+    )
+    validity = None if is_valid is None else bitmap(is_valid)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
+
+
+def bitmap(flags: Array) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
 
 
 def make_list(

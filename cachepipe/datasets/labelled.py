@@ -2,8 +2,8 @@
 
 Where every field is quoted, the quotes alone give the structure: they pair up, and between one
 pair and the next stands a comma, a line end, or nothing (a doubled quote). Text is cut along them
-and never decoded. At the first block that is written any other way, the general reader takes over.
-That reader gives the same rows, but a build with it alone takes about 1.3 times as long.
+and never decoded. At the first chunk that is written any other way, the general reader takes over.
+That reader gives the same rows, but takes 1.7 to 2 times the CPU time on such files.
 """
 
 from collections.abc import Iterator
@@ -15,10 +15,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from cachepipe.arrow.buffers import as_arrow, interleave, is_utf8
-from cachepipe.datasets.pieces import join_pieces
+from cachepipe.arrow.buffers import interleave, is_utf8, join_pieces
+from cachepipe.arrow.types import arrow_numbers
 from cachepipe.errors import CachepipeError
-from cachepipe.formats import chunks as text
+from cachepipe.formats.chunks import CHUNK_BYTES, count_of
 from cachepipe.formats.streams import Cursor, stream_of
 from cachepipe.formats.text.csv_rows import read_csv
 from cachepipe.limits import LINE_BYTES
@@ -40,7 +40,7 @@ def read_labelled(file: Any) -> Iterator[pa.RecordBatch]:
 
 def _batches(stream: BinaryIO, name: str) -> Iterator[Any]:
     # A row that outlasts a whole chunk counts as irregular, so none here is past the limit.
-    size = min(text.BLOCK_BYTES, LINE_BYTES.value // 2 or 1)
+    size = min(CHUNK_BYTES, LINE_BYTES.value // 2 or 1)
     chunks = _chunks(stream, size)
     buffer = np.empty(2 * size, np.uint8)
     held = rows = lines = 0
@@ -50,7 +50,7 @@ def _batches(stream: BinaryIO, name: str) -> Iterator[Any]:
         if parsed := _parse(buffer[:held]):
             batch, end = parsed
             rows += len(batch)
-            lines += text.count_of(_NEWLINE, buffer[:end].data)
+            lines += count_of(_NEWLINE, buffer[:end].data)
             buffer[: held - end] = buffer[end:held]
             held -= end
             yield batch
@@ -107,7 +107,7 @@ def _parse(data: NDArray[np.uint8]) -> tuple[pa.RecordBatch, int] | None:
     is_text[firsts] = False
     row_starts = np.append(firsts, pairs) - np.arange(len(firsts) + 1)
     texts = join_pieces(data.data, cuts, 2 * is_text.nonzero()[0], row_starts)
-    labels = as_arrow(10 * tens.astype(np.int64) + ones)
+    labels = arrow_numbers(10 * tens.astype(np.int64) + ones)
     return pa.RecordBatch.from_arrays([labels, texts], schema=_SCHEMA), end
 
 

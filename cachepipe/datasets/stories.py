@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from cachepipe.arrow.buffers import interleave, is_utf8
-from cachepipe.datasets.pieces import Positions, join_pieces
+from cachepipe.arrow.buffers import interleave, is_utf8, join_pieces
+from cachepipe.arrow.types import Array
 from cachepipe.errors import CachepipeError
 
 WHITESPACE = (
@@ -43,7 +43,7 @@ class _Characters:
             widths += [len(spelling), 0]
         self._edges, self._widths = np.array(edges, np.uint32), np.array(widths, np.int64)
 
-    def widths(self, data: NDArray[np.uint8], at: Positions) -> Positions:
+    def widths(self, data: NDArray[np.uint8], at: Array) -> Array:
         """Return the size of the character that starts at each position (or ends there), or 0."""
         widths = self._by_first_byte.take(data.take(at - 1 if self._backwards else at))
         unsure = (widths < 0).nonzero()[0]
@@ -101,7 +101,7 @@ def parse_stories(
     return pa.RecordBatch.from_arrays(columns, ["article", "abstract"])
 
 
-def _scan(data: NDArray[np.uint8]) -> tuple[Positions, Positions, Positions]:
+def _scan(data: NDArray[np.uint8]) -> tuple[Array, Array, Array]:
     """Return where the lines that are not empty start and end, and where the marker occurs."""
     notable = data == ord("\n")
     notable |= data == _MARKER[0]
@@ -113,9 +113,7 @@ def _scan(data: NDArray[np.uint8]) -> tuple[Positions, Positions, Positions]:
     return breaks[filled] + 1, breaks[filled + 1], mentions
 
 
-def _strip(
-    data: NDArray[np.uint8], starts: Positions, ends: Positions
-) -> tuple[Positions, Positions]:
+def _strip(data: NDArray[np.uint8], starts: Array, ends: Array) -> tuple[Array, Array]:
     """Move each line's edges as `str.strip` would, and drop the lines that vanish."""
     for edges, space, step in (ends, _TRAILING_SPACE, -1), (starts, _LEADING_SPACE, 1):
         widths = space.widths(data, edges)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cachepipe.arrow.buffers import as_arrow
 from cachepipe.arrow.files import ArrowFile, mapped, read_batches
+from cachepipe.arrow.types import arrow_numbers
 from cachepipe.extraction.members import INDEX, PACK, decode_name, encode_names
 from cachepipe.formats.archives.names import are_one_name, collision
 from cachepipe.store import Staging
@@ -43,7 +43,11 @@ class IndexWriter:
         if not self._paths:
             return
         numbers = np.array([self._offsets, self._sizes], np.int64)
-        columns = [encode_names(self._paths), encode_names(self._names), *map(as_arrow, numbers)]
+        columns = [
+            encode_names(self._paths),
+            encode_names(self._names),
+            *map(arrow_numbers, numbers),
+        ]
         self._file.write(pa.record_batch(columns, schema=_SCHEMA))
         self._hashes.append(np.fromiter(map(hash, self._paths), np.int64, len(self._paths)))
         self._paths, self._names, self._offsets, self._sizes = [], [], [], []

@@ -10,8 +10,9 @@ from typing import Any, BinaryIO, ClassVar, NoReturn
 import numpy as np
 import pyarrow as pa
 
-from cachepipe.arrow.buffers import as_arrow, numbers_in, plain_strings
+from cachepipe.arrow.buffers import numbers_in, plain_strings
 from cachepipe.arrow.files import read_batches, removed
+from cachepipe.arrow.types import arrow_numbers
 from cachepipe.errors import CachepipeError
 from cachepipe.extraction.packs import mapped_pack, require_same_pack
 from cachepipe.formats.streams import stream_of, window_on
@@ -173,7 +174,7 @@ class Members:
 
 def _names_at(batch: pa.RecordBatch, rows: Any) -> list[bytes]:
     span = batch["name"][rows[0] : rows[-1] + 1]
-    names = span if len(span) == len(rows) else batch["name"].take(as_arrow(rows))
+    names = span if len(span) == len(rows) else batch["name"].take(arrow_numbers(rows))
     return names.to_pylist()  # type: ignore[no-any-return]
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cachepipe.arrow.buffers import Array
+from cachepipe.arrow.types import Array
 
 _WORD = np.dtype("<u8")
 

@@ -10,7 +10,7 @@ from cachepipe.errors import CachepipeError
 from cachepipe.formats.compression import codec_of
 from cachepipe.limits import LINE_BYTES
 
-BLOCK_BYTES = 2**20
+CHUNK_BYTES = 2**20
 
 
 class Chunk(NamedTuple):
@@ -34,7 +34,7 @@ class Chunk(NamedTuple):
 
 
 def decoded(
-    stream: BinaryIO, name: str, encoding: str, size: int = BLOCK_BYTES
+    stream: BinaryIO, name: str, encoding: str, size: int = CHUNK_BYTES
 ) -> Iterator[tuple[int, str, int]]:
     """Yield the text of `size` bytes at a time, without a BOM, between its first and last line."""
     _require_encoding(encoding)
@@ -96,7 +96,7 @@ def _whole_lines(stream: BinaryIO, name: str, encoding: str) -> Iterator[Chunk]:
     unfinished: list[bytes] = []
     unfinished_bytes, line = 0, 1
     # No read is longer than the limit, so only a line that spans reads can be past it.
-    for data in _as_utf8(stream, name, encoding, min(BLOCK_BYTES, limit)):
+    for data in _as_utf8(stream, name, encoding, min(CHUNK_BYTES, limit)):
         first_end = data.find(b"\n")
         unfinished_bytes += len(data) if first_end < 0 else first_end
         if unfinished_bytes > limit:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cachepipe import limits
-from cachepipe.arrow.buffers import as_arrow
+from cachepipe.arrow.types import arrow_numbers
 
 _SMALLEST_COUNTED_SIZE = 2**20  # a tiny archive may well be mostly padding
 
@@ -39,7 +39,7 @@ class MemberBatch(NamedTuple):
         edges = np.stack([self.starts, self.starts + self.sizes], 1).ravel()
         buffers = [None, pa.py_buffer(edges), pa.py_buffer(self.chunk)]
         pieces = pa.Array.from_buffers(pa.large_binary(), len(edges) - 1, buffers)
-        data = pieces.take(as_arrow(np.arange(0, len(edges), 2))).buffers()[2]
+        data = pieces.take(arrow_numbers(np.arange(0, len(edges), 2))).buffers()[2]
         return memoryview(data)[: int(self.sizes.sum())]
 
 

@@ -114,8 +114,8 @@ class ArrowColumn:
         if self.nbytes <= min(_BYTES_WORTH_A_SLICE * len(rows), 2**26):
             return encodings.take(encodings.concat(self.chunks), rows)
         chunks = self._edges[1:].searchsorted(rows, "right").tolist()
-        places = zip(chunks, rows.tolist(), strict=True)
-        return encodings.concat([self.chunks[c].slice(r - self._starts[c], 1) for c, r in places])
+        homes = zip(chunks, rows.tolist(), strict=True)
+        return encodings.concat([self.chunks[c].slice(r - self._starts[c], 1) for c, r in homes])
 
     def share(self, rows: range) -> Array:
         if self._layout is None or None in self._layout.dims:

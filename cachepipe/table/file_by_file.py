@@ -19,7 +19,7 @@ from cachepipe.store import Entry
 from cachepipe.table.batch import Batch
 from cachepipe.table.checked import CheckedFiles, CheckedTable
 from cachepipe.table.columns import ArrowColumn, batch_column_of
-from cachepipe.table.index import Index, as_array, as_run
+from cachepipe.table.index import Index, as_array, grouped
 from cachepipe.table.merging import in_pieces, joined, ordered, unified
 from cachepipe.table.ragged import Ragged
 from cachepipe.table.tables import MappedFile, Table
@@ -174,14 +174,9 @@ class FileByFile(CheckedTable):
             numbers = self.files_of([run.start for run in runs])
             starts = zip(numbers.tolist(), self.edges[numbers].tolist(), runs, strict=True)
             return [(n, range(run.start - at, run.stop - at)) for n, at, run in starts], None
-        rows, order = as_array(rows), None
+        rows = as_array(rows)
         numbers = self.files_of(rows)
-        if (numbers[1:] < numbers[:-1]).any():
-            by_file = numbers.argsort(kind="stable")
-            numbers, rows, order = numbers[by_file], rows[by_file], by_file.argsort()
-        rows = rows - self.edges[numbers]
-        cuts = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist(), len(rows)]
-        return [(numbers.item(a), as_run(rows[a:b])) for a, b in itertools.pairwise(cuts)], order
+        return grouped(numbers, rows - self.edges[numbers])
 
 
 class Streamed(FileByFile):
@@ -208,10 +203,7 @@ def _copied_batch(table: Table, rows: Index) -> Batch:
 
 def _copied_arrow(table: Table, rows: Index) -> pa.RecordBatch:
     """Only a trip through IPC copies every kind of buffer, such as a dictionary's."""
-    batch, sink = encodings.compact_batch(table.arrow(rows)), pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, batch.schema) as writer:
-        writer.write_batch(batch)
-    return pa.ipc.open_stream(sink.getvalue()).read_next_batch()
+    return encodings.deserialized(encodings.serialized(table.arrow(rows)))
 
 
 class ManyFiles(FileByFile):

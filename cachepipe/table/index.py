@@ -1,5 +1,6 @@
 """Row numbers: a `range` while they are regular, and otherwise an array of int64."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -66,6 +67,16 @@ def pick(rows: Index, positions: Index) -> Index:
     if not isinstance(rows, range):
         return rows[positions]
     return positions if rows.start == 0 and rows.step == 1 else positions * rows.step + rows.start
+
+
+def grouped(owners: Array, rows: Array) -> tuple[list[tuple[int, Index]], Array | None]:
+    """Return each owner with its rows, and the order, if any, that then restores `rows`."""
+    order = None
+    if (owners[1:] < owners[:-1]).any():
+        by_owner = owners.argsort(kind="stable")
+        owners, rows, order = owners[by_owner], rows[by_owner], by_owner.argsort()
+    edges = [0, *(np.flatnonzero(owners[1:] != owners[:-1]) + 1).tolist(), len(rows)]
+    return [(owners.item(a), as_run(rows[a:b])) for a, b in itertools.pairwise(edges)], order
 
 
 def _array_of(indices: Iterable[int]) -> Array:

@@ -54,20 +54,20 @@ class Step:
     def __call__(self, rows: list[Any], where: Callable[[int], str]) -> list[RowsOrBatch]:
         """`where` names one of `rows`, by its index."""
         size = self.batch_size
-        blocks: list[RowsOrBatch]
+        pieces: list[RowsOrBatch]
         try:
             if size is None:
-                blocks = [_call_on_each(self.function.fn, rows, where)]
+                pieces = [_call_on_each(self.function.fn, rows, where)]
             else:
-                blocks = [
+                pieces = [
                     call_on_batch(self.function, rows[start : start + size], where, start)
                     for start in range(0, len(rows), size)
                 ]
         except StopIteration as error:  # A loop over the dataset would take it for the end.
             raise RuntimeError("A mapped function raised StopIteration.") from error
         if self.check and rows:
-            self.check(rows_of([blocks[0][:1]])[0])
-        return blocks
+            self.check(rows_of([pieces[0][:1]])[0])
+        return pieces
 
 
 @calls_user_code
@@ -146,30 +146,30 @@ class Part:
             return replace(self, table=self.table.only(step.columns))
         return replace(self, steps=(*self.steps, Step.selecting(step.columns, self._tuple_names)))
 
-    def blocks(self, rows: Index, fields: Fields | None = None) -> list[RowsOrBatch]:
+    def pieces(self, rows: Index, fields: Fields | None = None) -> list[RowsOrBatch]:
         """Return mapped rows, with their names and the types of the columns that were passed on.
 
         Only `fields` are looked for, if they are given.
         """
         stored = self.stored_rows(rows)
         given = GivenValues(stored, self._fields if fields is None else fields)
-        blocks, start = [], 0
-        for block in self._mapped(stored, rows):
-            origins = range(start, start + len(block))
-            if isinstance(block, list):
-                block = KnownRows(block, self.names_for(block), given.passed_on(block, origins))
-            blocks.append(block)
+        pieces, start = [], 0
+        for piece in self._mapped(stored, rows):
+            origins = range(start, start + len(piece))
+            if isinstance(piece, list):
+                piece = KnownRows(piece, self.names_for(piece), given.passed_on(piece, origins))
+            pieces.append(piece)
             start = origins.stop
-        return blocks
+        return pieces
 
     def _mapped(self, stored: list[Any], rows: Index) -> list[RowsOrBatch]:
-        blocks: list[RowsOrBatch] = [stored]
+        pieces: list[RowsOrBatch] = [stored]
         for step in self.steps:
-            if (names := step.columns) and (batches := _batches_with(names, blocks)):
-                blocks = [batch.select(names) for batch in batches]  # This keeps their types.
+            if (names := step.columns) and (batches := _batches_with(names, pieces)):
+                pieces = [batch.select(names) for batch in batches]  # This keeps their types.
             else:
-                blocks = step(rows_of(blocks), lambda index: self.table.where(int(rows[index])))
-        return blocks
+                pieces = step(rows_of(pieces), lambda index: self.table.where(int(rows[index])))
+        return pieces
 
     def rows(self, rows: Index) -> list[Any]:
         stored = self.stored_rows(rows)
@@ -180,17 +180,17 @@ class Part:
             return [self._stored_batch(rows)]
         # Numbers are inferred, so that a batch's dtype never depends on which rows were changed.
         fields = {slot: f for slot, f in self._fields.items() if is_never_inferred(f.type)}
-        return [_encoded(block, fields) for block in self.blocks(rows, fields)]
+        return [_encoded(piece, fields) for piece in self.pieces(rows, fields)]
 
     def _stored_batch(self, rows: Index) -> pa.RecordBatch:
         batch = self.table.arrow(rows)
         return with_shape(batch, self.new_shape) if self.new_shape else batch
 
-    def names_for(self, block: RowsOrBatch) -> tuple[str, ...] | None:
+    def names_for(self, piece: RowsOrBatch) -> tuple[str, ...] | None:
         """Tuples that a function makes of tuples of the same length keep the columns' names."""
         names = self._tuple_names
-        if isinstance(block, list) and names:
-            return names if isinstance(block[0], tuple) and len(block[0]) == len(names) else None
+        if isinstance(piece, list) and names:
+            return names if isinstance(piece[0], tuple) and len(piece[0]) == len(names) else None
         return None
 
     @property
@@ -207,23 +207,23 @@ class Part:
         return (*facts, self.new_shape) if self.new_shape else facts
 
 
-def _encoded(block: RowsOrBatch, fields: Fields) -> pa.RecordBatch:
-    """Return a mapped block as Arrow. Values with no one type try that of the stored column."""
+def _encoded(piece: RowsOrBatch, fields: Fields) -> pa.RecordBatch:
+    """Return a mapped piece as Arrow. Values with no one type try that of the stored column."""
     try:
-        return with_shape(*encode(block, None, None))
+        return with_shape(*encode(piece, None, None))
     except RowConflict:
-        if not isinstance(block, KnownRows):
+        if not isinstance(piece, KnownRows):
             raise
-    as_stored = KnownRows(block, block.names, {**fields, **block.fields})
+    as_stored = KnownRows(piece, piece.names, {**fields, **piece.fields})
     return with_shape(*encode(as_stored, None, None))
 
 
-def _batches_with(names: tuple[str, ...], blocks: list[RowsOrBatch]) -> list[pa.RecordBatch]:
-    """Return the blocks if all are record batches that have these columns, and otherwise none."""
-    fit = all(not isinstance(b, list) and set(names) <= set(b.schema.names) for b in blocks)
-    return blocks if fit else []
+def _batches_with(names: tuple[str, ...], pieces: list[RowsOrBatch]) -> list[pa.RecordBatch]:
+    """Return the pieces if all are record batches that have these columns, and otherwise none."""
+    fit = all(not isinstance(b, list) and set(names) <= set(b.schema.names) for b in pieces)
+    return pieces if fit else []
 
 
-def rows_of(blocks: Sequence[RowsOrBatch]) -> list[Any]:
-    lists = [block if isinstance(block, list) else batch_rows(block) for block in blocks]
+def rows_of(pieces: Sequence[RowsOrBatch]) -> list[Any]:
+    lists = [piece if isinstance(piece, list) else batch_rows(piece) for piece in pieces]
     return lists[0] if len(lists) == 1 else [row for rows in lists for row in rows]

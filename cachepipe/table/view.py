@@ -19,17 +19,17 @@ from cachepipe.errors import CachepipeError
 from cachepipe.table.batch import Batch
 from cachepipe.table.columns import batch_column_of
 from cachepipe.table.file_by_file import Streamed
-from cachepipe.table.index import Index, as_array, as_run, as_slice, out_of_range, pick
+from cachepipe.table.index import Index, as_array, as_run, as_slice, grouped, out_of_range, pick
 from cachepipe.table.merging import in_pieces, joined, ordered, unified
 from cachepipe.table.parts import Part, Step, rows_of
 from cachepipe.table.tables import MappedFile, MappedTable, Table
 from cachepipe.tracebacks import note_call
 
-# Rows are decoded in blocks that stay in the processor's cache.
-_BLOCK_BYTES = 2**20
-_BLOCK_ROWS = 1024
+# Rows are decoded in cuts that stay in the processor's cache.
+_CUT_BYTES = 2**20
+_CUT_ROWS = 1024
 # What a function makes of a row may be far larger, such as a decoded image.
-_MAPPED_BLOCK_ROWS = 64
+_MAPPED_CUT_ROWS = 64
 
 
 class View:
@@ -106,7 +106,7 @@ class View:
                     if self.owners is None
                     else (self.owners == number).nonzero()[0]
                 )
-                batches += part.arrow(pick(self.index, own[:_MAPPED_BLOCK_ROWS]))
+                batches += part.arrow(pick(self.index, own[:_MAPPED_CUT_ROWS]))
         return for_others(unified(batches)[0].schema) if batches else pa.schema([])
 
     def marked(self, *marks: str) -> "View":
@@ -165,10 +165,10 @@ class View:
     def known_rows(self, positions: Index) -> KnownRows:
         """Return some rows, with what is known of their columns' names and types."""
         groups, order = self._groups(positions)
-        made = [part.blocks(rows) for part, rows in groups]
+        made = [part.pieces(rows) for part, rows in groups]
         fields: dict[Slot, pa.Field] = {}
-        for block in itertools.chain.from_iterable(made):
-            fields |= block.fields if isinstance(block, KnownRows) else fields_to_keep(block)
+        for piece in itertools.chain.from_iterable(made):
+            fields |= piece.fields if isinstance(piece, KnownRows) else fields_to_keep(piece)
         rows = ordered(list(map(rows_of, made)), order)
         return KnownRows(rows, groups[0][0].names_for(rows), fields)
 
@@ -216,7 +216,7 @@ class View:
         return tuple(part.identity() for part in self.parts), rows, self.owners
 
     def _mapped_one_by_one(self) -> Iterator[Any]:
-        """Decode in blocks, but call the functions only for rows that are asked for."""
+        """Decode a cut at a time, but call the functions only for rows that are asked for."""
         for cut in self._cuts():
             groups, order = self._groups(cut)
             work = [[(part, row) for row in part.stored_rows(rows)] for part, rows in groups]
@@ -236,20 +236,14 @@ class View:
         rows = pick(self.index, positions)
         if self.owners is None or not len(rows):
             return [(self.parts[0], rows)], None
-        owners, rows = as_array(pick(self.owners, positions)), as_array(rows)
-        order = None
-        if (owners[1:] < owners[:-1]).any():
-            by_owner = owners.argsort(kind="stable")
-            owners, rows, order = owners[by_owner], rows[by_owner], by_owner.argsort()
-        edges = [0, *(np.flatnonzero(owners[1:] != owners[:-1]) + 1).tolist(), len(rows)]
-        pairs = itertools.pairwise(edges)
-        return [(self.parts[owners[a]], as_run(rows[a:b])) for a, b in pairs], order
+        groups, order = grouped(as_array(pick(self.owners, positions)), as_array(rows))
+        return [(self.parts[owner], own) for owner, own in groups], order
 
     def _cuts(self) -> Iterator[range]:
-        size = min(part.table.rows_in_block(_BLOCK_BYTES, _BLOCK_ROWS) for part in self.parts)
+        size = min(part.table.rows_in_block(_CUT_BYTES, _CUT_ROWS) for part in self.parts)
         if steps := [step for part in self.parts for step in part.steps]:
             batch = max(step.batch_size or 1 for step in steps)
-            size = batch * max(min(size, _MAPPED_BLOCK_ROWS) // batch, 1)
+            size = batch * max(min(size, _MAPPED_CUT_ROWS) // batch, 1)
         positions = range(len(self))
         return self._ahead(positions[start : start + size] for start in positions[::size])
 

@@ -1,7 +1,8 @@
 """Writing rows into an entry, as Arrow files that all have one schema."""
 
 import contextlib
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -17,10 +18,41 @@ from cachepipe.progress import Advance
 from cachepipe.store import Staging
 from cachepipe.threads import checkpoint
 from cachepipe.writer.row_files import RowFile, RowFiles, may_stay, same_fields, same_schema
-from cachepipe.writer.row_locations import Where, Whereabouts
 
 _BATCH_BYTES = 2**21
 _SMALLEST_KEPT_FILE = 8 * 2**20  # smaller ones are merged, to keep a dataset's files few
+
+Where = Callable[[int], str]
+
+# A conflict is nearly always found in the rows at hand, so only the latest blocks are remembered.
+_BLOCKS_KEPT = 4096
+_ROWS_KEPT = 2**18  # a block may hold a line number for each row
+
+
+class RowLocations:
+    """Where a writer's rows came from, so that a conflict can name a file and a line."""
+
+    def __init__(self) -> None:
+        self._blocks: deque[tuple[range, Where]] = deque()
+
+    def add(self, rows: range, where: Where | None) -> None:
+        if where is not None:
+            self._blocks.append((rows, where))
+
+    def extend(self, other: "RowLocations", start: int) -> None:
+        """Add the blocks of another writer, whose first row is row `start` of this one."""
+        for rows, where in other._blocks:
+            self.add(range(start + rows.start, start + rows.stop), where)
+
+    def forget_old(self) -> None:
+        blocks = self._blocks
+        while len(blocks) > _BLOCKS_KEPT or (
+            blocks and blocks[-1][0].start - blocks[0][0].stop > _ROWS_KEPT
+        ):
+            blocks.popleft()
+
+    def name(self, row: int) -> str | None:
+        return next((where(row - rows.start) for rows, where in self._blocks if row in rows), None)
 
 
 class Written(NamedTuple):
@@ -28,7 +60,7 @@ class Written(NamedTuple):
 
     files: list[RowFile]
     shape: Shape
-    whereabouts: Whereabouts
+    locations: RowLocations
 
 
 class _Usual(NamedTuple):
@@ -55,7 +87,7 @@ class RowWriter:
         self._items = KnownRows([], None, {})  # not encoded yet
         self._items_bytes = 0
         self._usual: _Usual | None = None
-        self._whereabouts = Whereabouts()
+        self._locations = RowLocations()
         # A worker's writer has no `advance`. The process that gets its rows gives the warning.
         self._sparse = SparseKeys(declared.typed_names, may_warn=advance is not None)
 
@@ -73,7 +105,7 @@ class RowWriter:
         if known != (self._items.names, self._items.fields) or not isinstance(rows, list):
             self.encode_held()
             self._items = KnownRows([], *known)
-        self._whereabouts.add(range(self.rows, self.rows + count), where)
+        self._locations.add(range(self.rows, self.rows + count), where)
         if isinstance(rows, list):
             self._items += rows
             self._items_bytes += weight(rows)
@@ -96,11 +128,11 @@ class RowWriter:
             stored: pa.Schema = self.type.schema
             if same_fields(schema, stored):
                 self._usual = _Usual(schema, self.type, stored.metadata, may_cut)
-        self._whereabouts.forget_old()
+        self._locations.forget_old()
 
     def add_written(self, written: Written) -> None:
         self.encode_held()
-        self._whereabouts.extend(written.whereabouts, self._encoded)
+        self._locations.extend(written.locations, self._encoded)
         folder = self.staging.folder
         for file in written.files:
             self._advance(file.rows)
@@ -116,7 +148,7 @@ class RowWriter:
                 self.files.adopt(folder, file)
             else:
                 (folder / file.name).unlink(missing_ok=True)
-        self._whereabouts.forget_old()
+        self._locations.forget_old()
 
     def encode_held(self) -> None:
         if items := self._items:
@@ -125,7 +157,7 @@ class RowWriter:
                 self._sparse.check_rows(items)
             with self._at(self._encoded):
                 self._store(*self._encode(items), may_cut=True)
-            self._whereabouts.forget_old()
+            self._locations.forget_old()
 
     def finish(self) -> Written:
         self.encode_held()
@@ -146,7 +178,7 @@ class RowWriter:
             del self.staging.files[file.name]
             (folder / file.name).unlink()
         self.files.end_file()
-        return Written(self.files.finished, self.type.shape, self._whereabouts)
+        return Written(self.files.finished, self.type.shape, self._locations)
 
     @contextlib.contextmanager
     def _at(self, row: int) -> Iterator[None]:
@@ -155,7 +187,7 @@ class RowWriter:
             with rows_before(row):
                 yield
         except RowConflict as conflict:
-            raise conflict.at(self._whereabouts.name(conflict.row)) from None
+            raise conflict.at(self._locations.name(conflict.row)) from None
 
     def _encode(self, rows: list[Any] | pa.RecordBatch) -> tuple[pa.RecordBatch, Shape]:
         declared = self.declared

@@ -60,7 +60,7 @@ def test_constructors_load_no_parser():
     )
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "cachepipe.datasets.cnndm" in loaded
-    assert not loaded & {"pyarrow.compute", "cachepipe.datasets.pieces", "xml.etree", "requests"}
+    assert not loaded & {"pyarrow.compute", "cachepipe.arrow.buffers", "xml.etree", "requests"}
 
 
 def test_a_name_gives_a_dataset_and_names_give_a_tuple(cache):

@@ -18,7 +18,10 @@ CLEAN = b'"1","a ""b""","c"\n"14","d,\ne",""\n'
 
 def read(data, block=2**20):
     file = SimpleNamespace(name="train.csv", open=lambda: io.BytesIO(data))
-    with mock.patch.object(chunks, "BLOCK_BYTES", block):
+    with (
+        mock.patch.object(chunks, "CHUNK_BYTES", block),
+        mock.patch.object(labelled, "CHUNK_BYTES", block),
+    ):
         batches = list(labelled.read_labelled(file))
     for batch in batches:
         batch.validate(full=True)

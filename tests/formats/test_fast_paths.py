@@ -166,7 +166,7 @@ def test_csv(monkeypatch):
     counts = Counter()
     for seed in range(CASES):
         data, options = random_csv(rng := random.Random(seed))
-        monkeypatch.setattr(chunks, "BLOCK_BYTES", rng.choice([16, 50, 1000]))
+        monkeypatch.setattr(chunks, "CHUNK_BYTES", rng.choice([16, 50, 1000]))
         arrow = AsArrow(threads=rng.choice([1] * 9 + [2]))
         slow = blocks_or_error(read_csv, data, options)
         fast = blocks_or_error(read_csv, data, options | {"arrow": arrow})
@@ -182,7 +182,7 @@ def test_json_lines(monkeypatch, is_for_storing):
     counts, shown = Counter(), as_stored if is_for_storing else as_text
     for seed in range(CASES // (1 + is_for_storing)):
         data, options = random_jsonl(rng := random.Random(seed))
-        monkeypatch.setattr(chunks, "BLOCK_BYTES", rng.choice([60, 200, 2000]))
+        monkeypatch.setattr(chunks, "CHUNK_BYTES", rng.choice([60, 200, 2000]))
         arrow = AsArrow(rng.choice([1] * 9 + [2]), is_for_storing)
         slow = blocks_or_error(read_jsonl, data, options)
         fast = blocks_or_error(read_jsonl, data, options | {"arrow": arrow})
@@ -199,7 +199,7 @@ def test_a_line_of_any_white_space_is_blank():
 
 
 def kinds_of_blocks(reader, lines, monkeypatch, **options):
-    monkeypatch.setattr(chunks, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 1000)
     blocks = reader(io.BytesIO("\n".join(lines).encode() + b"\n"), "f", **options)
     return [type(block.rows) for block in blocks]
 

@@ -14,7 +14,7 @@ import pytest
 
 import cachepipe
 from cachepipe import CachepipeError, Pipe
-from cachepipe.formats.parquet import dictionary, reader, sizes
+from cachepipe.formats.parquet import reader, sizes
 from cachepipe.formats.streams import SharedFile
 
 TABLE = pa.table(
@@ -276,7 +276,7 @@ def test_the_longest_entry_of_a_dictionary_is_measured(codec):
         values = [bytes(rng.choices(letters, k=length)) for length in lengths]
         stream = io.BytesIO(saved(pa.table({"v": values * 2}), compression=codec))
         chunk = pq.read_metadata(stream).row_group(0).column(0)
-        assert dictionary.longest_repeated(SharedFile(stream), chunk, 0) == max(lengths)
+        assert sizes.longest_repeated(SharedFile(stream), chunk, 0) == max(lengths)
 
 
 def test_a_large_dictionary_does_not_make_batches_small(monkeypatch):

@@ -42,7 +42,7 @@ def either_reader(request, monkeypatch):
 def small_files_go_to_arrow(monkeypatch):
     monkeypatch.setattr(found, "SMALLEST_ARROW_FILE", 0)
     monkeypatch.setattr(json_lines, "_SAMPLE_BYTES", 10)
-    monkeypatch.setattr(chunks, "BLOCK_BYTES", 64)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 64)
 
 
 def files(*contents, suffix="txt"):

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cachepipe import CachepipeError, Dataset, Pipe
-from cachepipe.arrow.digest_set import DigestSet
+from cachepipe.engine.ops.unique import DigestSet
 from tests.support.files import tar_of
 
 DOCS = [{"id": n, "text": text} for n, text in enumerate(["a", "b", "a", None, "B", None])]

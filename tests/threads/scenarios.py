@@ -44,7 +44,7 @@ SCENARIOS = {}
 _SECONDS_OF_A_DEADLOCK = 120
 _CONSTANTS = [
     *SMALL,
-    (chunks, "BLOCK_BYTES", 2**13),
+    (chunks, "CHUNK_BYTES", 2**13),
     (found, "SMALLEST_ARROW_FILE", 1),
     (compression, "CHUNK_BYTES", 2**14),
     (reader, "_READ_BYTES", 2**12),

@@ -1,6 +1,6 @@
 """What an op is, and the tables that lead from a node to its op."""
 
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, TypeVar
 
 from cachepipe.arrow.declared import Declared
@@ -50,6 +50,29 @@ class Op:
 
     def count(self, evidence: bytes) -> None:
         """Take a shard's input as seen, for `finish`."""
+
+
+def push(blocks: Iterable[Block], ops: Sequence[Op]) -> Generator[Block, None, None]:
+    """Yield what comes out of the last op. Each block goes all the way before the next is made.
+
+    Nothing recurses, so there may be any number of ops.
+    """
+    stack = [iter(blocks)]
+    try:
+        while stack:
+            block = next(stack[-1], None)
+            if block is None:
+                stack.pop()
+            elif not len(block):
+                continue
+            elif len(stack) > len(ops):
+                yield block
+            else:
+                stack.append(iter(ops[len(stack) - 1].push(block)))
+    finally:
+        for pending in reversed(stack):  # a traceback would keep their files and threads alive
+            if isinstance(pending, Generator):
+                pending.close()
 
 
 def runs(node: type) -> Callable[[Factory], Factory]:

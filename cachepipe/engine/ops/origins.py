@@ -9,7 +9,7 @@ from cachepipe.engine.ops.base import OriginBlocks, runs
 from cachepipe.engine.run.blocks import Block, Gatherer, block_of
 from cachepipe.engine.run.context import BuildContext
 from cachepipe.engine.run.dataset_blocks import blocks_of
-from cachepipe.engine.run.item_locations import Given, Place, RowsOf, Trail
+from cachepipe.engine.run.item_locations import Container, Given, RowsOf, Trail
 from cachepipe.errors import CachepipeError
 from cachepipe.plan.origins import Concat, DatasetRows, Items, Zip
 from cachepipe.store import EntryId
@@ -17,10 +17,10 @@ from cachepipe.table.checked import CheckedTable
 from cachepipe.table.view import View
 
 
-def _numbered(place: Place, all_rows: Iterable[Any]) -> Iterator[Block]:
+def _numbered(container: Container, all_rows: Iterable[Any]) -> Iterator[Block]:
     start = 0
     for rows in all_rows:
-        yield block_of(rows, Trail.of(place, range(start, start := start + len(rows))))
+        yield block_of(rows, Trail.of(container, range(start, start := start + len(rows))))
 
 
 @runs(Items)
@@ -61,7 +61,7 @@ def _pairs(*both: Iterator[Block]) -> Iterator[tuple[Any, Any]]:
 @runs(DatasetRows)
 def _dataset_rows(node: DatasetRows, context: BuildContext) -> OriginBlocks:
     if isinstance(node.parent, View):
-        view, place = node.parent, RowsOf("the dataset")
+        view, container = node.parent, RowsOf("the dataset")
         _check_tables(view, context)
     elif context.session.is_peek and node.parent.chain and not node.parent.is_warm():
         from cachepipe.engine.peek import cold_views
@@ -72,15 +72,15 @@ def _dataset_rows(node: DatasetRows, context: BuildContext) -> OriginBlocks:
         return
     else:
         view = node.parent.read(context.session.resolver, node.bound_parent)
-        place = RowsOf(node.parent.name)
-    yield from _blocks_of_view(node, view, place)
+        container = RowsOf(node.parent.name)
+    yield from _blocks_of_view(node, view, container)
 
 
-def _blocks_of_view(node: DatasetRows, view: View, place: RowsOf) -> Iterator[Block]:
+def _blocks_of_view(node: DatasetRows, view: View, container: RowsOf) -> Iterator[Block]:
     mapped = view.map(node.steps) if node.steps else view
     if mapped.known_schema is not None:
-        yield block_of(mapped.arrow(range(0)), Trail.of(place, range(0)))
-    yield from blocks_of(mapped, place)
+        yield block_of(mapped.arrow(range(0)), Trail.of(container, range(0)))
+    yield from blocks_of(mapped, container)
 
 
 def _check_tables(view: View, context: BuildContext) -> None:

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from cachepipe.arrow.buffers import as_arrow, pieces
+from cachepipe.arrow.buffers import pieces
 from cachepipe.arrow.declared import Declared
 from cachepipe.arrow.decode import batch_rows
 from cachepipe.arrow.encode import as_read, with_shape
 from cachepipe.arrow.json_exchange import imported
+from cachepipe.arrow.types import arrow_numbers
 from cachepipe.engine.ops.base import Consumer
 from cachepipe.engine.run.blocks import ArrowBlock, Block
 from cachepipe.engine.run.item_locations import Trail
@@ -57,8 +58,10 @@ def list_rows(fields: pa.RecordBatch, names: Sequence[str] | None, trail: Trail)
         is_split = len(names) == width > 1  # the writer has its own rules for the other cases
         return ArrowBlock(lists, trail) if is_split else Block(batch_rows(lists), trail)
     by_row = np.arange(count * width).reshape(width, count).T.ravel()
-    items = pa.concat_arrays(fields.columns).take(as_arrow(by_row))
-    values = pa.ListArray.from_arrays(as_arrow(np.arange(count + 1, dtype=np.int32) * width), items)
+    items = pa.concat_arrays(fields.columns).take(arrow_numbers(by_row))
+    values = pa.ListArray.from_arrays(
+        arrow_numbers(np.arange(count + 1, dtype=np.int32) * width), items
+    )
     return value_rows(pa.RecordBatch.from_arrays([values], ["value"]), trail)
 
 

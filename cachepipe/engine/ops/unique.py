@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from cachepipe.arrow.digest_set import DigestSet
+import numpy as np
+
 from cachepipe.arrow.equality import row_digests
 from cachepipe.arrow.types import Array
 from cachepipe.engine.ops.base import Op, runs
@@ -11,6 +12,8 @@ from cachepipe.engine.run.blocks import Block
 from cachepipe.plan.table_stages import Unique
 
 _MOST_ITEMS = 2**14  # an archive's members all come in one block
+_FIRST_SLOTS = 2**10
+_MOVED_AT_ONCE = 2**18
 
 
 @runs(Unique)
@@ -32,3 +35,44 @@ class UniqueOp(Op):
         if (batch := block.arrow()) is not None:
             return row_digests(batch)
         return digests_of(list(block.items()), block, "unique")
+
+
+class DigestSet:
+    """128-bit digests in one array. Python's own set would take four times the memory.
+
+    It is a hash table with linear probing, at most 0.7 full. A slot of zeros is empty.
+    """
+
+    def __init__(self) -> None:
+        self._slots = np.zeros((_FIRST_SLOTS, 2), np.uint64)
+        self._count = 0
+
+    def add(self, digests: Array) -> Array:
+        """Return the ascending positions of the digests that were not in the set before them."""
+        size = len(self._slots)
+        while 10 * (self._count + len(digests)) > 7 * size:
+            size *= 2
+        if size > len(self._slots):
+            old, self._slots = self._slots, np.zeros((size, 2), np.uint64)
+            for start in range(0, len(old), _MOVED_AT_ONCE):
+                piece = old[start : start + _MOVED_AT_ONCE]
+                self._insert(piece[(piece[:, 0] | piece[:, 1]) != 0])
+        new = self._insert(digests)
+        self._count += len(new)
+        return new
+
+    def _insert(self, digests: Array) -> Array:
+        low, high, last = self._slots[:, 0], self._slots[:, 1], len(self._slots) - 1
+        is_new = np.zeros(len(digests), bool)
+        pending = np.arange(len(digests))
+        at = digests[:, 0].view(np.int64) & last
+        while len(pending):
+            # Equal digests probe the same slots in step, so the first of them takes an empty one.
+            empty = np.flatnonzero((low[at] | high[at]) == 0)
+            slots, first = np.unique(at[empty], return_index=True)
+            winners = pending[empty[first]]
+            self._slots[slots] = digests[winners]
+            is_new[winners] = True
+            goes_on = (low[at] != digests[pending, 0]) | (high[at] != digests[pending, 1])
+            pending, at = pending[goes_on], (at[goes_on] + 1) & last
+        return np.flatnonzero(is_new)

@@ -138,11 +138,7 @@ class ArrowBlock(Block):
     most_bytes_in_task = 48 * 2**20
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Pickle would write all of the batch that this one is a slice of.
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, self.content.schema) as stream:
-            stream.write_batch(encodings.compact_batch(self.content))
-        return _from_stream, (sink.getvalue(), self.trail)
+        return _from_stream, (encodings.serialized(self.content), self.trail)
 
     def _taken(self, indices: Array) -> pa.RecordBatch:
         return encodings.take(self.content, indices)
@@ -163,7 +159,7 @@ class ArrowBlock(Block):
 
 
 def _from_stream(data: pa.Buffer, trail: Trail) -> ArrowBlock:
-    return ArrowBlock(pa.ipc.open_stream(data).read_next_batch(), trail)
+    return ArrowBlock(encodings.deserialized(data), trail)
 
 
 class MemberBlock(Block):

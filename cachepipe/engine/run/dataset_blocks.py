@@ -12,7 +12,7 @@ from cachepipe.arrow.encodings import take
 from cachepipe.arrow.passed_on import Fields, fields_to_keep
 from cachepipe.arrow.types import Array
 from cachepipe.engine.run.blocks import ArrowBlock, Block, block_of
-from cachepipe.engine.run.item_locations import Place, Trail
+from cachepipe.engine.run.item_locations import Container, Trail
 from cachepipe.table.index import Index, as_array, pick
 from cachepipe.table.merging import join_exactly
 from cachepipe.table.parts import Part, RowsOrBatch
@@ -109,13 +109,13 @@ class DatasetBlock(Block):
         return ArrowBlock(self.arrow(), self.trail)
 
 
-def blocks_of(view: View, place: Place) -> Iterator[Block]:
+def blocks_of(view: View, container: Container) -> Iterator[Block]:
     for run in view.stored_cuts():
-        rows, trail = view.select(run), Trail.of(place, run)
+        rows, trail = view.select(run), Trail.of(container, run)
         if _is_one_table(rows):
             yield DatasetBlock(ViewRows(rows, range(len(run))), trail)
         elif len(rows.parts) == 1:
-            yield from _in_turn(rows.parts[0].blocks(rows.index), trail)
+            yield from _in_turn(rows.parts[0].pieces(rows.index), trail)
         else:  # Unlike types are not widened here, as `.cache` may have been told to store JSON.
             yield block_of(view.known_rows(run), trail)
 

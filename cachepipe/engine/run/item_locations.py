@@ -14,20 +14,20 @@ from cachepipe.extraction.members import member_name
 from cachepipe.table.index import Index, pick
 
 
-class Place(Protocol):
+class Container(Protocol):
     """Something that holds numbered items."""
 
     def name(self, position: int) -> str: ...
 
 
 class Trail(NamedTuple):
-    runs: tuple[tuple[Place, Index], ...]  # the items' positions in each place, in order
+    runs: tuple[tuple[Container, Index], ...]  # the items' positions in each container, in order
     # The number of the downloaded file that all the items came from, which a batch may not outlast.
     source: int | None = None
 
     @classmethod
-    def of(cls, place: Place, positions: Index, source: int | None = None) -> "Trail":
-        return cls(((place, positions),), source)
+    def of(cls, container: Container, positions: Index, source: int | None = None) -> "Trail":
+        return cls(((container, positions),), source)
 
     @classmethod
     def joined(cls, trails: Iterable["Trail"], source: int | None) -> "Trail":
@@ -35,28 +35,28 @@ class Trail(NamedTuple):
 
     def slice(self, start: int, stop: int) -> "Trail":
         runs = []
-        for place, positions in self.runs:
+        for container, positions in self.runs:
             if stop <= 0:
                 break
             if start < len(positions):
-                runs.append((place, positions[max(start, 0) : stop]))
+                runs.append((container, positions[max(start, 0) : stop]))
             start, stop = start - len(positions), stop - len(positions)
         return Trail(tuple(runs), self.source)
 
     def take(self, indices: Sequence[int] | Index) -> "Trail":
         """Return the trail of the items at `indices`, which ascend and may repeat."""
         chosen, runs, start = np.asarray(indices, np.int64), [], 0
-        for place, positions in self.runs:
+        for container, positions in self.runs:
             first, last = chosen.searchsorted((start, start + len(positions)))
             if first < last:
-                runs.append((place, pick(positions, chosen[first:last] - start)))
+                runs.append((container, pick(positions, chosen[first:last] - start)))
             start += len(positions)
         return Trail(tuple(runs), self.source)
 
     def where(self, index: int) -> str:
         """Name an item, as in "member a.story of cnn_stories.tgz"."""
-        ((place, positions),) = self.slice(index, index + 1).runs
-        return place.name(int(positions[0]))
+        ((container, positions),) = self.slice(index, index + 1).runs
+        return container.name(int(positions[0]))
 
 
 class Given(NamedTuple):

@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from cachepipe.arrow.declared import Declared
 from cachepipe.engine.ops import Op, origin_blocks, stage_op
-from cachepipe.engine.ops.base import Consumer, OriginBlocks
+from cachepipe.engine.ops.base import Consumer, OriginBlocks, push
 from cachepipe.engine.run.batcher import Batcher
 from cachepipe.engine.run.blocks import Block
 from cachepipe.engine.run.context import BuildContext
-from cachepipe.engine.run.flow import push
 from cachepipe.engine.run.tasks import ParallelOp
 from cachepipe.plan.nodes import Chain
 from cachepipe.plan.planner import Segment, plan

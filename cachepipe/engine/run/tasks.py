@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from cachepipe.arrow.declared import Declared
 from cachepipe.arrow.schema import rows_before
 from cachepipe.engine.ops import Op, stage_op
+from cachepipe.engine.ops.base import push
 from cachepipe.engine.run.blocks import Block
 from cachepipe.engine.run.context import BuildContext
-from cachepipe.engine.run.flow import push
 from cachepipe.plan.nodes import Stage
 from cachepipe.plan.planner import Segment
 from cachepipe.reads.record import Reads

@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 from cachepipe.errors import CachepipeError, did_you_mean
 from cachepipe.formats.compression import codec_of
 from cachepipe.formats.found import Found
-from cachepipe.formats.parquet import times as parquet_times
 from cachepipe.formats.parquet.leaves import Leaf, leaves_of
 from cachepipe.formats.parquet.sizes import sized_batches
+from cachepipe.formats.parquet.times import metadata_with_raw_times, units_of, with_times
 from cachepipe.formats.streams import SharedFile, temporary_copy
 from cachepipe.threads import checkpoint, map_in_threads, read_ahead
 
@@ -59,8 +59,8 @@ class _RowGroups:
             unit: self._opened(coerce_int96_timestamp_unit=unit).schema_arrow
             for unit in ("us", "ns")
         }
-        self._metadata = parquet_times.metadata_with_raw_times(self._source)
-        units = parquet_times.units_of(self._opened(), leaves, self._name)
+        self._metadata = metadata_with_raw_times(self._source)
+        units = units_of(self._opened(), leaves, self._name)
         return [schemas[unit].field(column) for column, unit in units.items()]
 
     def _opened(self, **options: object) -> pq.ParquetFile:
@@ -113,7 +113,7 @@ class _RowGroups:
         fields, columns = list(batch.schema), batch.columns
         for field in self._time_fields:
             at = batch.schema.get_field_index(field.name)
-            fields[at], columns[at] = field, parquet_times.with_times(columns[at], field.type)
+            fields[at], columns[at] = field, with_times(columns[at], field.type)
         return pa.RecordBatch.from_arrays(columns, schema=pa.schema(fields, batch.schema.metadata))
 
 

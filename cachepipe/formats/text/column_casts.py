@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cachepipe.arrow.buffers import as_arrow, cuts_and_bytes, numbers_in, pieces
+from cachepipe.arrow.buffers import cuts_and_bytes, numbers_in, pieces
+from cachepipe.arrow.types import arrow_numbers
 from cachepipe.formats.text.column_types import ANY, TYPES, Unfit, text_parser
 from cachepipe.formats.text.columns import JsonColumns, Row, Types
 
@@ -86,7 +87,7 @@ def _each_distinct(strings: pa.Array, parse: Callable[[str], Any], dtype: type) 
         return None
     is_valid = np.array([value is not None for value in values])
     filled = [0 if value is None else value for value in values]
-    return as_arrow(np.array(filled, dtype), is_valid).take(encoded.indices)
+    return arrow_numbers(np.array(filled, dtype), is_valid).take(encoded.indices)
 
 
 def _cast(array: pa.Array, kind: pa.DataType) -> pa.Array | None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from cachepipe.arrow.buffers import Array
+from cachepipe.arrow.types import Array
 from cachepipe.errors import CachepipeError
 from cachepipe.formats.chunks import Chunk
 from cachepipe.formats.found import AsArrow, Found

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from cachepipe.arrow.buffers import Array, cuts_and_bytes, is_utf8, pieces, spans
+from cachepipe.arrow.buffers import cuts_and_bytes, is_utf8, pieces, spans
+from cachepipe.arrow.types import Array
 from cachepipe.formats import bits
-from cachepipe.formats import chunks as text
-from cachepipe.formats.chunks import Chunk, count_of
+from cachepipe.formats.chunks import CHUNK_BYTES, Chunk, count_of
 
 _LF, _CR = b"\n\r"
 _MOST_STEPS_BACK = 4096
@@ -60,7 +60,7 @@ def whole_rows(chunks: Iterator[Chunk], marks: Marks) -> Iterator[Chunk]:
         if carried:
             chunk, carried = carried._replace(data=carried.data + chunk.data), None
         start = _start_of_open_row(chunk.data, marks)
-        if start is not None and len(chunk.data) - start <= 2 * text.BLOCK_BYTES:
+        if start is not None and len(chunk.data) - start <= 2 * CHUNK_BYTES:
             before, rest = chunk.data[:start], chunk.data[start:]
             carried = chunk._replace(line=chunk.line + count_of(_LF, before), data=rest)
             chunk = chunk._replace(data=before)

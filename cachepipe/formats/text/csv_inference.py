@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cachepipe.arrow.buffers import as_arrow, cuts_and_bytes, pieces
+from cachepipe.arrow.buffers import cuts_and_bytes, pieces
+from cachepipe.arrow.types import arrow_numbers
 
 # A leading zero or plus sign is part of a code or a phone number, and a number would drop it.
 _WHOLE = "0|-?[1-9][0-9]*"
@@ -75,7 +76,7 @@ def _fits_int(text: str) -> bool:
 
 def _longer_than(strings: pa.Array, size: int) -> list[str]:
     rows = np.flatnonzero(np.diff(cuts_and_bytes(strings)[0]) > size)
-    return strings.take(as_arrow(rows)).to_pylist()  # type: ignore[no-any-return]
+    return strings.take(arrow_numbers(rows)).to_pylist()  # type: ignore[no-any-return]
 
 
 def _column(rows: list[dict[str, Any]] | pa.RecordBatch, name: str) -> pa.Array:

@@ -15,8 +15,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from cachepipe.errors import CachepipeError
-from cachepipe.formats import chunks as text
-from cachepipe.formats.chunks import Chunk, line_chunks
+from cachepipe.formats.chunks import CHUNK_BYTES, Chunk, count_of, line_chunks
 from cachepipe.formats.found import AsArrow, Found, attempts, converted, is_worth_arrow
 from cachepipe.formats.text.columns import CsvColumns
 from cachepipe.formats.text.csv_arrow import CsvParser
@@ -58,7 +57,7 @@ def read_csv(
     if strict:
         check_layout(first.text(), name, skip, header, dialect)
     # Under a limit so low, a row of one chunk may be past it, which only _Rows would notice.
-    uses_arrow = is_worth_arrow(first) and LINE_BYTES.value >= 4 * text.BLOCK_BYTES
+    uses_arrow = is_worth_arrow(first) and LINE_BYTES.value >= 4 * CHUNK_BYTES
     rows = _Rows(name, first.line, strict, dialect)
     names = None
     if header:
@@ -167,7 +166,7 @@ class _Rows:
         for chunk in chain([first], following):
             self._chunk = chunk
             yield from io.StringIO(self._masked(chunk), newline="\n")
-            if self._row_start >= chunk.line + text.count_of(ord("\n"), chunk.data):
+            if self._row_start >= chunk.line + count_of(ord("\n"), chunk.data):
                 return
             self._chunk_ended = True
             row_bytes = row_bytes + len(chunk.data) if self._row_start <= chunk.line else 0

@@ -12,7 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-from cachepipe.arrow.buffers import Array, is_utf8, numbers_in, pieces
+from cachepipe.arrow.buffers import is_utf8, numbers_in, pieces
+from cachepipe.arrow.types import Array
 from cachepipe.formats import bits
 from cachepipe.formats.chunks import Chunk
 from cachepipe.formats.found import AsArrow, Found

@@ -24,7 +24,7 @@ class Buckets:
         self.shortest_first = _stable_order(lengths)
         self.shortest_first.flags.writeable = False
         lengths = lengths[self.shortest_first]
-        # Rows of one length form a group, which begins at a place in `shortest_first`.
+        # Rows of one length form a group, which begins at a position in `shortest_first`.
         self._starts = np.flatnonzero(np.diff(lengths, prepend=-1))
         self._counts = np.diff(self._starts, append=len(lengths))
         self._reach = lengths.searchsorted((lengths[self._starts] * _SLACK).astype(int), "right")
@@ -32,14 +32,14 @@ class Buckets:
     def shuffled(self, size: int, random: "np.random.RandomState") -> Array:
         """Return whole batches in random order, and then the short one, if there is any."""
         count = len(self.shortest_first)
-        # Each row draws a place among the rows of about its length. It may move by a batch at
+        # Each row draws a position among the rows of about its length. It may move by a batch at
         # least, so that batches differ between epochs even where no two lengths are close.
         widths = np.maximum(self._reach - self._starts, size)
-        places = random.random_sample(count) * widths.repeat(self._counts)
-        places += self._starts.repeat(self._counts)
-        places *= _largest_key(count) // 2 / (count + size)
-        rows = self.shortest_first[_stable_order(places.astype(np.int64))]
-        # The short batch is cut out at a random place. Otherwise the longest rows would always
+        positions = random.random_sample(count) * widths.repeat(self._counts)
+        positions += self._starts.repeat(self._counts)
+        positions *= _largest_key(count) // 2 / (count + size)
+        rows = self.shortest_first[_stable_order(positions.astype(np.int64))]
+        # The short batch is cut out at a random position. Otherwise the longest rows would always
         # come last, where remainder="drop" leaves rows out.
         whole, left = divmod(count, size)
         cut = size * random.randint(whole + 1, dtype=np.int64)

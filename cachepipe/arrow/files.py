@@ -5,7 +5,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from cachepipe.errors import CachepipeError
-from cachepipe.store import Staging
+from cachepipe.store import DamagedEntry, Staging
 
 
 def mapped(path: Path) -> pa.Buffer:
@@ -20,6 +20,17 @@ def mapped(path: Path) -> pa.Buffer:
 def read_batches(path: Path) -> list[pa.RecordBatch]:
     reader = pa.ipc.open_file(mapped(path))
     return [reader.get_batch(number) for number in range(reader.num_record_batches)]
+
+
+def read_validated(path: Path) -> pa.Table:
+    """Read a file that came from elsewhere. Arrow would trust its offsets, so they are checked."""
+    try:
+        with pa.memory_map(str(path)) as file:
+            table = pa.ipc.open_file(file).read_all()
+        table.validate(full=True)
+    except (OSError, pa.ArrowException) as error:
+        raise DamagedEntry(f"{path.name} is not a sound Arrow file ({error})") from None
+    return table
 
 
 class ArrowFile:

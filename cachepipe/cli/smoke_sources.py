@@ -15,7 +15,7 @@ from cachepipe.errors import CachepipeError, ProgramStopped
 from cachepipe.sources import Source, urls
 from cachepipe.sources.location import is_listed_as_empty
 from cachepipe.sources.net import pages
-from cachepipe.sources.net.transfer import request
+from cachepipe.sources.net.attempt import request
 from cachepipe.sources.net.transport import Interrupted, Refused, is_barred
 from cachepipe.threads import map_in_threads
 

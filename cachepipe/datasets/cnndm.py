@@ -62,7 +62,7 @@ def story_name(url: str) -> str:
 @versioned("cnndm.parse", 1)
 def parse(highlight_separator: str, stories: Iterable[Any]) -> Any:
     from cachepipe.datasets.stories import parse_stories
-    from cachepipe.extraction.contents import contents_of
+    from cachepipe.extraction.members import contents_of
 
     names = (story.name for story in stories)
     return parse_stories(contents_of(stories), names, highlight_separator)

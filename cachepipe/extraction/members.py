@@ -2,8 +2,10 @@
 
 import io
 import itertools
+import os
 import threading
-from collections.abc import Iterator
+import weakref
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, NoReturn
 
@@ -11,10 +13,9 @@ import numpy as np
 import pyarrow as pa
 
 from cachepipe.arrow.buffers import numbers_in, plain_strings
-from cachepipe.arrow.files import read_batches, removed
+from cachepipe.arrow.files import mapped, read_batches, removed
 from cachepipe.arrow.types import arrow_numbers
 from cachepipe.errors import CachepipeError
-from cachepipe.extraction.packs import mapped_pack, require_same_pack
 from cachepipe.formats.streams import stream_of, window_on
 from cachepipe.reads.hooks import note_path_asked
 from cachepipe.store import EntryId
@@ -25,6 +26,8 @@ INDEX = "index.arrow"
 FILES = "files"
 
 _LARGEST_OPENED_IN_MEMORY = 2**20
+
+_mappings: "weakref.WeakValueDictionary[object, pa.Buffer]" = weakref.WeakValueDictionary()
 
 
 def decode_name(name: bytes) -> str:
@@ -54,10 +57,10 @@ class Extraction:
         self, folder: Path, entry_id: EntryId, is_packed: bool, pack_size: int | None = None
     ) -> None:
         self.folder, self.id, self.is_packed = folder, entry_id, is_packed
-        self.pack = mapped_pack(folder / PACK) if is_packed else memoryview(b"")
+        self.pack = _mapped_pack(folder / PACK) if is_packed else memoryview(b"")
         self.index = read_batches(folder / INDEX)
         for size in {len(self.pack), pack_size or len(self.pack)} if is_packed else ():
-            require_same_pack(folder / PACK, size)
+            _require_same_pack(folder / PACK, size)
         self.starts = np.array([0, *itertools.accumulate(map(len, self.index))])
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -114,7 +117,7 @@ class Member:
                 return io.BytesIO(self.read())
             # Not through the mapping, whose pages would all count as this process's memory.
             pack = ExplainedFile(str(extraction.folder / PACK))
-            require_same_pack(extraction.folder / PACK, len(extraction.pack), pack.fileno())
+            _require_same_pack(extraction.folder / PACK, len(extraction.pack), pack.fileno())
             return window_on(pack, self._offset, self.size)
         except OSError as error:
             raise removed(extraction.folder, error) from error
@@ -170,6 +173,18 @@ class Members:
         for number in np.flatnonzero(np.diff(edges)).tolist():
             rows = self.positions[edges[number] : edges[number + 1]] - starts[number]
             yield self.extraction.index[number], rows
+
+
+def contents_of(members: Iterable[Any]) -> list[bytes | memoryview]:
+    """Return each member's bytes. Those in a pack are not copied, and no `Member` is made."""
+    if not (isinstance(members, Members) and members.extraction.is_packed):
+        return [member.read() for member in members]
+    pack = members.extraction.pack
+    found: list[bytes | memoryview] = []
+    for batch, rows in members._index_rows():
+        starts, sizes = (numbers_in(batch[name], np.int64)[rows] for name in ("offset", "size"))
+        found += map(pack.__getitem__, map(slice, starts.tolist(), (starts + sizes).tolist()))
+    return found
 
 
 def _names_at(batch: pa.RecordBatch, rows: Any) -> list[bytes]:
@@ -245,3 +260,39 @@ def _no_path(name: str, layout: str) -> NoReturn:
         f'{name} has no path of its own with layout="{layout}". '
         'Use .read() or .open(), or extract with layout="files".'
     )
+
+
+def _mapped_pack(path: Path) -> memoryview:
+    """Map a pack once under all its names.
+
+    Each of ImageNet's thousand inner tars has the whole outer tar as its pack. A mapping for each
+    would not fit in a process's address space.
+    """
+    identity = _identity(path)
+    if (buffer := _mappings.get(identity)) is None:
+        buffer = mapped(path)
+        if _identity(path) == identity:
+            _mappings[identity] = buffer
+    return memoryview(buffer)
+
+
+def _identity(path: Path) -> object:
+    status = _status(path)
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _require_same_pack(path: Path, size: int, descriptor: int | None = None) -> None:
+    """Refuse a pack that is not the one from which offsets were taken.
+
+    An entry that is pruned and made again may turn from a copy of the members into a link to their
+    tar, or back. Its offsets change then, and so does its size.
+    """
+    if _status(path, descriptor).st_size != size:
+        raise removed(path.parent, OSError("it was made again in another form"))
+
+
+def _status(path: Path, descriptor: int | None = None) -> os.stat_result:
+    try:
+        return os.stat(path if descriptor is None else descriptor)
+    except OSError as error:
+        raise removed(path.parent, error) from error

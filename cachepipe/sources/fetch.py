@@ -1,8 +1,9 @@
 """From a source to a file on this machine: the cache first, then each place in order."""
 
+import functools
 import os
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -13,11 +14,14 @@ from cachepipe.sources import digests, lfs, references, urls
 from cachepipe.sources.file import File
 from cachepipe.sources.local import files, folder_source
 from cachepipe.sources.location import other_addresses, servers_of
+from cachepipe.sources.net import pages
 from cachepipe.sources.net.partial import Partial, partial_download, stored_name
-from cachepipe.sources.net.transport import Refused, is_barred
+from cachepipe.sources.net.transport import CHUNK_BYTES, Refused, is_barred
 from cachepipe.sources.source import Source
 from cachepipe.sources.wanted import SourceChanged, Wanted, download_id, reference_to
 from cachepipe.store import Entry, Store
+
+_OTHER_START = "its file does not start with the bytes that were already read from another place"
 
 # Reads a download while it grows. Its block is given a function to call with the verified file.
 Follow = Callable[[Partial], AbstractContextManager[Callable[[File], None]]]
@@ -27,10 +31,42 @@ def _not_followed(_: Partial) -> AbstractContextManager[Callable[[File], None]]:
     return nullcontext(lambda file: None)
 
 
+class _Tries:
+    """The tries at a source's places, and why each of them failed."""
+
+    def __init__(self) -> None:
+        self.failures: list[str] = []
+
+    def among(self, places: Iterator[Source]) -> Iterator[Source]:
+        for place in places:
+            if is_barred(place.url):
+                self._note(place, "not tried, because CACHEPIPE_OFFLINE is set")
+            else:
+                yield place
+
+    @contextmanager
+    def at(self, place: Source) -> Iterator[None]:
+        """A refusal ends only this block, so that the next place is tried."""
+        watch, shown = Stopwatch(), urls.redacted(place.url)
+        log.debug("trying %s for %s", shown, place.name)
+        try:
+            yield
+        except Refused as refusal:
+            log.debug("%s failed after %s: %s", shown, watch, refusal)
+            self._note(place, refusal)
+        else:
+            log.debug("got %s from %s in %s", place.name, shown, watch)
+
+    def _note(self, place: Source, reason: object) -> None:
+        self.failures.append(f"  {urls.redacted(place.url)}: {reason}")
+
+
 class Fetcher(NamedTuple):
     store: Store
     check: bool = False  # read a cached download through before it is used
-    may_write: bool = True  # in `store`
+    # If False, nothing is written in `store`. An unpinned local source is then not hashed either,
+    # since its digest would be lost: it gets a stand-in, which is in no cached entry's key.
+    may_write: bool = True
     into: Store | None = None  # where new downloads go, if not into `store`
     follow: Follow = _not_followed
 
@@ -67,7 +103,7 @@ class Fetcher(NamedTuple):
         return list(dict.fromkeys(facts["digest"] for facts in known if facts))
 
     def _is_pointer(self, source: Source, digest: str) -> bool:
-        """Whether a cached download is a Git LFS pointer, as the first release may have left."""
+        """Whether a cached download is a Git LFS pointer, and so not the file that is wanted."""
         folder = self.store.folder(download_id(digest, source.name))
         return lfs.is_pointer_at(folder / stored_name(source.name))
 
@@ -75,13 +111,10 @@ class Fetcher(NamedTuple):
         """Return the file. `refresh` asks unpinned URLs again."""
         source = wanted.source
         refresh = refresh and not source.digest
-        failures: list[tuple[Source, str]] = []
         found = None if refresh else self.at_hand(wanted)
         if found:
             log.debug("hit: download %s", source.name)
-        found = found or self._from_first_place(wanted, refresh, failures)
-        if found is None:
-            raise CachepipeError(self._explain(wanted, failures))
+        found = found or self._from_first_place(wanted, refresh)
         digest = source.digest or found._digest
         if wanted.digest not in (None, digest):
             raise SourceChanged(wanted, digest)
@@ -117,28 +150,57 @@ class Fetcher(NamedTuple):
                 return replace(file, _digest=pin or digest, _is_pinned=bool(pin))
         return None
 
-    def _from_first_place(
-        self, wanted: Wanted, refresh: bool, failures: list[tuple[Source, str]]
-    ) -> File | None:
-        for place in self._places(wanted):
-            watch, shown = Stopwatch(), urls.redacted(place.url)
-            log.debug("trying %s for %s", shown, place.name)
-            try:
-                if is_barred(place.url):
-                    raise Refused("not tried, because CACHEPIPE_OFFLINE is set")
+    def chunks(
+        self, wanted: Wanted, opened: Callable[[Source, int | None], None], *, in_ranges: bool
+    ) -> Generator[bytes, None, None]:
+        """Yield a source's bytes as they arrive, and store nothing. Its end checks its digest.
+
+        A later place takes over from one that fails, if it starts with the bytes given so far.
+        `opened` is told the place and the size that it declares, before any of its bytes is given.
+        """
+        from cachepipe.sources.net.stream import Given, checked
+
+        def check_digest(digest: str) -> None:
+            if not wanted.source.digest and wanted.digest not in (None, digest):
+                raise SourceChanged(wanted, digest)
+
+        given, tries = Given(_OTHER_START), _Tries()
+        for place in tries.among(self._places(wanted)):
+            with tries.at(place):
+                given.rewind()
+                sized = functools.partial(opened, place)
+                with closing(self._chunks_at(place, sized, in_ranges)) as chunks:
+                    yield from filter(None, map(given.fresh, checked(place, chunks, check_digest)))
+                given.check_end()
+                return
+        raise self._error(wanted, tries)
+
+    def _chunks_at(
+        self, place: Source, sized: Callable[[int | None], None], in_ranges: bool
+    ) -> Generator[bytes, None, None]:
+        from cachepipe.sources.net.stream import stream
+
+        if urls.is_local(place.url) and place.digest:  # a wrong copy must not give any byte
+            file = self.in_place(place)
+            sized(file.size)
+            with file.open() as opened:
+                yield from iter(lambda: opened.read(CHUNK_BYTES), b"")
+        else:
+            is_pinned = bool(place.digest)
+            yield from stream(
+                place, is_pinned=is_pinned, in_ranges=in_ranges, shows_progress=True, sized=sized
+            )
+
+    def _from_first_place(self, wanted: Wanted, refresh: bool) -> File:
+        tries = _Tries()
+        for place in tries.among(self._places(wanted)):
+            with tries.at(place):
                 # A local mirror of an unpinned URL is copied into the cache, where its digest finds
                 # it.
                 if urls.is_local(place.url) and (place.digest or urls.is_local(wanted.source.url)):
-                    file = self._in_place(place)
-                else:
-                    file = self._download(wanted, place, refresh)
-            except Refused as refusal:
-                log.debug("%s failed after %s: %s", shown, watch, refusal)
-                failures.append((place, str(refusal)))
-            else:
-                log.debug("got %s from %s in %s", place.name, shown, watch)
-                return file
-        return None
+                    return self.in_place(place)
+                return self._download(wanted, place, refresh)
+        raise self._error(wanted, tries)
 
     def _places(self, wanted: Wanted) -> Iterator[Source]:
         source, folder = wanted.source, wanted.folder
@@ -165,7 +227,8 @@ class Fetcher(NamedTuple):
         yield from (Source(url, digest=pin, name=source.name) for url in copies for pin in pins)
         yield from declared
 
-    def _in_place(self, place: Source) -> File:
+    def in_place(self, place: Source) -> File:
+        """Return a local file or folder where it lies. Raises `Refused`."""
         from cachepipe.sources.net.transfer import fault_of
 
         if os.path.isdir(place.url):
@@ -182,7 +245,7 @@ class Fetcher(NamedTuple):
             digest, stamp = files.without_hashing(self.store, path)
         file = File(place.name, stamp[0], path, digest, _stamp=stamp)
         with file.open() as stream:
-            if fault := fault_of(place, digest, file.size, stream.read(4096)):
+            if fault := fault_of(place, digest, file.size, stream.read(pages.HEAD_BYTES)):
                 raise Refused(fault)
         return file
 
@@ -207,9 +270,9 @@ class Fetcher(NamedTuple):
             self.remember(wanted, digest)
         return file
 
-    def _explain(self, wanted: Wanted, failures: list[tuple[Source, str]]) -> str:
+    def _error(self, wanted: Wanted, tries: _Tries) -> CachepipeError:
         source = wanted.source
-        tried = dict.fromkeys(f"  {urls.redacted(place.url)}: {why}" for place, why in failures)
+        tried = dict.fromkeys(tries.failures)
         if urls.is_local(source.url):
             advice = "Check the path, and the digest if it has one."
             if any(mark in source.name for mark in "*?"):
@@ -228,7 +291,7 @@ class Fetcher(NamedTuple):
                 "If you can fetch it by hand, give its path in place of the URL "
                 f"(for a built-in dataset, with sources={{{source.name!r}: path}})."
             )
-        return "\n".join([f"Could not get {source.name}:", *tried, advice])
+        return CachepipeError("\n".join([f"Could not get {source.name}:", *tried, advice]))
 
 
 def _file_in(entry: Entry, name: str) -> File:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from cachepipe import limits
 from cachepipe.errors import CachepipeError, warn
 from cachepipe.keys.address import address_key
 from cachepipe.sources import digests, references, refresh, urls
@@ -119,9 +120,7 @@ class Source(Location):
             >>> [source.name for source in Source.expand("https://host/{a,b}-{09..10}.tar")]
             ['a-09.tar', 'a-10.tar', 'b-09.tar', 'b-10.tar']
         """
-        from cachepipe.sources.braces import expanded
-
-        words = expanded(os.fspath(pattern))
+        words = _expanded(os.fspath(pattern))
         return [Source(url, headers=headers, storage_options=storage_options) for url in words]
 
     def __lt__(self, other: "Source") -> bool:
@@ -132,6 +131,25 @@ class Source(Location):
 
     def __cachepipe_key__(self) -> object:
         return (self.digest or address_of(self), self.name)
+
+
+def _expanded(pattern: str) -> list[str]:
+    """Return the words that bash makes of `pattern`. They are counted before any is made."""
+    import bracex
+
+    limit = limits.BRACE_SOURCES
+    try:
+        return bracex.expand(pattern, limit=limit.value)
+    except bracex.ExpansionLimitException:
+        raise CachepipeError(
+            f"The pattern {urls.redacted(pattern)} gives more than {limit.value:,} {limit.unit}. "
+            f"Check its ranges. If so many are meant, set {limit.variable} to a higher number."
+        ) from None
+    except RecursionError:
+        raise CachepipeError(
+            f"The braces of {urls.redacted(pattern)[:60]}... are nested too deeply. Write the "
+            "sources as a list."
+        ) from None
 
 
 class _EmptyFile(Source):

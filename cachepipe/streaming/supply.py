@@ -8,9 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
-import pyarrow as pa
-
 from cachepipe import progress
+from cachepipe.arrow.files import read_validated
 from cachepipe.errors import CachepipeError
 from cachepipe.keys.address import address_key
 from cachepipe.log import Stopwatch, log
@@ -197,12 +196,7 @@ class RemoteSupply:
         reading.copy_file(url, info, staging, info.checksum, lambda size: None)
         if arrived:
             arrived()
-        try:  # Arrow trusts a file's offsets, so rows from elsewhere are validated.
-            with pa.memory_map(str(staging.folder / info.checksum)) as file:
-                table = pa.ipc.open_file(file).read_all()
-                table.validate(full=True)
-        except (OSError, pa.ArrowException) as error:
-            raise DamagedEntry(f"{info.checksum} is not a sound Arrow file ({error})") from None
+        table = read_validated(staging.folder / info.checksum)
         if len(table) != self.layout.rows[number] or (schema and not schema.equals(table.schema)):
             raise DamagedEntry(f"{info.checksum} does not have the rows that its record lists")
 

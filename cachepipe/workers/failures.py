@@ -1,7 +1,9 @@
 """Bringing an exception back from a worker with its type, text, notes, traceback and causes.
 
 Pickle rebuilds an exception by calling its class with its `args`. That fails, or changes the text,
-for any class with a constructor of its own, such as `urllib.error.HTTPError`.
+for any class with a constructor of its own, such as `urllib.error.HTTPError`. tblib carries only
+the frames: its own pickling fails on an attribute that cannot be sent, and has to be installed for
+the whole process.
 """
 
 import re
@@ -38,15 +40,14 @@ class _Shown(str):
     __repr__ = str.__str__
 
 
-class _Rebuilt(NamedTuple):
-    """Loads as an exception of `kind`, made without calling that class's constructor."""
+class _Call(NamedTuple):
+    """Loads as the result of a call."""
 
-    kind: Any
+    function: Callable[..., BaseException]
     args: tuple[Any, ...]
-    attributes: dict[str, Any]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, tuple(self)
+        return tuple(self)
 
 
 class Failure(NamedTuple):
@@ -126,30 +127,18 @@ def _portable(error: BaseException, round_trip: RoundTrip) -> object:
             args = (error.message, [_portable(inner, round_trip) for inner in error.exceptions])
         else:  # an OSError keeps its file's name outside `args`
             args = tuple(map(sendable, _builtin_base(kind).__reduce__(error)[1]))
-        if arrives_whole(rebuilt := _Rebuilt(kind, args, attributes)):
+        if arrives_whole(rebuilt := _Call(_rebuild, (kind, args, attributes))):
             return rebuilt
     # Its text needs something that stays behind. A subclass that holds the text is still caught
     # by `except` clauses for the nearest class that can be sent.
     base = next(base for base in kind.__mro__ if _can_derive_from(base, round_trip))
-    return _Described(kind.__name__, kind.__module__, base, text, attributes)
-
-
-class _Described(NamedTuple):
-    """Loads as an exception with this name and text, of a new subclass of `base`."""
-
-    name: str
-    module: str
-    base: type
-    text: str
-    attributes: dict[str, Any]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _describe, tuple(self)
+    return _Call(_describe, (kind.__name__, kind.__module__, base, text, attributes))
 
 
 def _describe(
     name: str, module: str, base: type[BaseException], text: str, attributes: dict[str, Any]
 ) -> BaseException:
+    """Return an exception with this name and text, of a new subclass of `base`."""
     kind = type(name, (base,), {"__module__": module, "__str__": lambda self: text})
     error: BaseException = _builtin_base(kind).__new__(kind, text)
     vars(error).update(attributes)
@@ -158,7 +147,7 @@ def _describe(
 
 def _can_derive_from(base: type, round_trip: RoundTrip) -> bool:
     try:
-        round_trip(_Described("Trial", __name__, base, "", {}))
+        round_trip(_Call(_describe, ("Trial", __name__, base, "", {})))
     except Exception:
         return False
     return True
@@ -167,6 +156,7 @@ def _can_derive_from(base: type, round_trip: RoundTrip) -> bool:
 def _rebuild(
     kind: type[BaseException], args: tuple[Any, ...], attributes: dict[str, Any]
 ) -> BaseException:
+    """Return an exception of `kind`, without calling that class's constructor."""
     base = _builtin_base(kind)
     error: BaseException = base.__new__(kind, *args)
     base.__init__(error, *args)

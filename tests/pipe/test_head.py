@@ -109,6 +109,26 @@ def test_an_index_at_the_end_is_fetched_in_ranges(server, monkeypatch, root, kin
     assert not root.exists()
 
 
+@pytest.mark.parametrize("kind", ["zip", "parquet"])
+def test_a_file_that_is_replaced_during_a_peek_is_named(server, monkeypatch, kind):
+    monkeypatch.setattr(unstored_download, "LARGE_BYTES", 2**10)
+    buffer = io.BytesIO()
+    if kind == "zip":
+        with zipfile.ZipFile(buffer, "w") as archive:
+            archive.writestr("a", RNG.randbytes(2**16))
+    else:
+        pq.write_table(pa.table({"data": [RNG.randbytes(2**16)]}), buffer)
+    data = buffer.getvalue()
+
+    def replaced_after_the_first_range(handler):
+        ranges = sum("Range" in request.headers for request in server.requests)
+        handler.send_file(data if ranges <= 1 else data[::-1])
+
+    files = Pipe([url := server.add("a", replaced_after_the_first_range)]).download()
+    with pytest.raises(CachepipeError, match=f"^Cannot read a part of {url}: the file changed"):
+        (files.extract() if kind == "zip" else files.read_parquet()).head(1)
+
+
 def test_whole_files_and_manifests_are_temporary(server, only_start, root):
     listed = Manifest(server.add("list.txt", b"001.b\n002.a\n199.b\n"))
     chosen = Pipe([only_start("a.tar", TAR)]).download().extract().filter_by_manifest(listed)

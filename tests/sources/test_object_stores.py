@@ -75,7 +75,7 @@ def test_random_access_keeps_to_one_version(start, kind):
         assert file.read(3) == b"ooo"
         store.put("a.bin", NEW)
         file.seek(2**22)
-        with pytest.raises(OSError, match="changed"):
+        with pytest.raises(CachepipeError, match=r"a\.bin: the file changed"):
             file.read(3)
 
 

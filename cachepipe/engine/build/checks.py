@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
-from cachepipe.arrow.files import ArrowFile, mapped, read_batches
+from cachepipe.arrow.files import ArrowFile, mapped, read_validated
 from cachepipe.engine.build import state_warnings
 from cachepipe.engine.run.context import BuildContext
 from cachepipe.engine.run.scratch import LABEL
@@ -91,19 +91,14 @@ def check_count(staging: Staging, target: Target, schema: pa.Schema | None = Non
 
 
 def check_fetched(staging: Staging) -> None:
-    """Arrow trusts a file's offsets, so rows from elsewhere are validated before they are kept."""
+    """Validate rows from elsewhere before they are kept."""
     try:
         parts, shape, rows = (staging.meta[field] for field in ("parts", "shape", "rows"))
         if not parts or sorted(parts) != sorted(staging.files):
             raise ValueError("its parts are not its files")
-        counts = []
-        for name in parts:
-            batches = read_batches(staging.folder / name)
-            for batch in batches:
-                batch.validate(full=True)
-            counts.append(sum(map(len, batches)))
+        counts = [len(read_validated(staging.folder / name)) for name in parts]
         is_as_listed = sum(counts) == rows and staging.meta.get("part_rows", counts) == counts
         if not is_as_listed or shape not in ("tuple", "list", "dict", "value"):
             raise ValueError("its rows are not what its record says")
-    except (KeyError, TypeError, ValueError, OSError, pa.ArrowException) as error:
+    except (KeyError, TypeError, ValueError) as error:
         raise DamagedEntry(str(error)) from error

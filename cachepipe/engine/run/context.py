@@ -96,7 +96,7 @@ class BuildContext:
         """A resolver that only looks may still read a local source where it lies."""
         if urls.is_local(wanted.source.url):
             with suppress(Refused):
-                file = Fetcher(self.store, may_write=False)._in_place(wanted.source)
+                file = Fetcher(self.store, may_write=False).in_place(wanted.source)
                 return replace(file, _digest=wanted.digest or file._digest)
         raise NotCached
 

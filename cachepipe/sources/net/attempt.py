@@ -12,6 +12,7 @@ from cachepipe.sources.net import hosts
 from cachepipe.sources.net.partial import Version
 from cachepipe.sources.net.ranges import Split
 from cachepipe.sources.net.transport import (
+    CHANGED,
     LARGE_BYTES,
     BadRange,
     Busy,
@@ -128,7 +129,7 @@ class Download:
         if reply.start != offset:
             raise CannotResume(f"asked for byte {offset:,} on, the server sent {reply.start:,} on")
         if self._has_changed(known, reply):
-            raise CannotResume("the file changed on the server")
+            raise CannotResume(CHANGED)
         received.is_whole_try = False
         return reply, _after(received.peek(offset, overlap), reply.chunks)
 
@@ -164,6 +165,6 @@ def _after(expected: bytes, chunks: Iterator[bytes]) -> Iterator[bytes]:
     for chunk in chunks:
         if expected:
             if not expected.startswith(chunk[: len(expected)]):
-                raise CannotResume("the file changed on the server")
+                raise CannotResume(CHANGED)
             expected, chunk = expected[len(chunk) :], chunk[len(expected) :]
         yield chunk

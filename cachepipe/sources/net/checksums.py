@@ -38,8 +38,7 @@ def agree(place: Location, digest: str, path: Path | None) -> bool:
 
 def _info(place: Location) -> Any:
     with filesystems.explained(place):
-        filesystem, path = filesystems.opened(place)
-        filesystem.invalidate_cache()
+        filesystem, path = filesystems.opened_afresh(place)
         return filesystem.info(path)
 
 

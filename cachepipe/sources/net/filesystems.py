@@ -44,6 +44,13 @@ def opened(place: Location, **more_options: Any) -> tuple[Any, str]:
     return fsspec.url_to_fs(place.url, **options)  # type: ignore[no-any-return]
 
 
+def opened_afresh(place: Location) -> tuple[Any, str]:
+    """Like `opened`, but the file system forgets what it has seen of its files."""
+    filesystem, path = opened(place)
+    filesystem.invalidate_cache()
+    return filesystem, path
+
+
 def opened_on_hub(place: Location) -> tuple[Any, Any]:
     """Return the Hub's file system, and the repository, revision and path that it resolves."""
     revision, place = hub_revision(place), innermost(place) or place

@@ -11,6 +11,7 @@ from cachepipe.sources import urls
 from cachepipe.sources.location import Location
 from cachepipe.sources.net import filesystems, objects
 from cachepipe.sources.net.transport import (
+    CHANGED,
     CHUNK_BYTES,
     GZIP_MAGIC,
     GZIP_SUFFIXES,
@@ -33,8 +34,7 @@ def request(
     """With `as_stored`, a gzip-encoded object is inflated unless it is named .gz."""
     with filesystems.explained(place):
         inner_version, check = objects.under_chain(place)
-        filesystem, path = filesystems.opened(place)
-        filesystem.invalidate_cache()
+        filesystem, path = filesystems.opened_afresh(place)
         is_store = filesystems.is_object_store(filesystem) and len(urls.links_of(place.url)) == 1
         # With its read-ahead, an object store's file would fetch much that the ranges fetch too.
         with filesystem.open(path, "rb", **{"cache_type": "none"} if is_store else {}) as file:
@@ -124,7 +124,7 @@ def _ranges(place: Location, filesystem: Any, path: str, info: objects.Info) -> 
         with filesystems.explained(place), filesystem.open(path, "rb", cache_type="none") as file:
             opened = objects.version_in(getattr(file, "details", {}))
             if opened not in (None, objects.version_in(info)):
-                raise BadRange(objects.CHANGED)
+                raise BadRange(CHANGED)
             read_object = objects.reader(place, filesystem, path, file, info)
 
             def read(start: int, end: int) -> Generator[bytes, None, None]:

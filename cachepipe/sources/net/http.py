@@ -10,10 +10,11 @@ import requests
 from cachepipe.errors import warn
 from cachepipe.sources import address, urls
 from cachepipe.sources.location import Location, request_options
-from cachepipe.sources.net import drive, drive_pages
+from cachepipe.sources.net import drive
 from cachepipe.sources.net.http_errors import explained
 from cachepipe.sources.net.http_session import Session
 from cachepipe.sources.net.transport import (
+    CHANGED,
     CHUNK_BYTES,
     GZIP_MAGIC,
     GZIP_SUFFIXES,
@@ -60,11 +61,11 @@ def request(
         response, reply = ask(url)
         _warn_of_overlooked_headers(place, response)
         head = _start_of_page(response, reply)
-        if head and (form := drive_pages.form_target(head, response.url)):
+        if head and (form := drive.form_target(head, response.url)):
             # The form's fields are good once, so each try comes here again and has no ranges.
             response, reply = ask(form)
             head = _start_of_page(response, reply)
-            if head and drive_pages.form_target(head, response.url):
+            if head and drive.form_target(head, response.url):
                 raise Interrupted("Google Drive answered its own form with the form again")
         else:
             may_ask = as_stored and not session.has_header("Accept-Encoding")
@@ -106,7 +107,7 @@ def _ranges(place: Location, first: Session, url: str, encoding: str, reply: Rep
             try:
                 with _explained(place), session.stream_from(url, headers) as response:
                     if checks_version and response.headers.get("ETag") != etag:
-                        raise BadRange("the file changed on the server")
+                        raise BadRange(CHANGED)
                     yield from _range_in(response, place.name, start, end, reply.total)
             except CannotResume as error:
                 raise BadRange(str(error)) from None

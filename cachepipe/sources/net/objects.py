@@ -11,13 +11,12 @@ from typing import Any
 from cachepipe.sources import urls
 from cachepipe.sources.location import Location
 from cachepipe.sources.net import azure, filesystems
-from cachepipe.sources.net.transport import CannotResume
+from cachepipe.sources.net.transport import CHANGED, CannotResume
 
 # Returns the bytes from a start up to an end. Raises `CannotResume` if the object has changed.
 Read = Callable[[int, int], bytes]
 Info = dict[str, Any]
 
-CHANGED = "the file changed on the server"
 # Where S3, Google Cloud Storage, Azure and the Hub's buckets give an object's version.
 _VERSION_FIELDS = ("ETag", "generation", "etag", "xet_hash")
 

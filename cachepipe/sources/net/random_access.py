@@ -4,6 +4,8 @@ import io
 from contextlib import ExitStack
 from typing import Any, BinaryIO
 
+from cachepipe.errors import CachepipeError
+from cachepipe.sources import urls
 from cachepipe.sources.location import Location
 from cachepipe.sources.net.attempt import request
 from cachepipe.sources.net.transport import Interrupted, ReadRange, Refused
@@ -24,11 +26,14 @@ def open_in_ranges(place: Location) -> BinaryIO | None:
             b"".join(read(size - 1, size))
         except (Interrupted, Refused):
             return None
-        return io.BufferedReader(_Ranged(read, size, connection.pop_all()), _BUFFER_BYTES)
+        return io.BufferedReader(
+            _Ranged(place.url, read, size, connection.pop_all()), _BUFFER_BYTES
+        )
 
 
 class _Ranged(io.RawIOBase):
-    def __init__(self, read: ReadRange, size: int, connection: ExitStack) -> None:
+    def __init__(self, url: str, read: ReadRange, size: int, connection: ExitStack) -> None:
+        self._url = url
         self._read, self._size, self._connection, self._at = read, size, connection, 0
 
     def readable(self) -> bool:
@@ -57,7 +62,11 @@ class _Ranged(io.RawIOBase):
                     return data
             except (Interrupted, Refused) as error:
                 reason = str(error)
-        raise OSError(reason)
+        # Readers would take an OSError for damage to the file, or for a failing disk.
+        raise CachepipeError(
+            f"Cannot read a part of {urls.redacted(self._url)}: {reason}. Nothing of it was "
+            "cached. Run again."
+        )
 
     def close(self) -> None:
         self._connection.close()

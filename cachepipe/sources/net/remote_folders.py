@@ -26,7 +26,7 @@ def matches(pattern: Location) -> Sizes:
         )
 
     def ask() -> Sizes:
-        filesystem, path = _opened(pattern)
+        filesystem, path = filesystems.opened_afresh(pattern)
         found = filesystem.glob(path, detail=True)
         return _sizes(found, folders.WILDCARD.split(path)[0].rpartition("/")[0])
 
@@ -37,7 +37,7 @@ def files_at(place: Location) -> Sizes:
     """Return the size of each file below a folder. If `place` is a file, its path is empty."""
 
     def ask() -> Sizes:
-        filesystem, path = _opened(place)
+        filesystem, path = filesystems.opened_afresh(place)
         if path and (info := filesystem.info(path))["type"] == "file":
             return {"": info.get("size")}
         return _sizes(filesystem.find(path, detail=True), path)
@@ -49,7 +49,7 @@ def read(place: Location) -> bytes:
     """Return a small file that describes a folder. It is not cached."""
 
     def ask() -> bytes:
-        filesystem, path = _opened(place)
+        filesystem, path = filesystems.opened_afresh(place)
         return bytes(filesystem.cat_file(path))
 
     return _asked(place, ask, "read", "Check that you have access to it.")
@@ -69,12 +69,6 @@ def _sizes(found: dict[str, dict[str, Any]], folder: str) -> Sizes:
         for name, info in found.items()
         if info["type"] != "directory" and not name.endswith("/")
     }
-
-
-def _opened(place: Location) -> tuple[Any, str]:
-    filesystem, path = filesystems.opened(place)
-    filesystem.invalidate_cache()
-    return filesystem, path
 
 
 def _asked(place: Location, ask: Callable[[], T], verb: str, advice: str) -> T:

@@ -1,15 +1,20 @@
 """A file's bytes as they arrive, for a caller that keeps no partial download."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 
 import xxhash
 
+from cachepipe.errors import CachepipeError
+from cachepipe.sources import digests, urls
 from cachepipe.sources.location import Location
+from cachepipe.sources.net import pages
 from cachepipe.sources.net.attempt import OVERLAP_BYTES, Download
 from cachepipe.sources.net.partial import Version
-from cachepipe.sources.net.transfer import with_retries
+from cachepipe.sources.net.transfer import fault_of, metered, with_retries
 from cachepipe.sources.net.transport import Refused
+
+_LARGEST_PAGE = 4 * 2**20
 
 
 def stream(
@@ -17,6 +22,7 @@ def stream(
     *,
     is_pinned: bool = False,
     in_ranges: bool = True,
+    shows_progress: bool = False,
     sized: Callable[[int | None], None] = lambda total: None,
 ) -> Generator[bytes, None, None]:
     """Yield each byte of a file once and in order, with a download's retries and ranges.
@@ -32,24 +38,79 @@ def stream(
     tally = _Tally()
     download = Download(place, tally, is_pinned=is_pinned)
     download.in_ranges = in_ranges
-    given, checksum_of_given = 0, b""
-    with closing(with_retries(download)) as chunks:
+    chunks = with_retries(download)
+    with closing(metered(download, chunks) if shows_progress else chunks) as chunks:
         for chunk in chunks:
             sized(tally.version.total)
-            # After a restart, the bytes that were given already are skipped if they are the same.
-            if repeated := chunk[: given - tally.size]:
-                tally.add(repeated)
-                if tally.size == given and tally.checksum.digest() != checksum_of_given:
-                    raise Refused(_CHANGED)
-            if fresh := chunk[len(repeated) :]:
-                tally.add(fresh)
-                given, checksum_of_given = tally.size, tally.checksum.digest()
+            tally.add(chunk)
+            if fresh := tally.given.fresh(chunk):
                 yield fresh
-    if tally.size < given:
-        raise Refused(_CHANGED)
+    tally.given.check_end()
 
 
-_CHANGED = "the file changed on the server while it was being read"
+def checked(
+    place: Location, chunks: Iterator[bytes], check_digest: Callable[[str], None]
+) -> Iterator[bytes]:
+    """Pass a file's bytes on, and check them at their end.
+
+    A small file or a web page is held back until then, so that a mirror can still be tried.
+    """
+    hasher, held = digests.hasher(digests.algorithm_of(place.digest)), bytearray()
+    head, size, is_held = b"", 0, True
+    for chunk in chunks:
+        hasher.update(chunk)
+        size += len(chunk)
+        if not is_held:
+            yield chunk
+            continue
+        held += chunk
+        head = bytes(held[: pages.HEAD_BYTES])
+        if size >= (_LARGEST_PAGE if pages.is_stray_page(place.name, head) else pages.HEAD_BYTES):
+            is_held = False
+            yield bytes(held)
+            held.clear()
+    digest = f"{hasher.name}:{hasher.hexdigest()}"
+    if fault := fault_of(place, digest, size, head):
+        raise Refused(fault) if is_held else _unsound(place, fault)
+    check_digest(digest)
+    yield bytes(held)
+
+
+def _unsound(place: Location, fault: str) -> CachepipeError:
+    return CachepipeError(
+        f"{place.name} from {urls.redacted(place.url)} failed its check: {fault}. With "
+        "download(keep=False) that shows only at the file's end, so do not trust the items that "
+        "came from it. Nothing of it was cached. Check the digest, or leave out keep=False: the "
+        "file is then verified before it is read, and its mirrors are tried."
+    )
+
+
+class Given:
+    """Lets each byte through once, when a file is read again from its start."""
+
+    def __init__(self, objection: str) -> None:
+        """`objection` is the reason to refuse a file that starts with other bytes."""
+        self._size, self._checksum, self._objection = 0, xxhash.xxh3_128(), objection
+        self.rewind()
+
+    def rewind(self) -> None:
+        self._to_skip, self._skipped = self._size, xxhash.xxh3_128()
+
+    def fresh(self, chunk: bytes) -> bytes:
+        """Return the part of the next chunk that was not given before."""
+        if self._to_skip:
+            repeated, chunk = chunk[: self._to_skip], chunk[self._to_skip :]
+            self._skipped.update(repeated)
+            self._to_skip -= len(repeated)
+            if not self._to_skip and self._skipped.digest() != self._checksum.digest():
+                raise Refused(self._objection)
+        self._size += len(chunk)
+        self._checksum.update(chunk)
+        return chunk
+
+    def check_end(self) -> None:
+        if self._to_skip:
+            raise Refused(self._objection)
 
 
 class _Tally:
@@ -58,16 +119,17 @@ class _Tally:
     def __init__(self) -> None:
         self.size = self.setbacks = 0
         self.disposition: str | None = None
+        self.given = Given("the file changed on the server while it was being read")
         self.restart(Version())
 
     def restart(self, version: Version) -> None:
         self.setbacks += bool(self.size)
         self.version, self.is_whole_try = version, True
-        self.size, self.checksum, self._tail = 0, xxhash.xxh3_128(), b""
+        self.size, self._tail = 0, b""
+        self.given.rewind()
 
     def add(self, chunk: bytes) -> None:
         self.size += len(chunk)
-        self.checksum.update(chunk)
         self._tail = (self._tail + chunk[-OVERLAP_BYTES:])[-OVERLAP_BYTES:]
 
     def peek(self, start: int, size: int) -> bytes:

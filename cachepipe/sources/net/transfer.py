@@ -11,7 +11,6 @@ from cachepipe.sources import lfs, urls
 from cachepipe.sources.location import Location, is_listed_as_empty
 from cachepipe.sources.net import hosts, pages
 from cachepipe.sources.net.attempt import Crowded, Download, origin_of
-from cachepipe.sources.net.attempt import request as request
 from cachepipe.sources.net.partial import Partial, Version
 from cachepipe.sources.net.transport import (
     Busy,
@@ -51,7 +50,7 @@ def transfer(place: Location, partial: Partial, *, allow_pointer: bool = False) 
         download.as_stored = False  # the pin may be that of the inflated bytes
         partial.restart(Version())
         _complete(download, partial)
-    head = partial.peek(0, 4096)
+    head = partial.peek(0, pages.HEAD_BYTES)
     if allow_pointer and lfs.is_pointer(head):
         return
     if fault := fault_of(place, partial.digest, partial.size, head):
@@ -75,18 +74,27 @@ def fault_of(place: Location, digest: str, size: int, head: bytes) -> str | None
 
 
 def _complete(download: Download, partial: Partial) -> None:
-    place, metered = download.place, None
-    chunks = with_retries(download, lambda: partial.digest == place.digest)
+    chunks = with_retries(download, lambda: partial.digest == download.place.digest)
+    with closing(metered(download, chunks)) as chunks:
+        for chunk in chunks:
+            partial.write(chunk)
+
+
+def metered(
+    download: Download, chunks: Generator[bytes, None, None]
+) -> Generator[bytes, None, None]:
+    """Show the progress of a download, anew after each restart."""
+    received, label, shown = download.received, f"download {download.place.name}", None
     with closing(chunks), ExitStack() as meter:
         for chunk in chunks:
-            if metered != partial.setbacks:
+            if shown != received.setbacks:
                 meter.close()
-                label, metered = f"download {place.name}", partial.setbacks
+                shown = received.setbacks
                 advance = meter.enter_context(
-                    progress.meter(label, "B", partial.version.total, partial.size)
+                    progress.meter(label, "B", received.version.total, received.size)
                 )
-            partial.write(chunk)
             advance(len(chunk))
+            yield chunk
 
 
 def with_retries(

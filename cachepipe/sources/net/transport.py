@@ -10,6 +10,7 @@ from cachepipe.sources import urls
 
 CHUNK_BYTES = 2**20
 LARGE_BYTES = 8 * 2**20  # a file with less than this left to fetch stays on one connection
+CHANGED = "the file changed on the server"
 GZIP_MAGIC, GZIP_SUFFIXES = b"\x1f\x8b", (".gz", ".tgz")
 
 # Yields the bytes from a start up to an end. It may stop early, but never gives more.

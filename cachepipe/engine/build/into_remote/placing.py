@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from cachepipe.arrow.files import read_batches
+from cachepipe.arrow.files import read_validated
 from cachepipe.arrow.schema import RowConflict
 from cachepipe.engine.build.into_remote.pushed import Part, Pushed, fetching_from
 from cachepipe.engine.build.shards.assembly import copy_rows, first_row_in
@@ -58,12 +58,10 @@ class Placer:
             with Store(self.root).staging(pushed.id.key) as staging, fetching_from(self.remote):
                 try:
                     reading.copy_file(url, info, staging, info.checksum, lambda size: None)
+                    table = read_validated(staging.folder / info.checksum)
                 except DamagedEntry as damage:
                     raise CachepipeError(
                         f"A shard in the remote cache is damaged: {damage}. Delete "
                         f"{urls.redacted(url)} if it is there, and run again."
                     ) from None
-                batches = read_batches(staging.folder / info.checksum)
-            for batch in batches:
-                batch.validate(full=True)  # Arrow trusts a file's offsets
-                yield batch
+            yield from table.to_batches()

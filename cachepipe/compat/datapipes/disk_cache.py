@@ -17,7 +17,7 @@ from torch.utils.data.graph import DataPipeGraph, traverse_dps
 from cachepipe.compat.datapipes.base import DataPipe, method
 from cachepipe.compat.datapipes.hashes import Pins
 from cachepipe.compat.datapipes.landing import Landing
-from cachepipe.compat.datapipes.online import Reader
+from cachepipe.compat.datapipes.online import Reader, mark_as_cached, skipped_urls
 from cachepipe.compat.datapipes.receipts import Claim, Receipts, as_path
 from cachepipe.errors import CachepipeError
 from cachepipe.sources import digests, urls
@@ -112,7 +112,7 @@ class EndOnDiskCacheHolder(IterDataPipe[str]):
         self.filepath_fn = start.filepath_fn if same_filepath_fn else filepath_fn
         self._readers = [pipe for pipe in body if isinstance(pipe, Reader)]
         for reader in self._readers:
-            reader.is_cached = True
+            mark_as_cached(reader)
 
     def __iter__(self) -> Iterator[str]:
         start = self._start
@@ -133,12 +133,12 @@ class EndOnDiskCacheHolder(IterDataPipe[str]):
             yield from paths
 
     def _build(self, item: Any, claim: Claim, receipts: Receipts, given: set[str]) -> list[str]:
-        skips = sum(reader.skips for reader in self._readers)
+        skips = skipped_urls(self._readers)
         self._start._missed = (item,)
         try:
             with Landing(claim.id.key, self.mode) as landing:
                 made = self._run_body(landing, given)
-                is_whole = skips == sum(reader.skips for reader in self._readers)
+                is_whole = skips == skipped_urls(self._readers)
                 paths = _in_claimed_order(made, claim, is_whole)
                 landing.sync()
                 landing.publish()

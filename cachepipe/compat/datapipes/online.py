@@ -47,8 +47,8 @@ class Reader(OneForOne):
         self._headers = kwargs.pop("headers", None)
         self._params = kwargs.pop("params", None)
         self._options = kwargs if timeout is None else {**kwargs, "timeout": timeout}
-        self.is_cached = False  # whether it stands between on_disk_cache and end_caching
-        self.skips = 0
+        self._is_cached = False
+        self._skips = 0
 
     def _is_drive(self, url: str) -> bool:
         return False
@@ -60,7 +60,7 @@ class Reader(OneForOne):
             except DownloadFailed as error:
                 if not self.skip_on_error:
                     raise
-                self.skips += 1
+                self._skips += 1
                 warnings.warn(f"{error} It is skipped.", CachepipeWarning, stacklevel=2)
 
     def _fetch(self, url: str) -> tuple[str, StreamWrapper]:
@@ -89,7 +89,7 @@ class Reader(OneForOne):
     def _source(self, url: str, on_response: Callable[..., None]) -> Source:
         name = urls.file_name(url)
         # A page in place of a file is refused, but an address like /news/today may well be a page.
-        if not (self.is_cached or self._is_drive(url) or posixpath.splitext(name)[1]):
+        if not (self._is_cached or self._is_drive(url) or posixpath.splitext(name)[1]):
             name = f"{name[:50]}.html"
         if self._params:
             import requests
@@ -98,6 +98,15 @@ class Reader(OneForOne):
         source = Source(url, name=name, headers=self._headers)
         vars(source)["_request_options"] = {**self._options, "hooks": {"response": on_response}}
         return source
+
+
+def mark_as_cached(reader: Reader) -> None:
+    """Tell a reader that it stands between `on_disk_cache` and `end_caching`."""
+    reader._is_cached = True
+
+
+def skipped_urls(readers: list[Reader]) -> int:
+    return sum(reader._skips for reader in readers)
 
 
 def _served_name(disposition: str | None, shown: str) -> str:

@@ -11,6 +11,7 @@ from cachepipe.config.schema import DeclaredEntry
 from cachepipe.errors import CachepipeError
 from cachepipe.limits import DOWNLOADS_AT_ONCE
 from cachepipe.sources import Fetcher, Source, Wanted, digests
+from cachepipe.sources.file import file_digest
 from cachepipe.store import Store
 from cachepipe.threads import map_in_threads
 
@@ -69,7 +70,7 @@ def _fetch(unpinned: _Unpinned, refresh: bool) -> Pin:
     entry, source, expected = unpinned
     try:
         file = Fetcher(Store(), check=True).fetch(Wanted(source, None, None), refresh=refresh)
-        digest = file._digest
+        digest = file_digest(file)
         if expected and digest not in expected:
             as_catalog = (digests.of_file(file.path, digests.algorithm_of(d)) for d in expected)
             digest = next((found for found in as_catalog if found in expected), digest)

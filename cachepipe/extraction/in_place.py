@@ -15,8 +15,8 @@ from cachepipe.formats.archives.names import FilepathFn, collision, place_member
 from cachepipe.reads.digests import Stamp, stamp_of
 from cachepipe.reads.hooks import declared, note_path_asked
 from cachepipe.sources import digests, lfs
-from cachepipe.sources.file import check_stamp, read_if_unchanged
-from cachepipe.sources.local.folder_source import Folder
+from cachepipe.sources.file import check_stamp, file_digest, path_of, read_if_unchanged
+from cachepipe.sources.local.folder_source import Folder, files_of
 from cachepipe.store import EntryId
 
 _INDEX_BATCH_ROWS = 4096
@@ -117,7 +117,7 @@ class FolderExtraction(Extraction):
 
     @classmethod
     def of(cls, folder: Folder, filepath_fn: FilepathFn | None) -> "FolderExtraction":
-        names, stamps, hashes, pointers = folder._contents
+        names, stamps, hashes, pointers = files_of(folder)
         placed = place_members(folder.name, names, filepath_fn)
         rows: list[_Row] = [
             (path, name, stamp, None if name in pointers else digest)
@@ -128,7 +128,7 @@ class FolderExtraction(Extraction):
         for path, name, _, _ in rows if filepath_fn else ():
             if takers.setdefault(path, name) != name:
                 raise collision(folder.name, takers[path], name, path)
-        return cls(str(folder._path), folder._digest, rows)
+        return cls(str(path_of(folder)), file_digest(folder), rows)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FolderExtraction, (self.top, self.digest, self.rows)

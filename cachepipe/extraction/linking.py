@@ -9,6 +9,7 @@ from cachepipe.formats.archives.reader import is_plain_tar
 from cachepipe.formats.archives.tar_headers import BLOCK
 from cachepipe.formats.faults import guarded
 from cachepipe.sources import File
+from cachepipe.sources.file import entry_of, path_of
 from cachepipe.sources.net.partial import stored_name
 from cachepipe.store import EntryId, Staging
 from cachepipe.store.entry import DamagedEntry, Entry, FileInfo, checksum_of
@@ -45,9 +46,9 @@ def link_as_pack(file: Any, staging: Staging) -> int | None:
 
 def _home_of(file: Any) -> tuple[Path, EntryId, str] | None:
     """Return the folder and the id of the entry that holds `file`, and the stored file's name."""
-    if isinstance(file, File) and file._entry:
+    if isinstance(file, File) and (download := entry_of(file)):
         name = stored_name(file.name)
-        return file._path.parents[name.count("/")], file._entry, name
+        return path_of(file).parents[name.count("/")], download, name
     if type(file) is Member:  # a subclass is a file in a user's folder
         extraction = file._extraction
         name = PACK if extraction.is_packed else f"{FILES}/{file.name}"

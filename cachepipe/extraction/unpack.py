@@ -1,5 +1,6 @@
 """Writing an archive's members into an entry, or handing them on as they are inflated."""
 
+import functools
 import io
 import os
 import posixpath
@@ -22,6 +23,7 @@ from cachepipe.formats.compression import codec_of
 from cachepipe.formats.members import MemberBatch, Single
 from cachepipe.formats.streams import stream_of
 from cachepipe.sources import File
+from cachepipe.sources.file import is_pinned, open_once
 from cachepipe.store import Staging
 from cachepipe.store.staging import writing_to
 from cachepipe.threads import checkpoint
@@ -74,19 +76,21 @@ def _opener(file: Any, is_copied: bool) -> Callable[[], BinaryIO]:
     if type(file) is StreamedMember:  # its subclass is held in memory
         unopened = [file]
 
-        def open_once() -> BinaryIO:
+        def open_first_time() -> BinaryIO:
             if not unopened:
                 raise NoSecondPass
             return unopened.pop().open()
 
-        return open_once
-    return file._open_once if is_copied and isinstance(file, File) else file.open
+        return open_first_time
+    return functools.partial(open_once, file) if is_copied and isinstance(file, File) else file.open
 
 
 def _is_whole(file: Any) -> bool:
     """Whether a pin, or the archive that it came from, shows that a file is not cut short."""
     is_from_archive = type(file) is Member or isinstance(file, StreamedMember)
-    return is_from_archive or getattr(file, "_is_pinned", False)
+    if isinstance(file, File):
+        return is_pinned(file)
+    return is_from_archive or getattr(file, "is_pinned", False)  # a download that still grows
 
 
 def _content(member: Single, path: str, staging: Staging | None) -> BinaryIO | None:

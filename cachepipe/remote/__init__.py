@@ -2,7 +2,7 @@
 
 `remote.Remote` fetches whole entries through `reading`. `push` uploads a dataset through `writing`,
 and then moves its name's entry in `pointers`. For a streamed dataset, `layout` says which rows each
-file has, `supply` fetches one file, and `ahead` asks for those that a reader will want next.
+file has.
 """
 
 from cachepipe.remote.remote import Remote, team_cache

@@ -39,7 +39,7 @@ def _rows_in(path: str) -> int:
 
 
 def layout_of(dataset: Entry) -> Layout | None:
-    """Return None if the record does not count each file's rows, as the first release's did not."""
+    """Return None if the record does not count each file's rows."""
     meta = dataset.meta
     try:
         names, total = meta["parts"], meta["rows"]

@@ -1,11 +1,10 @@
-"""From URLs to verified bytes.
+"""From URLs and paths to verified bytes.
 
-`fetch` turns a `source` into a `file`: from the cache, from a `local` path, or by a `transfer` from
-each URL in turn. A transfer makes `attempt`s until a `partial` download is whole, and may use
-`ranges`, within the connections that `hosts` allows. `http` and `fsspec_files` make the requests.
-`references` remembers what an unpinned URL led to.
-
-`folders` and `remote_folders` list files. `tree`, `many` and `ledger` make many local files cheap.
+A program names its files with `source`: a `Source` is a `location` with mirrors, and a `Listing`
+gives many. A pipe holds each as `wanted`, with the digest that it resolved to. `fetch` turns that
+into a `file` or into chunks: from the cache, from a `local` path, or through `net` from each of its
+places in turn. `references` remembers what an unpinned URL or a listing led to, under an address
+that `address` and `servers` help to make, until a `refresh`.
 """
 
 from cachepipe.sources.fetch import Fetcher

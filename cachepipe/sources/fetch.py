@@ -11,7 +11,7 @@ from typing import NamedTuple
 from cachepipe.errors import CachepipeError
 from cachepipe.log import Stopwatch, log
 from cachepipe.sources import digests, lfs, references, urls
-from cachepipe.sources.file import File
+from cachepipe.sources.file import File, file_digest, known_as, path_of
 from cachepipe.sources.local import files, folder_source
 from cachepipe.sources.location import other_addresses, servers_of
 from cachepipe.sources.net import pages
@@ -91,7 +91,7 @@ class Fetcher(NamedTuple):
             from cachepipe.sources.net import checksums
 
             entry = self.store.find(download_id(digest, source.name))
-            if checksums.agree(source, digest, entry and _file_in(entry, source.name)._path):
+            if checksums.agree(source, digest, entry and path_of(_file_in(entry, source.name))):
                 log.debug("the cached copy of %s has its server's checksum", source.name)
                 self.remember(wanted, digest)
                 return digest
@@ -115,10 +115,10 @@ class Fetcher(NamedTuple):
         if found:
             log.debug("hit: download %s", source.name)
         found = found or self._from_first_place(wanted, refresh)
-        digest = source.digest or found._digest
+        digest = source.digest or file_digest(found)
         if wanted.digest not in (None, digest):
             raise SourceChanged(wanted, digest)
-        return replace(found, _digest=digest, _is_pinned=bool(source.digest))
+        return known_as(found, digest, is_pin=bool(source.digest))
 
     def remember(self, wanted: Wanted, digest: str) -> None:
         """Note what an unpinned URL resolved to."""
@@ -147,7 +147,7 @@ class Fetcher(NamedTuple):
         for digest in filter(None, candidates):
             if entry := self.store.find(download_id(digest, source.name), check=self.check):
                 file, pin = _file_in(entry, source.name), source.digest
-                return replace(file, _digest=pin or digest, _is_pinned=bool(pin))
+                return known_as(file, pin or digest, is_pin=bool(pin))
         return None
 
     def chunks(

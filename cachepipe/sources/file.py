@@ -1,9 +1,13 @@
-"""A verified file on this machine: what `Pipe.download` gives."""
+"""A verified file on this machine: what `Pipe.download` gives.
+
+What only cachepipe asks of a file is a function here, so that `File` shows users no more than its
+documented members.
+"""
 
 import io
 import os
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -50,10 +54,6 @@ class File:
 
     def open(self) -> BinaryIO:
         return self._open(ExplainedFile)
-
-    def _open_once(self) -> BinaryIO:
-        """Open a download that is being extracted, and so will not be read again."""
-        return self._open(_ReadOnce if self._entry else ExplainedFile)
 
     def _open(self, raw: type[ExplainedFile]) -> BinaryIO:
         try:
@@ -103,6 +103,40 @@ class HashedFile(File):
     def read(self) -> bytes:
         data = self._stamp and read_if_unchanged(self._location(), self._stamp)
         return data or super().read()
+
+
+def file_digest(file: File) -> str:
+    """Return what identifies a file in keys: its source's pin, or else its own digest."""
+    return file._digest
+
+
+def entry_of(file: File) -> EntryId | None:
+    """Return the download that holds a file, or None for a local file that is used in place."""
+    return file._entry
+
+
+def path_of(file: File) -> Path:
+    """Unlike `File.path`, this does not make the path an input of the running function."""
+    return file._path
+
+
+def stamp_when_hashed(file: File) -> Stamp | None:
+    """Only a file that is used in place has one."""
+    return file._stamp
+
+
+def is_pinned(file: File) -> bool:
+    return file._is_pinned
+
+
+def known_as(file: File, digest: str, *, is_pin: bool) -> File:
+    """Return the file under another digest, as when a mirror with its own packing gave it."""
+    return replace(file, _digest=digest, _is_pinned=is_pin)
+
+
+def open_once(file: File) -> BinaryIO:
+    """Open a download that is being extracted, and so will not be read again."""
+    return file._open(_ReadOnce if file._entry else ExplainedFile)
 
 
 def read_if_unchanged(path: str, stamp: Stamp) -> bytes | None:

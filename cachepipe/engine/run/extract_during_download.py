@@ -20,6 +20,7 @@ from cachepipe.plan.stages import Extract
 from cachepipe.reads.record import Reads
 from cachepipe.reads.watch import Watch, watching
 from cachepipe.sources import File
+from cachepipe.sources.file import entry_of
 from cachepipe.sources.net.partial import Abandoned, Partial, Restarted
 from cachepipe.store import EntryId, Staging, Store
 from cachepipe.store.staging import writing_to
@@ -44,7 +45,7 @@ class _Growing:
     """One try at reading a download, in the form in which the unpacker takes a file."""
 
     def __init__(self, partial: Partial, is_pinned: bool, verified: Future[File]) -> None:
-        self.name, self._is_pinned = partial.staging.name, is_pinned
+        self.name, self.is_pinned = partial.staging.name, is_pinned
         self._partial, self._setbacks, self._verified = partial, partial.setbacks, verified
         self._stream: BinaryIO = partial.follow()
         self._is_opened = False
@@ -96,21 +97,21 @@ class Followers:
             stop([work])
             raise
         if not choice.acquire(blocking=False):
-            key = (store.root, verified.result()._entry, key_of(node))
+            key = (store.root, entry_of(verified.result()), key_of(node))
             if self._started.setdefault(key, work) is not work:
                 _discard([work])
 
     def has_followed(self, store: Store, file: File, node: Extract) -> bool:
-        return bool(self._started) and (store.root, file._entry, key_of(node)) in self._started
+        return bool(self._started) and (store.root, entry_of(file), key_of(node)) in self._started
 
     def hand_over(
         self, store: Store, file: object, node: Extract, staging: Staging, reads: Reads
     ) -> bool:
         """Move a follower's work into `staging`. Return False if there is none for this file."""
-        if not (isinstance(file, File) and file._entry):
+        if not (isinstance(file, File) and entry_of(file)):
             return False
         store.clear_left_overs(_label_of(file.name))
-        if not (work := self._started.get(key := (store.root, file._entry, key_of(node)))):
+        if not (work := self._started.get(key := (store.root, entry_of(file), key_of(node)))):
             return False
         while not wait([work], _POLL_SECONDS).done:
             checkpoint()

@@ -1,1 +1,5 @@
-"""Files and folders on this machine, which are used where they lie."""
+"""Files and folders on this machine, which are used where they lie.
+
+`folders` lists them, and `files` hashes them into ledgers. `folder_source` makes one source of a
+folder, and `many_files` resolves many sources at once.
+"""

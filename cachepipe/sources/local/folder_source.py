@@ -57,6 +57,10 @@ class Folder(File):
             check_stamp(f"{folder}/{name}", stamp)
 
 
+def files_of(folder: Folder) -> Contents:
+    return folder._contents
+
+
 class Names:
     """Names a folder's files by position, for messages.
 

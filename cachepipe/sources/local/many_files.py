@@ -17,6 +17,7 @@ from cachepipe.keys import key_of
 from cachepipe.keys.values import TextPairs
 from cachepipe.reads.digests import stamps_of
 from cachepipe.sources import urls
+from cachepipe.sources.file import file_digest
 from cachepipe.sources.local import folder_source
 from cachepipe.sources.local.files import LARGE_BYTES, FolderLedger, folder_reference
 from cachepipe.sources.location import working_folder_of
@@ -175,7 +176,7 @@ def _if_folder(wanted: Wanted, store: Store, used: list[EntryId], may_write: boo
         with suppress(CachepipeError):  # fetching it will raise this again, and looking must not
             folder = folder_source.read_folder(store, source.url, source.name, may_write=may_write)
             used.append(folder_reference(source.url))
-            return wanted._replace(digest=folder._digest)
+            return wanted._replace(digest=file_digest(folder))
     return wanted
 
 

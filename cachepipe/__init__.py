@@ -6,6 +6,7 @@ or a `Batch`, and `cachepipe.torch.loader` feeds it to a training loop. `warm` b
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -45,6 +46,18 @@ _HOMES = {
 }
 
 if not TYPE_CHECKING:
+
+    class _FormerModules:
+        """Finds the modules that pickles name and that have moved. Python asks it last."""
+
+        @staticmethod
+        def find_spec(name: str, *_: object) -> object:
+            if name.startswith("cachepipe."):
+                return importlib.import_module("cachepipe.store.older").FormerModule.spec(name)
+            return None
+
+    sys.meta_path.append(_FormerModules)
+
     __all__ = list(_HOMES)
 
     def __getattr__(name: str) -> object:

@@ -27,6 +27,7 @@ _COMMANDS = (
     "pin",
     "key",
     "push",
+    "adopt",
 )
 
 _FAILED, _WRONG_CALL = 1, 2

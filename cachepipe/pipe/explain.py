@@ -9,7 +9,7 @@ from cachepipe.pipe.recipe import CachedDataset
 from cachepipe.plan.bind import BoundDataset
 from cachepipe.plan.nodes import Chain
 from cachepipe.plan.planner import plan
-from cachepipe.plan.reasons import nearest_build
+from cachepipe.plan.reasons import adoption_hint, nearest_build
 from cachepipe.plan.resolvers import NotCached, Resolver
 from cachepipe.store import Entry
 
@@ -50,6 +50,8 @@ def _why_cold(bound: BoundDataset) -> Iterator[str]:
         return
     yield f"{name} is cold. Since its nearest build, of {_built(nearest.entry)}:"
     yield from (f"  - {difference}" for difference in nearest.differences)
+    if hint := adoption_hint(bound, nearest):
+        yield hint
 
 
 def _how(chain: Chain, bound: BoundDataset | None, resolver: Resolver) -> Iterator[str]:

@@ -267,7 +267,7 @@ def _of_chain(data: bytes) -> CachedDataset:
 
 def _of_plan(*_: object) -> NoReturn:
     """The first release pickled a cold dataset as a call of this."""
-    from cachepipe.plan.pickles import refuse_other_release
+    from cachepipe.store.older import refuse_other_release
 
     refuse_other_release()
 

@@ -32,7 +32,7 @@ def chosen_build(
     if key is None:
         chosen = _current(name, store, remote)
     else:
-        chosen = _by_key(name, _checked_digits(key), store, remote)
+        chosen = key_of_build(name, key, store, remote)
     log.info("chose the build %s of %s", chosen, name)
 
     def record(entry_id: EntryId) -> Entry | None:
@@ -70,7 +70,9 @@ def _current(name: str, store: Store, remote: Remote | None) -> str:
     return builds[0].id.key
 
 
-def _by_key(name: str, digits: str, store: Store, remote: Remote | None) -> str:
+def key_of_build(name: str, start: str, store: Store, remote: Remote | None) -> str:
+    """Return the key that begins with `start`, of a build that is here or in the remote."""
+    digits = _checked_digits(start)
     builds = _builds_here(name, store)
     keys = [build.id.key for build in builds if build.id.key.startswith(digits)]
     pushed: list[str] = []

@@ -63,6 +63,10 @@ class Node:
         """Return the cached datasets that the node reads."""
         return []
 
+    def views(self) -> list[Any]:
+        """Return the views of opened datasets or arrays that the node reads."""
+        return []
+
     def resolved_sources(self) -> list[Wanted]:
         """Return the sources of a bound node, each with its digest."""
         return []

@@ -265,6 +265,9 @@ class DatasetRows(Origin):
     def parents(self) -> list[Parent]:
         return [] if isinstance(self.parent, View) else [self.parent]
 
+    def views(self) -> list[View]:
+        return [self.parent] if isinstance(self.parent, View) else []
+
     def functions(self) -> list[Function]:
         parts = self.parent.parts if isinstance(self.parent, View) else ()
         steps = (*(step for part in parts for step in part.steps), *self.steps)

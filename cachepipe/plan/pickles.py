@@ -3,21 +3,12 @@
 import dataclasses
 import functools
 import zlib
-from typing import Any, NoReturn
+from typing import Any
 
-from cachepipe.errors import CachepipeError
 from cachepipe.plan import manifests, origins, readers, stages, table_stages
 from cachepipe.plan.nodes import Chain, Origin, Stage, fold, with_inputs
+from cachepipe.store.older import refuse_other_release
 from cachepipe.version import VERSION
-
-
-def refuse_other_release() -> NoReturn:
-    raise CachepipeError(
-        "This pickle holds a Pipe, or a dataset that was not built yet, from another release of "
-        "cachepipe. Such pickles are only for sending to workers of the same release. Make the "
-        "pipe again from its code. A dataset that is pickled after its first use loads in every "
-        "later release."
-    )
 
 
 @functools.cache

@@ -76,7 +76,7 @@ def changed_files(old: MadeBy) -> list[str]:
 
 def differences(old: MadeBy, new: MadeBy) -> list[str]:
     """Return a sentence for each thing that differs, with no full stop."""
-    found = list(_in_sources(sources_in(old), sources_in(new)))
+    found = source_differences(old, new)
     found += _in_parts(dict(old["inputs"]), dict(new["inputs"]))
     if has_same_stages := old["stages"] == new["stages"]:
         pairs = list(zip(old["functions"], new["functions"], strict=False))
@@ -94,6 +94,10 @@ def differences(old: MadeBy, new: MadeBy) -> list[str]:
     declared = dict.fromkeys(new["declared"], key_of(None)[:8]) | old["declared"]
     found += (f"{name}= changed" for name, d in new["declared"].items() if declared[name] != d)
     return list(dict.fromkeys(found))
+
+
+def source_differences(old: MadeBy, new: MadeBy) -> list[str]:
+    return list(_in_sources(sources_in(old), sources_in(new)))
 
 
 def _in_sources(old: list[list[str]], new: list[list[str]]) -> Iterator[str]:

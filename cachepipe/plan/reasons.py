@@ -1,5 +1,6 @@
 """Why a dataset is cold: how it differs from the nearest build of its name."""
 
+import re
 from typing import NamedTuple
 
 from cachepipe.plan import provenance
@@ -42,6 +43,18 @@ def nearest_build(dataset: BoundDataset) -> Nearest | None:
     return Nearest(entry, differences)
 
 
+def adoption_hint(dataset: BoundDataset, nearest: Nearest | None) -> str | None:
+    """Suggest `adopt`, if cachepipe, Python or a library is newer than in the nearest build."""
+    if nearest is None or nearest.entry.id == dataset.id or dataset.changed_reads:
+        return None
+    if not (is_older(nearest.entry) or any(map(_UPGRADE.search, nearest.differences))):
+        return None
+    return (
+        f"If the rows of {dataset.target.name} are the same as in its earlier build, keep them "
+        f"with `cachepipe adopt NAME --from {nearest.entry.id.key[:8]}`. NAME is as for warm."
+    )
+
+
 def _read_difference(path: str) -> str:
     if path == MOVED:
         return "local files have moved, and a function asks for their .path"
@@ -50,6 +63,7 @@ def _read_difference(path: str) -> str:
     return f"the file {path}, which a function reads, changed"
 
 
-_UNRECORDED = "something changed, but cachepipe 0.1.0 made that build and did not record how"
+_UPGRADE = re.compile(r"^Python was |the library \S+ changed")
+_UNRECORDED = "something changed, but the release that made that build did not record how"
 _UPGRADED = "cachepipe {} made that build, and this release may give other rows (see the changelog)"
 _UNNAMED = "something changed that has no name in the record, such as the order of two helpers"

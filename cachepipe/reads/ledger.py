@@ -78,6 +78,10 @@ class Ledger(abc.ABC):
         ]
         return Hashes(found, _faults(paths, rows))
 
+    def remembered(self) -> dict[str, str]:
+        """Return the digest that each file had when it was last hashed."""
+        return {path: row[1] for path, row in self._load().items()}
+
     def hash(self, path: str, stamp: Stamp) -> tuple[str, str | None]:
         """Return a file's digest, or an empty one, and what is wrong with it. `save` stores it."""
         outwait_clock_tick(stamp)

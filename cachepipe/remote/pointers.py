@@ -10,6 +10,7 @@ from typing import NamedTuple
 from cachepipe.keys.address import address_key
 from cachepipe.remote.remote import Remote
 from cachepipe.store import DamagedEntry, Entry, EntryId, Store
+from cachepipe.store.older import recency
 from cachepipe.store.store import is_key
 
 _MOST_EARLIER = 1000
@@ -35,7 +36,7 @@ def read_pointer(remote: Remote, store: Store, name: str) -> Pointer | None:
 def move_pointer(remote: Remote, store: Store, dataset: Entry, *, only_forward: bool) -> bool:
     """Point the dataset's name at it, and return whether that changed anything.
 
-    With `only_forward`, a pointer to a later build stays.
+    With `only_forward`, a pointer to a later build, or to a later release's, stays.
     """
     entry_id, key = pointer_id(dataset.name), dataset.id.key
     with remote.writing() as writer:
@@ -44,12 +45,19 @@ def move_pointer(remote: Remote, store: Store, dataset: Entry, *, only_forward: 
         before = _pointer_in(record)
     except DamagedEntry:
         before = None
-    if before and (before.key == key or (only_forward and before.built > dataset.created)):
+    if before and (
+        before.key == key or (only_forward and _is_later(before, dataset, remote, store))
+    ):
         return False
     earlier = [each for each in (before.key, *before.earlier) if each != key] if before else []
     facts = {"dataset": key, "earlier": earlier[:_MOST_EARLIER]}
     pointer = Entry(store.folder(entry_id), entry_id, dataset.name, dataset.created, {}, (), facts)
     return remote.push(pointer, force=True)
+
+
+def _is_later(pointer: Pointer, dataset: Entry, remote: Remote, store: Store) -> bool:
+    current = remote.record(store, EntryId("datasets", pointer.key))
+    return recency(current) > recency(dataset) if current else pointer.built > dataset.created
 
 
 def _pointer_in(record: Entry | None) -> Pointer | None:

@@ -11,7 +11,7 @@ from typing import NamedTuple, get_args
 from cachepipe.errors import CachepipeError
 from cachepipe.store.entry import FORMAT_VERSION, RECORD, DamagedEntry, Entry, EntryId, Kind
 from cachepipe.store.locks import owner
-from cachepipe.store.older import is_older
+from cachepipe.store.older import recency
 from cachepipe.store.store import Store
 from cachepipe.store.streamed import with_files_held
 
@@ -97,7 +97,7 @@ def named_records(store: Store) -> list[Entry]:
 
 def last_built(datasets: Iterable[Entry]) -> list[Entry]:
     """Return the newest build of each name. An older release's never supersedes this one's."""
-    in_order = sorted(datasets, key=lambda entry: (entry.name, not is_older(entry), entry.created))
+    in_order = sorted(datasets, key=lambda entry: (entry.name, recency(entry)))
     return list({entry.name: entry for entry in in_order}.values())
 
 

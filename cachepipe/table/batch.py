@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cachepipe.arrow.types import Array
-from cachepipe.table.ragged import Ragged
+from cachepipe.table.ragged import Ragged, map_arrays
 
 
 class Batch(dict[str, Any]):
@@ -57,7 +57,7 @@ def as_tensors(columns: Mapping[str, Any], *, copy: bool) -> dict[str, Any]:
 
     def convert(column: Any) -> Any:
         if isinstance(column, Ragged):
-            return column._apply(tensor)
+            return map_arrays(column, tensor)
         if isinstance(column, np.ndarray):
             return tensor(column)
         # A `collate_fn` may have added anything, such as a tensor or a count.

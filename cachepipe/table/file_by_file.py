@@ -21,7 +21,7 @@ from cachepipe.table.checked import CheckedFiles, CheckedTable
 from cachepipe.table.columns import ArrowColumn, batch_column_of
 from cachepipe.table.index import Index, as_array, grouped
 from cachepipe.table.merging import in_pieces, joined, ordered, unified
-from cachepipe.table.ragged import Ragged
+from cachepipe.table.ragged import Ragged, map_arrays
 from cachepipe.table.tables import MappedFile, Table
 
 T = TypeVar("T")
@@ -194,7 +194,7 @@ class Streamed(FileByFile):
 def _copied_batch(table: Table, rows: Index) -> Batch:
     def copied(column: Any) -> Any:
         if isinstance(column, Ragged):
-            return column._apply(copied)
+            return map_arrays(column, copied)
         is_shared = isinstance(column, np.ndarray) and not column.flags.writeable
         return column.copy() if is_shared else column
 

@@ -133,15 +133,17 @@ class Ragged:
 
     def pin_memory(self) -> "Ragged":
         """Return the tensors in pinned memory. A `DataLoader` with `pin_memory=True` calls this."""
-        return self._apply(lambda tensor: tensor.pin_memory())
-
-    def _apply(self, fn: Callable[[Any], Any]) -> "Ragged":
-        return Ragged(fn(self.values), fn(self.offsets), self.axis)
+        return map_arrays(self, lambda tensor: tensor.pin_memory())
 
     def _arange(self, count: int) -> Any:
         if isinstance(self.offsets, np.ndarray):
             return np.arange(count)
         return self.offsets.new_ones(count).cumsum(0) - 1
+
+
+def map_arrays(ragged: Ragged, fn: Callable[[Any], Any]) -> Ragged:
+    """Return the same rows, with `fn` applied to the values and to the offsets."""
+    return Ragged(fn(ragged.values), fn(ragged.offsets), ragged.axis)
 
 
 def _type_name(values: Any) -> str:

@@ -70,7 +70,7 @@ def join_exactly(schemas: Sequence[pa.Schema]) -> bool:
     def form(kind: pa.DataType) -> object:
         if types.is_list(kind):
             return types.stored_as(kind), form(kind.value_type)
-        if pa.types.is_integer(kind):
+        if pa.types.is_integer(kind) and kind != pa.uint64():  # no type holds that and int64
             return int
         return str if types.is_text(kind) else kind
 

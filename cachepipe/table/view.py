@@ -210,6 +210,10 @@ class View:
                 batches += self.batches(cut)
         return for_others(pa.Table.from_batches(unified(batches)))
 
+    def runs_of_one_part(self) -> Iterator[range]:
+        changes = [] if self.owners is None else (np.diff(self.owners).nonzero()[0] + 1).tolist()
+        return itertools.starmap(range, itertools.pairwise([0, *changes, len(self)]))
+
     def identity(self) -> object:
         index = self.index
         rows = (index.start, index.stop, index.step) if isinstance(index, range) else index

@@ -247,7 +247,7 @@ def test_what_the_first_release_pushed_is_streamed_or_says_how(bucket, tmp_path,
         return Dataset.from_cache("d", key=entry.id.key, root=root)
 
     if files > 1:
-        with pytest.raises(CachepipeError, match=r"0\.1\.0.*cachepipe push --force d"):
+        with pytest.raises(CachepipeError, match=r"did not record.*cachepipe push --force d"):
             chosen().stream("1MB")
         assert len(chosen(tmp_path / "roomy")) == 30
         command = ["push", "--force", "d", "--json", f"--remote={bucket.folder}"]

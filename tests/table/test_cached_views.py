@@ -93,3 +93,14 @@ def test_a_dataset_and_a_pipe_of_it_are_one_build_that_keeps_columns_whole():
     piped = Pipe(dataset).cache("numbers")
     assert np.array_equal(piped.to_numpy("x", copy=False), values)
     assert dataset.cache("numbers").is_warm()
+
+
+@pytest.mark.parametrize("dtypes", [("f8", "f4"), ("f4", "f8"), ("f4", "f2")])
+def test_a_cached_concat_has_the_wider_type_even_if_the_narrower_holds_its_values(dtypes):
+    both = concat([Dataset.from_arrays(x=np.array([0.5], dtype)) for dtype in dtypes])
+    assert both.cache("both").to_numpy("x").dtype == np.result_type(*dtypes)
+
+
+def test_whole_numbers_that_no_one_type_holds_can_be_cached_as_json():
+    both = concat([Dataset.from_arrays(x=np.array([2**63], "u8")), Dataset.from_arrays(x=[-1])])
+    assert list(both.cache("both", json=["x"])) == [(2**63,), (-1,)]

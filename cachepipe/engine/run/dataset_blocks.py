@@ -74,12 +74,18 @@ class DatasetBlock(Block):
             return DatasetBlock, (self.content, self.trail)
         return self.portable().__reduce__()
 
-    def pieces(self) -> Iterator[Block]:
-        size = self.content.view.parts[0].table.rows_in_block(_BLOCK_BYTES, _BLOCK_ROWS)
+    def pieces(self) -> Iterable[Block]:
+        view = self.content.view
+        if not _joins_exactly(view):
+            return [block_of(view.known_rows(self.content.chosen), self.trail)]
+        size = view.parts[0].table.rows_in_block(_BLOCK_BYTES, _BLOCK_ROWS)
         return (self.slice(start, start + size) for start in range(0, len(self), size))
 
     def pieces_to_store(self) -> Iterator[Block]:
-        return _in_turn(self.content.view.batches(self.content.chosen), self.trail)
+        view = self.content.view.select(self.content.chosen)
+        # Only the writer may widen unlike types, as it may have been told to store them as JSON.
+        runs = [range(len(view))] if _joins_exactly(view) else view.runs_of_one_part()
+        return _in_turn((batch for run in runs for batch in view.batches(run)), self.trail)
 
     def _taken(self, indices: Array) -> ViewRows:
         return ViewRows(self.content.view, pick(self.content.chosen, indices))
@@ -112,20 +118,18 @@ class DatasetBlock(Block):
 def blocks_of(view: View, container: Container) -> Iterator[Block]:
     for run in view.stored_cuts():
         rows, trail = view.select(run), Trail.of(container, run)
-        if _is_one_table(rows):
+        if not any(part.steps or part.shape != rows.parts[0].shape for part in rows.parts):
             yield DatasetBlock(ViewRows(rows, range(len(run))), trail)
         elif len(rows.parts) == 1:
             yield from _in_turn(rows.parts[0].pieces(rows.index), trail)
-        else:  # Unlike types are not widened here, as `.cache` may have been told to store JSON.
+        else:
             yield block_of(view.known_rows(run), trail)
 
 
-def _is_one_table(view: View) -> bool:
-    """Return whether the rows are stored ones, which Arrow can join with no change of value."""
-    parts = view.parts
-    if any(part.steps or part.shape != parts[0].shape for part in parts):
-        return False
-    return len(parts) == 1 or join_exactly([part.table.arrow(range(0)).schema for part in parts])
+def _joins_exactly(view: View) -> bool:
+    """Return whether Arrow can join the rows of the view's tables with no change of value."""
+    tables = view.tables
+    return len(tables) == 1 or join_exactly([table.arrow(range(0)).schema for table in tables])
 
 
 def _in_turn(pieces: Iterable[RowsOrBatch], trail: Trail) -> Iterator[Block]:

@@ -9,8 +9,7 @@ from cachepipe.formats.archives.reader import is_plain_tar
 from cachepipe.formats.archives.tar_headers import BLOCK
 from cachepipe.formats.faults import guarded
 from cachepipe.sources import File
-from cachepipe.sources.file import entry_of, path_of
-from cachepipe.sources.net.partial import stored_name
+from cachepipe.sources.file import entry_of, path_of, stored_name
 from cachepipe.store import EntryId, Staging
 from cachepipe.store.entry import DamagedEntry, Entry, FileInfo, checksum_of
 

@@ -6,28 +6,30 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from cachepipe.errors import CachepipeError
 from cachepipe.log import Stopwatch, log
 from cachepipe.sources import digests, lfs, references, urls
-from cachepipe.sources.file import File, file_digest, known_as, path_of
+from cachepipe.sources.file import File, file_digest, known_as, path_of, stored_name
 from cachepipe.sources.local import files, folder_source
 from cachepipe.sources.location import other_addresses, servers_of
 from cachepipe.sources.net import pages
-from cachepipe.sources.net.partial import Partial, partial_download, stored_name
 from cachepipe.sources.net.transport import CHUNK_BYTES, Refused, is_barred
 from cachepipe.sources.source import Source
 from cachepipe.sources.wanted import SourceChanged, Wanted, download_id, reference_to
 from cachepipe.store import Entry, Store
 
+if TYPE_CHECKING:
+    from cachepipe.sources.net.partial import Partial
+
 _OTHER_START = "its file does not start with the bytes that were already read from another place"
 
 # Reads a download while it grows. Its block is given a function to call with the verified file.
-Follow = Callable[[Partial], AbstractContextManager[Callable[[File], None]]]
+Follow = Callable[["Partial"], AbstractContextManager[Callable[[File], None]]]
 
 
-def _not_followed(_: Partial) -> AbstractContextManager[Callable[[File], None]]:
+def _not_followed(_: "Partial") -> AbstractContextManager[Callable[[File], None]]:
     return nullcontext(lambda file: None)
 
 
@@ -250,6 +252,7 @@ class Fetcher(NamedTuple):
         return file
 
     def _download(self, wanted: Wanted, place: Source, refresh: bool) -> File:
+        from cachepipe.sources.net.partial import partial_download
         from cachepipe.sources.net.transfer import transfer
 
         name, reference = wanted.source.name, wanted.reference

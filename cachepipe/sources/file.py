@@ -105,6 +105,11 @@ class HashedFile(File):
         return data or super().read()
 
 
+def stored_name(name: str) -> str:
+    """Return a download's path in its entry. In a folder, it may even have the record's name."""
+    return f"file/{name}"
+
+
 def file_digest(file: File) -> str:
     """Return what identifies a file in keys: its source's pin, or else its own digest."""
     return file._digest

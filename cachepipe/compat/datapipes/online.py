@@ -20,8 +20,9 @@ from cachepipe.compat.datapipes.request_errors import (
 from cachepipe.errors import CachepipeWarning, did_you_mean, warn
 from cachepipe.keys.address import address_key
 from cachepipe.sources import Source, digests, lfs, urls
+from cachepipe.sources.file import stored_name
 from cachepipe.sources.location import address_of
-from cachepipe.sources.net.partial import partial_download, stored_name
+from cachepipe.sources.net.partial import partial_download
 from cachepipe.sources.net.transfer import transfer
 from cachepipe.sources.net.transport import Refused, require_online
 from cachepipe.store import Store

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cachepipe.sources import digests
+from cachepipe.sources.file import stored_name
 from cachepipe.store import StagedFile, Staging, Store
 from cachepipe.store.entry import RECORD
 from cachepipe.store.locks import owner
@@ -22,11 +23,6 @@ from cachepipe.store.staging import writing_to
 from cachepipe.threads import checkpoint
 
 _NOTE = "resume.json"
-
-
-def stored_name(name: str) -> str:
-    """A folder of its own lets the file keep its name, even if that is the record's."""
-    return f"file/{name}"
 
 
 class Version(NamedTuple):

@@ -133,7 +133,10 @@ def _as_structs(values: list[Any], guide: pa.DataType) -> pa.DataType:
             for key in dict_keys(present)
         }
         return pa.struct(children) if present else pa.null()
-    if types.is_list(guide) and all(isinstance(value, list) for value in present):
+    sequence, item_name = (
+        (tuple, types.TUPLE) if types.stored_as(guide) == types.TUPLE else (list, types.LIST)
+    )
+    if types.is_list(guide) and all(isinstance(value, sequence) for value in present):
         items = _as_structs(list(chain.from_iterable(present)), guide.value_type)
-        return pa.list_(items) if present else pa.null()
+        return pa.list_(pa.field(item_name, items)) if present else pa.null()
     return infer(values).type

@@ -18,7 +18,9 @@ def store(folder, rows, *, columns=None, schema=None, batch_rows=3, file_batches
     blocks = [rows[start : start + batch_rows] for start in range(0, len(rows), batch_rows)]
     batches, shapes = zip(*(encode(block, columns, schema) for block in blocks), strict=True)
     unified = functools.reduce(
-        functools.partial(unify, shape=shapes[0]), batches, batches[0].schema
+        functools.partial(unify, shape=shapes[0], all_rows=lambda: batches),
+        batches,
+        batches[0].schema,
     )
     folder = Path(tempfile.mkdtemp(dir=folder))
     paths = []

@@ -95,6 +95,11 @@ def test_any_column_of_one_kind_survives(tmp_path_factory, values, batch_rows):
     assert same(list(dataset[::-1]), rows[::-1])
 
 
+def test_irregular_dicts_in_a_tuple_may_follow_dicts_that_hold_bytes(tmp_path):
+    rows = [([({"a": b"", "b": 0},)],), ([({"a": None, "b": 0}, {"b": 0, "a": None})],)]
+    assert list(store(tmp_path, rows, batch_rows=1)) == rows
+
+
 @pytest.mark.parametrize("batch_rows", [1, 100])
 def test_types_widen_over_all_rows(tmp_path, batch_rows):
     rows = [{"a": None}, {"a": 1, "b": {"c": 1}}, {"a": 2.5, "b": {"d": "x"}}]

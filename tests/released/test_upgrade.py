@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+import sys
 import warnings
 
 import pytest
@@ -23,7 +24,9 @@ def programs(tmp_path, monkeypatch):
 
 
 def test_only_plain_text_is_still_a_hit(programs):
-    assert "cachepipe 0.2.0 made that build" in programs["structs"].explain()
+    is_same_python = sys.version_info[:2] == (3, 11)  # as made the recorded cache
+    reason = "cachepipe 0.2.0 made that build" if is_same_python else "Python was 3.11"
+    assert reason in programs["structs"].explain()
     warm(*(programs[name] for name in NAMES))
     records = [read_json(path) for path in ROOT.glob("v1/datasets/*/record.json")]
     rebuilt = {each["name"] for each in records if each["key"] != recorded(each["name"])["key"]}

@@ -16,7 +16,8 @@ from cachepipe.errors import ProgramStopped
 from cachepipe.pipe import Dataset
 from cachepipe.pipe.dataset import cached_of
 from cachepipe.pipe.recipe import CachedDataset
-from cachepipe.pipe.resolving import Allowance, building_nothing
+from cachepipe.pipe.use import commanding
+from cachepipe.plan.policy import Allowance, Policy
 
 if TYPE_CHECKING:
     from cachepipe.config.entries import ConfigEntry
@@ -88,7 +89,7 @@ class Selection(NamedTuple):
 
 def build_nothing(allowed: Allowance) -> None:
     """Keep the datasets' code from building anything, until the command ends."""
-    click.get_current_context().with_resource(building_nothing(allowed))
+    click.get_current_context().with_resource(commanding(Policy(allowed)))
 
 
 config_option = click.option(

@@ -8,11 +8,12 @@ from cachepipe.cli.options import command
 from cachepipe.cli.output import Report, complain, count, describe, size, table
 from cachepipe.cli.selection import Selection, Stopped, build_nothing, names_datasets
 from cachepipe.errors import CachepipeError
-from cachepipe.pipe import resolving
 from cachepipe.pipe.dataset import cached_of
 from cachepipe.pipe.recipe import CachedDataset
+from cachepipe.pipe.use import Use, commanding, for_building
 from cachepipe.pipe.warm import Finished, warm_each
-from cachepipe.plan.resolvers import Keep, NotCached, Resolver
+from cachepipe.plan.notices import tallying
+from cachepipe.plan.policy import Keep, NotCached, Policy
 from cachepipe.remote import team_cache
 from cachepipe.sources.refresh import expire_listings, refreshing
 from cachepipe.store import Store
@@ -66,9 +67,9 @@ def warm(
         results = list(map(_looked_up, selection.cached_datasets()))
     elif no_build:
         build_nothing("pull")
-        results = _warmed(selection, resolving.for_pulling(keep))
+        results = _warmed(selection, Use(Policy("pull", keep=keep)))
     else:
-        results = _warmed(selection, resolving.for_building(jobs, refresh, ray, keep))
+        results = _warmed(selection, for_building(jobs, refresh, ray, keep))
     lines = table(
         ("dataset", "rows", "size", "time", "status"),
         (
@@ -89,12 +90,13 @@ def _expired() -> Report:
     return Report({"datasets": [], "listings": listings}, lines)
 
 
-def _warmed(selection: Selection, resolver: Resolver) -> list[dict[str, Any]]:
+def _warmed(selection: Selection, use: Use) -> list[dict[str, Any]]:
     # The datasets' own functions may read listings, so they are called within the refresh.
-    with refreshing(resolver.refresh), resolver, resolving.tallying() as made:
-        chosen = selection.datasets()
+    with refreshing(use.policy.refresh), use, tallying() as made:
+        with commanding(use.policy, use.answers):  # for a dataset that they open, as `split` does
+            chosen = selection.datasets()
         datasets = [each for each in chosen if not isinstance(each, Stopped)]
-        outcomes = iter(warm_each(datasets, resolver, made))
+        outcomes = iter(warm_each(datasets, use, made))
     results, not_built = [], _not_built()
     failed: dict[Exception, list[dict[str, Any]]] = {}  # splits share a failed download's error
     for each in chosen:

@@ -1,7 +1,7 @@
-"""Running a schedule. This is the only package that starts build work, and a hit never imports it.
+"""The only package that starts build work. A hit never imports it.
 
-`engine.Engine` is the way in. On a miss it calls `build`, which publishes a dataset from its
-`shards`, or from one pass of the `scheduler`. The scheduler pushes `blocks` through the `ops` of a
-chain's stages, and hands those that are `parallel` to workers. Builds that run side by side share a
-`session`, and each has a `context` that notes what it used.
+`build.miss` is the way in for a dataset, and `run.inputs.items` for a pipe that is iterated. Both
+use the scheduler in `run`, which pushes blocks through the `ops` of a chain's nodes.
 """
+
+from cachepipe.engine import ops  # noqa: F401 - each op registers itself with the scheduler

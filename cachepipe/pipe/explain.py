@@ -2,45 +2,64 @@
 
 import textwrap
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 
-from cachepipe.pipe import resolving
 from cachepipe.pipe.recipe import CachedDataset
-from cachepipe.plan.bind import BoundDataset
+from cachepipe.pipe.use import Use
+from cachepipe.plan.bind import BoundDataset, UnknownKey
 from cachepipe.plan.nodes import Chain
+from cachepipe.plan.origins import Download
 from cachepipe.plan.planner import plan
+from cachepipe.plan.policy import NotCached, Policy
 from cachepipe.plan.reasons import adoption_hint, nearest_build
-from cachepipe.plan.resolvers import NotCached, Resolver
+from cachepipe.plan.unknowns import UnknownDigests
 from cachepipe.store import Entry
 
 
 def explain(cached: CachedDataset) -> str:
-    with resolving.for_explaining() as resolver:
-        return "\n".join(_lines(cached, resolver))
+    with Use(Policy("look")) as use:
+        return "\n".join(_lines(cached, use))
 
 
-def _lines(cached: CachedDataset, resolver: Resolver) -> Iterator[str]:
+def _lines(cached: CachedDataset, use: Use) -> Iterator[str]:
     name = cached.name
-    try:
-        bound = cached.bound(resolver)
-    except NotCached:
-        bound = None
+    if (bound := _bound(cached, use)) is None:
         yield (
             f"{name} is cold. Its list of sources is not known: it needs a listing, a folder or a "
             "download that is not here."
         )
-    if bound and (entry := bound.store.find(bound.id)):
+    if bound and (entry := bound.find()):
         yield f"{name} is warm: {entry.meta['rows']:,} rows, built on {_built(entry)}."
         return
     if bound:
         yield from _why_cold(bound)
     if cached.chain:
         yield "It would be built like this:"
-        yield from (f"  {line}" for line in _how(cached.chain, bound, resolver))
+        yield from (f"  {line}" for line in _how(cached.chain, bound, use))
     for parent in cached.chain.parents() if cached.chain else ():
         if isinstance(parent, CachedDataset) and not parent.is_warm():
             yield f"It is made from {parent.name}:"
-            yield textwrap.indent("\n".join(_lines(parent, resolver)), "  ")
+            yield textwrap.indent("\n".join(_lines(parent, use)), "  ")
+
+
+def _bound(cached: CachedDataset, use: Use) -> BoundDataset | None:
+    """Return None if the list of sources is unknown. Their digests may be."""
+    with suppress(NotCached):
+        return cached.keyed(use)
+    with suppress(NotCached):
+        bound = cached.bound(use.policy, use.answers)
+        return bound if _lacks_only_digests(bound) else None
+    return None
+
+
+def _lacks_only_digests(bound: BoundDataset) -> bool:
+    return all(
+        _lacks_only_digests(each.bound)
+        if isinstance(each, UnknownKey)
+        else isinstance(each, UnknownDigests)
+        for each in bound.unknown
+    )
 
 
 def _why_cold(bound: BoundDataset) -> Iterator[str]:
@@ -54,13 +73,15 @@ def _why_cold(bound: BoundDataset) -> Iterator[str]:
         yield hint
 
 
-def _how(chain: Chain, bound: BoundDataset | None, resolver: Resolver) -> Iterator[str]:
+def _how(chain: Chain, bound: BoundDataset | None, use: Use) -> Iterator[str]:
     schedule = plan(chain)
     yield f"stages: {chain.describe()}"
     if schedule.reason:
         yield f"shards: none, as {schedule.reason}"
-    elif bound and bound.chain and (download := bound.chain.origin.downloads):
-        kept = resolver.engine.count_kept(bound)
+    elif bound and bound.chain and (download := Download.of(bound.chain)):
+        from cachepipe.engine.build.shards.kept import count_kept
+
+        kept = count_kept(bound, use.session)
         count = "it is not known how many are" if kept is None else f"{kept:,} of them"
         yield f"shards: {len(download.resolved):,}, one for each source; {count} kept from before"
     else:

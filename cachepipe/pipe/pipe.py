@@ -3,7 +3,7 @@
 import itertools
 import numbers
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any, get_args
@@ -14,11 +14,11 @@ from cachepipe.arrow.declared import declare
 from cachepipe.errors import did_you_mean, whole_number
 from cachepipe.extraction.members import StreamedMember
 from cachepipe.keys import Function
-from cachepipe.pipe import resolving
 from cachepipe.pipe.dataset import Dataset, chain_from
 from cachepipe.pipe.manifest import Manifest, PipeOfLines
 from cachepipe.pipe.recipe import CachedDataset, absolute_root, checked_target
-from cachepipe.plan.bind import Binder, bind
+from cachepipe.pipe.use import Use, captured, for_iterating, for_peeking
+from cachepipe.plan.bind import bind
 from cachepipe.plan.input_items import as_items
 from cachepipe.plan.manifests import FilterByLines, FilterByManifest
 from cachepipe.plan.nodes import Chain, Origin, Stage
@@ -68,16 +68,15 @@ class Pipe(PipeOfLines):
             self._chain = replace(self._chain, root=absolute_root(root))
 
     def __iter__(self) -> Iterator[Any]:
-        with ShortTracebacks(), resolving.for_iterating() as resolver:
-            yield from resolver.engine.items(Binder(resolver, Store(self._chain.root)), self._chain)
+        with ShortTracebacks(), for_iterating() as use:
+            yield from _items(self._chain, use)
 
     def __repr__(self) -> str:
         return f"<Pipe: {self._chain.describe()}>"
 
     def __cachepipe_key__(self) -> object:
         """What identifies this pipe in the key of a function that captures it."""
-        with resolving.for_captured() as binder:
-            return bind(self._chain, replace(binder, store=Store(self._chain.root)))
+        return captured(Store(self._chain.root), lambda binder: bind(self._chain, binder))
 
     def head(self, n: int = 5) -> list[Any]:
         """Return the first items, for a look at the data.
@@ -93,8 +92,8 @@ class Pipe(PipeOfLines):
             ['0', '1', '2']
         """
         count = whole_number("n", n, 0)
-        with ShortTracebacks(), resolving.for_peeking() as resolver:
-            items = resolver.engine.items(Binder(resolver, Store(self._chain.root)), self._chain)
+        with ShortTracebacks(), for_peeking() as use:
+            items = _items(self._chain, use)
             with closing(items):
                 return [
                     item._in_memory() if isinstance(item, StreamedMember) else item
@@ -570,6 +569,13 @@ def _selector(argument: str, by: Selector, key: object) -> Function | str:
             'pass a function such as lambda row: (row["a"], row["b"]).'
         )
     return Function(by, key)
+
+
+def _items(chain: Chain, use: Use) -> Generator[Any, None, None]:
+    from cachepipe.engine.run import inputs
+    from cachepipe.engine.run.context import BuildContext
+
+    return inputs.items(chain, BuildContext(use.session, Store(chain.root)))
 
 
 def _chain_of(items: Iterable[Any]) -> Chain:

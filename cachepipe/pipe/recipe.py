@@ -4,7 +4,6 @@ Users' pickles name `_of_entry`, `_reopen` and `_of_plan` in this module, so the
 """
 
 import functools
-import logging
 import os
 import pickle
 import threading
@@ -17,14 +16,15 @@ import pyarrow as pa
 from cachepipe.arrow.declared import Declared
 from cachepipe.arrow.files import removed
 from cachepipe.errors import CachepipeError
-from cachepipe.log import Stopwatch, log
-from cachepipe.pipe import resolving
-from cachepipe.plan.bind import BoundDataset, Target, bind_dataset
+from cachepipe.log import Stopwatch
+from cachepipe.pipe.use import Use, captured, for_building, for_opening
+from cachepipe.plan import notices
+from cachepipe.plan.bind import Binder, BoundDataset, Target
+from cachepipe.plan.dataset_key import bind_dataset
 from cachepipe.plan.nodes import Chain
-from cachepipe.plan.notices import warn_on_hit
-from cachepipe.plan.origins import Parent
-from cachepipe.plan.resolvers import NotCached, Resolver, Status
-from cachepipe.sources import Fetcher, Source, SourceChanged
+from cachepipe.plan.policy import NotCached, Policy, Status
+from cachepipe.plan.unknowns import Answers
+from cachepipe.sources import Source
 from cachepipe.store import Entry, EntryId, Store
 from cachepipe.table.checked import CheckedFiles
 from cachepipe.table.file_by_file import ManyFiles
@@ -54,7 +54,7 @@ class CachedDataset:
         self.target, self.chain, self.name = target, chain, target.name
         self.root = absolute_root(root) or (chain.root if chain else None)
         self._view: View | None = None
-        self._fixed: BoundDataset | None = None
+        self.chosen: BoundDataset | None = None  # the build that it keeps to, once it is used
         self._locks: dict[int, threading.Lock] = {}  # by process, as a fork may copy a held one
 
     @property
@@ -68,33 +68,60 @@ class CachedDataset:
     def sources(self) -> list[Source]:
         return list(dict.fromkeys(self.chain.sources())) if self.chain else []
 
-    def bound(self, resolver: Resolver) -> BoundDataset:
-        """A dataset that was used keeps its rows, whatever becomes of its inputs."""
-        fixed = self._fixed
-        if fixed and self.chain is None:
-            return fixed
-        if (
-            fixed
-            and not resolver.refresh
-            and (self._view is not None or fixed.store.find(fixed.id))
-        ):
-            return fixed
-        return self._bind(resolver)
+    def ensure(self, use: Use, *, check: bool = False) -> tuple[BoundDataset, Entry, Status]:
+        """Return the dataset's entry. This is where a hit is told from a miss."""
+        watch = Stopwatch()
+        status: Status = "hit"
+        try:
+            bound = self.bound(use.policy, use.answers)
+            if entry := bound.find(check=check):
+                notices.tally(bound, entry, status, watch)
+            else:
+                from cachepipe.engine.build import miss
 
-    def _bind(self, resolver: Resolver) -> BoundDataset:
-        assert self.chain is not None
-        return bind_dataset(self.target, self.chain, Store(self.root), resolver)
+                bound, entry, status = miss.obtain(self, bound, use.session, check=check)
+        except NotCached:
+            raise NotCached(self) from None
+        if status != "built":
+            notices.warn_on_hit(bound, entry)
+        return bound, entry, status
+
+    def ensure_at_remote(self, use: Use) -> tuple[BoundDataset, Entry, Status]:
+        """Return the remote cache's record of the dataset, and keep none of its rows here."""
+        from cachepipe.engine.build import into_remote, miss
+
+        into_remote.require_possible(self, use.session)
+        bound = self._bind(use.policy, use.answers)
+        bound, entry, status = miss.obtain(self, bound, use.session, at_remote=True)
+        if status != "built":
+            notices.warn_on_hit(bound, entry)
+        return bound, entry, status
+
+    def bound(self, policy: Policy, answers: Answers) -> BoundDataset:
+        """Look up the key, or what is unknown. A dataset that was used keeps its key."""
+        chosen, looks_again = self.chosen, policy.refresh or policy.by_address
+        if chosen and not looks_again and (self._view is not None or chosen.find()):
+            return chosen
+        return self._bind(policy, answers)
+
+    def _bind(self, policy: Policy, answers: Answers) -> BoundDataset:
+        if self.chain is None:
+            assert self.chosen is not None
+            return self.chosen
+        return bind_dataset(self.target, self.chain, Binder(policy, answers, Store(self.root)))
+
+    def keyed(self, use: Use) -> BoundDataset:
+        """Return the dataset with its key. What is unknown is got, if `use` allows that."""
+        return use.until_known(Store(self.root), lambda binder: binder.key_of(self))
 
     def key(self) -> str:
         """Return the key, which takes a download for each unpinned URL that was never fetched."""
-        with resolving.for_building() as resolver:
-            return self.bound(resolver).id.key
+        with for_building() as use:
+            return self.keyed(use).id.key
 
     def captured_key(self) -> str:
         """Return the key, for that of a function which captures this dataset."""
-        with resolving.for_captured() as binder:
-            binder.depend_on(self, bound := self.bound(binder.resolver))
-        return bound.id.key
+        return captured(Store(self.root), lambda binder: binder.key_of(self)).id.key
 
     def declared_key(self) -> str:
         """Return a key that is the same before and after a build, and needs no network.
@@ -102,8 +129,8 @@ class CachedDataset:
         It is the real key if every source is pinned or local. Other URLs enter by their address.
         """
         try:
-            with resolving.for_declared_key() as resolver:
-                return self._bind(resolver).id.key
+            with Use(Policy("look", by_address=True)) as use:
+                return self.keyed(use).id.key
         except NotCached:
             raise CachepipeError(
                 f"The key of {self.name} depends on a file that is not here: a local source that "
@@ -114,130 +141,55 @@ class CachedDataset:
     def entry(self) -> Entry | None:
         """Return the cached entry if there is one. This fetches, builds and writes nothing."""
         bound = self.bound_as_cached()
-        return bound.store.find(bound.id) if bound else None
+        return bound.find() if bound else None
 
     def is_warm(self) -> bool:
         return self.entry() is not None
 
     def bound_as_cached(self) -> BoundDataset | None:
         try:
-            with resolving.for_looking() as resolver:
-                return self.bound(resolver)
+            with Use(Policy("look")) as use:
+                return self.keyed(use)
         except NotCached:
             return None
-
-    def ensure(
-        self, resolver: Resolver, *, check: bool = False
-    ) -> tuple[BoundDataset, Entry, Status]:
-        changed: set[object] = set()
-        while True:
-            try:
-                watch = Stopwatch()
-                bound, entry, status = self._obtain(self.bound(resolver), resolver, check, watch)
-                resolving.tally(entry.folder, status, watch.seconds)
-                if status != "built":
-                    warn_on_hit(bound, entry)
-                # A build that read files has a key which holds their digests.
-                return replace(bound, id=entry.id), entry, status
-            except NotCached:
-                raise NotCached(self) from None
-            except SourceChanged as change:
-                # The download was pruned, and its URL now has other content. Work out the new key.
-                if self.chain is None or change.wanted.reference in changed:
-                    raise
-                changed.add(change.wanted.reference)
-                Fetcher(Store(self.chain.root or self.root)).remember(change.wanted, change.digest)
-                self._fixed = None
-
-    def _obtain(
-        self, bound: BoundDataset, resolver: Resolver, check: bool, watch: Stopwatch
-    ) -> tuple[BoundDataset, Entry, Status]:
-        built_first: set[Parent] = set()
-        while not (entry := bound.store.find(bound.id, check=check)):
-            _log_miss(bound, watch)
-            if not resolver.may_pull:
-                raise NotCached
-            engine = resolver.engine
-            if bound is self._fixed:
-                # Its functions' values may have changed since its key was taken.
-                if self.chain and self._bind(resolver).id != bound.id:
-                    bound = replace(bound, chain=None)
-                return bound, *engine.obtain(bound, check)
-            has_learned = engine.learn_variants(bound)
-            if not has_learned and (
-                got := self._fetch_or_build(bound, resolver, check, built_first)
-            ):
-                return bound, *got
-            bound = self._bind(resolver)
-        log.info("hit: dataset %s, key %s, in %s", self.name, bound.id.key, watch)
-        return bound, entry, "hit"
-
-    def _fetch_or_build(
-        self, bound: BoundDataset, resolver: Resolver, check: bool, built_first: set[Parent]
-    ) -> tuple[Entry, Status] | None:
-        """Return None if that showed the key to be another, so that it must be bound again."""
-        # A parent's key is final only once it is built, as its functions may read files.
-        cold = {
-            p: its
-            for p, its in bound.parents
-            if resolver.may_fetch and p not in built_first and not its.store.find(its.id)
-        }
-        built_first.update(cold)
-        got = resolver.engine.fetch(bound, check) if cold else None
-        if got is None:
-            built = [(parent.build_first(resolver), before) for parent, before in cold.items()]
-            if any(after.id != before.id for after, before in built):
-                return None
-            got = resolver.engine.obtain(bound, check)
-        return got
-
-    def build_first(self, resolver: Resolver) -> BoundDataset:
-        bound = self.ensure(resolver)[0]
-        self.settle(bound)
-        return bound
 
     def open(self) -> View:
         with self._locks.setdefault(os.getpid(), threading.Lock()), ShortTracebacks():
             if self._view is None:
-                with resolving.for_building() as resolver:
-                    bound, entry, _ = self.ensure(resolver)
+                with for_opening() as use:
+                    bound, entry, _ = self.ensure(use)
                     try:
                         self._view = _view_of(bound.store, entry)
                     except CachepipeError:  # pruned just now, or damaged where Arrow looks first
-                        bound, entry, _ = self.ensure(resolver, check=True)
+                        bound, entry, _ = self.ensure(use, check=True)
                         self._view = _view_of(bound.store, entry)
-                self._fixed = bound
+                self.chosen = bound
             return self._view
 
-    def read(self, resolver: Resolver, bound: BoundDataset | None) -> View:
-        """Return the rows for a pipe that starts from this dataset."""
-        if bound is not None:
-            _, entry, status = self._obtain(bound, resolver, True, watch := Stopwatch())
-            resolving.tally(entry.folder, status, watch.seconds)
-            if entry.id != bound.id:
-                raise CachepipeError(
-                    f"{self.name} was built again from other files while a dataset was being made "
-                    "from it. Run again."
-                )
-            return _view_of(bound.store, entry, is_checked=True)
-        if resolver.may_pull or self._view is not None:
+    def rows(self, policy: Policy) -> View:
+        """Return the rows for a pass that starts from this dataset."""
+        if policy.may_pull or self._view is not None:
             return self.open()
         if (cached := self.entry()) is None:
             raise NotCached(self)
         return _view_of(Store(self.root), cached)
 
+    def checked_rows(self, store: Store, entry: Entry) -> View:
+        """Return the rows of one of its builds, whose files have just been read through."""
+        return _view_of(store, entry, is_checked=True)
+
     def settle(self, bound: BoundDataset) -> None:
         """Keep to these inputs from now on, so that what was warmed is what is then read."""
         if self._view is None:
-            self._fixed = bound
+            self.chosen = bound
 
     def forget(self) -> None:
         """Have the next use look at the inputs again."""
         if self.chain:
-            self._view = self._fixed = None
+            self._view = self.chosen = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        bound = self._fixed or self.bound_as_cached()
+        bound = self.chosen or self.bound_as_cached()
         if bound and (self.chain is None or bound.store.find(bound.id)):
             return _of_entry, (bound.store.root, bound.id.key, self.name, self.columns)
         import cloudpickle  # its functions may be lambdas
@@ -245,18 +197,9 @@ class CachedDataset:
         return _of_chain, (cloudpickle.dumps((self.chain, self.target, self.root)),)
 
 
-def _log_miss(bound: BoundDataset, watch: Stopwatch) -> None:
-    if log.isEnabledFor(logging.INFO):
-        from cachepipe.plan.reasons import nearest_build
-
-        nearest = nearest_build(bound)
-        reason = "; ".join(nearest.differences) if nearest else "no build has that name"
-        log.info("miss: dataset %s, after %s: %s", bound.target.name, watch, reason)
-
-
 def _of_entry(root: Path, key: str, name: str, columns: tuple[str, ...] | None) -> CachedDataset:
     cached = CachedDataset(Target(name, Declared(columns, None)), None, root)
-    cached._fixed = BoundDataset(cached.target, None, Store(root), EntryId("datasets", key), ())
+    cached.chosen = BoundDataset(cached.target, None, Store(root), EntryId("datasets", key), ())
     return cached
 
 

@@ -5,8 +5,8 @@ import shlex
 from pathlib import Path
 
 from cachepipe.errors import CachepipeError, ProgramStopped, whole_number
-from cachepipe.pipe import resolving
 from cachepipe.pipe.recipe import CachedDataset
+from cachepipe.pipe.use import allowance, for_building
 from cachepipe.plan.bind import BoundDataset
 from cachepipe.plan.notices import warn_on_hit
 from cachepipe.remote import Remote, team_cache
@@ -47,13 +47,14 @@ def _checked_size(size: int | float | str) -> int:
 
 
 def _bound(cached: CachedDataset) -> BoundDataset:
-    with resolving.for_building() as resolver:
-        bound = cached.bound(resolver)
-        is_cold = bound.chain is not None and not bound.store.find(bound.id)
+    with for_building() as use:
+        bound = cached.keyed(use)
+        if bound.chain is None or bound.find():
+            return bound
+        from cachepipe.engine.build import miss
+
         # The key of a build whose functions read files is known from the remote's list of them.
-        return (
-            cached.bound(resolver) if is_cold and resolver.engine.learn_variants(bound) else bound
-        )
+        return cached.keyed(use) if miss.learn_variants(bound, use.session) else bound
 
 
 def _record(store: Store, remote: Remote | None, entry_id: EntryId, name: str) -> Entry:
@@ -104,7 +105,7 @@ def _view(store: Store, remote: Remote | None, dataset: Entry, cap: int, window:
     whole, kept = store.find(dataset.id), None
     if whole and [whole.files[part] for part in whole.meta["parts"]] == layout.files:
         supply = LocalSupply(whole.folder, whole.meta["parts"])
-    elif resolving.allowance() in ("look", "list"):
+    elif allowance() in ("look", "list"):
         folder = store.folder(EntryId("streamed", streamed_key(dataset, layout)))
         supply = _HeldAlready(name, folder / ROWS, [file.checksum for file in layout.files])
     else:

@@ -7,15 +7,16 @@ from typing import NamedTuple, get_args
 
 from cachepipe.errors import whole_number
 from cachepipe.log import Stopwatch
-from cachepipe.pipe import resolving
 from cachepipe.pipe.dataset import Dataset, cached_of, forget
 from cachepipe.pipe.recipe import CachedDataset
-from cachepipe.pipe.remote_build import ensure_at_remote
-from cachepipe.plan.bind import Binder, BoundDataset
+from cachepipe.pipe.use import Use, for_building
+from cachepipe.plan.bind import BoundDataset
+from cachepipe.plan.notices import Made, tallying
+from cachepipe.plan.origins import Download
 from cachepipe.plan.planner import keeps_state
-from cachepipe.plan.resolvers import Keep, NotCached, Resolver, Status
+from cachepipe.plan.policy import Keep, NotCached, Status
 from cachepipe.sources.refresh import refreshing
-from cachepipe.store import Entry, Store
+from cachepipe.store import Entry
 from cachepipe.store.io_errors import explained
 from cachepipe.threads import in_thread, map_in_threads, stop
 from cachepipe.tracebacks import shorten
@@ -66,38 +67,37 @@ def warm(
     count = None if jobs is None else whole_number("jobs", jobs, 1)
     if keep not in get_args(Keep):
         raise ValueError(f'keep={keep!r} is not one of "all", "rows" and "nothing".')
-    resolver = resolving.for_building(count, refresh, ray, keep)
-    with refreshing(resolver.refresh), resolver, resolving.tallying() as made:
-        outcomes = warm_each(list(_flattened(datasets)), resolver, made)
+    use = for_building(count, refresh, ray, keep)
+    with refreshing(use.policy.refresh), use, tallying() as made:
+        outcomes = warm_each(list(_flattened(datasets)), use, made)
         for outcome in outcomes:
             if isinstance(outcome, Exception):
                 raise outcome
     return [outcome.report for outcome in outcomes if isinstance(outcome, Finished)]
 
 
-def warm_each(
-    datasets: list[Dataset], resolver: Resolver, made: resolving.Made
-) -> list[Finished | Exception]:
+def warm_each(datasets: list[Dataset], use: Use, made: Made) -> list[Finished | Exception]:
     """Return what became of each cached dataset, in order. `made` is the caller's tally."""
     all_cached = list(filter(None, map(cached_of, datasets)))
-    resolver.warming.update(cached.name for cached in all_cached)
-    if resolver.refresh:
+    use.warming.update(cached.name for cached in all_cached)
+    if use.policy.refresh:
         for dataset in datasets:
             forget(dataset)
-    drops = resolver.keep != "all" and not resolver.stops_program
+    drops = use.policy.keep != "all" and not use.stops_program
     if drops:
-        _expect_sources(all_cached, resolver)
+        from cachepipe.engine.build.together import count_users
+
+        count_users(all_cached, use.session)
     finished: list[tuple[BoundDataset, Entry]] = []
     folders: dict[CachedDataset, Path] = {}
 
     def attempt(cached: CachedDataset) -> Finished | Exception:
         watch = Stopwatch()
         try:
-            if resolver.keep == "nothing":
-                bound, entry, status = ensure_at_remote(cached, resolver)
-                resolving.tally(entry.folder, status, watch.seconds)
+            if use.policy.keep == "nothing":
+                bound, entry, status = cached.ensure_at_remote(use)
             else:
-                bound, entry, status = cached.ensure(resolver)
+                bound, entry, status = cached.ensure(use)
                 cached.settle(bound)
         except NotCached:
             return NotCached(cached)
@@ -107,7 +107,7 @@ def warm_each(
         finished.append((bound, entry))
         folders[cached] = entry.folder
         if drops:
-            resolver.engine.spent.done(bound, entry)
+            use.session.cleanup.release_all(bound, entry)
         report = Warmed(cached.name, entry.meta["rows"], entry.size, watch.seconds, status)
         return Finished(report, entry.id.key)
 
@@ -115,14 +115,14 @@ def warm_each(
     in_turn = [cached for cached in all_cached if cached.chain and keeps_state(cached.chain)]
     together = [cached for cached in all_cached if cached not in in_turn]
     background = in_thread(lambda: list(map_in_threads(attempt, together, _DATASETS_AT_ONCE)))
-    ahead = in_thread(_prefetch, in_turn[1:] if resolver.may_fetch and not drops else [], resolver)
+    ahead = in_thread(_prefetch, in_turn[1:] if use.policy.may_fetch and not drops else [], use)
     try:
         outcomes = {cached: attempt(cached) for cached in in_turn}
         outcomes.update(zip(together, background.result(), strict=True))
     finally:
         stop([background, ahead])
     if drops and len(finished) == len(all_cached):
-        resolver.engine.spent.sweep(finished)
+        use.session.cleanup.sweep(finished)
     # A dataset is no hit if it was made earlier in this call, as for one that is made from it.
     for cached, outcome in outcomes.items():
         if isinstance(outcome, Finished) and folders[cached] in made:
@@ -132,38 +132,16 @@ def warm_each(
     return [outcomes[cached] for cached in all_cached]
 
 
-def _expect_sources(datasets: list[CachedDataset], resolver: Resolver) -> None:
-    """Note what the datasets and their parents need, so that no source is dropped too early.
-
-    Sources that a function makes are not known yet. At worst one of them is fetched twice.
-    """
-    pending, seen = list(datasets), set(datasets)
-    for cached in pending:
-        if cached.chain is None:
-            continue
-        binder, sources = Binder(resolver, Store(cached.root)).at(cached.chain.root), []
-        with suppress(Exception):  # it comes up again when the dataset is bound
-            for chain in cached.chain.chains():
-                sources += [source for stage in chain.stages for source in stage.sources()]
-                if (download := chain.origin.downloads) and download.lists_its_sources:
-                    sources += [wanted.source for wanted in download.wanted(binder)]
-        resolver.engine.spent.expect(cached.target, sources)
-        for parent in cached.chain.parents():
-            if isinstance(parent, CachedDataset) and parent not in seen:
-                seen.add(parent)
-                with suppress(Exception):
-                    pending += [] if parent.is_warm() else [parent]
-
-
-def _prefetch(waiting: list[CachedDataset], resolver: Resolver) -> None:
+def _prefetch(waiting: list[CachedDataset], use: Use) -> None:
     """Download for the datasets that wait their turn. Any failure comes up again in that turn."""
 
     def fetch(cached: CachedDataset) -> None:
-        download = cached.chain and cached.chain.origin.downloads
+        download = cached.chain and Download.of(cached.chain)
         with suppress(Exception):
-            if cached.chain and download and download.lists_its_sources and not cached.is_warm():
-                binder = Binder(resolver, Store(cached.root)).at(cached.chain.root)
-                resolver.engine.prefetch(binder, download)
+            if download and download.lists_its_sources and not cached.is_warm():
+                from cachepipe.engine.build.together import fetch_ahead
+
+                fetch_ahead(cached, download, use.session)
 
     for _ in map_in_threads(fetch, waiting, _DATASETS_AT_ONCE):
         pass

@@ -1,84 +1,33 @@
-"""Binding a chain: settling all that its key depends on. Only a bound chain has a key."""
+"""Binding a chain: looking up all that its key depends on.
 
-from collections.abc import Iterable, Sequence
+Binding fetches and builds nothing. What the cache cannot tell, it lists as unknown.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from cachepipe.arrow.declared import Declared
-from cachepipe.plan import keys
-from cachepipe.plan.nodes import Chain, fold, with_inputs
-from cachepipe.plan.origins import Download, Parent
-from cachepipe.plan.resolvers import Resolver
-from cachepipe.plan.variants import Found, Variants
-from cachepipe.sources import Listing, Source, Wanted
-from cachepipe.store import EntryId, Store
+from cachepipe.errors import CachepipeError
+from cachepipe.plan.nodes import Chain, Node, Origin, fold, with_inputs
+from cachepipe.plan.policy import NotCached, Policy, holding_users_code_to
+from cachepipe.plan.unknowns import (
+    NOT_FETCHED,
+    Answers,
+    UnknownDigests,
+    UnknownItems,
+    UnknownListing,
+)
+from cachepipe.plan.variants import Variants
+from cachepipe.sources import Fetcher, Listing, Source, Wanted, digests, lfs, urls
+from cachepipe.sources.location import address_of
+from cachepipe.store import Entry, EntryId, Store
+from cachepipe.table.view import View
 
-
-@dataclass(eq=False, repr=False)
-class Binder:
-    """What a node asks while it is bound. It notes the entries that the answers came from."""
-
-    resolver: Resolver
-    store: Store
-    used: list[EntryId] = field(default_factory=list)
-    parents: list[tuple[Parent, "BoundDataset"]] = field(default_factory=list)
-    roots: set[Path] = field(default_factory=set)  # of the caches that hold what it `used`
-    download: Download | None = None  # whose sources are being resolved
-
-    def __post_init__(self) -> None:
-        self.roots.add(self.store.root)
-
-    def at(self, root: Path | None) -> "Binder":
-        return self if root is None else replace(self, store=Store(root))
-
-    def of_download(self, download: Download) -> "Binder":
-        """Return a binder that fetches as this node asks. Its extraction must be bound."""
-        return replace(self, download=download)
-
-    def resolve(self, all_wanted: list[Wanted]) -> list[Wanted]:
-        """Return the sources, each with the digest that identifies it."""
-        return self.resolver.resolve(self, all_wanted)
-
-    def depend_on(self, parent: Parent, bound: "BoundDataset") -> None:
-        """Note a dataset whose key enters the one that is being made."""
-        self.used += [bound.id, *bound.references]
-        self.roots.update(bound.roots)
-        # A task that waited for a dataset of the same `warm` could hold the worker that it needs.
-        if bound.variants or bound.parents or parent.name in self.resolver.warming:
-            self.parents.append((parent, bound))
-
-    def listed(self, listing: Listing) -> Sequence[Source]:
-        return listing.narrowed(self.store, self.resolver.listed(self, listing))
-
-    def items(self, chain: Chain) -> Iterable[Any]:
-        """Return a chain's items. Only a chain with stages needs the engine."""
-        if (given := chain.given_items) is None:
-            return self.resolver.engine.items(self, chain)
-        return self.at(chain.root).listed(given) if isinstance(given, Listing) else given
-
-
-# A dataset that a function captures is met deep inside a fingerprint, and reports to this binder.
-current_binder: ContextVar[Binder | None] = ContextVar("current_binder", default=None)
-
-
-def bind(chain: Chain, binder: Binder) -> Chain:
-    for function in chain.functions():
-        function.note_first_use()
-    # A chain's root holds for its inputs too, so the binders are handed down first.
-    pending, backwards = [(chain, binder)], []
-    while pending:
-        each, outer = pending.pop()
-        backwards.append((each, inner := outer.at(each.root)))
-        pending += ((its_input, inner) for its_input in each.origin.inputs)
-
-    def bound(each: Chain, binder: Binder) -> Chain:
-        origin = each.origin.bind(binder)
-        return Chain(origin, tuple(stage.bind(binder) for stage in each.stages), each.root)
-
-    chains = ((bound(*pair), len(pair[0].origin.inputs)) for pair in reversed(backwards))
-    return fold(chains, with_inputs)
+N = TypeVar("N", bound=Node)
 
 
 @dataclass(frozen=True)
@@ -92,48 +41,227 @@ class Target:
     if_empty: str | None = None
 
 
+class Settled:
+    """What one binding found that the next, with more answers, need not work out again."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[Node, Node] = {}  # those that asked nothing, such as a function's stage
+        self.parents: dict[tuple[Parent, Policy], BoundDataset] = {}
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class BoundDataset:
-    """A dataset whose inputs, and therefore key, are settled."""
+    """A dataset with its key. While anything is `unknown`, that is the key of no entry."""
 
     target: Target
     chain: Chain | None  # None if it can be found or fetched, but no longer built
     store: Store
     id: EntryId
-    references: tuple[EntryId, ...]  # what the key was worked out from
+    references: tuple[EntryId, ...] = ()  # what the key was worked out from
+    roots: tuple[Path, ...] = ()  # of the caches that hold its references
+    unknown: tuple["Unknown", ...] = ()
+    parents: tuple[tuple["Parent", "BoundDataset"], ...] = ()  # whose keys are in its own
     variants: Variants | None = None  # if its functions may read files, which then enter its key
     changed_reads: tuple[str, ...] = ()  # the files that rule out its newest build
-    parents: tuple[tuple[Parent, "BoundDataset"], ...] = ()  # those that must be built first
-    roots: tuple[Path, ...] = ()  # of the caches that hold its references
+    settled: Settled = field(default_factory=Settled)
+
+    @property
+    def plain_id(self) -> EntryId:
+        """Its id without the files that its functions read. All its builders lock this."""
+        return self.variants.plain if self.variants else self.id
 
     @property
     def input_store(self) -> Store:
         """The cache that holds its downloads and extractions."""
         return Store(self.chain.root) if self.chain and self.chain.root else self.store
 
+    def find(self, *, check: bool = False) -> Entry | None:
+        """Return its entry, if the cache has it. `check` reads its files through."""
+        return None if self.unknown else self.store.find(self.id, check=check)
 
-def bind_dataset(target: Target, chain: Chain, store: Store, resolver: Resolver) -> BoundDataset:
-    token = current_binder.set(binder := Binder(resolver, store))
+
+class Parent(Protocol):
+    """A cached dataset, as the pipes that read it and the engine see it."""
+
+    name: str
+    target: Target
+    chain: Chain | None
+    root: Path | None
+    chosen: BoundDataset | None  # the build that it keeps to, once it has been used
+
+    def sources(self) -> list[Source]: ...
+
+    def is_warm(self) -> bool: ...
+
+    def bound(self, policy: Policy, answers: Answers) -> BoundDataset: ...
+
+    def settle(self, bound: BoundDataset) -> None: ...
+
+    def rows(self, policy: Policy) -> View: ...
+
+    def checked_rows(self, store: Store, entry: Entry) -> View: ...
+
+
+class UnknownKey(NamedTuple):
+    """A dataset that the chain reads or a function captures, and that has unknowns of its own."""
+
+    parent: Parent
+    bound: BoundDataset
+    policy: Policy  # under which it is bound
+
+    def is_within(self, policy: Policy) -> bool:
+        return any(each.is_within(policy) for each in self.bound.unknown)
+
+
+Unknown = UnknownDigests | UnknownListing | UnknownItems | UnknownKey
+
+
+@dataclass(eq=False, repr=False)
+class Binder:
+    """What a node asks while it is bound. Its copies note their findings in the same lists."""
+
+    policy: Policy
+    answers: Answers
+    store: Store
+    used: list[EntryId] = field(default_factory=list)  # the entries that gave the answers
+    roots: set[Path] = field(default_factory=set)  # of the caches that hold those
+    unknown: list[Unknown] = field(default_factory=list)
+    parents: list[tuple[Parent, BoundDataset]] = field(default_factory=list)
+    settled: Settled = field(default_factory=Settled)
+
+    def __post_init__(self) -> None:
+        self.roots.add(self.store.root)
+
+    def at(self, root: Path | None) -> "Binder":
+        return self if root is None else replace(self, store=Store(root))
+
+    @contextmanager
+    def as_current(self) -> Iterator[None]:
+        token = current_binder.set(self)
+        try:
+            with holding_users_code_to(self.policy):
+                yield
+        finally:
+            current_binder.reset(token)
+
+    def bind(self, node: N) -> N:
+        """Bind a node, unless an earlier binding has settled it."""
+        if (bound := self.settled.nodes.get(node)) is None:
+            asked = len(self.used), len(self.unknown)
+            bound = node.bind(self)
+            if asked == (len(self.used), len(self.unknown)):
+                self.settled.nodes[node] = bound
+        return bound  # type: ignore[return-value]
+
+    def resolve(self, sources: list[Wanted], download: Origin | None = None) -> list[Wanted]:
+        """Return the sources, each with its digest or else `NOT_FETCHED`."""
+        known = [w if w.digest else w._replace(digest=self.digest(w)) for w in sources]
+        if not (unknown := [wanted for wanted in known if not wanted.digest]):
+            return known
+        self.unknown.append(UnknownDigests(self.store, unknown, download))
+        return [w if w.digest else w._replace(digest=NOT_FETCHED) for w in known]
+
+    def digest(self, wanted: Wanted) -> str | None:
+        """Return the digest of a source with no pin, if it is known."""
+        policy, is_local = self.policy, urls.is_local(wanted.source.url)
+        if policy.by_address and not is_local:
+            return address_of(wanted.source)
+        self.used += filter(None, [wanted.reference])
+        digest = None if policy.refresh else Fetcher(self.store).known_digest(wanted)
+        if digest is None:
+            digest = self.answers.digests.get((self.store.root, wanted))
+        if digest is None and is_local and not policy.may_fetch:
+            return _hashed_in_place(Path(wanted.source.url))
+        return digest
+
+    def listed(self, listing: Listing) -> Sequence[Source]:
+        """Return the files of a listing, or none if they are unknown."""
+        store, key = self.store, (self.store.root, listing.reference)
+        sources: Sequence[Source] | None
+        if listing.is_local:  # once, so that the key and the rows come from the same files
+            sources = self.answers.once(key, lambda: self._list_here(listing))
+        elif self.policy.by_address:
+            sources = [Source(f"listing://{listing.reference.key}")]
+        else:
+            self.used.append(listing.reference)
+            sources = self.answers.listings.get(key)
+            if sources is None and not self.policy.refresh:
+                sources = listing.remembered(store) or None
+        if sources is None:
+            self.unknown.append(UnknownListing(store, listing))
+            return ()
+        return listing.narrowed(store, sources)
+
+    def _list_here(self, listing: Listing) -> Sequence[Source]:
+        try:
+            return listing.list_anew(self.store)
+        except CachepipeError:
+            if self.policy.may_fetch or self.policy.by_address:
+                raise
+            raise NotCached from None
+
+    def items(self, chain: Chain) -> Iterable[Any]:
+        """Return a chain's items, or none if its stages have yet to be run."""
+        given, key = chain.given_items, (self.store.root, chain)
+        if isinstance(given, Listing):
+            return self.at(chain.root).listed(given)
+        if given is not None and key not in self.answers.items:
+            self.answers.items[key] = list(given), []  # another pass might give other URLs
+        if (answer := self.answers.items.get(key)) is None:
+            self.unknown.append(UnknownItems(self.store, chain))
+            return ()
+        items, used = answer
+        self.used += used
+        return items
+
+    def key_of(self, parent: Parent) -> BoundDataset:
+        """Bind a dataset whose key enters the one that is being made."""
+        bound = self.settled.parents.get((parent, self.policy))
+        bound = bound or parent.bound(self.policy, self.answers)
+        self.used += [bound.id, *bound.references]
+        self.roots.update(bound.roots)
+        self.parents.append((parent, bound))
+        if bound.unknown:
+            self.unknown.append(UnknownKey(parent, bound, self.policy))
+        else:
+            self.settled.parents[parent, self.policy] = bound
+        return bound
+
+
+# A dataset that a function captures is met deep inside a fingerprint, and reports to this binder.
+current_binder: ContextVar[Binder | None] = ContextVar("current_binder", default=None)
+
+
+@contextmanager
+def outside_binding() -> Iterator[None]:
+    """The user's code may start a build or a pass while a key is made. Those are no part of it."""
+    token = current_binder.set(None)
     try:
-        if resolver.may_write and (resolver.keep != "all" or not chain.keeps_downloads):
-            chain = resolver.engine.build_ahead(binder, target, chain)
-        bound = bind(chain, binder)
+        yield
     finally:
         current_binder.reset(token)
-    return dataset_of(target, bound, binder)
 
 
-def dataset_of(target: Target, bound: Chain, binder: Binder) -> BoundDataset:
-    """Return the dataset of a chain that `binder` has bound."""
-    store, resolver = binder.store, binder.resolver
-    plain = keys.dataset_id(target.name, bound, target.declared)
-    variants = Variants.of(store, plain, bound.functions(), bound.places)
-    found = Found(plain)
-    if variants and resolver.looks_for_builds:
-        found = variants.find(may_write=resolver.may_write)
-        binder.used += [variants.reference, variants.stamps]
-    used, parents = tuple(binder.used), tuple(binder.parents)
-    roots = tuple(sorted(binder.roots))
-    return BoundDataset(
-        target, bound, store, found.id, used, variants, found.changed, parents, roots=roots
-    )
+def bind(chain: Chain, binder: Binder) -> Chain:
+    for function in chain.functions():
+        function.note_first_use()
+    # A chain's root holds for its inputs too, so the binders are handed down first.
+    pending, backwards = [(chain, binder)], []
+    while pending:
+        each, outer = pending.pop()
+        backwards.append((each, inner := outer.at(each.root)))
+        pending += ((its_input, inner) for its_input in each.origin.inputs)
+
+    def bound(each: Chain, binder: Binder) -> Chain:
+        return Chain(binder.bind(each.origin), tuple(map(binder.bind, each.stages)), each.root)
+
+    chains = ((bound(*pair), len(pair[0].origin.inputs)) for pair in reversed(backwards))
+    return fold(chains, with_inputs)
+
+
+def _hashed_in_place(path: Path) -> str | None:
+    """Hash a local file without recording its digest, for a use that may write nothing."""
+    if not lfs.is_pointer_at(path):
+        with suppress(OSError):
+            return digests.of_file(path, digests.DEFAULT_ALGORITHM)
+    return None

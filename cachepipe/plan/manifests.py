@@ -6,7 +6,6 @@ from typing import Self
 from cachepipe.keys import Function
 from cachepipe.plan.bind import Binder, bind
 from cachepipe.plan.nodes import Chain, Stage, call_text
-from cachepipe.plan.origins import Parent
 from cachepipe.sources import Source, Wanted
 from cachepipe.sources.location import note_use
 
@@ -101,7 +100,7 @@ class FilterByLines(_ByManifest):
     def functions(self) -> list[Function]:
         return [*self.lines.functions(), *super().functions()]
 
-    def parents(self) -> list[Parent]:
+    def parents(self) -> list[object]:
         return self.lines.parents()
 
     def other_inputs(self) -> list[tuple[str, str]]:

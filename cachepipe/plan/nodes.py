@@ -8,15 +8,11 @@ import enum
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 from cachepipe.keys import Function
 from cachepipe.sources import Source, Wanted, urls
 from cachepipe.sources.location import path_as_given
-
-if TYPE_CHECKING:
-    from cachepipe.plan.bind import Binder
-    from cachepipe.plan.origins import Download, Parent
 
 T = TypeVar("T")
 
@@ -49,8 +45,11 @@ class Node:
         """
         return False
 
-    def bind(self, binder: "Binder") -> Self:
-        """Return the node with its sources resolved to digests, and its functions fingerprinted."""
+    def bind(self, binder: Any) -> Self:
+        """Return the node with its functions fingerprinted, and its sources' digests looked up.
+
+        `binder` is a `bind.Binder`.
+        """
         return self
 
     def sources(self) -> list[Source]:
@@ -59,7 +58,7 @@ class Node:
     def functions(self) -> list[Function]:
         return []
 
-    def parents(self) -> list["Parent"]:
+    def parents(self) -> list[object]:
         """Return the cached datasets that the node reads."""
         return []
 
@@ -137,9 +136,9 @@ class Origin(Node):
         return None
 
     @property
-    def downloads(self) -> "Download | None":
-        """The origin itself, if it gives files that can be worked on apart."""
-        return None
+    def keeps_files(self) -> bool:
+        """Whether what it downloads stays in the cache."""
+        return True
 
     def before(self, stages: tuple[Stage, ...]) -> Self:
         """Return the origin, told of all the stages that its items will go through."""
@@ -197,7 +196,7 @@ class Chain:
     def places(self) -> list[str]:
         return [place for each in self.chains() for place in each.origin.places()]
 
-    def parents(self) -> list["Parent"]:
+    def parents(self) -> list[object]:
         return [parent for node in self.walk() for parent in node.parents()]
 
     def serial_stages(self) -> list[Stage]:
@@ -207,8 +206,7 @@ class Chain:
 
     @property
     def keeps_downloads(self) -> bool:
-        downloads = (each.origin.downloads for each in self.chains())
-        return all(each.keep for each in downloads if each)
+        return all(each.origin.keeps_files for each in self.chains())
 
     def describe(self) -> str:
         """Return the stages in order. A pipe that is joined to this one is shown in brackets."""

@@ -1,13 +1,51 @@
-"""Warnings that a cached dataset may not have the rows which its pipe would give now."""
+"""What is said when a dataset is used: how it came, and warnings that its rows may be stale."""
 
+import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
 
 from cachepipe.errors import warn
 from cachepipe.keys import key_of
+from cachepipe.log import Stopwatch, log
 from cachepipe.plan.bind import BoundDataset
+from cachepipe.plan.policy import Status
 from cachepipe.store import Entry, EntryId, Store
 from cachepipe.store.older import FindRecord, doubt_about
 from cachepipe.tracebacks import function_name
+
+Made = dict[Path, tuple[Status, float]]  # by each dataset's folder, how it came and in what time
+_tallies: ContextVar[tuple[Made, ...]] = ContextVar("tallies", default=())
+
+
+@contextmanager
+def tallying() -> Iterator[Made]:
+    """Yield the datasets that get built or fetched within this block, whoever asks for them."""
+    made: Made = {}
+    token = _tallies.set((*_tallies.get(), made))
+    try:
+        yield made
+    finally:
+        _tallies.reset(token)
+
+
+def tally(dataset: BoundDataset, entry: Entry, status: Status, watch: Stopwatch) -> None:
+    if status == "hit":
+        log.info("hit: dataset %s, key %s, in %s", dataset.target.name, entry.id.key, watch)
+        return
+    for made in _tallies.get():
+        made[entry.folder] = (status, watch.seconds)
+
+
+def log_miss(dataset: BoundDataset, watch: Stopwatch) -> None:
+    if log.isEnabledFor(logging.INFO):
+        from cachepipe.plan.reasons import nearest_build
+
+        nearest = nearest_build(dataset)
+        reason = "; ".join(nearest.differences) if nearest else "no build has that name"
+        log.info("miss: dataset %s, after %s: %s", dataset.target.name, watch, reason)
 
 
 def warn_on_hit(dataset: BoundDataset, entry: Entry) -> None:

@@ -1,12 +1,14 @@
 """The nodes that a chain starts with."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence, Sized
+import functools
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Protocol, Self, cast
+from typing import Any, Self, cast
 
 from cachepipe.extraction.in_place import FolderMember
 from cachepipe.keys import Function, key_of
 from cachepipe.keys.fingerprint import Fingerprint
+from cachepipe.plan.bind import Binder, BoundDataset, Parent
 from cachepipe.plan.item_replay import Unsteady, in_chunks
 from cachepipe.plan.nodes import Chain, Origin, Scope, Stage, call_text
 from cachepipe.plan.stages import Extract
@@ -16,13 +18,10 @@ from cachepipe.sources.local import folder_source, many_files
 from cachepipe.sources.location import address_of, note_use
 from cachepipe.sources.source import LocalSources, as_source
 from cachepipe.sources.wanted import ManySources
+from cachepipe.store import Store
 from cachepipe.table.parts import Step
 from cachepipe.table.view import View
 from cachepipe.tracebacks import function_name
-
-if TYPE_CHECKING:
-    from cachepipe.plan.bind import Binder, BoundDataset, Target
-    from cachepipe.plan.resolvers import Resolver
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,8 +41,9 @@ class Items(Origin):
     def given_items(self) -> Iterable[Any]:
         return self.values
 
-    def bind(self, binder: "Binder") -> Self:
-        fingerprint, values = Fingerprint(), self.drawn(binder)
+    def bind(self, binder: Binder) -> Self:
+        fingerprint = Fingerprint()
+        values = binder.listed(self.values) if isinstance(self.values, Listing) else self.values
         if isinstance(values, Unsteady):
             values = values.draw(fingerprint.add_items)
         else:
@@ -62,9 +62,6 @@ class Items(Origin):
         files = (item for item in values if isinstance(item, File | FolderMember))
         return [str(file._path) for file in files if file._stamp]
 
-    def drawn(self, binder: "Binder") -> Iterable[Any]:
-        return binder.listed(self.values) if isinstance(self.values, Listing) else self.values
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Download(Origin):
@@ -80,8 +77,6 @@ class Download(Origin):
     resolved: Sequence[Wanted] = ()
     shares_blocks: bool = False  # whether no stage tells one source's items from the next one's
     keep: bool = True  # whether the downloads and their extractions stay in the cache
-    # Whether a URL that is new may stay unresolved, as the shard's builder finds its digest.
-    resolves_late: bool = False
     consumer: Stage | None = None  # the first stage that takes its items, while it runs
 
     gives_plain_rows = True
@@ -105,9 +100,14 @@ class Download(Origin):
     def expands(self) -> bool:  # type: ignore[override]
         return self.extraction is not None
 
+    @classmethod
+    def of(cls, chain: Chain) -> Self | None:
+        """Return the chain's origin, if it gives files that can be worked on apart."""
+        return chain.origin if isinstance(chain.origin, cls) else None
+
     @property
-    def downloads(self) -> Self:
-        return self
+    def keeps_files(self) -> bool:
+        return self.keep
 
     @property
     def lists_its_sources(self) -> bool:
@@ -118,15 +118,15 @@ class Download(Origin):
         is_first = stage.is_extraction and self.extraction is None
         return replace(self, extraction=cast(Extract, stage)) if is_first else None
 
-    def bind(self, binder: "Binder") -> Self:
+    def bind(self, binder: Binder) -> Self:
         items = binder.items(self.upstream) if self.upstream else ()
         sources: list[Wanted] | LocalSources
         if isinstance(items, LocalSources) and not observer.get():
             sources = items
         else:
-            sources = list(self._wanted(items, binder) if self.upstream else self.resolved)
-        node = replace(self, extraction=self.extraction and self.extraction.bind(binder))
-        rest, may_write = binder.of_download(node).resolve, binder.resolver.may_write
+            sources = list(self.wanted(items, binder.store) if self.upstream else self.resolved)
+        node = replace(self, extraction=self.extraction and binder.bind(self.extraction))
+        rest, may_write = functools.partial(binder.resolve, download=node), binder.policy.may_write
         resolved, ledgers = many_files.resolve(sources, binder.store, rest, may_write=may_write)
         binder.used += ledgers
         return replace(node, upstream=None, resolved=resolved)
@@ -162,19 +162,12 @@ class Download(Origin):
     def outline(self) -> str:
         return f"download() | {self.extraction.outline()}" if self.extraction else "download()"
 
-    def wanted(self, binder: "Binder") -> Generator[Wanted, None, None]:
-        """Yield the sources, which may take running the stages that make them."""
-        if self.upstream is None:
-            for wanted in self.resolved:
-                yield from wanted.bundle or [wanted]
-        else:
-            yield from self._wanted(binder.items(self.upstream), binder)
-
-    def _wanted(self, items: Iterable[Any], binder: "Binder") -> Iterator[Wanted]:
+    def wanted(self, items: Iterable[Any], store: Store) -> Iterator[Wanted]:
+        """Yield the source that each of the upstream chain's items names."""
         unpinned: dict[str, str] = {}
         for source in map(as_source, items):
             note_use(source)
-            folder_source.note_use(source, binder.store)
+            folder_source.note_use(source, store)
             # A mirror finds files by name, so it cannot tell two unpinned ones of one name apart.
             is_namesake = False
             if self.folder and not source.digest:
@@ -208,33 +201,13 @@ class Zip(Origin):
         return "zip"
 
 
-class Parent(Protocol):
-    """A cached dataset, as a pipe that starts from it sees it."""
-
-    name: str
-    target: "Target"
-    chain: Chain | None
-
-    def is_warm(self) -> bool: ...
-
-    def sources(self) -> list[Source]: ...
-
-    def bound(self, resolver: "Resolver") -> "BoundDataset": ...
-
-    def build_first(self, resolver: "Resolver") -> "BoundDataset":
-        """Build it if need be, and keep to its key from now on."""
-
-    def read(self, resolver: "Resolver", bound: "BoundDataset | None") -> View:
-        """Return its rows, under the key that `bound` has. It is built if need be."""
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class DatasetRows(Origin):
     """A parent that is not opened yet is identified by its key, so a hit does not need it."""
 
     parent: Parent | View
     steps: tuple[Step, ...]
-    bound_parent: "BoundDataset | None" = None
+    bound_parent: BoundDataset | None = None
     digest: str | None = None
 
     keeps_state = True
@@ -247,14 +220,13 @@ class DatasetRows(Origin):
         rows = f"{len(parent):,} rows" if isinstance(parent, View) else f"dataset {parent.name!r}"
         return " | ".join([rows, *map(describe_step, self.steps)])
 
-    def bind(self, binder: "Binder") -> Self:
+    def bind(self, binder: Binder) -> Self:
         steps, parent, bound = fixed_steps(self.steps), self.parent, None
         if isinstance(parent, View):
             parent = parent.with_steps(fixed_steps)
             identity = parent.identity()
         else:
-            bound = parent.bound(binder.resolver)
-            binder.depend_on(parent, bound)
+            bound = binder.key_of(parent)
             identity = bound.id.key
         digest = key_of(identity, [(step.function, step.batch_size) for step in steps])
         return replace(self, parent=parent, steps=steps, bound_parent=bound, digest=digest)
@@ -262,7 +234,7 @@ class DatasetRows(Origin):
     def sources(self) -> list[Source]:
         return [] if isinstance(self.parent, View) else self.parent.sources()
 
-    def parents(self) -> list[Parent]:
+    def parents(self) -> list[object]:
         return [] if isinstance(self.parent, View) else [self.parent]
 
     def views(self) -> list[View]:

@@ -34,7 +34,7 @@ class Schedule:
 
 def plan(chain: Chain) -> Schedule:
     """Plan one chain. Those that its origin combines are planned when their turn comes."""
-    downloads = chain.origin.downloads
+    downloads = Download.of(chain)
     reason = None if downloads else _no_sources(chain)
     has_expanded = chain.origin.expands
     segments: list[Segment] = []

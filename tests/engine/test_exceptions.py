@@ -15,7 +15,7 @@ import pytest
 
 import cachepipe
 from cachepipe import Dataset, Manifest, Pipe
-from cachepipe.pipe import resolving
+from cachepipe.pipe.use import for_building
 from cachepipe.pipe.warm import warm_each
 from tests.support.files import tar_of
 
@@ -210,8 +210,8 @@ def test_exceptions_come_from_a_worker_as_themselves():
 
         return Pipe(range(200)).map(fail_in_worker, parallel=True).cache(kind)
 
-    with resolving.for_building(jobs=2) as resolver:  # one pool for all, to be quick
-        errors = warm_each(list(map(failing, ERRORS)), resolver, {})
+    with for_building(jobs=2) as use:  # one pool for all, to be quick
+        errors = warm_each(list(map(failing, ERRORS)), use, {})
     for (kind, make), error in zip(ERRORS.items(), errors, strict=True):
         assert isinstance(error, type(make())), (kind, error)
         assert type(error) is type(make()) or kind == "text needs a file"
@@ -232,8 +232,8 @@ def test_a_deep_traceback_and_an_address_in_the_text_come_from_a_worker():
 
         return Pipe(range(200)).map(fail_in_worker, parallel=True).cache(kind)
 
-    with resolving.for_building(jobs=2) as resolver:
-        errors = warm_each([failing("deep"), failing("address")], resolver, {})
+    with for_building(jobs=2) as use:
+        errors = warm_each([failing("deep"), failing("address")], use, {})
     assert list(map(type, errors)) == [RecursionError, KeyError]
     assert frames_of(errors[0])[-1].line == "return fail_in_worker_again(depth + 1)"
 

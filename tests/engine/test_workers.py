@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from cachepipe import Pipe
-from cachepipe.pipe import resolving
 from cachepipe.pipe.dataset import cached_of
+from cachepipe.pipe.use import for_building
 from cachepipe.threads import Cancelled, in_thread
 from cachepipe.workers.pool import Workers
 from tests.support.services import wait_until
@@ -86,8 +86,8 @@ def test_a_build_that_nobody_waits_for_starts_no_more_tasks(calls):
         return n
 
     dataset = Pipe(range(100)).map(slowly, parallel=True).cache("x")
-    with resolving.for_building(jobs=2) as resolver:
-        build = in_thread(cached_of(dataset).ensure, resolver)
+    with for_building(jobs=2) as use:
+        build = in_thread(cached_of(dataset).ensure, use)
         wait_until(lambda: len(Path(calls.path).read_text().split()) > 3, "the workers")
         build.cancel()  # as Ctrl-C does to warm's threads
         assert isinstance(build.exception(), Cancelled)

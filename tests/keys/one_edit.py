@@ -21,7 +21,7 @@ from tests.keys.program_parts import PARTS, PRELUDE, random_program, write
 
 PART_WITH_WORKERS = "lazily loaded file"  # only one, as starting worker processes takes seconds
 # What a build would import in every fork. Arrow imports pandas if it is installed.
-LATE_IMPORTS = ["cachepipe.engine.engine", "cachepipe.workers.executors", "filelock", "pandas"]
+LATE_IMPORTS = ["cachepipe.engine", "cachepipe.workers.executors", "filelock", "pandas"]
 LATE_IMPORTS += ["loky", "pyarrow.compute", "pydantic.main", "pydantic.types"]
 
 

@@ -119,7 +119,7 @@ def test_paths_that_lead_nowhere_are_warned_of_and_are_not_kept_as_shards(server
 def as_the_first_release_stored_it(dataset):
     """Move a build to its plain key, and take out of its record what that release did not write."""
     cachepipe.warm(dataset)
-    bound, entry = cached_of(dataset)._fixed, cached_of(dataset).entry()
+    bound, entry = cached_of(dataset).chosen, cached_of(dataset).entry()
     meta = {name: entry.meta[name] for name in ("parts", "rows", "shape")}
     old = entry._replace(id=bound.variants.plain, meta=meta)
     entry.folder.rename(folder := bound.store.folder(old.id))

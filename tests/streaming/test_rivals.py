@@ -8,8 +8,8 @@ import pytest
 
 import cachepipe
 from cachepipe import Pipe
-from cachepipe.engine.build.into_remote import builders
-from cachepipe.engine.build.into_remote.placing import Placer
+from cachepipe.engine.build.shards import remote_sink
+from cachepipe.engine.build.shards.remote_assembly import Placer
 from cachepipe.remote.writing import Writer
 from cachepipe.store import Store
 from tests.support.files import entries
@@ -60,7 +60,7 @@ def test_a_shard_that_is_removed_here_before_its_push_is_built_again(monkeypatch
     def remove(remote, job, wanted, entry):
         shutil.rmtree(entry.folder)
 
-    pending = once_before(monkeypatch, builders, "push_shard", remove)
+    pending = once_before(monkeypatch, remote_sink, "push_shard", remove)
     assert build(["a.jsonl"]) == [1] and not pending
 
 

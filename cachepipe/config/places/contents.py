@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 from cachepipe.config.mistakes import PlaceError
 from cachepipe.config.places import card
 from cachepipe.errors import CachepipeError, warn
-from cachepipe.pipe import resolving
-from cachepipe.plan.bind import Binder
+from cachepipe.pipe.use import for_building
 from cachepipe.sources import Fetcher, Listing, Source, Wanted, references, refresh, urls
 from cachepipe.sources.local import folders
 from cachepipe.sources.location import working_folder_of
@@ -147,8 +146,8 @@ def _named_on_hub(whole: Source, named: Place, store: Store) -> Place:
 
 
 def _remember(listing: Listing, store: Store) -> None:
-    with resolving.for_building(refresh=refresh.is_due(store, listing)) as resolver:
-        Binder(resolver, store).listed(listing)
+    with for_building(refresh=refresh.is_due(store, listing)) as use:
+        use.until_known(store, lambda binder: binder.listed(listing))
 
 
 class _RemoteListing(Listing):

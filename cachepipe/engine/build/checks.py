@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import pyarrow as pa
 
 from cachepipe.arrow.files import ArrowFile, mapped, read_validated
-from cachepipe.engine.build import state_warnings
+from cachepipe.engine.run import state_warnings
 from cachepipe.engine.run.context import BuildContext
 from cachepipe.engine.run.scratch import LABEL
 from cachepipe.errors import CachepipeError, warn

@@ -13,6 +13,3 @@ from cachepipe.engine.ops import (  # noqa: F401
     read,
     unique,
 )
-from cachepipe.engine.ops.base import Op, origin_blocks, stage_op
-
-__all__ = ["Op", "origin_blocks", "stage_op"]

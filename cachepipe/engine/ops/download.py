@@ -11,6 +11,7 @@ from typing import NamedTuple
 from cachepipe.engine.ops.base import OriginBlocks, runs
 from cachepipe.engine.ops.extract import ExtractOp
 from cachepipe.engine.ops.inflow import as_they_arrive, flows_on
+from cachepipe.engine.run import inputs
 from cachepipe.engine.run.blocks import Block
 from cachepipe.engine.run.context import BuildContext
 from cachepipe.engine.run.item_locations import OneFile, Trail
@@ -32,7 +33,9 @@ def _download(node: Download, context: BuildContext) -> OriginBlocks:
         context = replace(context, keeps_extractions=node.keep)
     extract = ExtractOp(node.extraction, context) if node.extraction else None
     node = replace(node, extraction=extract.node if extract else None)
-    passed = context.passed if context.passed and context.passed.sources is node.resolved else None
+    passing = context.passing
+    if passing and passing.sources is not node.resolved:  # this node is in an inner pipe
+        passing = None
     if flows_on(node, context):
         yield from as_they_arrive(node, extract, context)
         return
@@ -44,13 +47,12 @@ def _download(node: Download, context: BuildContext) -> OriginBlocks:
             return [Block([context.fetch(wanted, node)], trail)]
         if _is_folder(wanted) and isinstance(folder := context.fetch(wanted), Folder):
             return [extract.folder_members(folder, trail)]
-        (resolved,) = context.binder.of_download(node).resolve([wanted])
-        return _members(extract, node, resolved, trail)
+        return _members(extract, node, inputs.resolved(wanted, node, context), trail)
 
     def watched(number: int, wanted: Wanted) -> list[Block]:
         blocks = get(number, wanted)
-        if passed:
-            passed.watch(wanted, blocks[0])
+        if passing:
+            passing.watch(wanted, blocks[0])
         return blocks
 
     def at_hand(files: list[File], stop: int) -> Future[list[Block]]:
@@ -76,18 +78,18 @@ def _download(node: Download, context: BuildContext) -> OriginBlocks:
         if files:
             yield at_hand(files, number + 1)
 
-    sources = node.wanted(context.binder)
-    if node.upstream and context.session.resolver.may_write:
+    sources = inputs.sources_of(node, context)
+    if node.upstream and context.session.policy.may_write:
         sources = stamped_as_drawn(sources, context.store)
     with closing(sources):
         if len(node.resolved) == 1 and not node.resolved[0].bundle:
             yield from get(0, node.resolved[0])  # as in a shard, where a thread gains nothing
             return
-        window = _AT_ONCE_TO_SAVE_DISK if passed or not node.keep else DOWNLOADS_AT_ONCE
+        window = _AT_ONCE_TO_SAVE_DISK if passing or not node.keep else DOWNLOADS_AT_ONCE
         with closing(in_order(started(sources), window)) as results:
             for blocks in results:
-                if passed:
-                    passed.drop(context.store, context.reads)
+                if passing:
+                    passing.release_passed(context.store, context.reads)
                 yield from blocks
 
 

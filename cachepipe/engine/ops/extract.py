@@ -34,7 +34,7 @@ class _InFolder(NamedTuple):
 @runs(Extract)
 class ExtractOp(Op):
     def __init__(self, node: Extract, context: BuildContext) -> None:
-        self.node, self._context = node.bind(context.binder), context
+        self.node, self._context = context.fingerprinted(node), context
         self._filepath_fn = node.filepath_fn.fn if node.filepath_fn else None
 
     def push(self, block: Block) -> Iterator[Block]:

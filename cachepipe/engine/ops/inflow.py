@@ -7,6 +7,7 @@ from contextlib import closing
 from cachepipe.engine.ops.extract import ExtractOp
 from cachepipe.engine.run.blocks import Block
 from cachepipe.engine.run.context import BuildContext
+from cachepipe.engine.run.inputs import sources_of
 from cachepipe.engine.run.item_locations import OneFile, Trail
 from cachepipe.plan.origins import Download, identity_of
 from cachepipe.sources import File, Wanted, urls
@@ -18,7 +19,7 @@ def flows_on(node: Download, context: BuildContext) -> bool:
     session, stage = context.session, node.consumer
     if session.is_peek:
         return True
-    if node.keep or node.extraction or not session.resolver.may_fetch:
+    if node.keep or node.extraction or not session.policy.may_fetch:
         return False
     return stage is not None and stage.takes_streams and not stage.seeks
 
@@ -55,7 +56,7 @@ def as_they_arrive(
         started.popleft()
 
     try:
-        with closing(node.wanted(context.binder)) as sources:
+        with closing(sources_of(node, context)) as sources:
             for number, wanted in enumerate(sources):
                 trail = Trail.of(OneFile(wanted.source.name), range(1), number)
                 if extract and (blocks := _if_extracted(extract, wanted, trail, context)):

@@ -20,6 +20,7 @@ from cachepipe.engine.ops.base import OriginBlocks, runs
 from cachepipe.engine.ops.comparing import Values, digests_of, values_of
 from cachepipe.engine.run.blocks import Block, Gatherer, MemberBlock
 from cachepipe.engine.run.context import BuildContext
+from cachepipe.engine.run.scheduler import run
 from cachepipe.errors import CachepipeError
 from cachepipe.extraction.members import StreamedMember
 from cachepipe.keys import Function
@@ -95,8 +96,6 @@ class _Others:
 
 @runs(Join)
 def _join(node: Join, context: BuildContext) -> OriginBlocks:
-    from cachepipe.engine.run.scheduler import run
-
     for function in node.functions():
         function.check_environment()
     with closing(run(node.inputs[1], context)) as blocks:

@@ -7,10 +7,12 @@ from contextlib import closing
 import numpy as np
 
 from cachepipe.arrow.types import Array
+from cachepipe.engine.build.miss import until_known
 from cachepipe.engine.ops.base import Op, as_file, runs
 from cachepipe.engine.run.blocks import Block, MemberBlock, StreamedBlock
 from cachepipe.engine.run.context import BuildContext
 from cachepipe.engine.run.item_locations import Inside, OneFile, Trail
+from cachepipe.engine.run.scheduler import run
 from cachepipe.errors import CachepipeError, warn
 from cachepipe.extraction.manifests import (
     Lines,
@@ -40,7 +42,7 @@ class _ManifestOp(Op):
     """
 
     def __init__(self, node: FilterByManifest | FilterByLines, context: BuildContext) -> None:
-        self._node, self._context = node.bind(context.binder), context
+        self._node, self._context = until_known(node.bind, context.binder, context.session), context
         self._loading = in_thread(self._load)  # while the first archive is fetched and extracted
         self._found: list[Array | list[int]] = []  # lines of the manifest
         # The search hash of each name that it saw, for the evidence or to explain a missing name.
@@ -201,8 +203,6 @@ class _PipeOp(_ManifestOp):
         return "a pipe's lines"
 
     def _lines(self, context: BuildContext) -> Iterator[Lines]:
-        from cachepipe.engine.run.scheduler import run
-
         with closing(run(self._node.lines, context)) as blocks:
             for block in blocks:
                 lines = list(block.items())

@@ -5,12 +5,17 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import Any
 
+from cachepipe.engine.build import miss
 from cachepipe.engine.ops.base import OriginBlocks, runs
+from cachepipe.engine.peek import cold_views
+from cachepipe.engine.run import inputs
 from cachepipe.engine.run.blocks import Block, Gatherer, block_of
 from cachepipe.engine.run.context import BuildContext
 from cachepipe.engine.run.dataset_blocks import blocks_of
 from cachepipe.engine.run.item_locations import Container, Given, RowsOf, Trail
+from cachepipe.engine.run.scheduler import run
 from cachepipe.errors import CachepipeError
+from cachepipe.plan.bind import BoundDataset, Parent
 from cachepipe.plan.origins import Concat, DatasetRows, Items, Zip
 from cachepipe.store import EntryId
 from cachepipe.table.checked import CheckedTable
@@ -25,7 +30,7 @@ def _numbered(container: Container, all_rows: Iterable[Any]) -> Iterator[Block]:
 
 @runs(Items)
 def _items(node: Items, context: BuildContext) -> OriginBlocks:
-    yield from _numbered(Given("item"), Gatherer()(node.drawn(context.binder)))
+    yield from _numbered(Given("item"), Gatherer()(inputs.listed(node.values, context)))
 
 
 @runs(Concat)
@@ -35,8 +40,6 @@ def _concat(node: Concat, context: BuildContext) -> OriginBlocks:
 
 @runs(Zip)
 def _zip(node: Zip, context: BuildContext) -> OriginBlocks:
-    from cachepipe.engine.run.scheduler import run
-
     first, second = (run(chain, context) for chain in node.inputs)
     with closing(first), closing(second):
         yield from _numbered(Given("pair"), Gatherer()(_pairs(first, second)))
@@ -64,16 +67,27 @@ def _dataset_rows(node: DatasetRows, context: BuildContext) -> OriginBlocks:
         view, container = node.parent, RowsOf("the dataset")
         _check_tables(view, context)
     elif context.session.is_peek and node.parent.chain and not node.parent.is_warm():
-        from cachepipe.engine.peek import cold_views
-
         with closing(cold_views(node.parent.target, node.parent.chain, context)) as views:
             for view in views:
                 yield from _blocks_of_view(node, view, RowsOf(node.parent.name))
         return
     else:
-        view = node.parent.read(context.session.resolver, node.bound_parent)
+        view = _rows_of(node.parent, node.bound_parent, context)
         container = RowsOf(node.parent.name)
     yield from _blocks_of_view(node, view, container)
+
+
+def _rows_of(parent: Parent, bound: BoundDataset | None, context: BuildContext) -> View:
+    """A pass opens a dataset as the program would. A build reads the rows that its key names."""
+    if bound is None:
+        return parent.rows(context.session.policy)
+    entry = miss.obtain(parent, bound, context.session, check=True, follows_changes=False).entry
+    if entry.id != bound.id:
+        raise CachepipeError(
+            f"{parent.name} was built again from other files while a dataset was being made from "
+            "it. Run again."
+        )
+    return parent.checked_rows(bound.store, entry)
 
 
 def _blocks_of_view(node: DatasetRows, view: View, container: RowsOf) -> Iterator[Block]:

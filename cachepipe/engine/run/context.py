@@ -9,13 +9,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cachepipe.engine.run.input_cleanup import PassingSources
 from cachepipe.engine.run.session import Session
 from cachepipe.errors import CachepipeError, warn
 from cachepipe.keys import Function
 from cachepipe.log import log
-from cachepipe.plan.bind import Binder
+from cachepipe.plan.bind import Binder, N, outside_binding
 from cachepipe.plan.origins import Download
-from cachepipe.plan.resolvers import NotCached
+from cachepipe.plan.policy import NotCached
 from cachepipe.plan.variants import Found, Variants
 from cachepipe.reads.record import Reads
 from cachepipe.reads.watch import Watch, watching
@@ -24,7 +25,6 @@ from cachepipe.sources.net.transport import Refused
 from cachepipe.store import Entry, EntryId, Staging, Store
 
 if TYPE_CHECKING:
-    from cachepipe.engine.build.finished_sources import Passed
     from cachepipe.workers.executors import Executor
 
 
@@ -41,7 +41,7 @@ class BuildContext:
     keeps_evidence: bool = False  # whether `Op.evidence` will be asked for
     watch: Watch | None = None  # over the files that the build's functions read
     reads: Reads = field(default_factory=Reads)
-    passed: "Passed | None" = None  # drops the sources of a dataset with no shards, as it goes
+    passing: PassingSources | None = None  # releases the sources of a dataset with no shards
     keeps_extractions: bool = True  # if not, each lasts only as long as its members
     is_input: bool = False  # whether it makes a manifest or the like, as even a bare pass may
 
@@ -50,8 +50,13 @@ class BuildContext:
 
     @property
     def binder(self) -> Binder:
-        """A pipe that is iterated without `.cache` is bound bit by bit, as it runs."""
-        return Binder(self.session.resolver, self.store, self.inputs)
+        """A pipe that is iterated without `.cache` is looked up bit by bit, as it runs."""
+        return Binder(self.session.policy, self.session.answers, self.store, self.inputs)
+
+    def fingerprinted(self, node: N) -> N:
+        """Bind a node that has functions and no sources."""
+        with outside_binding():
+            return node.bind(self.binder)
 
     @property
     def executor(self) -> "Executor":
@@ -66,7 +71,7 @@ class BuildContext:
         session, extraction = self.session, download.extraction if download else None
         is_pinned = wanted.source.digest is not None
         # A refresh most often brings the same file again, whose extraction is cached.
-        is_needless = session.is_peek or (session.resolver.refresh and not is_pinned)
+        is_needless = session.is_peek or (session.policy.refresh and not is_pinned)
         if extraction is None or is_needless:
             return self.fetcher
         follow = functools.partial(session.followers.following, self.store, extraction, is_pinned)
@@ -78,10 +83,10 @@ class BuildContext:
 
     def fetch(self, wanted: Wanted, download: Download | None = None) -> File:
         """Return a source's file. `download` is the node that lists it, with a bound extraction."""
-        resolver, fetcher = self.session.resolver, self.fetcher_for(wanted, download)
-        if not resolver.may_fetch:
+        policy, fetcher = self.session.policy, self.fetcher_for(wanted, download)
+        if not policy.may_fetch:
             return fetcher.cached(wanted) or self._own_file(wanted)
-        refresh = resolver.refresh and wanted.digest is None
+        refresh = policy.refresh and wanted.digest is None
         if not (self.keeps(download) or urls.is_local(wanted.source.url)):
             file = self.session.scratch.fetch(fetcher, wanted, refresh=refresh)
             self.session.claim(self.store, filter(None, [file._entry]))
@@ -93,7 +98,7 @@ class BuildContext:
         return file
 
     def _own_file(self, wanted: Wanted) -> File:
-        """A resolver that only looks may still read a local source where it lies."""
+        """A use that only looks may still read a local source where it lies."""
         if urls.is_local(wanted.source.url):
             with suppress(Refused):
                 file = Fetcher(self.store, may_write=False).in_place(wanted.source)
@@ -140,11 +145,11 @@ class BuildContext:
         functions: list[Function],
         is_temporary: bool = False,
     ) -> tuple[Entry, Reads | None]:
-        store, resolver = self.store, self.session.resolver
+        store, policy = self.store, self.session.policy
         variants = Variants.of(store, plain, functions)
 
         def look_up() -> tuple[Found, Entry | None]:
-            found = variants.find(may_write=resolver.may_write) if variants else Found(plain)
+            found = variants.find(may_write=policy.may_write) if variants else Found(plain)
             # A selection is small and is not synced, so it is always checked.
             check = self.session.checks_inputs or plain.kind == "selections"
             return found, store.find(found.id, check=check)
@@ -166,7 +171,7 @@ class BuildContext:
         if entry:
             log.debug("hit: %s %s", plain.noun, name)
             return entry, found.reads
-        if not resolver.may_fetch:
+        if not policy.may_fetch:
             raise NotCached
         log.debug("miss: %s %s: %s", plain.noun, name, store.why_missing(found.id))
         if is_temporary:

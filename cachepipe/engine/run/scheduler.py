@@ -6,8 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from cachepipe.arrow.declared import Declared
-from cachepipe.engine.ops import Op, origin_blocks, stage_op
-from cachepipe.engine.ops.base import Consumer, OriginBlocks, push
+from cachepipe.engine.ops.base import Consumer, Op, OriginBlocks, origin_blocks, push, stage_op
 from cachepipe.engine.run.batcher import Batcher
 from cachepipe.engine.run.blocks import Block
 from cachepipe.engine.run.context import BuildContext

@@ -6,15 +6,18 @@ import time
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from cachepipe.arrow.files import mapped
-from cachepipe.engine.build.input_cleanup import Spent, SpentAndDropped
 from cachepipe.engine.run.extract_during_download import Followers
+from cachepipe.engine.run.input_cleanup import InputCleanup
 from cachepipe.engine.run.scratch import Scratch
 from cachepipe.errors import CachepipeError
-from cachepipe.plan.resolvers import Resolver
-from cachepipe.remote import Remote
+from cachepipe.plan.policy import Policy
+from cachepipe.plan.unknowns import Answers
+from cachepipe.remote import Remote, team_cache
+from cachepipe.sources import Wanted
 from cachepipe.store import EntryId, Store
 from cachepipe.store.entry import RECORD
 from cachepipe.store.locks.claims import Claims, wait_for_removal
@@ -29,32 +32,38 @@ _MOST_MAPPED = 1024  # far more inputs than a pass has under way
 
 
 class Session:
-    """One `warm`, one first use of a dataset, or one pass over a pipe.
+    """The engine's side of one `warm`, one first use of a dataset, or one pass over a pipe.
 
-    With `checks_inputs`, cached inputs are read through before use, so that damage is never passed
-    on to a new entry. Until it `is_building` it may turn out to be a hit, which writes nothing.
-    If it `is_peek`, it fetches as little as it can and writes nothing in the cache.
+    Until it `is_building` it may turn out to be a hit, which writes nothing. If it `is_peek`, it
+    fetches as little as it can and writes nothing in the cache.
     """
 
     def __init__(
-        self,
-        resolver: Resolver,
-        *,
-        jobs: int | None,
-        ray: str | None,
-        remote: Remote | None,
-        checks_inputs: bool,
-        is_building: bool = True,
+        self, policy: Policy, answers: Answers, warming: set[str], remote: Remote | None
     ) -> None:
-        self.resolver, self.once = resolver, resolver.once
-        self.ray, self.remote, self.checks_inputs = ray, remote, checks_inputs
+        self.policy, self.answers, self.remote = policy, answers, remote
+        self.warming = warming  # the names of the datasets that are built side by side
+        self.ray, self.checks_inputs = policy.ray, policy.checks_inputs
+        self.is_building, self.is_peek = False, policy.allows == "peek"
         self.started = time.time()
-        self._jobs, self._made = jobs, Once()
+        self.once, self._made = Once(), Once()
+        # The URLs whose digest only a download can tell, and which the shard pipeline will fetch.
+        self.left_to_shards: set[tuple[Path, Wanted]] = set()
         self._executors: list[Executor] = []
-        self.is_building, self.is_peek = is_building, resolver.is_peek
         self.scratch, self.followers = Scratch(spares_root=self.is_peek), Followers()
         self._claims, self._mapped = Claims(), deque[object](maxlen=_MOST_MAPPED)
-        self.spent = SpentAndDropped(self._claims) if resolver.keep != "all" else Spent()
+        self.cleanup = InputCleanup(self._claims, drops=policy.keep != "all")
+
+    @classmethod
+    def start(cls, policy: Policy, answers: Answers, warming: set[str]) -> "Session":
+        return cls(policy, answers, warming, None if policy.allows == "peek" else team_cache())
+
+    @classmethod
+    def in_worker(cls, policy: Policy, once: Once) -> "Session":
+        """Return a session for one task. `once` lasts from one task of a job to the next."""
+        session = cls(policy, Answers(), set(), remote=None)
+        session.once, session.is_building = once, True
+        return session
 
     def input(
         self,
@@ -73,7 +82,7 @@ class Session:
         return result
 
     def claim(self, store: Store, entry_ids: Iterable[EntryId]) -> None:
-        """Keep `prune` from these entries. See store/claims.py."""
+        """Keep `prune` from these entries. See store/locks/claims.py."""
         if self.is_building:
             self._claims.add(store, entry_ids)
         else:
@@ -86,7 +95,7 @@ class Session:
     def cores(self) -> "Executor":
         from cachepipe.workers.executors import Processes
 
-        return self._made("cores", lambda: self._own(Processes(self._jobs)))
+        return self._made("cores", lambda: self._own(Processes(self.policy.jobs)))
 
     @property
     def cluster(self) -> "Executor | None":

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from cachepipe.arrow.declared import Declared
 from cachepipe.arrow.schema import rows_before
-from cachepipe.engine.ops import Op, stage_op
-from cachepipe.engine.ops.base import push
+from cachepipe.engine.ops.base import Op, push, stage_op
 from cachepipe.engine.run.blocks import Block
 from cachepipe.engine.run.context import BuildContext
 from cachepipe.plan.nodes import Stage

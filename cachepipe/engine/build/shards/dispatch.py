@@ -1,27 +1,27 @@
 """Having the missing shards built: in slices here, whole in workers, or on a cluster."""
 
 import functools
+import math
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator
+import time
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import closing
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from cachepipe.arrow.files import removed
-from cachepipe.engine.build.shards.index import Shard
-from cachepipe.engine.build.shards.job import ShardJob, spent_by
-from cachepipe.engine.build.shards.reuse import claim, shards_in
-from cachepipe.engine.build.shards.shard_files import Located
+from cachepipe.engine.build.shards.job import ShardJob
+from cachepipe.engine.build.shards.sink import Deliver, Held, Sink
 from cachepipe.engine.ops.download import prefetch
+from cachepipe.engine.run import inputs
 from cachepipe.engine.run.context import BuildContext
 from cachepipe.engine.run.tasks import TaskSizer
 from cachepipe.errors import CachepipeError
 from cachepipe.limits import DOWNLOADS_AT_ONCE
 from cachepipe.progress import Advance
+from cachepipe.reads.memory import SoFar
 from cachepipe.reads.record import Reads
-from cachepipe.sources import Wanted
-from cachepipe.store import DamagedEntry, Entry, Store
+from cachepipe.sources import Fetcher, Wanted
+from cachepipe.store import Entry, Store
 from cachepipe.threads import checkpoint, failed, in_order, in_thread, map_in_threads
 
 if TYPE_CHECKING:
@@ -31,169 +31,208 @@ if TYPE_CHECKING:
 _SMALL_SOURCE_BYTES = 2**20
 _MOST_GROUP_BYTES = 8 * 2**20
 
-Numbered = tuple[int, Wanted]
+# A source's position in the dataset, the source, and a shard that serves if it has not changed.
+Missing = tuple[int, Wanted, Held | None]
+
+
+class _Task(NamedTuple):
+    sources: Sequence[Wanted]
+    read_so_far: SoFar | None
+    # For a node that is given one source with no digest:
+    refresh: bool = False
+    earlier_digest: str | None = None
+
+
+class _Delivered(NamedTuple):
+    sources: Sequence[Wanted]  # with their digests
+    receipt: Any
+    reads: Reads
+    seconds: float
+
+
+def _in_worker(job: ShardJob, deliver: Deliver, task: _Task) -> _Delivered | None:
+    """Build on one core. Return None if the source still has its earlier digest."""
+    started, sources = time.perf_counter(), task.sources
+    if sources[0].digest is None:
+        store = Store(job.root)
+        file = Fetcher(store).fetch(sources[0], refresh=task.refresh)
+        sources = [sources[0]._replace(digest=file._digest)]
+        if file._digest == task.earlier_digest:
+            store.discard(store.folder(sources[0].download))
+            return None
+    build = functools.partial(job.build_alone, sources, task.read_so_far)
+    return _Delivered(sources, *deliver(job, sources, build), time.perf_counter() - started)
 
 
 class Dispatcher:
     """It adds what the shards read to `context`, and tells `advance` of their rows."""
 
-    def __init__(
-        self, job: ShardJob, store: Store, context: BuildContext, scratch: Path, advance: Advance
-    ) -> None:
-        self.job, self._store, self._context, self._session = job, store, context, context.session
-        self._scratch, self._advance = scratch, advance
-        self._spent, self._lock = context.session.spent, threading.Lock()
+    def __init__(self, job: ShardJob, sink: Sink, context: BuildContext, advance: Advance) -> None:
+        self.name, self.refresh = job.target.name, context.session.policy.refresh
+        self._job, self._sink, self._context, self._advance = job, sink, context, advance
+        self._session, self._cleanup = context.session, context.session.cleanup
+        self._lock = threading.Lock()
 
-    def take_as_it_is(self, shard: Shard) -> None:
-        """Account for a shard that an earlier build made."""
-        self._advance(shard.rows)
-        if shard.reads:
-            self._add_reads(self.job.reads_of(shard))
+    def count_as_kept(self, held: Held) -> None:
+        self._advance(held.shard.rows)
+        if held.shard.reads:
+            self._add_reads(self._job.reads_of(held.shard))
 
-    def _add_reads(self, reads: Reads) -> None:
-        with self._lock:
-            self._context.reads.update(reads)
+    def build(self, missing: list[Missing]) -> Generator[Held, None, None]:
+        """Yield the shards of these sources, in order."""
+        self._cleanup.use_only(self._job.target, [wanted for _, wanted, _ in missing])
+        with closing(self._results(missing)) as results:
+            for shards in results:
+                yield from shards
 
-    def build(self, missing: list[Numbered]) -> Generator[list[Located], None, None]:
-        """Yield the shards of the sources, in order, as many at a time as shared a task."""
-        return self.build_as_given([wanted for _, wanted in missing], missing)
-
-    def build_as_given(
-        self, sources: list[Wanted], missing: Iterable[Numbered]
-    ) -> Generator[list[Located], None, None]:
-        """Build those of `sources` that `missing` gives. It is drawn from only as work starts."""
-        self._spent.narrow(self.job.target, sources)
-        if not sources:
+    def _results(self, missing: list[Missing]) -> Generator[list[Held], None, None]:
+        work, paced = functools.partial(_in_worker, self._job, self._sink.deliver), self._paced
+        reads_whole_files = any(stage.reads_whole_files for stage in self._job.stages)
+        if not missing:
             return
         if cluster := self._session.cluster:
-            submit = cluster.prepare(self.job.build_in_worker)
-            on_cluster = functools.partial(self._on_cluster, submit)
-            window = self._window(max(DOWNLOADS_AT_ONCE, 4 * cluster.jobs), cluster.jobs)
-            yield from self._each(on_cluster, missing, window)
-        elif len(sources) == 1:
-            yield from (self._finished([one], self._in_slices(one)) for _, one in missing)
+            on_cluster = functools.partial(self._on_cluster, cluster.prepare(work))
+            # A task that waits for a node which fetches for itself takes no disk.
+            busy = 2 * cluster.jobs if self._sink.is_remote else cluster.jobs
+            window = self._window(max(DOWNLOADS_AT_ONCE, 4 * cluster.jobs), busy)
+            yield from map_in_threads(on_cluster, paced(missing), window)
+        elif len(missing) == 1:
+            yield self._here(missing[0])
         # With few archives, share their members among workers. A reader's file cannot be split.
-        elif len(sources) < self._session.cores.jobs * (1 if self._reads_whole_files else 4):
-            yield from self._each(self._in_slices, missing, self._window(len(sources), 1))
+        elif len(missing) < self._session.cores.jobs * (1 if reads_whole_files else 4):
+            yield from map_in_threads(self._here, paced(missing), self._window(len(missing), 1))
         else:
-            yield from self._in_workers(missing)
+            yield from self._in_workers(self._session.cores.prepare(work), paced(missing))
 
     def _window(self, usual: int, busy: int) -> int:
         """Return how many sources to have under way. To save disk, one more than are `busy`."""
-        return min(usual, busy + 1) if self._spent.drops or not self.job.download.keep else usual
+        saves_disk = self._cleanup.drops or not self._job.download.keep
+        return min(usual, busy + 1) if saves_disk else usual
 
-    def _each(
-        self, build: Callable[[Wanted], list[Located]], missing: Iterable[Numbered], window: int
-    ) -> Iterator[list[Located]]:
-        sources = (wanted for _, wanted in self._paced(missing))
-        return map_in_threads(lambda one: self._finished([one], build(one)), sources, window)
+    def _paced(self, missing: Iterable[Missing]) -> Iterator[Missing]:
+        for each in missing:
+            self._cleanup.wait_for_others(self._job.target)
+            yield each
 
-    def _paced(self, missing: Iterable[Numbered]) -> Iterator[Numbered]:
-        for numbered in missing:
-            self._spent.begin(self.job.target, numbered[1])
-            yield numbered
+    def _resolved(self, wanted: Wanted) -> tuple[Wanted, Held | None]:
+        """Fetch a URL whose digest is unknown, and look for its shard now that it is known."""
+        if wanted.digest:
+            return wanted, None
+        session, store = self._session, self._context.store
+        wanted = inputs.resolved(wanted, self._job.download, BuildContext(session, store))
+        [kept] = self._sink.find([wanted])
+        if kept:
+            session.scratch.take(store, wanted)  # and so drop it
+            self._cleanup.release(self._job.target, wanted, store, [wanted.download])
+            self.count_as_kept(kept)
+        return wanted, kept
 
-    def _finished(self, sources: list[Wanted], shards: list[Located]) -> list[Located]:
-        for wanted, (shard, _) in zip(sources, shards, strict=True):
-            self._spent.finish(self.job.target, wanted, self._context.store, spent_by(shard))
-        return shards
+    def _here(self, missing: Missing) -> list[Held]:
+        wanted, kept = self._resolved(missing[1])
+        return [kept] if kept else self._in_slices(wanted)
 
-    @property
-    def _reads_whole_files(self) -> bool:
-        return any(stage.reads_whole_files for stage in self.job.stages)
-
-    def _in_slices(self, wanted: Wanted) -> list[Located]:
+    def _in_slices(self, wanted: Wanted) -> list[Held]:
         """Build one shard in this process, which hands its parallel stages to the workers."""
-        entry = self.job.build(self._session, [wanted], reads := Reads(), self._advance)
+
+        def build() -> tuple[Entry, Reads]:
+            return self._job.build(self._session, [wanted], reads := Reads(), self._advance), reads
+
+        receipt, reads = self._sink.deliver(self._job, [wanted], build)
         self._add_reads(reads)
-        try:
-            [found] = shards_in(entry, self.job.family, self._scratch)
-        except DamagedEntry as error:
-            raise removed(entry.folder, error) from error
-        claim([found], check=False)
-        if not found.is_claimed:
-            raise removed(entry.folder, found.holder.failure)
-        return [found]
+        return self._released(self._sink.receive([wanted], receipt))
 
-    def _in_workers(self, missing: Iterable[Numbered]) -> Iterator[list[Located]]:
+    def _on_cluster(self, submit: "Submit", missing: Missing) -> list[Held]:
+        _, wanted, earlier = missing
+        if not self._sink.is_remote:  # or the node fetches it, and this machine never does
+            wanted, kept = self._resolved(wanted)
+            if kept:
+                return [kept]
+        digest = earlier.source.digest if earlier else None
+        delivered = submit(_Task([wanted], self._read_so_far(), self.refresh, digest)).result()
+        if delivered:
+            return self._received(delivered)
+        assert earlier is not None
+        self.count_as_kept(earlier)
+        return [earlier]
+
+    def _in_workers(self, submit: "Submit", missing: Iterable[Missing]) -> Iterator[list[Held]]:
         """Download here, and have each worker take whole sources through all the stages."""
-        cores, sizer = self._session.cores, TaskSizer()
-        submit = cores.prepare(self.job.build_in_worker)
+        jobs, sizer = self._session.cores.jobs, TaskSizer()
 
-        def collect(group: list[Wanted], task: Future[tuple[float, Reads]]) -> list[Located]:
-            seconds, reads = task.result()
-            sizer.learn(len(group), seconds)
-            self._add_reads(reads)
-            entry = self._store.find(self.job.entry_id(group))
-            if found := self._claimed(entry, len(group), check=False):
-                self._advance(sum(each.shard.rows for each in found))
-            else:  # it was pruned, or a rival builder has used it and removed it
-                found = [located for wanted in group for located in self._in_slices(wanted)]
-            return self._finished(group, found)
+        def collect(task: Future[_Delivered]) -> list[Held]:
+            delivered = task.result()
+            sizer.learn(len(delivered.sources), delivered.seconds)
+            try:
+                return self._received(delivered)
+            except CachepipeError:  # it was pruned, or a rival builder has used it and removed it
+                return [held for wanted in delivered.sources for held in self._in_slices(wanted)]
 
-        def tasks(groups: Iterator[list[Wanted]]) -> Iterator[Future[list[Located]]]:
+        def tasks(groups: Iterator[list[Wanted] | Held]) -> Iterator[Future[list[Held]]]:
             try:
                 for group in groups:
                     checkpoint()
-                    yield in_thread(collect, group, submit(self.job.task(group)))
+                    if isinstance(group, Held):
+                        yield _finished([group])
+                    else:
+                        yield in_thread(collect, submit(_Task(group, self._read_so_far())))
             except CachepipeError as error:  # raised in its turn, so that earlier shards are kept
                 yield failed(error)
 
         with closing(self._groups(missing, sizer)) as groups:
-            window = self._window(max(DOWNLOADS_AT_ONCE, 4 * cores.jobs), cores.jobs)
-            yield from in_order(tasks(groups), window)
+            yield from in_order(tasks(groups), self._window(max(DOWNLOADS_AT_ONCE, 4 * jobs), jobs))
 
     def _groups(
-        self, missing: Iterable[Numbered], sizer: TaskSizer
-    ) -> Generator[list[Wanted], None, None]:
-        """Yield runs of adjacent sources, each once it is downloaded."""
+        self, missing: Iterable[Missing], sizer: TaskSizer
+    ) -> Generator[list[Wanted] | Held, None, None]:
+        """Yield runs of adjacent sources once they are downloaded, and shards that prove kept."""
 
-        def sized(numbered: Numbered) -> tuple[int, Wanted, float]:
+        def fetch(each: Missing) -> tuple[int, Wanted, Held | None, float]:
+            wanted, kept = self._resolved(each[1])
             context = BuildContext(self._session, self._context.store)
-            return *numbered, prefetch(self.job.download, numbered[1], context)
+            size = math.inf if kept else prefetch(self._job.download, wanted, context)
+            return each[0], wanted, kept, size
 
         group: list[Wanted] = []
         total, last = 0.0, -1
         window = self._window(DOWNLOADS_AT_ONCE, max(1, self._session.cores.jobs // 2))
-        with closing(map_in_threads(sized, self._paced(missing), window)) as fetched:
-            for number, wanted, size in fetched:
-                is_small = size < _SMALL_SOURCE_BYTES
-                if group and not (is_small and number == last + 1):
+        with closing(map_in_threads(fetch, missing, window)) as fetched:
+            for position, wanted, kept, size in fetched:
+                may_share = size < _SMALL_SOURCE_BYTES and not self._sink.is_remote
+                if group and not (may_share and position == last + 1):
                     yield group
                     group, total = [], 0
+                if kept:
+                    yield kept
+                    continue
                 group.append(wanted)
-                total, last = total + size, number
-                if not is_small or len(group) >= sizer.items or total >= _MOST_GROUP_BYTES:
+                total, last = total + size, position
+                if not may_share or len(group) >= sizer.items or total >= _MOST_GROUP_BYTES:
                     yield group
                     group, total = [], 0
         if group:
             yield group
 
-    def _on_cluster(self, submit: "Submit", wanted: Wanted) -> list[Located]:
-        entry_id, exchange = self.job.entry_id([wanted]), self.job.exchange
-        if exchange:  # where an interrupted build may have left it
-            self._store.discard(self._store.folder(entry_id))
-            left = self._claimed(exchange.pull(self._store, entry_id), 1, check=False)
-            if left and self.job.is_current(left[0].shard, wanted):
-                self.take_as_it_is(left[0].shard)
-                return left
-            self._store.discard(self._store.folder(entry_id))
-        self._add_reads(submit(self.job.task([wanted])).result()[1])
-        entry = exchange.pull(self._store, entry_id) if exchange else self._store.find(entry_id)
-        if found := self._claimed(entry, 1, check=not exchange):  # a pull checks for itself
-            self._advance(found[0].shard.rows)
-            return found
-        raise CachepipeError(
-            f"A node built the rows of {wanted.source.name}, but this machine cannot see them. All "
-            f"nodes must share the root {self._store.root}, or be able to write to "
-            "CACHEPIPE_REMOTE."
-        )
+    def _received(self, delivered: _Delivered) -> list[Held]:
+        self._add_reads(delivered.reads)
+        shards = self._sink.receive(delivered.sources, delivered.receipt)
+        self._advance(sum(held.shard.rows for held in shards))
+        return self._released(shards)
 
-    def _claimed(self, entry: Entry | None, count: int, *, check: bool) -> list[Located]:
-        """Return the `count` shards of an entry that was just built, or none if any is lost."""
-        try:
-            shards = shards_in(entry, self.job.family, self._scratch) if entry else []
-        except DamagedEntry:
-            return []
-        claim(shards, check=check)
-        return shards if sum(each.is_claimed for each in shards) == count else []
+    def _released(self, shards: list[Held]) -> list[Held]:
+        for source, shard, _ in shards:
+            spent = self._sink.spent_by(shard)
+            self._cleanup.release(self._job.target, source, self._context.store, spent)
+        return shards
+
+    def _read_so_far(self) -> SoFar | None:
+        return self._job.watch.so_far() if self._job.watch else None
+
+    def _add_reads(self, reads: Reads) -> None:
+        with self._lock:
+            self._context.reads.update(reads)
+
+
+def _finished(shards: list[Held]) -> Future[list[Held]]:
+    future: Future[list[Held]] = Future()
+    future.set_result(shards)
+    return future

@@ -2,18 +2,18 @@
 
 import json
 import os
-import time
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from cachepipe.arrow.schema import rows_before
 from cachepipe.engine.build.checks import refuse_temporary_paths
 from cachepipe.engine.build.shards.index import Shard, read_index, write_index
+from cachepipe.engine.ops.base import Op, stage_op
 from cachepipe.engine.run import scheduler
 from cachepipe.engine.run.context import BuildContext
 from cachepipe.engine.run.session import Session
@@ -23,7 +23,7 @@ from cachepipe.plan import keys
 from cachepipe.plan.bind import BoundDataset, Target
 from cachepipe.plan.nodes import Chain, Stage
 from cachepipe.plan.origins import Download
-from cachepipe.plan.resolvers import FetchingResolver, Keep
+from cachepipe.plan.policy import Keep, Policy
 from cachepipe.progress import Advance
 from cachepipe.reads.memory import SoFar
 from cachepipe.reads.record import Reads
@@ -37,8 +37,6 @@ from cachepipe.writer.row_writer import RowWriter
 
 if TYPE_CHECKING:
     from cachepipe.remote import Remote
-
-Task = tuple[Sequence[Wanted], SoFar | None]
 
 
 @dataclass(frozen=True)
@@ -63,17 +61,12 @@ class ShardJob:
     token: str = field(default_factory=lambda: os.urandom(8).hex())
 
     @classmethod
-    def of(
-        cls, dataset: BoundDataset, chain: Chain, context: BuildContext
-    ) -> tuple["ShardJob", Sequence[Wanted]]:
-        """Return the job for a chain that has shards, and the source of each shard."""
-        download, target, exchange = (
-            chain.origin.downloads,
-            dataset.target,
-            context.session.exchange,
-        )
-        assert download is not None
-        job = cls(
+    def of(cls, dataset: BoundDataset, context: BuildContext) -> "ShardJob":
+        """Return the job of a dataset that has shards."""
+        chain, download, target = dataset.chain, cls.download_of(dataset), dataset.target
+        assert chain is not None
+        exchange = context.session.exchange
+        return cls(
             dataset.id,
             target,
             download.only(),
@@ -86,9 +79,24 @@ class ShardJob:
             watch=context.watch,
             home=dataset.variants.home if dataset.variants else "",
             once=context.session.once,
-            keep=context.session.resolver.keep if exchange else "all",
+            keep=context.session.policy.keep if exchange else "all",
         )
-        return job, download.resolved if download.extraction else bundled(download.resolved)
+
+    @staticmethod
+    def download_of(dataset: BoundDataset) -> Download:
+        download = Download.of(dataset.chain) if dataset.chain else None
+        assert download is not None
+        return download
+
+    def pieces(self, dataset: BoundDataset) -> Sequence[Wanted]:
+        """Return what each shard is made from: a source, or a bundle of small local files."""
+        sources = self.download_of(dataset).resolved
+        return sources if self.download.extraction else bundled(sources)
+
+    def auditors(self, context: BuildContext, stack: ExitStack) -> list[Op]:
+        """Return an op for each stage that gives evidence, to judge that of the shards."""
+        stages = (stage for stage in self.stages if stage.needs_evidence)
+        return [stack.enter_context(closing(stage_op(stage, context))) for stage in stages]
 
     def reads_of(self, shard: Shard) -> Reads:
         return Reads(**shard.reads).seen_from(self.home)
@@ -110,28 +118,14 @@ class ShardJob:
     def place_of(self, wanted: Wanted) -> str:
         return key_of(self.chain([wanted]).places())
 
-    def task(self, sources: Sequence[Wanted]) -> "Task":
-        return sources, self.watch.so_far() if self.watch else None
-
-    def build_in_worker(self, task: "Task") -> tuple[float, Reads]:
-        """Build on one core. Return the seconds that it took, and what the functions read."""
-        started = time.perf_counter()
-        entry, reads = self.build_alone(task)
-        if self.exchange:
-            self.exchange.push(entry, force=True)
-            Store(self.root).discard(entry.folder)
-        return time.perf_counter() - started, reads
-
-    def build_alone(self, task: "Task") -> tuple[Entry, Reads]:
+    def build_alone(self, sources: Sequence[Wanted], earlier: SoFar | None) -> tuple[Entry, Reads]:
         """Build in a session of its own, with no workers."""
-        sources, earlier = task
-        reads, resolver = Reads(), FetchingResolver(_no_engine, keep=self.keep)
-        resolver.once = self.once
-        with closing(Session(resolver, jobs=1, ray=None, remote=None, checks_inputs=True)) as one:
-            entry = self.build(one, sources, reads, earlier=earlier)
-            shards = read_index(entry, self.family) if one.spent.drops else []
+        reads, policy = Reads(), Policy(keep=self.keep, jobs=1, checks_inputs=True)
+        with closing(Session.in_worker(policy, self.once)) as session:
+            entry = self.build(session, sources, reads, earlier=earlier)
+            shards = read_index(entry, self.family) if session.cleanup.drops else []
             for wanted, shard in zip(sources, shards, strict=False):
-                one.spent.finish(self.target, wanted, Store(self.root), spent_by(shard))
+                session.cleanup.release(self.target, wanted, Store(self.root), spent_by(shard))
         return entry, reads
 
     def build(
@@ -227,7 +221,3 @@ def _drop_all_but(staging: Staging, names: set[str]) -> None:
         if path.name not in names:
             staging.files.pop(path.name, None)
             path.unlink()
-
-
-def _no_engine(_: object) -> NoReturn:
-    raise AssertionError("A shard's chain is bound, so nothing is left to resolve.")

@@ -39,6 +39,8 @@ class Holder:
 
         A file that is gone, or with `check` is damaged, stays unclaimed.
         """
+        if part in self._folders:
+            return
         name, folder = self._names[part], self._scratch
         try:
             os.link(self.entry.folder / name, folder / name)

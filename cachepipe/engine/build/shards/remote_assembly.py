@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from cachepipe.arrow.files import read_validated
 from cachepipe.arrow.schema import RowConflict
-from cachepipe.engine.build.into_remote.pushed import Part, Pushed, fetching_from
 from cachepipe.engine.build.shards.assembly import copy_rows, first_row_in
+from cachepipe.engine.build.shards.pushed import Part, Pushed, fetching_from
 from cachepipe.errors import CachepipeError
 from cachepipe.remote import Remote, reading
 from cachepipe.sources import urls

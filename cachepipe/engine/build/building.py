@@ -1,0 +1,32 @@
+"""What every build of a dataset starts with, whether its rows go into this cache or the remote."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from cachepipe.engine.build import checks
+from cachepipe.engine.run import state_warnings
+from cachepipe.engine.run.context import BuildContext
+from cachepipe.engine.run.session import Session
+from cachepipe.plan.bind import BoundDataset, outside_binding
+from cachepipe.plan.nodes import Chain
+from cachepipe.plan.planner import plan
+from cachepipe.reads.watch import Watch
+from cachepipe.store import Staging
+
+
+@contextmanager
+def building(
+    dataset: BoundDataset, chain: Chain, session: Session
+) -> Iterator[tuple[BuildContext, Staging]]:
+    """Keep `prune` from the dataset's inputs. Yield a context, and the folder to write in."""
+    store, name = dataset.store, dataset.target.name
+    session.is_building = True
+    session.claim(store, [dataset.id, *dataset.references])
+    with (
+        outside_binding(),
+        session.cleanup.building(dataset, has_shards=plan(chain).sharded is not None),
+        state_warnings.guarding(chain, stores_rows=True) as doubts,
+        store.building(dataset.id, name) as staging,
+    ):
+        staging.meta |= checks.warnings_for_hits(chain, name, doubts)
+        yield BuildContext(session, store, watch=Watch.over(chain.functions())), staging

@@ -1,0 +1,113 @@
+"""The shard pipeline: look for each source's shard, build the rest, and then make the key."""
+
+from collections.abc import Generator, Hashable, Sequence
+from contextlib import closing
+from dataclasses import replace
+
+from cachepipe.arrow.schema import rows_before
+from cachepipe.engine.build.shards.dispatch import Dispatcher
+from cachepipe.engine.build.shards.job import ShardJob
+from cachepipe.engine.build.shards.sink import Held, Sink
+from cachepipe.engine.ops.base import Op
+from cachepipe.engine.run.context import BuildContext
+from cachepipe.log import log
+from cachepipe.plan.bind import Binder, BoundDataset
+from cachepipe.plan.dataset_key import dataset_of
+from cachepipe.plan.origins import Download, identity_of
+from cachepipe.plan.unknowns import NOT_FETCHED
+from cachepipe.progress import Advance
+from cachepipe.sources import Wanted, urls
+from cachepipe.sources.location import address_of
+from cachepipe.threads import checkpoint
+
+
+def fill(
+    sink: Sink,
+    dataset: BoundDataset,
+    job: ShardJob,
+    auditors: list[Op],
+    context: BuildContext,
+    advance: Advance,
+) -> BoundDataset:
+    """Give `sink` every shard of the dataset, in order. Return the dataset, now with its key."""
+    sources = [
+        w._replace(digest=None) if w.digest == NOT_FETCHED else w for w in job.pieces(dataset)
+    ]
+    digests: dict[Wanted, str | None] = {}
+    rows = 0
+    with closing(_shards(sources, sink, Dispatcher(job, sink, context, advance))) as shards:
+        for wanted in sources:
+            with rows_before(rows):
+                held = next(shards)
+            checkpoint()
+            sink.add(held)
+            for op, evidence in zip(auditors, held.shard.evidence, strict=True):
+                op.count(evidence)
+            if wanted.digest is None:
+                digests[wanted] = held.source.digest
+            rows += held.shard.rows
+    for op in auditors:
+        op.finish()
+    return _with_digests(dataset, digests, context) if dataset.unknown else dataset
+
+
+def _shards(
+    sources: Sequence[Wanted], sink: Sink, dispatcher: Dispatcher
+) -> Generator[Held, None, None]:
+    """Yield each source's shard. A source that is listed twice is built once."""
+    names = list(map(_name, sources))
+    distinct = dict(zip(names, sources, strict=True))
+    found = dict(zip(distinct, sink.find(list(distinct.values())), strict=True))
+    # An unpinned URL keeps the content of its shard, as it keeps that of a cached download.
+    held = {
+        name: each
+        for name, each in found.items()
+        if each and (distinct[name].digest or not dispatcher.refresh)
+    }
+    missing = [
+        (position, wanted, found[name])
+        for position, (name, wanted) in enumerate(distinct.items())
+        if name not in held
+    ]
+    where = "at the remote" if sink.is_remote else "kept"
+    log.info("shards of %s: %d %s, %d to build", dispatcher.name, len(held), where, len(missing))
+    with closing(dispatcher.build(missing)) as built:
+        for name in names:
+            if name in held:
+                dispatcher.count_as_kept(held[name])
+            else:
+                held[name] = next(built)
+            yield held[name]
+
+
+def _name(wanted: Wanted) -> Hashable:
+    """Sources with one name have one shard."""
+    digest, name = identity_of(wanted)
+    if not (wanted.source.digest or urls.is_local(wanted.source.url)):
+        return address_of(wanted.source), name
+    return digest, name, *wanted.places()
+
+
+def _with_digests(
+    dataset: BoundDataset, digests: dict[Wanted, str | None], context: BuildContext
+) -> BoundDataset:
+    """Remember what each unpinned URL resolved to, and return the dataset that those give."""
+    session, chain = context.session, dataset.chain
+    download = chain and Download.of(chain)
+    assert chain and download
+    for wanted, digest in digests.items():
+        context.fetcher.remember(wanted, str(digest))
+        session.answers.digests[context.store.root, wanted] = str(digest)
+    resolved = (
+        w._replace(digest=digests[w._replace(digest=None)]) if w.digest == NOT_FETCHED else w
+        for w in download.resolved
+    )
+    binder = Binder(
+        session.policy,
+        session.answers,
+        dataset.store,
+        used=list(dataset.references),
+        roots=set(dataset.roots),
+        parents=list(dataset.parents),
+    )
+    return dataset_of(dataset.target, replace(chain, origin=download.only(*resolved)), binder)

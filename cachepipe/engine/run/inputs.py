@@ -1,0 +1,175 @@
+"""Getting the digests, listings and items that binding does not know.
+
+A pipe that is iterated is not bound first. It asks for each as it comes to it.
+"""
+
+import functools
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any, cast
+
+from cachepipe.engine.run import scheduler
+from cachepipe.engine.run.context import BuildContext
+from cachepipe.engine.run.scratch import Scratch
+from cachepipe.engine.run.session import Session
+from cachepipe.engine.run.state_warnings import guarding
+from cachepipe.limits import DOWNLOADS_AT_ONCE
+from cachepipe.plan.nodes import Chain
+from cachepipe.plan.origins import Download
+from cachepipe.plan.policy import NotCached, holding_users_code_to
+from cachepipe.plan.unknowns import NOT_FETCHED, UnknownDigests, UnknownItems, UnknownListing
+from cachepipe.sources import Fetcher, Listing, Source, Wanted, urls
+from cachepipe.sources.refresh import refresh_listings_of
+from cachepipe.store import Store
+from cachepipe.threads import map_in_threads
+
+
+def items(chain: Chain, context: BuildContext) -> Generator[Any, None, None]:
+    """Run a chain, and store nothing but its downloads and extractions."""
+    for function in chain.functions():
+        function.note_first_use()
+    with guarding(chain, stores_rows=False), closing(scheduler.run(chain, context)) as blocks:
+        for block in blocks:
+            yield from block.items()
+
+
+def get_items(unknown: UnknownItems, session: Session) -> None:
+    def run() -> None:
+        context = BuildContext(session, unknown.store)
+        with holding_users_code_to(session.policy):
+            found = list(items(unknown.chain, context))
+        session.cleanup.keep(context.inputs)
+        session.answers.items[unknown.store.root, unknown.chain] = found, context.inputs
+
+    session.once(("items", unknown.store.root, unknown.chain), run)
+
+
+def get_listing(unknown: UnknownListing, session: Session) -> None:
+    store, listing = unknown
+
+    def list_files() -> Sequence[Source]:
+        if session.remote and not session.policy.refresh:
+            session.remote.pull(store, listing.reference)
+            if sources := listing.remembered(store):
+                return sources
+        if not session.policy.may_list:
+            raise NotCached
+        return list(listing.list_anew(session.scratch.stand_in_for(store)))
+
+    key = (store.root, listing.reference)
+    session.answers.listings[key] = session.once(key, list_files)
+
+
+def get_digests(unknown: UnknownDigests, session: Session) -> None:
+    context, sources = BuildContext(session, unknown.store), unknown.sources
+    if session.policy.refresh:
+        refresh_listings_of(wanted.source for wanted in sources)
+
+    def get(wanted: Wanted) -> None:
+        is_local = urls.is_local(wanted.source.url)
+        digest = None if is_local else _digest_without_download(context, wanted)
+        if digest is None and not session.policy.may_fetch:
+            raise NotCached
+        if digest is None and (is_local or not unknown.spares_downloads):
+            digest = _fetched_digest(context, cast("Download | None", unknown.download), wanted)
+        if digest:
+            session.answers.digests[unknown.store.root, wanted] = digest
+        else:
+            session.left_to_shards.add((unknown.store.root, wanted))
+
+    if len(sources) == 1:
+        get(sources[0])
+    else:
+        cluster = session.cluster
+        list(
+            map_in_threads(get, sources, max(DOWNLOADS_AT_ONCE, 2 * cluster.jobs if cluster else 0))
+        )
+
+
+def has_unasked(unknown: UnknownDigests, session: Session) -> bool:
+    """Whether the digest of any of these sources might yet be had without a download."""
+    return not session.left_to_shards.issuperset((unknown.store.root, w) for w in unknown.sources)
+
+
+def sources_without_digest(chain: Chain) -> list[Wanted]:
+    sources = chain.origin.resolved_sources()
+    return [wanted._replace(digest=None) for wanted in sources if wanted.digest == NOT_FETCHED]
+
+
+def _digest_without_download(context: BuildContext, wanted: Wanted) -> str | None:
+    session = context.session
+    is_asked = (context.store.root, wanted) in session.left_to_shards
+    if not wanted.reference or session.policy.refresh or is_asked:
+        return None
+    if session.remote:
+        session.remote.pull(context.store, wanted.reference)
+        if digest := context.fetcher.known_digest(wanted):
+            return digest
+    return context.fetcher.recognized(wanted) if session.policy.may_fetch else None
+
+
+def _fetched_digest(context: BuildContext, download: Download | None, wanted: Wanted) -> str:
+    """Each is fetched once, or a refresh would fetch again a download that has been dropped."""
+    session, refresh = context.session, context.session.policy.refresh
+    key = ("digest", context.store.root, wanted)
+    is_local = urls.is_local(wanted.source.url)
+    if not is_local and (cluster := session.cluster):
+        # The shard may be built on another node, and then nothing would drop this one's download.
+        drops = bool(session.exchange) and (session.cleanup.drops or not context.keeps(download))
+        root = None if session.exchange else context.store.root
+        task = functools.partial(_digest_on_node, root, refresh, drops)
+        digest: str = session.once(key, lambda: cluster.prepare(task)(wanted).result())
+        context.fetcher.remember(wanted, digest)
+        return digest
+    if is_local or context.keeps(download):
+        return session.once(key, lambda: context.fetch(wanted, download)._digest)
+    fetcher = context.fetcher_for(wanted, download)
+    identify = functools.partial(session.scratch.identify, fetcher, wanted, refresh=refresh)
+    return session.once((*key, "unkept"), identify)
+
+
+def _digest_on_node(root: Path | None, refresh: bool, drops: bool, wanted: Wanted) -> str:
+    fetcher = Fetcher(Store(root))
+    if not drops:
+        return fetcher.fetch(wanted, refresh=refresh)._digest
+    with closing(Scratch(spares_root=False)) as scratch:
+        return scratch.fetch(fetcher, wanted, refresh=refresh)._digest
+
+
+def resolved(wanted: Wanted, download: Download, context: BuildContext) -> Wanted:
+    """Return a source with its digest, which may take a download."""
+    if wanted.digest:
+        return wanted
+    if (digest := context.binder.digest(wanted)) is None:
+        if not context.session.policy.may_pull:
+            raise NotCached
+        get_digests(UnknownDigests(context.store, [wanted], download), context.session)
+        digest = context.session.answers.digests[context.store.root, wanted]
+    return wanted._replace(digest=digest)
+
+
+def listed(values: Iterable[Any], context: BuildContext) -> Iterable[Any]:
+    """Return the files of a listing. Any other values are returned as they are."""
+    if not isinstance(values, Listing):
+        return values
+    sources = (binder := context.binder).listed(values)
+    if not binder.unknown:
+        return sources
+    if not binder.unknown[0].is_within(context.session.policy):
+        raise NotCached
+    get_listing(UnknownListing(context.store, values), context.session)
+    return binder.listed(values)
+
+
+def sources_of(download: Download, context: BuildContext) -> Generator[Wanted, None, None]:
+    """Yield a download's sources, as the stages that make them run."""
+    if (upstream := download.upstream) is None:
+        for wanted in download.resolved:
+            yield from wanted.bundle or [wanted]
+    elif (given := upstream.given_items) is not None:
+        yield from download.wanted(listed(given, context.at(upstream.root)), context.store)
+    else:
+        own = BuildContext(context.session, context.store, context.inputs)
+        with closing(items(upstream, own)) as made:
+            yield from download.wanted(made, context.store)

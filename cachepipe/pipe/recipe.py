@@ -19,11 +19,10 @@ from cachepipe.errors import CachepipeError
 from cachepipe.log import Stopwatch
 from cachepipe.pipe.use import Use, captured, for_building, for_opening
 from cachepipe.plan import notices
-from cachepipe.plan.bind import Binder, BoundDataset, Target
-from cachepipe.plan.dataset_key import bind_dataset
+from cachepipe.plan.bind import Answers, Binder, BoundDataset, Target
+from cachepipe.plan.keys import bind_dataset
 from cachepipe.plan.nodes import Chain
 from cachepipe.plan.policy import NotCached, Policy, Status
-from cachepipe.plan.unknowns import Answers
 from cachepipe.sources import Source
 from cachepipe.store import Entry, EntryId, Store
 from cachepipe.table.checked import CheckedFiles
@@ -209,7 +208,7 @@ def _of_chain(data: bytes) -> CachedDataset:
 
 
 def _of_plan(*_: object) -> NoReturn:
-    """The first release pickled a cold dataset as a call of this."""
+    """Older pickles of a cold dataset are a call of this."""
     from cachepipe.store.older import refuse_other_release
 
     refuse_other_release()

@@ -7,9 +7,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from cachepipe.errors import ProgramStopped
-from cachepipe.plan.bind import Binder, current_binder
+from cachepipe.plan.bind import Answers, Binder, current_binder
 from cachepipe.plan.policy import Allowance, Keep, NotCached, Policy, is_only_looking
-from cachepipe.plan.unknowns import Answers
 from cachepipe.reads import hooks
 from cachepipe.store import Store
 from cachepipe.store.io_errors import explained

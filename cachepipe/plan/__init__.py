@@ -1,6 +1,6 @@
 """What a pipe means. Nothing here fetches, runs a stage or calls the engine.
 
 A pipe is described by a `nodes.Chain`: one of the `origins`, and the `stages` after it. `bind`
-looks up what its key depends on, as far as the `policy` lets it, and lists the rest as `unknowns`.
-`dataset_key` and `keys` spell the key of a bound chain, and the `planner` says how it is to be run.
+looks up what its key depends on, as far as the `policy` lets it, and lists the rest as unknown.
+`keys` spells the key of a bound chain, and the `planner` says how it is to be run.
 """

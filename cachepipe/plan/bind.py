@@ -1,6 +1,7 @@
 """Binding a chain: looking up all that its key depends on.
 
-Binding fetches and builds nothing. What the cache cannot tell, it lists as unknown.
+Binding fetches and builds nothing. What the cache cannot tell, it lists as `Unknown`, and goes on.
+The engine gets each of those, notes it in `Answers`, and binds again.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,20 +15,16 @@ from cachepipe.arrow.declared import Declared
 from cachepipe.errors import CachepipeError
 from cachepipe.plan.nodes import Chain, Node, Origin, fold, with_inputs
 from cachepipe.plan.policy import NotCached, Policy, holding_users_code_to
-from cachepipe.plan.unknowns import (
-    NOT_FETCHED,
-    Answers,
-    UnknownDigests,
-    UnknownItems,
-    UnknownListing,
-)
 from cachepipe.plan.variants import Variants
 from cachepipe.sources import Fetcher, Listing, Source, Wanted, digests, lfs, urls
 from cachepipe.sources.location import address_of
 from cachepipe.store import Entry, EntryId, Store
 from cachepipe.table.view import View
+from cachepipe.threads import Once
 
 N = TypeVar("N", bound=Node)
+
+NOT_FETCHED = "not fetched"  # stands for an unknown digest, and is that of no file
 
 
 @dataclass(frozen=True)
@@ -39,6 +36,17 @@ class Target:
     # What the catalog knows of the result. Neither is part of the key.
     expected_rows: int | None = None
     if_empty: str | None = None
+
+
+class Answers:
+    """What one use has found out. It holds for that use, even under a refresh or in a peek."""
+
+    def __init__(self) -> None:
+        self.digests: dict[tuple[Path, Wanted], str] = {}
+        self.listings: dict[tuple[Path, EntryId], Sequence[Source]] = {}
+        # Each chain's items, with the entries that they came from.
+        self.items: dict[tuple[Path, Chain], tuple[list[Any], list[EntryId]]] = {}
+        self.once = Once()  # for work that several threads may ask for
 
 
 class Settled:
@@ -100,6 +108,38 @@ class Parent(Protocol):
     def rows(self, policy: Policy) -> View: ...
 
     def checked_rows(self, store: Store, entry: Entry) -> View: ...
+
+
+class UnknownDigests(NamedTuple):
+    """Unpinned URLs that were never fetched, and local files that were never hashed."""
+
+    store: Store
+    sources: list[Wanted]
+    download: Origin | None  # the node that lists them, which says how they are fetched
+    spares_downloads: bool = False  # whether to leave unknown what only a download can tell
+
+    def is_within(self, policy: Policy) -> bool:
+        return policy.may_pull
+
+
+class UnknownListing(NamedTuple):
+    """The files of a remote folder."""
+
+    store: Store
+    listing: Listing
+
+    def is_within(self, policy: Policy) -> bool:
+        return policy.may_list or policy.may_pull
+
+
+class UnknownItems(NamedTuple):
+    """The URLs that a chain's stages make."""
+
+    store: Store
+    chain: Chain
+
+    def is_within(self, policy: Policy) -> bool:
+        return True  # the chain may need nothing but what is cached
 
 
 class UnknownKey(NamedTuple):

@@ -5,30 +5,15 @@ from collections.abc import Iterable
 from cachepipe.arrow.declared import Declared
 from cachepipe.keys import Function, key_of
 from cachepipe.keys.address import address_key
-from cachepipe.keys.values import Flattened, Mark
+from cachepipe.plan.bind import Binder, BoundDataset, Settled, Target, bind
 from cachepipe.plan.nodes import Chain, Node, Stage
 from cachepipe.plan.origins import Download, identity_of
+from cachepipe.plan.variants import Found, Variants
 from cachepipe.sources import Wanted
 from cachepipe.store import EntryId
 
-_KEYED, _TUPLE, _END = Mark("keyed"), Mark("tuple"), Mark("end")
 # Raise it when the same items would be stored as other rows, or a stage would give other items.
 _ROWS_VERSION = 2
-
-
-def spelling_of(chain: Chain) -> Flattened:
-    """Spell `(origin, stages)`, where an origin's tuple ends with the chains that it combines."""
-    tokens: list[object] = []
-    pending: list[object] = [chain]
-    while pending:
-        if not isinstance(token := pending.pop(), Chain):
-            tokens.append(token)
-            continue
-        origin = token.origin
-        inputs = [part for each in origin.inputs for part in (_KEYED, each, _END)]
-        spelled = [_KEYED, _TUPLE, *origin.__cachepipe_key__(), *inputs, _END, _END]
-        pending += reversed([_TUPLE, *spelled, token.stages, _END])
-    return Flattened(tokens)
 
 
 def _how_stored(nodes: Iterable[Node], declared: Declared) -> tuple[object, ...]:
@@ -43,6 +28,37 @@ def _how_stored(nodes: Iterable[Node], declared: Declared) -> tuple[object, ...]
 
 def dataset_id(name: str, chain: Chain, declared: Declared) -> EntryId:
     return EntryId("datasets", key_of("dataset", name, chain, *_how_stored(chain.walk(), declared)))
+
+
+def bind_dataset(target: Target, chain: Chain, binder: Binder) -> BoundDataset:
+    """Return the dataset with its key, or with the list of what is unknown."""
+    with binder.as_current():
+        bound = bind(chain, binder)
+    return dataset_of(target, bound, binder)
+
+
+def dataset_of(target: Target, bound: Chain, binder: Binder) -> BoundDataset:
+    """Return the dataset of a chain that `binder` has bound."""
+    store, policy = binder.store, binder.policy
+    plain = dataset_id(target.name, bound, target.declared)
+    variants = Variants.of(store, plain, bound.functions(), bound.places)
+    found = Found(plain)
+    if variants and not (binder.unknown or policy.by_address):
+        found = variants.find(may_write=policy.may_write)
+        binder.used += [variants.reference, variants.stamps]
+    return BoundDataset(
+        target,
+        bound,
+        store,
+        found.id,
+        references=tuple(binder.used),
+        roots=tuple(sorted(binder.roots)),
+        unknown=tuple(binder.unknown),
+        parents=tuple(binder.parents),
+        variants=variants,
+        changed_reads=found.changed,
+        settled=binder.settled if binder.unknown else Settled(),
+    )
 
 
 def extraction_id(archive: object, extraction: Stage) -> EntryId:
@@ -79,8 +95,3 @@ def shards_id(name: str, chain: Chain, declared: Declared) -> EntryId:
     """Return the entry that holds the shards of `chain` until their dataset is published."""
     stored = _how_stored(chain.walk(), declared)
     return EntryId("shards", key_of("indexed shards", name, chain, chain.places(), *stored))
-
-
-def unindexed_shard_id(name: str, chain: Chain, declared: Declared) -> EntryId:
-    """Return where an interrupted build of the first release left the shard of one source."""
-    return EntryId("shards", key_of("shard", name, chain, *_how_stored(chain.walk(), declared)))

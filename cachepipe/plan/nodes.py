@@ -11,10 +11,13 @@ from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
 from cachepipe.keys import Function
+from cachepipe.keys.values import Flattened, Mark
 from cachepipe.sources import Source, Wanted, urls
 from cachepipe.sources.location import path_as_given
 
 T = TypeVar("T")
+
+_KEYED, _TUPLE, _END = Mark("keyed"), Mark("tuple"), Mark("end")
 
 
 class Scope(enum.IntEnum):
@@ -218,14 +221,37 @@ class Chain:
         return fold(((chain, len(chain.origin.inputs)) for chain in self.chains()), text)
 
     def __cachepipe_key__(self) -> object:
-        from cachepipe.plan.keys import spelling_of
-
-        return spelling_of(self)
+        return _spelling_of(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from cachepipe.plan.pickles import reduce_chain
+        """Pickle would recurse into inputs, so they are written as a flat list."""
+        from cachepipe.plan.pickles import ReleaseCheck
 
-        return reduce_chain(self)
+        flat = [
+            (replace(each.origin, inputs=()), each.stages, each.root, len(each.origin.inputs))
+            for each in self.chains()
+        ]
+        return _unflattened, (ReleaseCheck(), flat)
+
+
+def _unflattened(_: None, flat: list[tuple[Origin, tuple[Stage, ...], Path | None, int]]) -> Chain:
+    chains = ((Chain(origin, stages, root), count) for origin, stages, root, count in flat)
+    return fold(chains, with_inputs)
+
+
+def _spelling_of(chain: Chain) -> Flattened:
+    """Spell `(origin, stages)`, where an origin's tuple ends with the chains that it combines."""
+    tokens: list[object] = []
+    pending: list[object] = [chain]
+    while pending:
+        if not isinstance(token := pending.pop(), Chain):
+            tokens.append(token)
+            continue
+        origin = token.origin
+        inputs = [part for each in origin.inputs for part in (_KEYED, each, _END)]
+        spelled = [_KEYED, _TUPLE, *origin.__cachepipe_key__(), *inputs, _END, _END]
+        pending += reversed([_TUPLE, *spelled, token.stages, _END])
+    return Flattened(tokens)
 
 
 def fold(chains: Iterable[tuple[Chain, int]], combine: Callable[[Chain, list[T]], T]) -> T:

@@ -12,8 +12,8 @@ from typing import Any
 
 from cachepipe.arrow.declared import Declared
 from cachepipe.keys import key_of
+from cachepipe.plan.bind import NOT_FETCHED
 from cachepipe.plan.nodes import Chain
-from cachepipe.plan.unknowns import NOT_FETCHED
 from cachepipe.reads.digests import ABSENT, digest_of
 from cachepipe.reads.record import Reads
 from cachepipe.tracebacks import function_name

@@ -94,3 +94,41 @@ def test_real_stories_through_their_config(cli, shared):
 @pytest.mark.parametrize("config", sorted(CONFIGS.glob("*.toml")), ids=lambda path: path.name)
 def test_example_configs_pass_their_smoke_test(cli, config):
     assert {c["status"] for c in cli("smoke", "-c", config, "--json").json["checks"]} == {"ok"}
+
+
+def test_refresh_reaches_a_parent_that_the_program_opens(cli, server, write):
+    url = server.add("n.txt", b"1\n2\n3\n4\n")
+    write(
+        "halves.py",
+        f"""
+        from cachepipe import Pipe
+
+        def data():
+            whole = Pipe([{url!r}]).download().read_lines().cache("whole")
+            return {{"half": whole[: len(whole) // 2].cache("half"), "whole": whole}}
+        """,
+    )
+    assert cli("warm", "halves:data", "--json").by_name("rows") == {"half": 2, "whole": 4}
+    server.add("n.txt", b"1\n2\n3\n4\n5\n6\n")
+    refreshed = cli("warm", "halves:data", "--json", "--refresh")
+    assert refreshed.by_name("rows") == {"half": 3, "whole": 6}
+    assert server.count("n.txt") == 2
+
+
+def test_jobs_reaches_a_parent_that_the_program_opens(cli, write):
+    write(
+        "pids.py",
+        """
+        import os, time
+        from cachepipe import Pipe
+
+        def pid(_):
+            time.sleep(0.05)
+            return os.getpid()
+
+        def data():
+            pids = Pipe(range(24)).map(pid, parallel=True).cache("pids")
+            return Pipe(sorted(set(pids))).cache("distinct")
+        """,
+    )
+    assert cli("warm", "pids:data", "--json", "--jobs", "1").by_name("rows") == {"distinct": 1}

@@ -333,3 +333,12 @@ def test_any_history_gives_the_rows_of_a_fresh_build(tmp_path, files, history):
         assert repr(list(grown)) == repr(list(whole))
         assert grown.to_arrow().schema == whole.to_arrow().schema
     shutil.rmtree(folder)
+
+
+def test_files_that_differ_only_in_their_folder_have_shards_of_their_own():
+    for folder in "ab":
+        Path(folder).mkdir()
+        Path(folder, "x.txt").write_text("same")
+    files = Pipe(["a/x.txt", "b/x.txt", "a/x.txt"]).download()
+    folders = files.map(lambda file: file.path.parent.name, parallel=True).cache("folders")
+    assert list(folders) == ["a", "b", "a"]

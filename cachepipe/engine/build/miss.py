@@ -9,11 +9,20 @@ from cachepipe.engine.run import inputs
 from cachepipe.engine.run.session import Session
 from cachepipe.log import Stopwatch
 from cachepipe.plan import notices
-from cachepipe.plan.bind import Binder, BoundDataset, Parent, Settled, Unknown, UnknownKey
-from cachepipe.plan.dataset_key import bind_dataset
+from cachepipe.plan.bind import (
+    Binder,
+    BoundDataset,
+    Parent,
+    Settled,
+    Unknown,
+    UnknownDigests,
+    UnknownItems,
+    UnknownKey,
+    UnknownListing,
+)
+from cachepipe.plan.keys import bind_dataset
 from cachepipe.plan.planner import plan
 from cachepipe.plan.policy import NotCached, Policy, Status
-from cachepipe.plan.unknowns import UnknownDigests, UnknownItems, UnknownListing
 from cachepipe.sources import Fetcher, SourceChanged, urls
 from cachepipe.store import Entry, EntryId, Store
 

@@ -18,11 +18,10 @@ from typing import NamedTuple
 from cachepipe.engine.run.blocks import Block, MemberBlock
 from cachepipe.errors import warn
 from cachepipe.log import log
-from cachepipe.plan.bind import BoundDataset, Target
+from cachepipe.plan.bind import NOT_FETCHED, BoundDataset, Target
 from cachepipe.plan.nodes import Chain
 from cachepipe.plan.origins import Download, identity_of
 from cachepipe.plan.planner import plan
-from cachepipe.plan.unknowns import NOT_FETCHED
 from cachepipe.reads.record import Reads
 from cachepipe.sources import Wanted
 from cachepipe.store import Entry, EntryId, Store

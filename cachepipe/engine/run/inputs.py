@@ -15,10 +15,10 @@ from cachepipe.engine.run.scratch import Scratch
 from cachepipe.engine.run.session import Session
 from cachepipe.engine.run.state_warnings import guarding
 from cachepipe.limits import DOWNLOADS_AT_ONCE
+from cachepipe.plan.bind import NOT_FETCHED, UnknownDigests, UnknownItems, UnknownListing
 from cachepipe.plan.nodes import Chain
 from cachepipe.plan.origins import Download
 from cachepipe.plan.policy import NotCached, holding_users_code_to
-from cachepipe.plan.unknowns import NOT_FETCHED, UnknownDigests, UnknownItems, UnknownListing
 from cachepipe.sources import Fetcher, Listing, Source, Wanted, urls
 from cachepipe.sources.refresh import refresh_listings_of
 from cachepipe.store import Store

@@ -14,8 +14,8 @@ from cachepipe.engine.run.extract_during_download import Followers
 from cachepipe.engine.run.input_cleanup import InputCleanup
 from cachepipe.engine.run.scratch import Scratch
 from cachepipe.errors import CachepipeError
+from cachepipe.plan.bind import Answers
 from cachepipe.plan.policy import Policy
-from cachepipe.plan.unknowns import Answers
 from cachepipe.remote import Remote, team_cache
 from cachepipe.sources import Wanted
 from cachepipe.store import EntryId, Store

@@ -11,10 +11,9 @@ from cachepipe.engine.build.shards.sink import Held, Sink
 from cachepipe.engine.ops.base import Op
 from cachepipe.engine.run.context import BuildContext
 from cachepipe.log import log
-from cachepipe.plan.bind import Binder, BoundDataset
-from cachepipe.plan.dataset_key import dataset_of
+from cachepipe.plan.bind import NOT_FETCHED, Binder, BoundDataset
+from cachepipe.plan.keys import dataset_of
 from cachepipe.plan.origins import Download, identity_of
-from cachepipe.plan.unknowns import NOT_FETCHED
 from cachepipe.progress import Advance
 from cachepipe.sources import Wanted, urls
 from cachepipe.sources.location import address_of

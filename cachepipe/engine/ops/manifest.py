@@ -7,7 +7,6 @@ from contextlib import closing
 import numpy as np
 
 from cachepipe.arrow.types import Array
-from cachepipe.engine.build.miss import until_known
 from cachepipe.engine.ops.base import Op, as_file, runs
 from cachepipe.engine.run.blocks import Block, MemberBlock, StreamedBlock
 from cachepipe.engine.run.context import BuildContext
@@ -42,6 +41,8 @@ class _ManifestOp(Op):
     """
 
     def __init__(self, node: FilterByManifest | FilterByLines, context: BuildContext) -> None:
+        from cachepipe.engine.build.miss import until_known  # most workers can do without it
+
         self._node, self._context = until_known(node.bind, context.binder, context.session), context
         self._loading = in_thread(self._load)  # while the first archive is fetched and extracted
         self._found: list[Array | list[int]] = []  # lines of the manifest

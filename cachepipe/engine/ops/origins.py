@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import Any
 
-from cachepipe.engine.build import miss
 from cachepipe.engine.ops.base import OriginBlocks, runs
 from cachepipe.engine.peek import cold_views
 from cachepipe.engine.run import inputs
@@ -81,6 +80,8 @@ def _rows_of(parent: Parent, bound: BoundDataset | None, context: BuildContext) 
     """A pass opens a dataset as the program would. A build reads the rows that its key names."""
     if bound is None:
         return parent.rows(context.session.policy)
+    from cachepipe.engine.build import miss  # a worker can do without it
+
     entry = miss.obtain(parent, bound, context.session, check=True, follows_changes=False).entry
     if entry.id != bound.id:
         raise CachepipeError(

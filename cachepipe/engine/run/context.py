@@ -21,6 +21,7 @@ from cachepipe.plan.variants import Found, Variants
 from cachepipe.reads.record import Reads
 from cachepipe.reads.watch import Watch, watching
 from cachepipe.sources import Fetcher, File, Source, Wanted, urls
+from cachepipe.sources.file import entry_of, file_digest, is_pinned, known_as
 from cachepipe.sources.net.transport import Refused
 from cachepipe.store import Entry, EntryId, Staging, Store
 
@@ -69,12 +70,12 @@ class BuildContext:
     def fetcher_for(self, wanted: Wanted, download: Download | None) -> Fetcher:
         """Return a fetcher that runs the download's extraction, if any, while the file arrives."""
         session, extraction = self.session, download.extraction if download else None
-        is_pinned = wanted.source.digest is not None
+        has_pin = wanted.source.digest is not None
         # A refresh most often brings the same file again, whose extraction is cached.
-        is_needless = session.is_peek or (session.policy.refresh and not is_pinned)
+        is_needless = session.is_peek or (session.policy.refresh and not has_pin)
         if extraction is None or is_needless:
             return self.fetcher
-        follow = functools.partial(session.followers.following, self.store, extraction, is_pinned)
+        follow = functools.partial(session.followers.following, self.store, extraction, has_pin)
         return self.fetcher._replace(follow=follow)
 
     def keeps(self, download: Download | None) -> bool:
@@ -89,11 +90,11 @@ class BuildContext:
         refresh = policy.refresh and wanted.digest is None
         if not (self.keeps(download) or urls.is_local(wanted.source.url)):
             file = self.session.scratch.fetch(fetcher, wanted, refresh=refresh)
-            self.session.claim(self.store, filter(None, [file._entry]))
+            self.session.claim(self.store, filter(None, [entry_of(file)]))
             self.note_input(wanted, file)
             return file
         fetch = functools.partial(fetcher.fetch, wanted, refresh=refresh)
-        file = self.session.input(self.store, wanted, fetch, lambda file: file._entry)
+        file = self.session.input(self.store, wanted, fetch, entry_of)
         self.note_input(wanted, file)
         return file
 
@@ -102,13 +103,13 @@ class BuildContext:
         if urls.is_local(wanted.source.url):
             with suppress(Refused):
                 file = Fetcher(self.store, may_write=False).in_place(wanted.source)
-                return replace(file, _digest=wanted.digest or file._digest)
+                return known_as(file, wanted.digest or file_digest(file), is_pin=is_pinned(file))
         raise NotCached
 
     def note_input(self, wanted: Wanted, file: File) -> None:
-        if file._entry is None:
+        if entry_of(file) is None:
             self.files_in_place.add(file)
-        self.inputs += filter(None, [file._entry, wanted.reference])
+        self.inputs += filter(None, [entry_of(file), wanted.reference])
 
     def ensure(
         self,

@@ -20,6 +20,7 @@ from cachepipe.plan.nodes import Chain
 from cachepipe.plan.origins import Download
 from cachepipe.plan.policy import NotCached, holding_users_code_to
 from cachepipe.sources import Fetcher, Listing, Source, Wanted, urls
+from cachepipe.sources.file import file_digest
 from cachepipe.sources.refresh import refresh_listings_of
 from cachepipe.store import Store
 from cachepipe.threads import map_in_threads
@@ -123,7 +124,7 @@ def _fetched_digest(context: BuildContext, download: Download | None, wanted: Wa
         context.fetcher.remember(wanted, digest)
         return digest
     if is_local or context.keeps(download):
-        return session.once(key, lambda: context.fetch(wanted, download)._digest)
+        return session.once(key, lambda: file_digest(context.fetch(wanted, download)))
     fetcher = context.fetcher_for(wanted, download)
     identify = functools.partial(session.scratch.identify, fetcher, wanted, refresh=refresh)
     return session.once((*key, "unkept"), identify)
@@ -132,9 +133,9 @@ def _fetched_digest(context: BuildContext, download: Download | None, wanted: Wa
 def _digest_on_node(root: Path | None, refresh: bool, drops: bool, wanted: Wanted) -> str:
     fetcher = Fetcher(Store(root))
     if not drops:
-        return fetcher.fetch(wanted, refresh=refresh)._digest
+        return file_digest(fetcher.fetch(wanted, refresh=refresh))
     with closing(Scratch(spares_root=False)) as scratch:
-        return scratch.fetch(fetcher, wanted, refresh=refresh)._digest
+        return file_digest(scratch.fetch(fetcher, wanted, refresh=refresh))
 
 
 def resolved(wanted: Wanted, download: Download, context: BuildContext) -> Wanted:

@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cachepipe.sources import Fetcher, File, Wanted
+from cachepipe.sources.file import file_digest, path_of
 from cachepipe.store import Store
 from cachepipe.store.locks import owner
 from cachepipe.store.staging import writing_to
@@ -67,12 +68,12 @@ class Scratch:
     def identify(self, fetcher: Fetcher, wanted: Wanted, *, refresh: bool) -> str:
         """Fetch an unpinned URL for its digest. The file waits for one `take`, by any process."""
         file, lease = self._download(fetcher, wanted, refresh)
-        resolved = wanted._replace(digest=file._digest)
+        resolved = wanted._replace(digest=file_digest(file))
         waiting = lease.folder.with_name(owner.private_name(_label_of(resolved)))
         with writing_to(fetcher.store.root):
             lease.folder.rename(waiting)
         self._waiting.append(Lease(waiting))
-        return file._digest
+        return file_digest(file)
 
     def take(self, store: Store, wanted: Wanted) -> File | None:
         """Return the file that `identify` left, unless it has been taken."""
@@ -97,5 +98,5 @@ def _label_of(resolved: Wanted) -> str:
 
 
 def _under(lease: Lease, file: File) -> File:
-    is_inside = file._path.is_relative_to(lease.folder)
-    return replace(file, _path=lease.path(file._path)) if is_inside else file
+    is_inside = path_of(file).is_relative_to(lease.folder)
+    return replace(file, _path=lease.path(path_of(file))) if is_inside else file

@@ -21,6 +21,7 @@ from cachepipe.progress import Advance
 from cachepipe.reads.memory import SoFar
 from cachepipe.reads.record import Reads
 from cachepipe.sources import Fetcher, Wanted
+from cachepipe.sources.file import file_digest
 from cachepipe.store import Entry, Store
 from cachepipe.threads import checkpoint, failed, in_order, in_thread, map_in_threads
 
@@ -56,8 +57,8 @@ def _in_worker(job: ShardJob, deliver: Deliver, task: _Task) -> _Delivered | Non
     if sources[0].digest is None:
         store = Store(job.root)
         file = Fetcher(store).fetch(sources[0], refresh=task.refresh)
-        sources = [sources[0]._replace(digest=file._digest)]
-        if file._digest == task.earlier_digest:
+        sources = [sources[0]._replace(digest=file_digest(file))]
+        if file_digest(file) == task.earlier_digest:
             store.discard(store.folder(sources[0].download))
             return None
     build = functools.partial(job.build_alone, sources, task.read_so_far)

@@ -182,18 +182,17 @@ def _cold_parents(
     bound: BoundDataset, session: Session, built: set[Parent]
 ) -> dict[Parent, BoundDataset]:
     """Return the parents to build first. Any other is built when its rows are read."""
-
-    def goes_first(parent: Parent, its: BoundDataset) -> bool:
-        # A key is final only once built if functions may read files. And a task that waited for a
-        # dataset of the same `warm` could hold the worker that this dataset needs.
-        if its.variants or parent.name in session.warming:
-            return True
-        return any(goes_first(*pair) for pair in its.parents)
-
     parents = bound.parents if session.policy.may_fetch else ()
-    return {
-        p: its for p, its in parents if p not in built and goes_first(p, its) and not its.find()
-    }
+    waiting = ((parent, its) for parent, its in parents if parent not in built and not its.find())
+    return {parent: its for parent, its in waiting if _goes_first(parent, its, session)}
+
+
+def _goes_first(parent: Parent, bound: BoundDataset, session: Session) -> bool:
+    # A key is final only once built if functions may read files. And a task that waited for a
+    # dataset of the same `warm` could hold the worker that this dataset needs.
+    if bound.variants or parent.name in session.warming:
+        return True
+    return any(_goes_first(*pair, session) for pair in bound.parents)
 
 
 def _build_parents(cold: dict[Parent, BoundDataset], session: Session) -> bool:

@@ -1,5 +1,6 @@
 """The sink of a dataset that is built into this cache."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -52,8 +53,10 @@ class LocalSink:
     ) -> None:
         self._job, self._store, self._context, self._scratch = job, dataset.store, context, scratch
         self._kept = KeptShards(job, dataset, auditors, scratch)
-        self._assembly = Assembly(self._place_of_row, job.target.declared.typed_names)
         self._added: list[Held] = []
+        # Not a method, as a cycle would keep the build's inputs mapped, and `prune` from them.
+        place_of_row = functools.partial(_place_of_row, job, self._added, context)
+        self._assembly = Assembly(place_of_row, job.target.declared.typed_names)
 
     @property
     def entries(self) -> list[EntryId]:
@@ -122,22 +125,25 @@ class LocalSink:
         write_kept_index(staging, self._job.family, index)
         self._context.inputs += self.entries  # for `prune`, if this process dies before they go
 
-    def _place_of_row(self, position: int, shard: Shard, row: int) -> str:
-        """Name the line or member behind a row, by running its source again as far as that.
 
-        Only the source is named if that would take a download, or the work of a cluster.
-        """
-        wanted, context = self._added[position].source, self._context
-        is_at_hand = urls.is_local(wanted.source.url) or any(map(context.store.find, shard.inputs))
-        if is_at_hand and not context.session.cluster:
-            again = BuildContext(context.session, context.store, keeps_evidence=True)
-            blocks = scheduler.run(self._job.chain([wanted]), again, None, [])
-            with closing(blocks), suppress(Exception):  # no other error may hide the conflict
-                for block in blocks:
-                    if row < len(block):
-                        return block.where(row)
-                    row -= len(block)
-        return wanted.source.name
+def _place_of_row(
+    job: ShardJob, added: list[Held], context: BuildContext, position: int, shard: Shard, row: int
+) -> str:
+    """Name the line or member behind a row, by running its source again as far as that.
+
+    Only the source is named if that would take a download, or the work of a cluster.
+    """
+    wanted = added[position].source
+    is_at_hand = urls.is_local(wanted.source.url) or any(map(context.store.find, shard.inputs))
+    if is_at_hand and not context.session.cluster:
+        again = BuildContext(context.session, context.store, keeps_evidence=True)
+        blocks = scheduler.run(job.chain([wanted]), again, None, [])
+        with closing(blocks), suppress(Exception):  # no other error may hide the conflict
+            for block in blocks:
+                if row < len(block):
+                    return block.where(row)
+                row -= len(block)
+    return wanted.source.name
 
 
 def _claim(shards: Iterable[Located], *, check: bool) -> None:

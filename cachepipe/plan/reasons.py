@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from cachepipe.errors import CachepipeError
 from cachepipe.plan import provenance
 from cachepipe.plan.bind import BoundDataset
 from cachepipe.plan.variants import MOVED
@@ -53,6 +54,14 @@ def adoption_hint(dataset: BoundDataset, nearest: Nearest | None) -> str | None:
         f"If the rows of {dataset.target.name} are the same as in its earlier build, keep them "
         f"with `cachepipe adopt NAME --from {nearest.entry.id.key[:8]}`. NAME is as for warm."
     )
+
+
+def suggest_adoption(error: CachepipeError, dataset: BoundDataset) -> None:
+    """Add the hint to the error of a build that failed, as for want of its downloads."""
+    if len(error.args) != 1 or "cachepipe adopt" in str(error):  # a parent's hint comes first
+        return
+    if hint := adoption_hint(dataset, nearest_build(dataset)):
+        error.args = (f"{error}\n{hint}",)
 
 
 def _read_difference(path: str) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from cachepipe import Dataset, Pipe, warm
+from cachepipe import CachepipeError, Dataset, Pipe, warm
 from cachepipe.cli import main
 from cachepipe.pipe.dataset import cached_of
 from cachepipe.plan import provenance
@@ -109,6 +109,13 @@ def test_an_adopted_build_is_a_hit_that_verifies_and_pushes(released, monkeypatc
 def test_what_a_fault_may_have_touched_is_refused(released, name, fault):
     assert fault in refusal(lambda: release.datasets()[name], recorded(name)["key"])
     assert not release.datasets()[name].is_warm()
+
+
+def test_a_miss_that_cannot_be_built_names_the_command(released):
+    with pytest.raises(
+        CachepipeError, match=f"adopt NAME --from {recorded('json-column')['key'][:8]}"
+    ):
+        len(release.datasets()["json-column"])
 
 
 def test_what_came_from_parquet_is_refused(tmp_path):

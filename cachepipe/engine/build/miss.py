@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 from cachepipe.engine.build import into_cache, into_remote
 from cachepipe.engine.run import inputs
 from cachepipe.engine.run.session import Session
+from cachepipe.errors import CachepipeError
 from cachepipe.log import Stopwatch
 from cachepipe.plan import notices
 from cachepipe.plan.bind import (
@@ -23,6 +24,7 @@ from cachepipe.plan.bind import (
 from cachepipe.plan.keys import bind_dataset
 from cachepipe.plan.planner import plan
 from cachepipe.plan.policy import NotCached, Policy, Status
+from cachepipe.plan.reasons import suggest_adoption
 from cachepipe.sources import Fetcher, SourceChanged, urls
 from cachepipe.store import Entry, EntryId, Store
 
@@ -89,6 +91,9 @@ def obtain(
             changed.add(change.wanted.reference)
             _note_change(change, bound.input_store, session)
             bound = _bind_again(dataset, session, session.policy)
+        except CachepipeError as error:
+            suggest_adoption(error, bound)
+            raise
     return done(entry, "hit")
 
 

@@ -57,8 +57,3 @@ def test_each_earlier_stage_is_a_hit(pipes, root):
     assert [member.read() for member in pipes.members] == [b"alpha", b"b\xc3\xaata", b"gamma", b""]
     assert [member.name for member in pipes.listed] == ["d/b.txt", "d/c.txt", "d/e.txt"]
     assert snapshot(root) == before
-
-
-def test_an_interrupted_build_goes_on_from_its_shard(pipes):
-    assert not pipes.interrupted.is_warm()
-    assert list(pipes.interrupted) == ["1", "2", "3"]

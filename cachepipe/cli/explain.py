@@ -6,8 +6,8 @@ from typing import Any
 from cachepipe.cli.options import command
 from cachepipe.cli.output import Report
 from cachepipe.cli.selection import Selection, Stopped, names_datasets
+from cachepipe.pipe.cached_dataset import CachedDataset
 from cachepipe.pipe.explain import explain as explanation_of
-from cachepipe.pipe.recipe import CachedDataset
 
 
 @command

@@ -5,7 +5,7 @@ from cachepipe.cli.output import Report
 from cachepipe.cli.selection import Selection, Stopped, names_datasets
 from cachepipe.errors import CachepipeError
 from cachepipe.keys import key_of
-from cachepipe.pipe.recipe import CachedDataset
+from cachepipe.pipe.cached_dataset import CachedDataset
 from cachepipe.store import FORMAT_VERSION
 
 

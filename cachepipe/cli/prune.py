@@ -15,7 +15,7 @@ from cachepipe.cli.output import Report, complain, size, table
 from cachepipe.cli.selection import Selection, Stopped, names_datasets
 from cachepipe.cli.stored_names import as_stored, split_by_code
 from cachepipe.config.mistakes import WrongCall
-from cachepipe.pipe.recipe import CachedDataset
+from cachepipe.pipe.cached_dataset import CachedDataset
 from cachepipe.store import Store
 from cachepipe.store.sizes import bytes_in
 from cachepipe.store.upkeep import eviction, maintenance

@@ -9,7 +9,7 @@ from cachepipe.cli.output import Report, complain, counted, size, table
 from cachepipe.cli.selection import Selection, Stopped, names_datasets
 from cachepipe.cli.stored_names import split_by_code
 from cachepipe.errors import CachepipeError
-from cachepipe.pipe.recipe import CachedDataset
+from cachepipe.pipe.cached_dataset import CachedDataset
 from cachepipe.remote import Remote
 from cachepipe.remote.push import push_dataset
 from cachepipe.store import Entry, Store

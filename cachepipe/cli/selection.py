@@ -14,8 +14,8 @@ from cachepipe.config.choice import Choice
 from cachepipe.config.mistakes import WrongCall
 from cachepipe.errors import ProgramStopped
 from cachepipe.pipe import Dataset
+from cachepipe.pipe.cached_dataset import CachedDataset
 from cachepipe.pipe.dataset import cached_of
-from cachepipe.pipe.recipe import CachedDataset
 from cachepipe.pipe.use import commanding
 from cachepipe.plan.policy import Allowance, Policy
 

@@ -2,7 +2,7 @@
 
 from cachepipe.cli.selection import Selection, Stopped
 from cachepipe.config import lookup
-from cachepipe.pipe.recipe import CachedDataset
+from cachepipe.pipe.cached_dataset import CachedDataset
 from cachepipe.store import Entry, Store
 from cachepipe.store.upkeep.inventory import dataset_records, last_built, named, named_records
 

@@ -8,8 +8,8 @@ from cachepipe.cli.options import command
 from cachepipe.cli.output import Report, complain, count, describe, size, table
 from cachepipe.cli.selection import Selection, Stopped, build_nothing, names_datasets
 from cachepipe.errors import CachepipeError
+from cachepipe.pipe.cached_dataset import CachedDataset
 from cachepipe.pipe.dataset import cached_of
-from cachepipe.pipe.recipe import CachedDataset
 from cachepipe.pipe.use import Use, commanding, for_building
 from cachepipe.pipe.warm import Finished, warm_each
 from cachepipe.plan.notices import tallying

@@ -16,7 +16,7 @@ from cachepipe.arrow.declared import declare
 from cachepipe.arrow.types import Array
 from cachepipe.errors import whole_number
 from cachepipe.keys import Function
-from cachepipe.pipe.recipe import CachedDataset, checked_target
+from cachepipe.pipe.cached_dataset import CachedDataset, checked_target
 from cachepipe.plan.nodes import Chain
 from cachepipe.plan.origins import DatasetRows, describe_step
 from cachepipe.table import tensors

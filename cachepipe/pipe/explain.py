@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 
-from cachepipe.pipe.recipe import CachedDataset
+from cachepipe.pipe.cached_dataset import CachedDataset
 from cachepipe.pipe.use import Use
 from cachepipe.plan.bind import BoundDataset, UnknownDigests, UnknownKey
 from cachepipe.plan.nodes import Chain

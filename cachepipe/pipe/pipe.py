@@ -14,9 +14,9 @@ from cachepipe.arrow.declared import declare
 from cachepipe.errors import did_you_mean, whole_number
 from cachepipe.extraction.members import StreamedMember
 from cachepipe.keys import Function
+from cachepipe.pipe.cached_dataset import CachedDataset, absolute_root, checked_target
 from cachepipe.pipe.dataset import Dataset, chain_from
 from cachepipe.pipe.manifest import Manifest, PipeOfLines
-from cachepipe.pipe.recipe import CachedDataset, absolute_root, checked_target
 from cachepipe.pipe.use import Use, captured, for_iterating, for_peeking
 from cachepipe.plan.bind import bind
 from cachepipe.plan.input_items import as_items

@@ -12,7 +12,7 @@ from datetime import datetime
 from cachepipe.arrow.declared import Declared
 from cachepipe.errors import CachepipeError, did_you_mean
 from cachepipe.log import log
-from cachepipe.pipe.recipe import CachedDataset, _of_entry, absolute_root, checked_target
+from cachepipe.pipe.cached_dataset import CachedDataset, _of_entry, absolute_root, checked_target
 from cachepipe.plan.notices import warn_if_doubted
 from cachepipe.remote import Remote, team_cache
 from cachepipe.remote.pointers import read_pointer

@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from cachepipe.errors import CachepipeError, ProgramStopped, whole_number
-from cachepipe.pipe.recipe import CachedDataset
+from cachepipe.pipe.cached_dataset import CachedDataset
 from cachepipe.pipe.use import allowance, for_building
 from cachepipe.plan.bind import BoundDataset
 from cachepipe.plan.notices import warn_on_hit

@@ -7,8 +7,8 @@ from typing import NamedTuple, get_args
 
 from cachepipe.errors import whole_number
 from cachepipe.log import Stopwatch
+from cachepipe.pipe.cached_dataset import CachedDataset
 from cachepipe.pipe.dataset import Dataset, cached_of, forget
-from cachepipe.pipe.recipe import CachedDataset
 from cachepipe.pipe.use import Use, for_building
 from cachepipe.plan.bind import BoundDataset
 from cachepipe.plan.notices import Made, tallying

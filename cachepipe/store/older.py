@@ -41,6 +41,7 @@ _LOST_ROWS = r"(extract\(|filter_by_manifest\(|flat_map\(|batch_size=).* \| .*ba
 _FORMER_MODULES = {
     "cachepipe.pipe.members": "cachepipe.extraction.members",
     "cachepipe.pipe.plan": "cachepipe.plan",
+    "cachepipe.pipe.recipe": "cachepipe.pipe.cached_dataset",
 }
 _UNBUILT_PIPES = ("Plan", "_of_plan")  # names in the first release's pickles of those
 

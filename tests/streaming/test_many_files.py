@@ -37,7 +37,7 @@ def repeated(root, count):
 
 @pytest.mark.slow
 def test_a_hundred_thousand_local_files_open_and_are_read(root, monkeypatch):
-    from cachepipe.pipe.recipe import _of_entry
+    from cachepipe.pipe.cached_dataset import _of_entry
 
     entry, stat, calls = repeated(root, 100_000), os.stat, []
     with monkeypatch.context() as patch:

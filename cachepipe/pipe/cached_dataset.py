@@ -1,6 +1,6 @@
 """A cached dataset behind a `Dataset`: finding its entry, or having the engine make it.
 
-Users' pickles name `_of_entry`, `_reopen` and `_of_plan` in this module, so they stay here.
+Users' pickles name `_of_entry` and `_reopen`. If they move, add this module to `store/older.py`.
 """
 
 import functools
@@ -9,7 +9,7 @@ import pickle
 import threading
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import pyarrow as pa
 
@@ -205,13 +205,6 @@ def _of_entry(root: Path, key: str, name: str, columns: tuple[str, ...] | None) 
 def _of_chain(data: bytes) -> CachedDataset:
     chain, target, root = pickle.loads(data)
     return CachedDataset(target, chain, root)
-
-
-def _of_plan(*_: object) -> NoReturn:
-    """Older pickles of a cold dataset are a call of this."""
-    from cachepipe.store.older import refuse_other_release
-
-    refuse_other_release()
 
 
 def _reopen(root: Path, key: str, name: str) -> View:

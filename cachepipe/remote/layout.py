@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from cachepipe.store import DamagedEntry, Entry, FileInfo
+from cachepipe.store import DamagedEntry, Entry, FileInfo, older
 
 
 class Layout(NamedTuple):
@@ -22,20 +22,12 @@ def schema_text(schema: pa.Schema) -> str:
 
 def with_layout(dataset: Entry) -> Entry:
     """Return a local dataset's entry, with whatever streaming needs that its record lacks."""
-    meta, paths = dict(dataset.meta), [dataset.folder / name for name in dataset.meta["parts"]]
     try:
-        with pa.memory_map(str(paths[0])) as first:
-            meta["schema"] = schema_text(pa.ipc.open_file(first).schema)
-        if "part_rows" not in meta:
-            meta["part_rows"] = [_rows_in(str(path)) for path in paths]
+        with pa.memory_map(str(dataset.folder / dataset.meta["parts"][0])) as first:
+            schema = schema_text(pa.ipc.open_file(first).schema)
+        return older.with_rows_counted(dataset._replace(meta=dataset.meta | {"schema": schema}))
     except (OSError, pa.ArrowException):
         return dataset  # The checksums report the damage.
-    return dataset._replace(meta=meta)
-
-
-def _rows_in(path: str) -> int:
-    with pa.memory_map(path) as file:
-        return len(pa.ipc.open_file(file).read_all())
 
 
 def layout_of(dataset: Entry) -> Layout | None:
@@ -43,8 +35,7 @@ def layout_of(dataset: Entry) -> Layout | None:
     meta = dataset.meta
     try:
         names, total = meta["parts"], meta["rows"]
-        rows = meta.get("part_rows", [total] if len(names) == 1 else None)
-        if rows is None:
+        if (rows := older.rows_in_files(dataset)) is None:
             return None
         are_counts = all(type(count) is int and count >= 0 for count in rows)
         if not (names and len(rows) == len(names) and are_counts and sum(rows) == total < 2**62):

@@ -82,6 +82,33 @@ def stamped_digests(reference: Entry) -> dict[str, str]:
     return {path: each[1] for path, each in stamps.items()} if isinstance(stamps, dict) else {}
 
 
+def rows_in_files(dataset: Entry) -> list[int] | None:
+    """Return how many rows each of a dataset's files has, if its record tells."""
+    meta = dataset.meta
+    counts: list[int] | None = [meta["rows"]] if len(meta["parts"]) == 1 else None
+    return meta.get("part_rows", counts)  # type: ignore[no-any-return]
+
+
+def with_rows_counted(dataset: Entry) -> Entry:
+    """Return a local dataset's entry with `part_rows`, which is read from its files if need be."""
+    import pyarrow as pa
+
+    def rows_in(name: str) -> int:
+        with pa.memory_map(str(dataset.folder / name)) as file:
+            return len(pa.ipc.open_file(file).read_all())
+
+    counts = rows_in_files(dataset) or list(map(rows_in, dataset.meta["parts"]))
+    return dataset._replace(meta=dataset.meta | {"part_rows": counts})
+
+
+def unlisted_real_files(dataset: Entry, find: FindRecord) -> list[EntryId]:
+    """Return the extractions whose paths its rows may hold, where its record would not say so."""
+    if release_of(dataset) != _FIRST:
+        return []
+    extractions = (find(each) for each in dataset.inputs if each.kind == "extractions")
+    return [entry.id for entry in extractions if entry and entry.meta.get("layout") == "files"]
+
+
 def release_of(dataset: Entry) -> str:
     """Return the version of cachepipe that built a dataset."""
     return str(dataset.meta.get("made_by", {}).get("cachepipe", _FIRST))

@@ -1,6 +1,7 @@
 """What docs/architecture.md says of the engine, beyond the layers that import-linter holds."""
 
 import ast
+import graphlib
 import pickle
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,12 @@ NODES = {
 
 
 @pytest.mark.slow
+def test_no_modules_import_each_other_in_a_circle():
+    graph = pytest.importorskip("grimp").build_graph("cachepipe", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(imports)
+
+
 def test_no_code_tests_a_nodes_class():
     tested = [
         (path.name, name.id)

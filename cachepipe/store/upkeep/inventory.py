@@ -11,7 +11,7 @@ from typing import NamedTuple, get_args
 from cachepipe.errors import CachepipeError
 from cachepipe.store.entry import FORMAT_VERSION, RECORD, DamagedEntry, Entry, EntryId, Kind
 from cachepipe.store.locks import owner
-from cachepipe.store.older import recency
+from cachepipe.store.older import recency, unlisted_real_files
 from cachepipe.store.store import Store
 from cachepipe.store.streamed import with_files_held
 
@@ -137,13 +137,10 @@ def ancestors(entries: Iterable[Entry], known: Mapping[EntryId, Entry]) -> list[
 
 def entries_with_paths_in(store: Store, dataset: Entry) -> list[EntryId]:
     """Return the entries whose files the dataset's rows name."""
-    if "made_by" in dataset.meta:
-        return [EntryId(*pair) for pair in dataset.meta.get("holds_paths", {}).get("entries", ())]
-    # An older record does not list them. The rows are searched only if the build made real files.
-    extractions = (record_of(store, i) for i in dataset.inputs if i.kind == "extractions")
-    loose = [entry.id for entry in extractions if entry and entry.meta.get("layout") == "files"]
-    kinds = kinds_with_paths_in(dataset.folder, dataset.files) if loose else ()
-    return loose if "extractions" in kinds else []
+    unlisted = unlisted_real_files(dataset, lambda entry_id: record_of(store, entry_id))
+    if unlisted and "extractions" in kinds_with_paths_in(dataset.folder, dataset.files):
+        return unlisted
+    return [EntryId(*pair) for pair in dataset.meta.get("holds_paths", {}).get("entries", ())]
 
 
 def kinds_with_paths_in(folder: Path, names: Collection[str]) -> set[Kind]:

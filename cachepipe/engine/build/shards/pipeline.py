@@ -81,10 +81,10 @@ def _shards(
 
 def _name(wanted: Wanted) -> Hashable:
     """Sources with one name have one shard."""
-    digest, name = identity_of(wanted)
-    if not (wanted.source.digest or urls.is_local(wanted.source.url)):
-        return address_of(wanted.source), name
-    return digest, name, *wanted.places()
+    source, (digest, name) = wanted.source, identity_of(wanted)
+    if urls.is_local(source.url):  # a function may ask for its path
+        return digest, name, *(wanted.bundle.paths if wanted.bundle else [source.url])
+    return source.digest or address_of(source), name
 
 
 def _with_digests(

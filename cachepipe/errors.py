@@ -21,6 +21,9 @@ class CachepipeError(Exception):
         True
     """
 
+    def __str__(self) -> str:
+        return printable_lines(super().__str__())
+
 
 class CachepipeWarning(UserWarning):
     """The category of every warning that cachepipe gives, for use in a warnings filter.
@@ -45,8 +48,19 @@ class ProgramStopped(BaseException):
         super().__init__(subject or "a download, an extraction or a listing that is not cached")
 
 
+def printable(text: str) -> str:
+    """Escape what would steer a terminal, or cannot be encoded. A file's name may hold anything."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
 def warn(message: str) -> None:
-    warnings.warn(message, CachepipeWarning, stacklevel=2)
+    warnings.warn(printable_lines(message), CachepipeWarning, stacklevel=2)
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -3,7 +3,20 @@
 import logging
 import time
 
+from cachepipe.errors import printable_lines
+
 log = logging.getLogger("cachepipe")
+
+
+def _escape(record: logging.LogRecord) -> bool:
+    """A file's name must not steer the terminal that shows the log."""
+    message = record.getMessage()
+    if (escaped := printable_lines(message)) != message:
+        record.msg, record.args = escaped, ()
+    return True
+
+
+log.addFilter(_escape)
 
 
 class Stopwatch:

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from cachepipe.errors import printable, printable_lines
+
 Advance = Callable[[int], object]
 
 _QUIET_SECONDS = 1.0  # work that ends sooner shows nothing
@@ -23,7 +25,7 @@ def say(message: str) -> None:
     """Print one line without tearing the bars that are on screen."""
     from tqdm import tqdm
 
-    tqdm.write(f"cachepipe: {message}\n", file=sys.stderr, end="")
+    tqdm.write(f"cachepipe: {printable_lines(message)}\n", file=sys.stderr, end="")
 
 
 @contextmanager
@@ -33,6 +35,7 @@ def meter(label: str, unit: str, total: int | None = None, done: int = 0) -> Ite
         yield lambda amount: None
         return
 
+    label = printable(label)
     if sys.stderr is not None and sys.stderr.isatty():
         from tqdm import tqdm
 

@@ -3,6 +3,8 @@
 import functools
 from types import TracebackType
 
+from cachepipe.errors import printable
+
 # Frames of these modules only carry an exception from the user's function to the user's call.
 _CARRIERS = (
     *(f"cachepipe.{name}" for name in ("arrow", "engine", "extraction", "formats", "keys", "pipe")),
@@ -33,7 +35,7 @@ def note_call(error: BaseException, fn: object, where: str) -> None:
     """Add a note such as "in parse, member a.story of cnn_stories.tgz"."""
     # Not add_note, which goes through the class's own __getattr__ and __setattr__.
     notes = vars(error).get("__notes__", ())
-    vars(error)["__notes__"] = [*notes, CallNote(f"in {function_name(fn)}, {where}")]
+    vars(error)["__notes__"] = [*notes, CallNote(printable(f"in {function_name(fn)}, {where}"))]
 
 
 def call_notes(error: BaseException) -> list[str]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from typing import Any, NamedTuple
 
-from cachepipe.errors import CachepipeError
+from cachepipe.errors import CachepipeError, printable
 from cachepipe.tracebacks import call_notes
 
 
@@ -31,7 +31,7 @@ def show(report: Report, as_json: bool) -> None:
 def complain(message: str) -> None:
     from cachepipe import progress
 
-    progress.say("\n".join(map(printable, message.split("\n"))))
+    progress.say(message)
 
 
 def describe(error: BaseException) -> str:
@@ -43,13 +43,6 @@ def describe(error: BaseException) -> str:
     if notes or not isinstance(error, OSError):
         complain("".join(traceback.format_exception(error)).rstrip())
     return f"{type(error).__name__}: {error}{where}"
-
-
-def printable(text: str) -> str:
-    """Spell out what would steer a terminal, or cannot be encoded."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 @contextmanager

@@ -226,7 +226,13 @@ class Chain:
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle would recurse into inputs, so they are written as a flat list."""
         from cachepipe.plan.pickles import ReleaseCheck
+        from cachepipe.sources.credentials import keep_out_of_saved_pickle
 
+        for each in self.chains():
+            items = each.origin.given_items
+            for item in items if isinstance(items, tuple) else ():
+                if isinstance(item, str) and "://" in item[:40]:  # a `Source` checks itself
+                    keep_out_of_saved_pickle(item)
         flat = [
             (replace(each.origin, inputs=()), each.stages, each.root, len(each.origin.inputs))
             for each in self.chains()

@@ -30,6 +30,12 @@ class Location:
     _is_listed_as_empty: ClassVar[bool] = False
     _formerly: ClassVar[tuple[str, ...]] = ()
 
+    def __getstate__(self) -> dict[str, Any]:
+        from cachepipe.sources.credentials import keep_out_of_saved_pickle
+
+        keep_out_of_saved_pickle(self.url, self.headers, self.storage_options)
+        return vars(self)
+
 
 def working_folder_of(source: Location) -> str | None:
     """Return the working folder of that moment, if the program gave a relative path."""

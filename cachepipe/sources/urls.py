@@ -10,9 +10,14 @@ _NEEDS_PATHLIB = re.compile(r"^~|^$|//|/$|(^|/)\.(/|$)")
 _USER_INFO = re.compile(r"(?<=://)[^/?#]*@")
 # A password with a bare / ? or # in it. The URL is malformed, and is shown in saying so.
 _BROKEN_LOGIN = re.compile(r"(?<=://)[^/?#:\[]*:(?![0-9]*([/?#]|$))[^@]*@")
-_URL_IN_TEXT = re.compile(r"[^\s'\"]*(://|\?)[^\s'\"]+")
+_URL_IN_TEXT = re.compile(r"[^\s'\"]*(://|\?|;(?=[\w.-]+=))[^\s'\"]+")
 _QUERY_FIELD = re.compile(r"(?<=[?&])([^=&#]*=)?[^&#]*")
-_PUBLIC_FIELDS = ("id=", "export=")  # without them a Google Drive URL names no file
+# Java's servers put a session's id in the path as ;jsessionid=..., and ASP.NET as /(S(...))/.
+_PATH_PARAMETER = re.compile(r"(;[\w.-]+=)[^/;]*")
+_SESSION_PARAMETER = re.compile(r";[\w.-]*(sess|sid|token|auth|key|sig)[\w.-]*=[^/;]*", re.I)
+_PATH_SESSION = re.compile(r"(?<=/)\((?:[A-Z]\([\w-]+\))+\)(?=/)")
+_DRIVE = re.compile(r"https?://(drive|docs|drive\.usercontent)\.google\.com/")
+_DRIVE_FIELDS = ("id=", "export=")  # without them a Google Drive URL names no file
 _BETWEEN_LINKS = re.compile(r"::(?![0-9A-Fa-f:.]*\](?:[:/?#]|$))")  # not the :: of an IPv6 host
 _BARE_PROTOCOL = re.compile(r"([a-z]+|s3a?)(://)?")
 # fsspec's file systems that only read what the next link of a chain gives them.
@@ -73,7 +78,7 @@ def file_name(url: str) -> str:
     if is_local(link):
         return _last_part(link)
     if is_http(link):
-        return _last_part(unquote(urlsplit(link).path))
+        return _last_part(unquote(urlsplit(without_session(link)).path))
     return _last_part(without_login(link).partition("?")[0])
 
 
@@ -103,6 +108,22 @@ def without_login(url: str) -> str:
     return _USER_INFO.sub("", url)
 
 
+def without_session(url: str) -> str:
+    """Remove a session's id from the path of a web address, so that it enters no file's name."""
+    return _PATH_SESSION.sub("(...)", _SESSION_PARAMETER.sub("", url))
+
+
+def has_secret_login(url: str) -> bool:
+    """Whether a URL has a password, a token in place of a user's name, or a session in its path."""
+    for link in links_of(url):
+        if is_http(link) and (_USER_INFO.search(link) or _PATH_SESSION.search(link)):
+            return True
+        login = _USER_INFO.search(link)
+        if login and ":" in login[0] and not link.startswith(("github://", "git://")):
+            return True
+    return False
+
+
 def redacted(url: str) -> str:
     """Return the form of a URL that may stand in a message."""
     return url if is_local(url) else _without_secrets(url)
@@ -115,8 +136,10 @@ def scrubbed(text: str) -> str:
 
 def _without_secrets(url: str) -> str:
     def hide(field: re.Match[str]) -> str:
-        return field[0] if field[1] in _PUBLIC_FIELDS else f"{field[1] or ''}..."
+        return field[0] if field[1] in public else f"{field[1] or ''}..."
 
     url = _BROKEN_LOGIN.sub("", without_login(url))
     address, mark, query = url.partition("#")[0].partition("?")
+    public = _DRIVE_FIELDS if _DRIVE.match(address) else ()
+    address = _PATH_SESSION.sub("(...)", _PATH_PARAMETER.sub(r"\1...", address))
     return address + _QUERY_FIELD.sub(hide, mark + query)

@@ -20,6 +20,7 @@ from cachepipe.compat.datapipes.request_errors import (
 from cachepipe.errors import CachepipeWarning, did_you_mean, warn
 from cachepipe.keys.address import address_key
 from cachepipe.sources import Source, digests, lfs, urls
+from cachepipe.sources.credentials import keep_out_of_saved_pickle
 from cachepipe.sources.file import stored_name
 from cachepipe.sources.location import address_of
 from cachepipe.sources.net.partial import partial_download
@@ -50,6 +51,11 @@ class Reader(OneForOne):
         self._options = kwargs if timeout is None else {**kwargs, "timeout": timeout}
         self._is_cached = False
         self._skips = 0
+
+    def __getstate__(self) -> Any:
+        params = self._params if isinstance(self._params, dict) else None
+        keep_out_of_saved_pickle(type(self).__name__, self._headers, params, self._options)
+        return super().__getstate__()  # type: ignore[no-untyped-call]
 
     def _is_drive(self, url: str) -> bool:
         return False

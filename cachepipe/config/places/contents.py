@@ -71,7 +71,9 @@ def _spelled_out(text: str, sources: list[Source]) -> Place:
 
 def _by_path(sources: list[Source]) -> dict[str, Source]:
     addresses = [
-        source.url.partition("?")[0] if urls.is_http(source.url) else source.url
+        urls.without_session(source.url.partition("?")[0])
+        if urls.is_http(source.url)
+        else source.url
         for source in sources
     ]
     first, last = min(addresses), max(addresses)  # all share the folders that these two share

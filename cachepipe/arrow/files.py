@@ -24,9 +24,9 @@ def read_batches(path: Path) -> list[pa.RecordBatch]:
 
 def read_validated(path: Path) -> pa.Table:
     """Read a file that came from elsewhere. Arrow would trust its offsets, so they are checked."""
+    buffer = mapped(path)  # a failure here is this disk's, and no damage
     try:
-        with pa.memory_map(str(path)) as file:
-            table = pa.ipc.open_file(file).read_all()
+        table = pa.ipc.open_file(buffer).read_all()
         table.validate(full=True)
     except (OSError, pa.ArrowException) as error:
         raise DamagedEntry(f"{path.name} is not a sound Arrow file ({error})") from None

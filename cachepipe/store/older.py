@@ -86,7 +86,7 @@ def rows_in_files(dataset: Entry) -> list[int] | None:
     """Return how many rows each of a dataset's files has, if its record tells."""
     meta = dataset.meta
     counts: list[int] | None = [meta["rows"]] if len(meta["parts"]) == 1 else None
-    return meta.get("part_rows", counts)  # type: ignore[no-any-return]
+    return meta.get("part_rows", counts)
 
 
 def with_rows_counted(dataset: Entry) -> Entry:

@@ -1,40 +1,84 @@
 """From the files of a TOML definition or a place to its cached rows, by their format."""
 
 from functools import partial
-from typing import Any
+from typing import Annotated, Any, Self
 
 import pyarrow as pa
+from pydantic import Field, model_validator
 
 from cachepipe.config import rows
-from cachepipe.config.fields import QUOTING
-from cachepipe.config.schema import RowFormat
+from cachepipe.config.fields import QUOTING, Columns, KeyMistake, Names
+from cachepipe.config.schema import OPTIONS_BY_FORMAT, RowFormat
 from cachepipe.formats.text.column_types import ANY, TYPES
-from cachepipe.formats.text.columns import CsvColumns, JsonColumns
+from cachepipe.formats.text.columns import CsvColumns, JsonColumns, Types
 from cachepipe.pipe import Dataset, Pipe
 from cachepipe.pipe.pipe import with_stage
-from cachepipe.plan.readers import Read, ReadInferringTypes
+from cachepipe.plan.readers import TYPES_ONLY, Read, ReadAsFound, ReadInferringTypes
 
 _DIALECT = {"delimiter", "quotechar", "escapechar", "doublequote", "skipinitialspace", "strict"}
+_TABLE_OPTIONS = (
+    *("names", "usecols", "dtype", "header_row", "skip_blank_lines", "na_values"),
+    "keep_default_na",
+)
 _BATCH_SIZE = 1024
 
 
-def dataset_of(options: RowFormat, files: Pipe, name: str, *, infer_types: bool = False) -> Dataset:
-    """`infer_types` is for a place, of whose files nothing has been stated.
+class PlaceFormat(RowFormat):
+    """How the files of a place are read. What is not stated is worked out from the files.
 
-    CSV and TSV with no `columns` then get the types that fit all their files, and a .json file that
-    is one array gives its items.
+    The added options are for CSV and TSV, and mean what they do to `pandas.read_csv`.
     """
-    return _cached(options, _rows(options, files, infer_types), name)
+
+    names: Names | None = None  # with a stated `header`, they replace the header's
+    usecols: Names | None = None
+    dtype: Columns | None = None  # the types of some columns; those of the others are inferred
+    header_row: Annotated[int, Field(ge=0)] = 0  # pandas' header=N
+    skip_blank_lines: bool = True
+    na_values: Names | None = None
+    keep_default_na: bool = True
+
+    @staticmethod
+    def options_of(format: str) -> tuple[str, ...]:
+        return (*OPTIONS_BY_FORMAT[format], *(_TABLE_OPTIONS if format in ("csv", "tsv") else ()))
+
+    @property
+    def infers_types(self) -> bool:
+        return self.format in ("csv", "tsv") and not self.columns
+
+    @model_validator(mode="after")
+    def _names_columns(self) -> Self:
+        """It replaces the check of a TOML definition, as a place's columns need no names."""
+        stated = self.model_fields_set.intersection(_TABLE_OPTIONS)
+        if unsuitable := stated.difference(self.options_of(self.format)):
+            raise KeyMistake("it is for CSV and TSV files.", min(unsuitable))
+        return self
 
 
-def _rows(options: RowFormat, files: Pipe, infer_types: bool) -> Pipe:
+def dataset_of(
+    options: RowFormat, files: Pipe, name: str, *, others: Pipe | None = None
+) -> Dataset:
+    """Return the rows of `files`.
+
+    Where a place's format `infers_types`, they fit the downloads of `others` too, which are the
+    files of its other splits. Otherwise `others` is not used.
+    """
+    if others is not None and isinstance(options, PlaceFormat) and options.infers_types:
+        files = files.concat([TYPES_ONLY]).concat(others)
+    return _cached(options, _rows(options, files), name)
+
+
+def _rows(options: RowFormat, files: Pipe) -> Pipe:
     text: dict[str, Any] = {"encoding": options.encoding, "skip": options.skip}
     types = tuple(_column_types(options).items()) or None
+    is_place = isinstance(options, PlaceFormat)
     if options.format == "files":
         encoding = options.encoding if "encoding" in options.model_fields_set else None
         return files.map(partial(rows.file_row, encoding), parallel=True)
     if options.format == "parquet":
-        return files.read_parquet(columns=list(options.columns) if options.columns else None)
+        names = list(options.columns) if options.columns else None
+        if is_place and names:
+            return with_stage(files, ReadAsFound("read_parquet", {"columns": names}, False))
+        return files.read_parquet(columns=names)
     if options.format == "lines":
         if options.blank_lines is None:
             records = files.read_lines(with_name=True, **text)
@@ -43,22 +87,30 @@ def _rows(options: RowFormat, files: Pipe, infer_types: bool) -> Pipe:
         is_kept = options.blank_lines == "keep"
         return lines if is_kept else lines.filter(rows.is_not_blank, parallel=True)
     if options.format == "jsonl":
-        if infer_types:
-            text["opens_arrays"] = True
-        typed = JsonColumns(types, is_toml=True) if types else None
-        return with_stage(files, Read("read_jsonl", text, False, typed))
-    dialect: dict[str, Any] = {}
-    if options.format == "tsv":
-        dialect = {"delimiter": "\t", "quoting": QUOTING["QUOTE_NONE"]}
-    dialect |= options.model_dump(include=_DIALECT, exclude_none=True)
+        text |= options.model_dump(include={"field", "orient"}, exclude_none=True)
+        typed = JsonColumns(types, is_toml=True, may_lack=is_place) if types else None
+        node = ReadAsFound if is_place else Read
+        return with_stage(files, node("read_jsonl", text, False, typed))
+    return with_stage(files, _table_reader(options, text, types))
+
+
+def _table_reader(options: RowFormat, text: dict[str, Any], types: Types | None) -> Read:
+    dialect = options.model_dump(include=_DIALECT, exclude_none=True)
     if options.quoting:
         dialect["quoting"] = QUOTING[options.quoting]
-    in_doubt = ("quoting", "skipinitialspace") if options.format == "tsv" else ("skipinitialspace",)
+    is_tsv = options.format == "tsv"
+    in_doubt = ("quoting", "skipinitialspace") if is_tsv else ("skipinitialspace",)
     unstated = tuple(option for option in in_doubt if option not in options.model_fields_set)
     columns = CsvColumns(types, options.decimal, unstated, is_toml=True)
-    node = ReadInferringTypes if infer_types and types is None else Read
-    read = node("read_csv", {"header": options.header, **text, **dialect}, False, columns)
-    return with_stage(files, read)
+    if isinstance(options, PlaceFormat):
+        stated = options.model_dump(
+            include={"header", "decimal", *_TABLE_OPTIONS}, exclude_unset=True
+        )
+        node = ReadInferringTypes if options.infers_types else ReadAsFound
+        return node("read_csv", {**text, **stated, **dialect, "is_tsv": is_tsv}, False, columns)
+    if is_tsv:
+        dialect = {"delimiter": "\t", "quoting": QUOTING["QUOTE_NONE"], **dialect}
+    return Read("read_csv", {"header": options.header, **text, **dialect}, False, columns)
 
 
 def _column_types(options: RowFormat) -> dict[str, str | None]:

@@ -31,8 +31,8 @@ OPTIONS_BY_FORMAT = {
     "lines": ("encoding", "skip", "blank_lines"),
     "csv": _CSV_OPTIONS,
     "tsv": _CSV_OPTIONS,
-    "jsonl": ("encoding", "skip", "columns", "json"),
-    "parquet": ("columns",),
+    "jsonl": ("encoding", "skip", "columns", "json", "field", "orient"),
+    "parquet": ("columns", "json"),
     "files": ("encoding", "label"),
     "webdataset": (),
 }
@@ -166,6 +166,8 @@ class RowFormat(TomlTable):
     skip: Annotated[int, Field(ge=0)] = 0
     blank_lines: Annotated[str, one_of(("keep", "skip"))] | None = None
     label: Label | None = None
+    field: str | None = None
+    orient: Annotated[str, one_of(("columns", "index", "split", "row"))] | None = None
     header: bool = True
     decimal: Annotated[str, one_of((".", ","))] = "."
     # Passed to the reader only if stated, as stating one turns off a check for a wrong dialect.
@@ -191,6 +193,10 @@ class RowFormat(TomlTable):
         if len(set(marks.values())) < len(marks):
             key = next(key for key in marks if key in self.model_fields_set)
             raise KeyMistake("delimiter, quotechar and escapechar must all differ.", key)
+        return self
+
+    @model_validator(mode="after")
+    def _names_columns(self) -> Self:
         says_header = self.header and "header" in self.model_fields_set
         if self.format in ("csv", "tsv") and not (self.columns or says_header):
             raise KeyMistake(

@@ -1,7 +1,9 @@
 """Bytes to text, in bounded blocks of whole lines."""
 
 import codecs
+import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -11,6 +13,8 @@ from cachepipe.formats.compression import codec_of
 from cachepipe.limits import LINE_BYTES
 
 CHUNK_BYTES = 2**20
+
+_ROW_AND_RETURN = re.compile(rb'(?:"[^"]*+"|[^"\r\n])*+\r++[^\n]')
 
 
 class Chunk(NamedTuple):
@@ -78,10 +82,14 @@ def count_of(byte: int, data: bytes | memoryview) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == byte))
 
 
-def line_chunks(stream: BinaryIO, name: str, encoding: str, skip: int) -> Iterator[Chunk]:
+def line_chunks(
+    stream: BinaryIO, name: str, encoding: str, skip: int, *, is_table: bool = False
+) -> Iterator[Chunk]:
     """Yield the lines after the first `skip`, about a megabyte at a time."""
     require_skip(skip)
-    for chunk in _whole_lines(stream, name, encoding):
+    # No read is longer than the limit, so only a line that spans reads can be past it.
+    blocks = _as_utf8(stream, name, encoding, min(CHUNK_BYTES, LINE_BYTES.value))
+    for chunk in _whole_lines(_with_line_feeds(blocks, is_table), name, encoding):
         if chunk.line == 1 and _is_utf8(encoding):
             chunk = chunk._replace(data=chunk.data.removeprefix(codecs.BOM_UTF8))
         if chunk.line <= skip:
@@ -91,12 +99,37 @@ def line_chunks(stream: BinaryIO, name: str, encoding: str, skip: int) -> Iterat
             yield chunk
 
 
-def _whole_lines(stream: BinaryIO, name: str, encoding: str) -> Iterator[Chunk]:
+def _with_line_feeds(blocks: Iterator[bytes], is_table: bool) -> Iterator[bytes]:
+    """Turn the line ends into LF, if they are carriage returns alone, as on old Macs.
+
+    They are if there is no LF, or if one ends a table's first row: a quoted field may hold an LF.
+    """
+    held, size = [], 0
+    for data in blocks:
+        held.append(data)
+        if is_table or b"\n" in data or (size := size + len(data)) > LINE_BYTES.value:
+            break
+    start = b"".join(held)
+    blocks = chain(held, blocks)
+    if is_table:
+        has_returns = bool(_ROW_AND_RETURN.match(start))
+    else:
+        has_returns = b"\n" not in start and b"\r" in start.rstrip(b"\r")
+    del start, held
+    is_after_return = False
+    for data in blocks:
+        if has_returns:
+            rest = data.removeprefix(b"\n") if is_after_return else data
+            is_after_return = data.endswith(b"\r")
+            data = rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        yield data
+
+
+def _whole_lines(blocks: Iterator[bytes], name: str, encoding: str) -> Iterator[Chunk]:
     limit = LINE_BYTES.value
     unfinished: list[bytes] = []
     unfinished_bytes, line = 0, 1
-    # No read is longer than the limit, so only a line that spans reads can be past it.
-    for data in _as_utf8(stream, name, encoding, min(CHUNK_BYTES, limit)):
+    for data in blocks:
         first_end = data.find(b"\n")
         unfinished_bytes += len(data) if first_end < 0 else first_end
         if unfinished_bytes > limit:
@@ -109,11 +142,6 @@ def _whole_lines(stream: BinaryIO, name: str, encoding: str) -> Iterator[Chunk]:
         line += count_of(ord("\n"), data)
         unfinished, unfinished_bytes = [data[cut:]], len(data) - cut
     if last := b"".join(unfinished):
-        if line == 1 and b"\r" in last.rstrip(b"\r"):
-            raise CachepipeError(
-                f"{name} ends its lines with a carriage return alone, as old Macs did. "
-                "Save it with LF or CRLF line ends."
-            )
         yield Chunk(name, encoding, line, last)
 
 

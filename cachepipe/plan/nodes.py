@@ -102,6 +102,11 @@ class Stage(Node):
     sees_whole_stream: ClassVar[bool] = False
 
     @property
+    def gives_evidence(self) -> bool:
+        """Whether its op leaves evidence with each shard, for a later build to judge or count."""
+        return self.needs_evidence
+
+    @property
     def takes_streams(self) -> bool:
         """Whether it opens each file once, and hands no file on."""
         return False

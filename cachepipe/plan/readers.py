@@ -13,6 +13,8 @@ from cachepipe.plan.nodes import Scope, Stage, call_text
 
 Columns = Sequence[str] | Mapping[str, str | None]
 
+TYPES_ONLY = "and for their types"
+
 _READERS_DEFAULTS = (("encoding", "utf-8"), ("skip", 0), ("header", False))
 _TYPE_NAMES = (*TYPES, *(f"{name}?" for name in TYPES))
 
@@ -74,8 +76,31 @@ class Read(Stage):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ReadInferringTypes(Read):
-    """Reads CSV files with headers, and gives each column the type that fits it in all of them."""
+class ReadAsFound(Read):
+    """Reads the files of a place, whose layout no one has described.
+
+    A column that `columns` names may be missing from a file, but not from all.
+    """
+
+    @property
+    def gives_evidence(self) -> bool:
+        return self.reader == "read_jsonl" or bool(self.named)
+
+    @property
+    def named(self) -> list[str]:
+        types = self.columns.types if self.columns else None
+        return [name for name, _ in types] if types else self.options.get("columns", [])
+
+    def __cachepipe_key__(self) -> tuple[object, ...]:
+        return (*super().__cachepipe_key__(), "as found", 1)  # raise it if the rows would change
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ReadInferringTypes(ReadAsFound):
+    """Reads tables, and gives each column the type that fits it in all of them.
+
+    The files after an item that is `TYPES_ONLY` count for the types, and give no rows.
+    """
 
     sees_whole_stream = True
 
@@ -84,7 +109,7 @@ class ReadInferringTypes(Read):
         return Scope.ALL
 
     def __cachepipe_key__(self) -> tuple[object, ...]:
-        return (*super().__cachepipe_key__(), "inferred types", 1)  # raise it if the rule changes
+        return (*super().__cachepipe_key__(), "inferred types")
 
     def __str__(self) -> str:
         return f"{super().__str__()} with inferred types"

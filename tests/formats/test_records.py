@@ -64,9 +64,8 @@ def test_last_line_needs_no_end_and_inner_carriage_returns_stay():
 
 
 @pytest.mark.parametrize("reader", [read_lines, read_csv, read_jsonl])
-def test_old_mac_line_ends_are_refused(reader):
-    with pytest.raises(CachepipeError, match="carriage return alone"):
-        read(reader, b"1\r2\r3\r")
+def test_old_mac_line_ends_are_line_ends(reader):
+    assert read(reader, b"1\r2\r3\r") == read(reader, b"1\n2\n3\n") != []
 
 
 @pytest.mark.parametrize("reader", [read_lines, read_csv, read_json, read_jsonl])

@@ -14,8 +14,7 @@ import pytest
 
 import cachepipe
 from cachepipe import CachepipeError, Pipe
-from cachepipe.config.formats import dataset_of
-from cachepipe.config.schema import RowFormat
+from cachepipe.config.formats import PlaceFormat, dataset_of
 from cachepipe.formats import chunks, found
 from cachepipe.formats.text import json_lines
 from cachepipe.writer.row_writer import RowWriter
@@ -250,8 +249,8 @@ def test_a_carriage_return_inside_a_field():
 
 
 def inferred(*contents, **options):
-    options = RowFormat(format="csv", header=True, **options)
-    return list(dataset_of(options, files(*contents), "a", infer_types=True))
+    options = PlaceFormat(format="csv", header=True, **options)
+    return list(dataset_of(options, files(*contents), "a"))
 
 
 @pytest.mark.usefixtures("either_reader")
@@ -261,10 +260,19 @@ def test_inferred_types_fit_every_file():
         "1 2.50 -1e-3": [1.0, 2.5, -0.001],
         ".5 0.30000000000000004 1.000000000000000056e-01": [0.5, 0.1 + 0.2, 0.1],
         "true FALSE True": [True, False, True],
+        "1 NA ": [1, None, None],
+        "NaN 0.5 -inf": [None, 0.5, float("-inf")],
+        "true null ": [True, None, None],
     }
-    odd_numbers = ["007", "+1", "", "nan", "1e999", "1e-999", "1_0", "true", "\u0661", "1\t"]
+    odd_numbers = ["007", "+1", "none", "1e999", "1e-999", "1_0", "true", "\u0661", "1\t"]
     kept = [f"1 2 {odd}" for odd in [*odd_numbers, "9223372036854775808", "0.1234567890123456789"]]
-    kept += ["9007199254740993 1 0.5", "0.5 1 9007199254740993", "true false yes"]
+    kept += [
+        "9007199254740993 1 0.5",
+        "0.5 1 9007199254740993",
+        "true false yes",
+        "NA None ",
+        "inf inf NA",
+    ]
     columns = [column.split(" ") for column in [*changed, *kept]]
     names = ",".join(f"c{n}" for n in range(len(columns)))
     lines = [",".join(row) for row in zip(*columns, strict=True)]

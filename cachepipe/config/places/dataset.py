@@ -9,11 +9,11 @@ from pydantic import ValidationError
 
 from cachepipe.config import formats
 from cachepipe.config.fields import QUOTING, explained
+from cachepipe.config.formats import PlaceFormat
 from cachepipe.config.mistakes import PlaceError
 from cachepipe.config.places.contents import Contents, place_at
 from cachepipe.config.places.layout import FORMATS, Layout, layout_of, listed
 from cachepipe.config.places.splits import KEYWORDS
-from cachepipe.config.schema import OPTIONS_BY_FORMAT, RowFormat
 from cachepipe.errors import did_you_mean, warn
 from cachepipe.pipe import Dataset, Pipe
 from cachepipe.sources import urls
@@ -41,9 +41,7 @@ def function_of(text: str) -> Callable[..., Any]:
             _warn_of_overlap(place.contents, layout, found_as)
             choose = partial(_paths, subset or None, format or None, layout, found_as)
             files = Pipe(place.sources(choose), root=root).download()
-            return formats.dataset_of(
-                row_format, files, f"{_last_part(text)}/{name}", infer_types=True
-            )
+            return formats.dataset_of(row_format, files, f"{_last_part(text)}/{name}")
 
         return {name: dataset(name) for name in layout.splits} if split is None else dataset(split)
 
@@ -53,8 +51,8 @@ def function_of(text: str) -> Callable[..., Any]:
 def _check(subset: object, format: object, options: Mapping[str, Any]) -> None:
     """Refuse what is wrong whatever the place holds, before it is listed."""
     for name in options:
-        if name not in RowFormat.known_keys():
-            known = [*_OWN_ARGUMENTS, *RowFormat.known_keys()]
+        if name not in PlaceFormat.known_keys():
+            known = [*_OWN_ARGUMENTS, *PlaceFormat.known_keys()]
             hint = did_you_mean({"sep": "delimiter"}.get(name, name), known)
             raise PlaceError(f"A place has no argument {name!r}. {hint}")
     if not isinstance(subset, str | None):
@@ -66,9 +64,9 @@ def _check(subset: object, format: object, options: Mapping[str, Any]) -> None:
         raise PlaceError(f"A place has no format {format!r}. {hint}")
 
 
-def _row_format(contents: Contents, layout: Layout, given: Mapping[str, Any]) -> RowFormat:
-    defaults = {"header": True, "blank_lines": "keep", **layout.options}
-    suitable = OPTIONS_BY_FORMAT[layout.format]
+def _row_format(contents: Contents, layout: Layout, given: Mapping[str, Any]) -> PlaceFormat:
+    defaults = {"blank_lines": "keep", **layout.options}
+    suitable = PlaceFormat.options_of(layout.format)
     options = {name: value for name, value in defaults.items() if name in suitable}
     options |= {
         n: list(v) if isinstance(v, tuple) else v for n, v in given.items() if v is not None
@@ -77,7 +75,7 @@ def _row_format(contents: Contents, layout: Layout, given: Mapping[str, Any]) ->
         if options.get("quoting") == constant:
             options["quoting"] = spelling
     try:
-        return RowFormat.model_validate({"format": layout.format, **options})
+        return PlaceFormat.model_validate({"format": layout.format, **options})
     except ValidationError as error:
         found = (explained(mistake) for mistake in error.errors())
         lines = (f"{contents.shown}: {'.'.join(map(str, keys))}: {text}" for keys, text in found)

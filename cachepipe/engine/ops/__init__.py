@@ -11,5 +11,6 @@ from cachepipe.engine.ops import (  # noqa: F401
     origins,
     pack,
     read,
+    read_place,
     unique,
 )

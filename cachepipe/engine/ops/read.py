@@ -2,9 +2,8 @@
 
 import importlib
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, nullcontext
-from dataclasses import replace
-from typing import Any, BinaryIO
+from contextlib import closing, contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import pyarrow as pa
 
@@ -16,13 +15,14 @@ from cachepipe.engine.run.item_locations import Inside, Trail
 from cachepipe.errors import CachepipeError
 from cachepipe.formats.found import AsArrow, Found
 from cachepipe.formats.text.column_casts import keeping_types
-from cachepipe.formats.text.columns import CsvColumns
 from cachepipe.formats.text.compressed import inflated
 from cachepipe.formats.text.lines import found_lines
-from cachepipe.plan.readers import Read, ReadInferringTypes
+from cachepipe.plan.readers import Read
 from cachepipe.sources import File
-from cachepipe.threads import checkpoint
 from cachepipe.tracebacks import note_call
+
+if TYPE_CHECKING:
+    from cachepipe.formats.text.json_documents import Documents
 
 _NOUNS = {"read_json": "record", "read_parquet": "row"}
 
@@ -33,8 +33,9 @@ class ReadOp(Op):
         self._node, self._threads = node, context.session.cores.jobs
         self._read = _reader_named(node.reader)
         self._arrow: AsArrow | None = None
+        self._types = (node.columns and node.columns.types) or ()  # of the file being read
         self._gives_lists = node.reader == "read_csv" and not (
-            node.options["header"] or node.columns
+            node.columns or node.options["header"]
         )
 
     def feeds(self, consumer: Consumer) -> None:
@@ -45,14 +46,17 @@ class ReadOp(Op):
         for index, item in enumerate(block.items()):
             file = as_file(item, node.reader)
             place = Inside(_NOUNS.get(node.reader, "line"), block.trail.slice(index, index + 1))
-            with closing(self._found_in(file, place, self._arrow)) as founds:
+            with (
+                self._opened(file, place) as stream,
+                closing(self._found_on(stream, file.name)) as founds,
+            ):
                 for rows, lines in founds:
                     yield self._block(rows, file.name, Trail.of(place, lines, block.trail.source))
 
     def _block(self, rows: list[Any] | pa.RecordBatch, file: str, trail: Trail) -> Block:
         name = file if self._node.with_name else None
-        if isinstance(rows, list) and self._arrow and (columns := self._node.columns):
-            rows = keeping_types(rows, columns.types or ())
+        if isinstance(rows, list) and self._arrow:
+            rows = keeping_types(rows, self._types)
         if isinstance(rows, list):
             return Block(rows if name is None else [(name, row) for row in rows], trail)
         if self._node.reader == "read_lines":
@@ -61,62 +65,42 @@ class ReadOp(Op):
             return list_rows(rows, self._arrow and self._arrow.names, trail)
         return dict_rows(rows, name, trail)
 
-    def _found_in(
-        self, file: Any, place: Inside, arrow: AsArrow | None
-    ) -> Generator[Found, None, None]:
+    @contextmanager
+    def _opened(self, file: Any, place: Inside) -> Iterator[BinaryIO]:
         is_text = self._node.reader != "read_parquet"
         try:
             with (
                 file.open() as raw,
                 inflated(raw, file.name, file.size) if is_text else nullcontext(raw) as stream,
             ):
-                yield from self._found_on(stream, file.name, arrow)
+                yield stream
         except CachepipeError as error:
             if not isinstance(file, File):  # the message names the member, but not its archive
                 note_call(error, self._read, place.file.where(0))
             raise
 
-    def _found_on(self, stream: BinaryIO, name: str, arrow: AsArrow | None) -> Iterator[Found]:
-        node, options = self._node, self._node.options
+    def _found_on(self, stream: BinaryIO, name: str) -> Generator[Found, None, None]:
+        node, options, arrow = self._node, self._node.options, self._arrow
         if node.reader == "read_parquet":
             yield from self._read(stream, name, threads=self._threads, **options)
-        elif node.reader in ("read_csv", "read_jsonl"):
+        elif node.reader == "read_jsonl":
+            text = {"encoding": options["encoding"], "skip": options["skip"]}
+            documents = self._documents()
+            yield from self._read(
+                stream, name, columns=node.columns, arrow=arrow, documents=documents, **text
+            )
+        elif node.reader == "read_csv":
             yield from self._read(stream, name, columns=node.columns, arrow=arrow, **options)
         elif node.reader == "read_lines":
             yield from found_lines(stream, name, arrow=arrow, **options)
         else:
             yield from (Found(rows, range(1)) for rows in self._read(stream, name, **options))
 
+    def _documents(self) -> "Documents | None":
+        from cachepipe.formats.text.json_documents import Documents
 
-@runs(ReadInferringTypes)
-class InferringOp(ReadOp):
-    """Reads every file for its types, and then again for its rows, so that no row is held."""
-
-    def __init__(self, node: Read, context: BuildContext) -> None:
-        from cachepipe.formats.text.csv_inference import TypeInference
-
-        super().__init__(node, context)
-        assert isinstance(node.columns, CsvColumns)
-        self._columns, self._types = node.columns, TypeInference(node.columns.decimal)
-        self._files: list[Block] = []
-
-    def push(self, block: Block) -> Iterator[Block]:
-        self._files.append(block)
-        for index, item in enumerate(block.items()):
-            file = as_file(item, self._node.reader)
-            place = Inside("line", block.trail.slice(index, index + 1))
-            with closing(self._found_in(file, place, AsArrow(self._threads))) as founds:
-                for found in founds:
-                    checkpoint()
-                    if not self._types.narrow(found.rows):
-                        break
-        return iter(())
-
-    def flush(self) -> Iterator[Block]:
-        self._node = replace(self._node, columns=replace(self._columns, inferred=self._types.found))
-        files, self._files = self._files, []
-        for block in files:
-            yield from super().push(block)
+        field, orient = map(self._node.options.get, ("field", "orient"))
+        return None if field is None and orient is None else Documents(field, orient)
 
 
 def _reader_named(name: str) -> Callable[..., Any]:

@@ -14,6 +14,7 @@ from cachepipe.errors import CachepipeError, did_you_mean
 from cachepipe.formats.compression import codec_of
 from cachepipe.formats.found import Found
 from cachepipe.formats.parquet.leaves import Leaf, leaves_of
+from cachepipe.formats.parquet.pandas_index import named_range
 from cachepipe.formats.parquet.sizes import sized_batches
 from cachepipe.formats.parquet.times import metadata_with_raw_times, units_of, with_times
 from cachepipe.formats.streams import SharedFile, temporary_copy
@@ -25,29 +26,49 @@ _READ_BYTES = 2**18
 
 
 def read_parquet(
-    stream: BinaryIO, name: str, *, columns: Sequence[str] | None = None, threads: int = 1
+    stream: BinaryIO,
+    name: str,
+    *,
+    columns: Sequence[str] | None = None,
+    may_lack: bool = False,
+    threads: int = 1,
 ) -> Iterator[Found]:
-    """Yield the rows in order. Row groups are decoded side by side, and none is held whole."""
+    """Yield the rows in order. Row groups are decoded side by side, and none is held whole.
+
+    With `may_lack`, those of `columns` that the file does not have are left out.
+    """
     with ExitStack() as stack:
         if not stream.seekable():  # the index is at the file's end
             copy = temporary_copy(iter(lambda: stream.read(2**20), b""), name)
             stream = stack.enter_context(copy)
         _check_ends(stream, name)
         with _blaming_file(name):
-            groups = _RowGroups(SharedFile(stream), name, columns)
+            groups = _RowGroups(SharedFile(stream), name, columns, may_lack)
         start = 0
         for batch in stack.enter_context(closing(groups.batches(threads))):
-            yield Found(batch, range(start, start := start + len(batch)))
+            if groups.index:
+                batch = groups.index.added_to(batch, start)
+            if groups.columns is not None:
+                batch = batch.select(groups.columns)
+            rows = [{} for _ in range(len(batch))] if groups.columns == [] else batch
+            yield Found(rows, range(start, start := start + len(batch)))
 
 
 class _RowGroups:
-    def __init__(self, source: SharedFile, name: str, columns: Sequence[str] | None) -> None:
+    def __init__(
+        self, source: SharedFile, name: str, columns: Sequence[str] | None, may_lack: bool
+    ) -> None:
         file = pq.ParquetFile(source.reader())
         self._source, self._metadata, self._name = source, file.metadata, name
-        self._columns = None if columns is None else list(columns)
         schema = file.schema_arrow
-        _check_columns(schema.names, columns, name)
-        wanted = set(schema.names if columns is None else columns)
+        self.index = named_range(schema, file.metadata.num_rows)
+        present = [*schema.names, self.index.name] if self.index else schema.names
+        if columns is not None and may_lack:
+            columns = list(filter(set(present).__contains__, columns))
+        _check_columns(present, columns, name)
+        self.columns = None if columns is None else list(columns)
+        wanted = set(schema.names).intersection(present if columns is None else columns)
+        wanted = wanted or set(schema.names[:1])  # some column has to count the rows
         self._leaves = [leaf for leaf in leaves_of(schema) if leaf.column in wanted]
         times = [leaf for leaf in self._leaves if pa.types.is_timestamp(leaf.kind)]
         int96 = [leaf for leaf in times if file.schema.column(leaf.number).physical_type == "INT96"]
@@ -105,7 +126,7 @@ class _RowGroups:
                 batch = self._with_times(batch) if self._time_fields else batch
                 batch.validate(full=True)  # Parquet's reader does not check that text is UTF-8
                 count += len(batch)
-                yield batch if self._columns is None else batch.select(self._columns)
+                yield batch
         if count != stated:
             raise _damaged(self._name, f"a group of {stated:,} rows holds {count:,}")
 

@@ -3,15 +3,15 @@
 Python then reads the chunk, and `columns` words the error.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from cachepipe.arrow.buffers import cuts_and_bytes, numbers_in, pieces
-from cachepipe.arrow.types import arrow_numbers
-from cachepipe.formats.text.column_types import ANY, TYPES, Unfit, text_parser
+from cachepipe.arrow.buffers import cuts_and_bytes, numbers_in, pieces, spans
+from cachepipe.arrow.types import Array, arrow_numbers
+from cachepipe.formats.text.column_types import ANY, NO_VALUE, TYPES, Unfit, text_parser
 from cachepipe.formats.text.columns import JsonColumns, Row, Types
 
 _DTYPES = {"int": np.int64, "float": np.float64, "bool": np.bool_}
@@ -33,12 +33,14 @@ def json_batch(batch: pa.RecordBatch, columns: JsonColumns) -> pa.RecordBatch | 
     arrays = {}
     for name, stated in columns.types:
         array = batch[name] if name in batch.schema.names else None
+        if array is None and stated is None and columns.may_lack:
+            continue
         if stated not in (None, ANY):
             array = _typed_json(pa.nulls(len(batch)) if array is None else array, str(stated))
         if array is None:
             return None
         arrays[name] = array
-    return pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays))
+    return pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays)) if arrays else None
 
 
 def _typed_json(array: pa.Array, stated: str) -> pa.Array | None:
@@ -63,6 +65,10 @@ def typed_text(strings: pa.Array, stated: str | None, decimal: str) -> pa.Array 
     assert stated is not None
     kind, is_optional = stated.removesuffix("?"), stated.endswith("?")
     cuts, data = cuts_and_bytes(strings)
+    if is_optional and kind != "string" and len(missing := rows_among(strings, NO_VALUE[1:])):
+        ends = cuts[1:].copy()
+        ends[missing] = cuts[missing]
+        cuts, data = cuts_and_bytes(spans(data, cuts[:-1], ends))
     sizes = np.diff(cuts)
     is_valid = sizes > 0 if is_optional else None
     if kind == "string":
@@ -77,6 +83,26 @@ def typed_text(strings: pa.Array, stated: str | None, decimal: str) -> pa.Array 
     if numbers is None:
         return _each_distinct(strings, text_parser(stated, decimal), _DTYPES[kind])
     return numbers
+
+
+def text_array(texts: Sequence[str]) -> pa.Array:
+    encoded = [text.encode("utf-8", "replace") for text in texts]
+    return pieces(b"".join(encoded), np.cumsum([0, *map(len, encoded)]))
+
+
+def rows_among(strings: pa.Array, words: Sequence[str]) -> Array:
+    """Return the rows that hold one of `words`. Their last bytes rule out most numbers."""
+    cuts, data = cuts_and_bytes(strings)
+    is_last = np.zeros(256, bool)
+    is_last[[word.encode("utf-8", "replace")[-1] for word in words if word]] = True
+    is_empty = cuts[1:] == cuts[:-1]
+    may_be = is_last[data.take(cuts[1:] - 1)] | is_empty if len(data) else is_empty
+    if not len(rows := np.flatnonzero(may_be)):
+        return rows
+    import pyarrow.compute as pc
+
+    are_words = pc.is_in(strings.take(arrow_numbers(rows)), text_array(words))
+    return rows[numbers_in(pc.indices_nonzero(are_words), np.uint64)]
 
 
 def _each_distinct(strings: pa.Array, parse: Callable[[str], Any], dtype: type) -> pa.Array | None:

@@ -13,7 +13,12 @@ _JSON_TYPES = {"string": (str,), "int": (int,), "float": (int, float), "bool": (
 # pandas writes 3.0 in a column of whole numbers with gaps. 3.000 may be three thousand.
 _INT = re.compile(r"([+-]?[0-9]+)(?:[.,]0)?")
 _BOOLS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-_NO_VALUE = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"})
+# What pandas, R, spreadsheets and databases write for a missing number.
+NO_VALUE = (
+    *("", "NA", "N/A", "n/a", "#N/A", "#N/A N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null"),
+    *("None", "\\N", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"),
+)
+_NO_VALUE = frozenset(map(str.lower, NO_VALUE))
 
 
 class Unfit(Exception):

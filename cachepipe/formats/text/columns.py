@@ -4,7 +4,7 @@ These functions define the result and word the errors. `column_casts` does the s
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,14 +27,22 @@ class CsvColumns:
     # The options that an error about a row may advise.
     unstated: tuple[str, ...] = ()
     is_toml: bool = False  # how the advice spells an option
-    inferred: Mapping[str, str] | None = None  # the types of some of the header's columns
+    commas: frozenset[str] = frozenset()  # the columns whose decimal mark is a comma all the same
+    na_values: frozenset[str] = frozenset()  # the fields that are None in any column
 
     def types_under(self, header: Iterable[str]) -> Types:
-        return self.types or tuple((name, (self.inferred or {}).get(name)) for name in header)
+        return self.types or tuple((name, None) for name in header)
 
-    def converter(self, file: str, header: Iterable[str]) -> Callable[[Any], Row]:
-        types = self.types_under(header) if self.types or self.inferred else ()
-        parsers: _Parsers = [(n, t, text_parser(t or "string", self.decimal)) for n, t in types]
+    def decimal_in(self, name: str) -> str:
+        return "," if name in self.commas else self.decimal
+
+    def _parser(self, name: str, kind: str | None) -> Callable[[str], Any]:
+        parse, na_values = text_parser(kind or "string", self.decimal_in(name)), self.na_values
+        return (lambda text: None if text in na_values else parse(text)) if na_values else parse
+
+    def converter(self, file: str) -> Callable[[Any], Row]:
+        types = self.types or ()
+        parsers: _Parsers = [(name, kind, self._parser(name, kind)) for name, kind in types]
         names = [name for name, _ in types]
 
         def convert(record: Any) -> Row:
@@ -54,9 +62,7 @@ class CsvColumns:
 
     def in_header(self, file: str, name: str, header: Iterable[str]) -> str:
         """Letter case and outer spaces are forgiven, if that leaves one column."""
-        if name in header:
-            return name
-        alike = [known for known in header if known.strip().casefold() == name.strip().casefold()]
+        alike = spellings_of(name, header)
         if len(alike) != 1:
             raise CachepipeError(
                 f"{file}: the header has no column {name!r}. {did_you_mean(name, header)} If the "
@@ -97,6 +103,7 @@ class CsvColumns:
 class JsonColumns:
     types: Types
     is_toml: bool = False
+    may_lack: bool = False  # whether a column with no type is left out of a row that lacks it
 
     def converter(self, file: str) -> Callable[[Any], Row]:
         parsers: _Parsers = [
@@ -111,8 +118,9 @@ class JsonColumns:
                     f"{file}: `columns` needs an object on each line, but one holds "
                     f"{_shown(record)}. Take `columns` out to keep such values as they are."
                 )
+            present = [p for p in parsers if p[1] or p[0] in record] if self.may_lack else parsers
             try:
-                return _converted(file, optional | record, parsers)
+                return _converted(file, optional | record, present)
             except KeyError as absent:
                 raise CachepipeError(
                     f"{file}: the row {_shown(record)} has no key {absent}. "
@@ -126,6 +134,12 @@ class JsonColumns:
         if self.is_toml:
             return f"set json = [{name!r}]"
         return f"give its type as None, and cache it with json=[{name!r}]"
+
+
+def spellings_of(name: str, header: Iterable[str]) -> list[str]:
+    if name in header:
+        return [name]
+    return [known for known in header if known.strip().casefold() == name.strip().casefold()]
 
 
 def _converted(file: str, record: Row, parsers: _Parsers) -> Row:

@@ -72,7 +72,7 @@ class CsvParser:
     def _converted(
         self, fields: Fields, names: list[str], columns: CsvColumns, file: str
     ) -> dict[str, pa.Array] | None:
-        convert = columns.converter(file, names)
+        convert = columns.converter(file)
         try:
             # What all rows have in common, such as the header's names, is checked on the first.
             for index in (0, *self._suspects(fields, names, columns).tolist()):
@@ -83,7 +83,7 @@ class CsvParser:
         arrays, indices = {}, {name: index for index, name in enumerate(names)}
         for name, stated in columns.types_under(names):
             strings = fields.column(indices[columns.in_header(file, name, indices)])
-            if (array := typed_text(strings, stated, columns.decimal)) is None:
+            if (array := typed_text(strings, stated, columns.decimal_in(name))) is None:
                 return None
             arrays[name] = array
         return arrays

@@ -1,73 +1,136 @@
 """The types of CSV columns that no one has stated.
 
-A column is a number or a boolean only if every field is one, and no digit would be lost.
+A column is a number or a boolean only if every field is one or is missing, and no digit would be
+lost.
 """
 
 import math
+import re
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cachepipe.arrow.buffers import cuts_and_bytes, pieces
+from cachepipe.arrow.buffers import cuts_and_bytes
 from cachepipe.arrow.types import arrow_numbers
+from cachepipe.formats.text.column_casts import rows_among, text_array
 
 # A leading zero or plus sign is part of a code or a phone number, and a number would drop it.
 _WHOLE = "0|-?[1-9][0-9]*"
 _REAL = "-?(?:(?:0|[1-9][0-9]*)(?:{mark}[0-9]+)?|{mark}[0-9]+)(?:[eE][-+]?[0-9]{{1,3}})?"
-_BOOL = "true|True|TRUE|false|False|FALSE"
+_INFINITE = "-?(?:inf|Inf|Infinity)"
+_PATTERNS = {
+    "int": _WHOLE,
+    ".": f"{_REAL.format(mark='[.]')}|{_INFINITE}",
+    ",": f"{_REAL.format(mark=',')}|{_INFINITE}",
+    "bool": "true|True|TRUE|false|False|FALSE",
+}
+_NOT_GROUPING = r"\A-?(?:0?|[0-9]{4,}),|,(?:[0-9]{1,2}|[0-9]{4,})\z|,.*[eE]"  # unlike 1,234
 _DIGITS_THAT_FIT = {"int": 18, "float": 15}
 
 
-class TypeInference:
-    def __init__(self, decimal: str) -> None:
-        self._decimal = decimal
-        self._patterns = {"int": _WHOLE, "float": _REAL.format(mark=f"[{decimal}]"), "bool": _BOOL}
-        self._possible: dict[str, list[str]] = {}  # for each column, in order of preference
+class Column(NamedTuple):
+    """What some of a column's fields show."""
 
-    @property
-    def found(self) -> dict[str, str]:
-        """The type of each column that is not text."""
-        return {name: kinds[0] for name, kinds in self._possible.items() if kinds}
+    # The kinds that fit them all, in order of preference. A float's is its decimal mark.
+    kinds: tuple[str, ...]
+    is_filled: bool = False  # whether any is not empty
+    has_value: bool = False  # whether any is not missing
+    has_decimal_comma: bool = False  # whether any has a comma that cannot group thousands
 
-    def narrow(self, rows: list[dict[str, Any]] | pa.RecordBatch) -> bool:
-        """Take in rows of one file. Return whether any of its columns may still not be text."""
-        names = list(rows[0]) if isinstance(rows, list) else rows.schema.names
-        for name in names:
-            if kinds := self._possible.setdefault(name, list(self._patterns)):
-                kinds[:] = self._fitting(_column(rows, name), kinds)
-        return any(self._possible[name] for name in names)
+    def merged(self, other: "Column") -> "Column":
+        return Column(
+            tuple(kind for kind in self.kinds if kind in other.kinds),
+            self.is_filled or other.is_filled,
+            self.has_value or other.has_value,
+            self.has_decimal_comma or other.has_decimal_comma,
+        )
 
-    def _fitting(self, strings: pa.Array, kinds: list[str]) -> list[str]:
-        if "int" in kinds and self._all_match(strings, "int"):
-            if not all(map(_fits_int, _longer_than(strings, _DIGITS_THAT_FIT["int"]))):
-                return []
-            long = _longer_than(strings, _DIGITS_THAT_FIT["float"])
-            is_float = "float" in kinds and all(map(self._fits_float, long))
-            return ["int", "float"] if is_float else ["int"]
-        if "float" in kinds and self._all_match(strings, "float"):
+    def kind(self, decimal: str | None) -> str | None:
+        """Return the best kind, or None for text. A comma that was not stated needs proof."""
+        proved = (k for k in self.kinds if k != "," or decimal == "," or self.has_decimal_comma)
+        return next(proved, None) if self.has_value else None
+
+
+def survey(
+    batches: Iterable[list[dict[str, Any]] | pa.RecordBatch],
+    names: Sequence[str],
+    decimals: str,
+    missing: Sequence[str],
+) -> dict[str, Column]:
+    """Describe columns of one file, whose floats may have any of the marks in `decimals`.
+
+    It stops reading once all are known to be text.
+    """
+    columns = dict.fromkeys(names, Column(tuple(_PATTERNS)))
+    for rows in batches:
+        for name, known in columns.items():
+            if known.kinds:
+                strings = (
+                    text_array([row[name] for row in rows])
+                    if isinstance(rows, list)
+                    else rows[name]
+                )
+                columns[name] = known.merged(_described(strings, known, decimals, missing))
+        if not any(column.kinds for column in columns.values()):
+            break
+    return columns
+
+
+def _described(strings: pa.Array, known: Column, decimals: str, missing: Sequence[str]) -> Column:
+    is_filled = len(cuts_and_bytes(strings)[1]) > 0
+    if len(gaps := rows_among(strings, missing)):
+        strings = strings.take(arrow_numbers(np.delete(np.arange(len(strings)), gaps)))
+    if not len(strings):
+        return Column(known.kinds, is_filled)
+    kinds = _fitting(strings, known.kinds, decimals)
+    is_comma = kinds == (",",) and (known.has_decimal_comma or _count(strings, _NOT_GROUPING) > 0)
+    has_value = known.has_value or not kinds or not _all_match(strings, _INFINITE)
+    return Column(kinds, is_filled or not kinds, has_value, is_comma)
+
+
+def _fitting(strings: pa.Array, kinds: tuple[str, ...], decimals: str) -> tuple[str, ...]:
+    if "int" in kinds and _all_match(strings, _WHOLE):
+        if not all(map(_fits_int, _longer_than(strings, _DIGITS_THAT_FIT["int"]))):
+            return ()
+        long = _longer_than(strings, _DIGITS_THAT_FIT["float"])
+        return ("int", *decimals) if all(map(_fits_float, long)) else ("int",)
+    for mark in decimals:
+        if mark in kinds and _all_match(strings, _PATTERNS[mark]):
             doubtful = _longer_than(strings, _DIGITS_THAT_FIT["float"])
             doubtful += strings.filter(pc.match_substring_regex(strings, "[eE]")).to_pylist()
-            return ["float"] if all(map(self._fits_float, doubtful)) else []
-        return ["bool"] if "bool" in kinds and self._all_match(strings, "bool") else []
+            if not all(map(_fits_float, doubtful)):
+                return ()
+            return (mark,) if ord(mark) in cuts_and_bytes(strings)[1] else (*decimals,)
+    return ("bool",) if "bool" in kinds and _all_match(strings, _PATTERNS["bool"]) else ()
 
-    def _all_match(self, strings: pa.Array, kind: str) -> bool:
-        pattern = rf"\A(?:{self._patterns[kind]})\z"
-        return not pc.match_substring_regex(strings, pattern).false_count
 
-    def _fits_float(self, text: str) -> bool:
-        """Whether the nearest float gives the same digits back."""
-        text = text.replace(self._decimal, ".")
-        if text.lstrip("-").isdigit():
-            return len(text) < 20 and abs(int(text)) <= 2**53
-        number = float(text)
-        if repr(number) == text:
-            return True
-        exact = Decimal(text)
-        rounded = f"{number:.{len(exact.as_tuple().digits) - 1}e}"
-        return math.isfinite(number) and exact in (Decimal(repr(number)), Decimal(rounded))
+def _all_match(strings: pa.Array, pattern: str) -> bool:
+    """The first field alone often settles it."""
+    whole = rf"\A(?:{pattern})\z"
+    return bool(re.fullmatch(pattern, strings[0].as_py())) and _count(strings, whole) == len(
+        strings
+    )
+
+
+def _count(strings: pa.Array, pattern: str) -> int:
+    return int(pc.match_substring_regex(strings, pattern).true_count)
+
+
+def _fits_float(text: str) -> bool:
+    """Whether the nearest float gives the same digits back."""
+    text = text.replace(",", ".")
+    if text.lstrip("-").isdigit():
+        return len(text) < 20 and abs(int(text)) <= 2**53
+    number = float(text)
+    if repr(number) == text:
+        return True
+    exact = Decimal(text)
+    rounded = f"{number:.{len(exact.as_tuple().digits) - 1}e}"
+    return math.isfinite(number) and exact in (Decimal(repr(number)), Decimal(rounded))
 
 
 def _fits_int(text: str) -> bool:
@@ -77,10 +140,3 @@ def _fits_int(text: str) -> bool:
 def _longer_than(strings: pa.Array, size: int) -> list[str]:
     rows = np.flatnonzero(np.diff(cuts_and_bytes(strings)[0]) > size)
     return strings.take(arrow_numbers(rows)).to_pylist()  # type: ignore[no-any-return]
-
-
-def _column(rows: list[dict[str, Any]] | pa.RecordBatch, name: str) -> pa.Array:
-    if not isinstance(rows, list):
-        return rows[name]
-    encoded = [row[name].encode("utf-8", "replace") for row in rows]
-    return pieces(b"".join(encoded), np.cumsum([0, *map(len, encoded)]))

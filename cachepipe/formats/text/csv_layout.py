@@ -1,9 +1,10 @@
 """What a CSV file's first rows show: another delimiter, a title, spaces after the commas."""
 
 import csv
+import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import dropwhile, islice
+from itertools import dropwhile
 from typing import Any
 
 from cachepipe.errors import CachepipeError
@@ -14,7 +15,7 @@ _SAMPLE_ROWS = 20
 
 def check_layout(text: str, name: str, skip: int, header: bool, dialect: dict[str, Any]) -> None:
     """Refuse a file that starts with `text` if the options given would misread it."""
-    rows = _first_rows(text, dialect)
+    rows = first_rows(text, dialect)
     problem = _other_delimiter(text, rows, header, dialect) or (
         _spaced_names(rows, dialect) if header else _title(rows)
     )
@@ -29,6 +30,94 @@ def is_blank(row: list[Any]) -> bool:
     return row[0] == "" and row.count("") == len(row)
 
 
+def used_width(row: list[Any]) -> int:
+    """Count the fields, without a spreadsheet's unused columns on the right."""
+    width = len(row)
+    while width and row[width - 1] == "":
+        width -= 1
+    return width
+
+
+def certain_delimiter(text: str, dialect: dict[str, Any]) -> str | None:
+    """Return the one other delimiter that makes a table, where the dialect's own makes none."""
+    widths = list(map(len, first_rows(text, dialect)))
+    if widths and widths[0] > 1 and len(set(widths)) == 1:
+        return None
+    found = []
+    for other in _DELIMITERS.keys() - {dialect.get("delimiter", ",")}:
+        rows = first_rows(text, {**dialect, "delimiter": other, "quoting": csv.QUOTE_MINIMAL})
+        raw = first_rows(text, {**dialect, "delimiter": other, "quoting": csv.QUOTE_NONE})
+        header, *below = list(map(len, rows if len(rows) > 1 else raw)) or [0]
+        # Under a header that only this delimiter splits, an odd row is a fault of that row.
+        least = len(below) / 2 if widths[:1] == [1] else len(below)
+        if header > 1 and below.count(header) >= least:
+            found.append(other)
+    return found[0] if len(found) == 1 else None
+
+
+def refuse_two_delimiters(text: str, name: str, dialect: dict[str, Any]) -> None:
+    """Commas also make a table of "name;price, net" above "tea;1,5"."""
+    widths = list(map(len, first_rows(text, dialect)))
+    if len(widths) < 2 or min(widths) < 2 or "delimiter" in dialect:
+        return
+    for other in ";\t":
+        if list(map(len, first_rows(text, {**dialect, "delimiter": other}))) == widths:
+            raise CachepipeError(
+                f'{name}: both "," and {_DELIMITERS[other]} make a table of it. Set '
+                f'delimiter={_DELIMITERS[other]} or delimiter=",".'
+            )
+
+
+def refuse_title(text: str, name: str, line: int, dialects: list[dict[str, Any]]) -> None:
+    """Refuse text, which starts on `line`, whose table starts further down in any dialect."""
+    for dialect in dialects:
+        numbered = _numbered_rows(text, dialect)
+        rows = [row for _, row in numbered]
+        width = max(map(used_width, rows), default=0)
+        start = next((n for n, row in enumerate(rows) if _could_name(row, width)), 0)
+        table = rows[start:]
+        if start == 0 and width > 1:
+            return
+        is_long = len(table) > (1 if dialect is dialects[0] else max(2, start))
+        if start and is_long and len(set(map(len, table))) == 1:
+            above = line - 1 + numbered[start][0]
+            raise CachepipeError(
+                f"{name}, line {line}: it seems to be a title, and the table to start on line "
+                f"{above + 1}. Set skip={above}. If it is the header, set strict=False."
+            )
+
+
+def _could_name(row: list[str], width: int) -> bool:
+    """Whether most of a table's columns would have a name. An index on the left needs none."""
+    names = row[:width]
+    unnamed = list(dropwhile(lambda name: name == "", names)).count("")
+    return len(row) >= width and any(names) and unnamed < width / 2
+
+
+def is_quoted(text: str, delimiter: str, *, is_start: bool) -> bool | None:
+    """Tell whether a CSV writer put the quotes in some lines of TSV, or None if that is all one.
+
+    It did if each quote is where it would put one, and it had a reason for some, or quoted the
+    file's start. A field such as "Yes" alone tells nothing.
+    """
+    if not (text.startswith('"') or f'{delimiter}"' in text or '\n"' in text):
+        return None
+    mark = re.escape(delimiter)
+    quoted = rf'(?<![^{mark}\n])"((?:[^"]++|"")*+)(?:"(?![^{mark}\r\n])|\Z)'
+    parts = re.split(quoted, text)
+    if any('"' in between for between in parts[::2]):
+        return False
+    is_header_quoted = is_start and "\n" not in parts[0]
+    closed = parts[1::2] if parts[-1] else parts[1:-2:2]
+    needs_quotes = re.compile(rf'\A\Z|["\r\n{mark}]').search
+    return is_header_quoted or any(map(needs_quotes, closed))
+
+
+def other_dialects(dialect: dict[str, Any]) -> list[dict[str, Any]]:
+    others = (mark for mark in _DELIMITERS if mark != dialect.get("delimiter", ","))
+    return [{**dialect, "delimiter": mark, "quoting": csv.QUOTE_MINIMAL} for mark in others]
+
+
 def _other_delimiter(
     text: str, rows: list[list[Any]], header: bool, dialect: dict[str, Any]
 ) -> str | None:
@@ -40,7 +129,7 @@ def _other_delimiter(
     for other, spelled in _DELIMITERS.items():
         if other == delimiter or other not in text:
             continue
-        other_widths = list(map(len, _first_rows(text, {**dialect, "delimiter": other})))
+        other_widths = list(map(len, first_rows(text, {**dialect, "delimiter": other})))
         if _fits_better(other_widths, widths, header):
             remedy = "strict=False" if stated else f"delimiter={_DELIMITERS[delimiter]}"
             return (
@@ -96,12 +185,22 @@ def _below_title(widths: list[int]) -> list[int]:
     return list(dropwhile(lambda width: width == 1, widths))
 
 
-def _first_rows(text: str, dialect: dict[str, Any]) -> list[list[Any]]:
+def first_rows(text: str, dialect: dict[str, Any]) -> list[list[Any]]:
     """Return the first rows that are not blank, up to one that does not parse."""
-    rows: list[list[Any]] = []
+    return [row for _, row in _numbered_rows(text, dialect)]
+
+
+def _numbered_rows(text: str, dialect: dict[str, Any]) -> list[tuple[int, list[Any]]]:
+    """Give each row with the number of lines above it."""
+    rows: list[tuple[int, list[Any]]] = []
     with suppress(csv.Error, ValueError):  # reading the file itself reports it, with its line
-        reader = csv.reader(_lines(text), strict=True, **dialect)
-        rows.extend(islice((row for row in reader if row and not is_blank(row)), _SAMPLE_ROWS))
+        reader, above = csv.reader(_lines(text), strict=True, **dialect), 0
+        for row in reader:
+            if row and not is_blank(row):
+                rows.append((above, row))
+            if len(rows) == _SAMPLE_ROWS:
+                break
+            above = reader.line_num
     return rows
 
 

@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any, BinaryIO
 
@@ -20,7 +21,7 @@ from cachepipe.formats.found import AsArrow, Found, attempts, converted, is_wort
 from cachepipe.formats.text.columns import CsvColumns
 from cachepipe.formats.text.csv_arrow import CsvParser
 from cachepipe.formats.text.csv_fields import marks_of, whole_rows
-from cachepipe.formats.text.csv_layout import check_layout, is_blank
+from cachepipe.formats.text.csv_layout import check_layout, is_blank, used_width
 from cachepipe.limits import LINE_BYTES
 
 _PLAIN_QUOTES = "If quotes are ordinary text in this file, set quoting=csv.QUOTE_NONE."
@@ -28,6 +29,11 @@ _PLAIN_QUOTES = "If quotes are ordinary text in this file, set quoting=csv.QUOTE
 # valid text holds.
 _INNER_RETURNS = re.compile(r"(?<!\r)\r++(?=[^\n])")
 _MASKED_RETURN = "\udc0d"
+
+
+def allow_long_fields() -> None:
+    """The module has one limit for the whole process, of 128 KB. `CsvReader` bounds a row."""
+    csv.field_size_limit(2**31 - 1)
 
 
 def read_csv(
@@ -52,47 +58,28 @@ def read_csv(
     chunks = line_chunks(stream, name, encoding, skip)
     if (first := next(chunks, None)) is None:
         return
-    # The module has one limit for the whole process, of 128 KB. _Rows bounds a row instead.
-    csv.field_size_limit(2**31 - 1)
+    allow_long_fields()
     if strict:
         check_layout(first.text(), name, skip, header, dialect)
-    # Under a limit so low, a row of one chunk may be past it, which only _Rows would notice.
-    uses_arrow = is_worth_arrow(first) and LINE_BYTES.value >= 4 * CHUNK_BYTES
-    rows = _Rows(name, first.line, strict, dialect)
-    names = None
+    reader, names = CsvReader(first, strict, dialect), None
     if header:
-        if (split := rows.split_first(first, chunks)) is None:
+        if (split := reader.split_first(first, chunks)) is None:
             return
-        names, first = split
-    chunks = chain([first], chunks)
-    convert = columns and columns.converter(name, names.names if names else ())
-
-    def in_python(chunk: Chunk, following: Iterator[Chunk]) -> Iterator[Found]:
-        for found in rows.read(chunk, following, names):
-            yield converted(found, convert, read_csv, name) if convert else found
-
-    if not (arrow and uses_arrow and (marks := marks_of(dialect))):
-        for chunk in chunks:
-            yield from in_python(chunk, chunks)
-        return
-    labels = names.names if names else None
-    parser = CsvParser(marks, strict, rows.quoting_in_doubt, labels, columns, arrow)
-    with closing(attempts(parser.parse, whole_rows(chunks, marks), arrow.threads)) as parsed:
-        following = (chunk for chunk, _ in parsed)
-        for chunk, found in parsed:
-            yield from [found] if found else in_python(chunk, following)
+        line, row, first = split
+        names = _header_of(row, name, line)
+    yield from reader.found(chain([first], chunks), names, columns, arrow)
 
 
-class _Rows:
-    """Reads chunks with the `csv` module."""
+class CsvReader:
+    """Reads the chunks of one file. Empty rows are dropped, unless it `keeps_blanks`."""
 
-    def __init__(self, name: str, first_line: int, strict: bool, dialect: dict[str, Any]) -> None:
-        self._name, self._first_line, self._strict, self._dialect = (
-            name,
-            first_line,
-            strict,
-            dialect,
-        )
+    def __init__(
+        self, first: Chunk, strict: bool, dialect: dict[str, Any], *, keeps_blanks: bool = False
+    ) -> None:
+        self._name, self._first_line = first.file, first.line
+        self._strict, self._dialect, self._keeps_blanks = strict, dialect, keeps_blanks
+        # Under a limit so low, a row of one chunk may be past it, which only Python would notice.
+        self._may_use_arrow = is_worth_arrow(first) and LINE_BYTES.value >= 4 * CHUNK_BYTES
         # Half the world's TSV files quote fields, and in the other half a quote is text.
         self.quoting_in_doubt = (
             strict and dialect.get("delimiter") == "\t" and "quoting" not in dialect
@@ -104,16 +91,41 @@ class _Rows:
 
     def split_first(
         self, chunk: Chunk, following: Iterator[Chunk]
-    ) -> tuple["_Header", Chunk] | None:
-        """Return the first row as a header, and what is left of the chunk in which it ends."""
+    ) -> tuple[int, list[Any], Chunk] | None:
+        """Return the first row's line and fields, and the rest of the chunk in which it ends."""
         for start in chain([chunk], following):
             for line, row in self._rows(start, following):
-                rest = self._chunk.after(self._row_start - self._chunk.line)
-                return _Header(row, self._name, line), rest
+                return line, row, self._chunk.after(self._row_start - self._chunk.line)
         return None
 
-    def read(
-        self, chunk: Chunk, following: Iterator[Chunk], header: "_Header | None"
+    def found(
+        self,
+        chunks: Iterator[Chunk],
+        header: "Header | None",
+        columns: CsvColumns | None,
+        arrow: AsArrow | None,
+    ) -> Iterator[Found]:
+        convert = columns and columns.converter(self._name)
+
+        def in_python(chunk: Chunk, following: Iterator[Chunk]) -> Iterator[Found]:
+            for found in self._read(chunk, following, header):
+                yield converted(found, convert, read_csv, self._name) if convert else found
+
+        needs_python = self._keeps_blanks or (columns and columns.na_values)
+        marks = marks_of(self._dialect) if self._may_use_arrow and not needs_python else None
+        if not (arrow and marks):
+            for chunk in chunks:
+                yield from in_python(chunk, chunks)
+            return
+        names = header.names if header else None
+        parser = CsvParser(marks, self._strict, self.quoting_in_doubt, names, columns, arrow)
+        with closing(attempts(parser.parse, whole_rows(chunks, marks), arrow.threads)) as parsed:
+            following = (chunk for chunk, _ in parsed)
+            for chunk, found in parsed:
+                yield from [found] if found else in_python(chunk, following)
+
+    def _read(
+        self, chunk: Chunk, following: Iterator[Chunk], header: "Header | None"
     ) -> Iterator[Found]:
         """Yield the rows of `chunk`, and of the following ones until one ends where a row does."""
         rows: list[Any] = []
@@ -148,7 +160,7 @@ class _Rows:
                         f"{name}, line {line}: a field opens with a quote and takes in the next "
                         f"rows. {_PLAIN_QUOTES} If it is one field, set quoting=csv.QUOTE_MINIMAL."
                     )
-                if row and not (strict and is_blank(row)):
+                if self._keeps_blanks or (row and not (strict and is_blank(row))):
                     yield line, row
         except csv.Error as error:
             raise CachepipeError(f"{name}, line {self._row_start}: {_explain(error)}") from None
@@ -206,34 +218,52 @@ def _explain(error: csv.Error) -> str:
     return f"{error}."
 
 
-class _Header:
-    def __init__(self, row: list[Any], file: str, line: int) -> None:
-        self._file, self._line = file, line
-        self.names = list(row)
-        while self.names and self.names[-1] == "":  # a spreadsheet's unused columns
-            self.names.pop()
-        if repeated := [name for name, count in Counter(self.names).items() if count > 1]:
-            raise CachepipeError(
-                f"{file}, line {line}: the header names {repeated[0]!r} more than once. Rename the "
-                f"column, or if this line is not the header, set skip={line} to pass over it."
-            )
+def _header_of(row: list[Any], file: str, line: int) -> "Header":
+    names = row[: used_width(row)]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise CachepipeError(
+            f"{file}, line {line}: the header names {repeated[0]!r} more than once. Rename the "
+            f"column, or if this line is not the header, set skip={line} to pass over it."
+        )
+    return Header(file, line, names, names)
 
-    def _is_repeated_by(self, row: list[Any]) -> bool:
-        first = str(row[0]).removeprefix("\ufeff")
-        return [first, *row[1 : len(self.names)]] == self.names
+
+@dataclass(frozen=True)
+class Header:
+    file: str
+    line: int | None  # None if the names are not in the file
+    names: list[str]
+    written: list[str]  # the line's own fields, without the empty ones on the right
 
     def label(self, row: list[Any], line: int) -> dict[str, Any]:
-        width = len(self.names)
-        if len(row) != width and (len(row) < width or any(field != "" for field in row[width:])):
-            raise CachepipeError(
-                f"{self._file}, line {line}: {len(row)} fields, but the header on line "
-                f"{self._line} names {width}. If that line is a title, set skip={self._line}. "
-                "Otherwise check delimiter= and quoting=, or mend the row."
-            )
+        width, written = len(self.names), self.written
+        if len(row) != width:
+            row = self._fitted(row, line)
         # With one column, a value that equals the header is not taken for a repeated header.
-        if width > 1 and row[1] == self.names[1] and self._is_repeated_by(row):
+        if len(written) > 1 and row[1] == written[1] and self._is_repeated_by(row):
             raise CachepipeError(
-                f"{self._file}, line {line}: the header comes again as a row, as in files that "
+                f"{self.file}, line {line}: the header comes again as a row, as in files that "
                 "were joined. Remove that row, or list each of those files as a source."
             )
         return dict(zip(self.names, row, strict=False))
+
+    def _fitted(self, row: list[Any], line: int) -> list[Any]:
+        """A row may have more or fewer empty fields on the right than the header."""
+        width = len(self.names)
+        is_short = len(row) < (len(self.written) or width) and row and not is_blank(row)
+        if not is_short and used_width(row) <= width:
+            return row + [""] * (width - len(row))
+        if self.line is None:
+            raise CachepipeError(
+                f"{self.file}, line {line}: {len(row)} fields, but there are {width} columns. "
+                "Check names=, delimiter= and quoting=, or mend the row."
+            )
+        raise CachepipeError(
+            f"{self.file}, line {line}: {len(row)} fields, but the header on line "
+            f"{self.line} names {width}. If that line is a title, set skip={self.line}. "
+            "Otherwise check delimiter= and quoting=, or mend the row."
+        )
+
+    def _is_repeated_by(self, row: list[Any]) -> bool:
+        first = str(row[0]).removeprefix("\ufeff")
+        return [first, *row[1 : len(self.written)]] == self.written

@@ -118,8 +118,10 @@ class JsonParser:
         """Whether it matters that Arrow hides absent keys, their order, and 1 among floats."""
         if self._columns is None:
             return not self._arrow.is_for_storing
-        untyped = [batch[name] for name, kind in self._columns.types if kind in (None, ANY)]
-        if any(column.null_count for column in untyped):  # an absent key is an error
+        kinds = dict(self._columns.types)
+        untyped = [batch[name] for name in batch.schema.names if kinds[name] in (None, ANY)]
+        may_lack = self._columns.may_lack and self._arrow.is_for_storing
+        if not may_lack and any(column.null_count for column in untyped):
             return True
         hides_nothing = (pa.string(), pa.int64(), pa.bool_())
         return not self._arrow.is_for_storing and any(c.type not in hides_nothing for c in untyped)

@@ -9,11 +9,9 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from cachepipe.formats.chunks import Chunk, line_chunks
-from cachepipe.formats.compression import without_suffix
 from cachepipe.formats.found import AsArrow, Found, attempts, converted, is_worth_arrow
 from cachepipe.formats.text.columns import JsonColumns
-from cachepipe.formats.text.compressed import peeked
-from cachepipe.formats.text.json_array import opens_one_array, read_items
+from cachepipe.formats.text.json_documents import Documents, is_document
 from cachepipe.formats.text.lines import not_json, split_lines
 
 _SAMPLE_BYTES = 2**15
@@ -27,21 +25,23 @@ def read_jsonl(
     skip: int = 0,
     columns: JsonColumns | None = None,
     arrow: AsArrow | None = None,
-    opens_arrays: bool = False,
+    documents: Documents | None = None,
 ) -> Iterator[Found]:
     """Yield the value on each line that is not blank.
 
-    With `opens_arrays`, a file that is named *.json and is one array gives the array's items.
+    With `documents`, a file that is not made of such lines gives the rows that it holds.
     """
     convert = columns and columns.converter(name)
 
     def with_columns(found: Found) -> Found:
         return converted(found, convert, read_jsonl, name) if convert else found
 
-    if opens_arrays and not skip and without_suffix(name).lower().endswith(".json"):
-        start, stream = peeked(stream, _SAMPLE_BYTES)
-        if opens_one_array(start.decode(encoding, "replace")):
-            yield from map(with_columns, read_items(stream, name, encoding))
+    if documents:
+        is_whole = documents.field is not None or documents.orient not in (None, "row")
+        if not is_whole:
+            is_whole, stream = is_document(stream, name, encoding, skip)
+        if is_whole:
+            yield from map(with_columns, documents.read(stream, name, encoding, skip))
             return
     chunks = line_chunks(stream, name, encoding, skip)
     if (first := next(chunks, None)) is None:

@@ -95,7 +95,7 @@ class ShardJob:
 
     def auditors(self, context: BuildContext, stack: ExitStack) -> list[Op]:
         """Return an op for each stage that gives evidence, to judge that of the shards."""
-        stages = (stage for stage in self.stages if stage.needs_evidence)
+        stages = (stage for stage in self.stages if stage.gives_evidence)
         return [stack.enter_context(closing(stage_op(stage, context))) for stage in stages]
 
     def reads_of(self, shard: Shard) -> Reads:

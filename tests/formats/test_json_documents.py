@@ -5,7 +5,7 @@ import random
 import pytest
 
 from cachepipe.errors import CachepipeError
-from cachepipe.formats.text.json_array import read_items
+from cachepipe.formats.text.json_documents import Documents
 from cachepipe.formats.text.json_lines import read_jsonl
 
 VALUES = [1, -12.5e-30, 123456, "", 'a"\\😀\n' * 5, None, True, [], [[1], {}], {"a": [1, "]"]}]
@@ -21,7 +21,7 @@ class Trickle(io.BytesIO):
 
 
 def read(text, name="a.json"):
-    blocks = read_jsonl(io.BytesIO(text.encode()), name, opens_arrays=True)
+    blocks = read_jsonl(io.BytesIO(text.encode()), name, documents=Documents())
     return [(int(n) + 1, row) for rows, lines in blocks for n, row in zip(lines, rows, strict=True)]
 
 
@@ -29,11 +29,11 @@ def test_items_do_not_depend_on_where_reads_end():
     for rng in map(random.Random, range(300)):
         items = rng.choices([*VALUES, float("-inf")], k=rng.randint(0, 6))
         text = json.dumps(items, indent=rng.choice([None, 1]), ensure_ascii=rng.random() < 0.5)
-        blocks = read_items(Trickle(text.encode(), rng.randint(1, 9)), "a.json", "utf-8")
+        blocks = Documents().read(Trickle(text.encode(), rng.randint(1, 9)), "a.json", "utf-8")
         assert [row for block in blocks for row in block.rows] == items
 
 
-def test_only_one_array_named_json_is_opened():
+def test_one_array_is_opened_and_lines_of_arrays_are_not():
     assert read('\ufeff[\r\n {"a": 1},\r\n\r\n {"a":\n2}, 3]\n') == [
         (2, {"a": 1}),
         (4, {"a": 2}),
@@ -58,7 +58,7 @@ def test_damage_names_its_line(text):
 def test_an_endless_item_is_refused(monkeypatch):
     monkeypatch.setenv("CACHEPIPE_MAX_LINE_BYTES", "100")
     with pytest.raises(CachepipeError, match="CACHEPIPE_MAX_LINE_BYTES"):
-        list(read_items(Trickle(b'["' + b"x" * 1000, 50), "a.json", "utf-8"))
+        list(Documents().read(Trickle(b'["' + b"x" * 1000, 50), "a.json", "utf-8"))
 
 
 def test_a_long_item_is_parsed_only_a_few_times(monkeypatch):
@@ -70,6 +70,6 @@ def test_a_long_item_is_parsed_only_a_few_times(monkeypatch):
 
     monkeypatch.setattr(json.JSONDecoder, "raw_decode", counted)
     text = json.dumps(items := [{"ids": list(range(20_000))}])
-    blocks = read_items(Trickle(text.encode(), 100), "a.json", "utf-8")
+    blocks = Documents().read(Trickle(text.encode(), 100), "a.json", "utf-8")
     assert [row for block in blocks for row in block.rows] == items
     assert sum(parsed) < 4 * len(text)

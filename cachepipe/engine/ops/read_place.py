@@ -1,0 +1,178 @@
+"""Reading the files of a place, with the checks and the types that need all of them."""
+
+import json
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, cast
+
+from cachepipe.engine.ops.base import as_file, runs
+from cachepipe.engine.ops.read import ReadOp
+from cachepipe.engine.run.blocks import Block
+from cachepipe.engine.run.context import BuildContext
+from cachepipe.engine.run.item_locations import Inside
+from cachepipe.errors import CachepipeError
+from cachepipe.formats.found import AsArrow, Found
+from cachepipe.formats.text.columns import CsvColumns
+from cachepipe.keys import key_of
+from cachepipe.plan.readers import TYPES_ONLY, ReadAsFound, ReadInferringTypes
+from cachepipe.sources.file import file_digest
+from cachepipe.threads import checkpoint
+
+if TYPE_CHECKING:
+    from cachepipe.formats.text.csv_inference import Column
+    from cachepipe.formats.text.csv_rows import Header
+    from cachepipe.formats.text.csv_table import Table
+    from cachepipe.formats.text.json_documents import Documents
+
+_MOST_SURVEYS = 1024
+_TYPES = {"int": "int?", ".": "float?", ",": "float?", "bool": "bool?", None: "string"}
+
+
+@runs(ReadAsFound)
+class AsFoundOp(ReadOp):
+    def __init__(self, node: ReadAsFound, context: BuildContext) -> None:
+        super().__init__(node, context)
+        self._named, self._gives_evidence = node.named, node.gives_evidence
+        self._unseen = set(self._named)
+        self._row_count = 0
+        self._doubt = ""  # why a JSON file's one row may be a whole table
+
+    def _found_on(self, stream: BinaryIO, name: str) -> Generator[Found, None, None]:
+        if self._node.reader == "read_csv":
+            founds = self._table_rows(self._table(stream, name))
+        elif self._node.reader == "read_parquet":
+            options = {"columns": self._named, "may_lack": True, "threads": self._threads}
+            founds = self._read(stream, name, **options)
+        else:
+            founds = super()._found_on(stream, name)
+        with closing(founds):
+            for found in founds:
+                self._row_count += len(rows := found.rows)
+                if self._unseen:
+                    names = rows if isinstance(rows, list) else [rows.schema.names]
+                    self._unseen.difference_update(*names)
+                yield found
+
+    def _table(self, stream: BinaryIO, name: str) -> "Table":
+        from cachepipe.formats.text.csv_table import Table, TableOptions
+
+        columns = cast(CsvColumns, self._node.columns)
+        return Table(stream, name, TableOptions.of(self._node.options), columns)
+
+    def _table_rows(self, table: "Table") -> Generator[Found, None, None]:
+        self._types = table.present(cast(CsvColumns, self._node.columns).types or ())
+        return table.rows(self._types, self._arrow)
+
+    def _documents(self) -> "Documents":
+        from cachepipe.formats.text.json_documents import Documents
+
+        def note(message: str) -> None:
+            self._doubt = message
+
+        field, orient = map(self._node.options.get, ("field", "orient"))
+        return Documents(field, orient, frozenset(self._named), note)
+
+    def evidence(self) -> bytes:
+        facts = [self._row_count, self._doubt, sorted(self._unseen)]
+        return json.dumps(facts).encode() if self._gives_evidence else b""
+
+    def count(self, evidence: bytes) -> None:
+        row_count, doubt, unseen = json.loads(evidence)
+        self._row_count += row_count
+        self._doubt = self._doubt or doubt
+        self._unseen.intersection_update(unseen)
+
+    def finish(self) -> None:
+        if self._doubt and (self._row_count == 1 or self._unseen):
+            raise CachepipeError(self._doubt)
+        if self._row_count and self._unseen:
+            name = next(name for name in self._named if name in self._unseen)
+            raise CachepipeError(
+                f"No file has the column {name!r}. Check its spelling in `columns`, or load the "
+                "files without `columns` to see which they have."
+            )
+
+
+class _Survey(NamedTuple):
+    header: "Header | None"
+    columns: dict[str, "Column"]
+
+
+# By a file's digest and name, and the node's key. The splits of a place all need the same ones.
+_surveys: dict[tuple[str, str, str], _Survey] = {}
+
+
+@runs(ReadInferringTypes)
+class InferringOp(AsFoundOp):
+    """Reads every file for its types, and then again for its rows, so that no row is held."""
+
+    def __init__(self, node: ReadInferringTypes, context: BuildContext) -> None:
+        super().__init__(node, context)
+        self._key, self._dtype = key_of(node), node.options.get("dtype") or {}
+        self._files: list[Block] = []
+        self._columns: dict[str, Column] = {}
+        self._first_header: Header | None = None
+        self._is_for_types = False
+
+    def push(self, block: Block) -> Iterator[Block]:
+        for index, item in enumerate(block.items()):
+            one = block.slice(index, index + 1)
+            if isinstance(item, str) and item == TYPES_ONLY:
+                self._is_for_types = True
+            elif not self._is_for_types:
+                self._files.append(one)
+                self._add_own(self._survey(as_file(item, self._node.reader), one))
+            elif any(column.kinds for column in self._columns.values()):
+                with suppress(CachepipeError):  # it is reported when its own split is read
+                    found = self._survey(item, one).columns
+                    self._add({name: found[name] for name in self._columns.keys() & found})
+        return iter(())
+
+    def _add_own(self, survey: _Survey) -> None:
+        from cachepipe.formats.text.csv_table import refuse_unlike
+
+        self._first_header = self._first_header or survey.header
+        if self._first_header and survey.header and "header" not in self._node.options:
+            refuse_unlike(self._first_header, survey.header)
+        self._add(survey.columns)
+
+    def _add(self, columns: dict[str, "Column"]) -> None:
+        for name, column in columns.items():
+            self._columns[name] = self._columns.get(name, column).merged(column)
+
+    def _survey(self, file: Any, block: Block) -> _Survey:
+        from cachepipe.formats.text.csv_inference import survey
+
+        if known := _surveys.get(key := (file_digest(file), file.name, self._key)):
+            return known
+        with self._opened(file, Inside("line", block.trail)) as stream:
+            table = self._table(stream, file.name)
+            names = [name for name in table.names if not self._dtype.get(name)]
+            with closing(table.rows(None, AsArrow(self._threads))) as founds:
+                columns = survey(map(_rows_in, founds), names, table.decimals, table.missing)
+        if len(_surveys) >= _MOST_SURVEYS:
+            _surveys.clear()
+        _surveys[key] = found = _Survey(table.header, columns)
+        return found
+
+    def flush(self) -> Iterator[Block]:
+        files, self._files = self._files, []
+        for block in files:
+            yield from super().push(block)
+
+    def _table_rows(self, table: "Table") -> Generator[Found, None, None]:
+        decimal, types, commas = self._node.options.get("decimal"), {}, set()
+        for name in table.names:
+            if stated := self._dtype.get(name):
+                types[name] = stated
+            elif (column := self._columns[name]).is_filled or name not in table.unused:
+                kind = column.kind(decimal)
+                types[name] = _TYPES[kind]
+                commas |= {name} if kind == "," else set()
+        self._types = tuple(types.items())
+        return table.rows(self._types, self._arrow, frozenset(commas))
+
+
+def _rows_in(found: Found) -> Any:
+    checkpoint()
+    return found.rows

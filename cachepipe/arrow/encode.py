@@ -11,6 +11,7 @@ from cachepipe.arrow.decode import batch_rows, batch_shape
 from cachepipe.arrow.infer import dict_keys, infer
 from cachepipe.arrow.json_exchange import exported
 from cachepipe.arrow.json_text import fits_json
+from cachepipe.arrow.labels import names_for_datasets
 from cachepipe.arrow.passed_on import Fields, Slot, in_type
 from cachepipe.arrow.schema import conform, conform_column
 from cachepipe.arrow.typed import typed
@@ -105,7 +106,10 @@ def as_read(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 def for_others(value: Any) -> Any:
     """Return a schema, a batch or a table with no metadata or type that only cachepipe reads."""
-    return exported(_without_marks(value))
+    value = exported(_without_marks(value))
+    if isinstance(value, pa.Schema):
+        return names_for_datasets(value)
+    return value.replace_schema_metadata(names_for_datasets(value.schema).metadata)
 
 
 def _without_marks(value: Any) -> Any:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cachepipe.arrow import types
+from cachepipe.arrow import labels, types
 from cachepipe.arrow.cast import cast, family_of
 from cachepipe.arrow.decode import batch_shape, numbers, python_values
 from cachepipe.arrow.infer import infer
@@ -30,7 +30,7 @@ _ABSENT = object()
 
 
 def fields_to_keep(batch: pa.RecordBatch) -> Fields:
-    """Return the columns whose types inference might not find again."""
+    """Return the columns whose types, or labels' names, inference might not find again."""
     shape, schema = batch_shape(batch), batch.schema
     slots: Iterable[Slot] = range(len(schema))
     if shape in ("dict", "value"):
@@ -38,7 +38,7 @@ def fields_to_keep(batch: pa.RecordBatch) -> Fields:
     return {
         slot: types.without_inferred_mark(field).with_nullable(True)
         for slot, field in zip(slots, schema, strict=True)
-        if not _is_inferred(field.type)
+        if not _is_inferred(field.type) or labels.has_names(field)
     }
 
 

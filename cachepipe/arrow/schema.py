@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from cachepipe.arrow import types
+from cachepipe.arrow import labels, types
 from cachepipe.arrow.cast import cast, follows, same_type
 from cachepipe.arrow.conflicts import (
     CHANGE_TYPE,
@@ -77,7 +77,7 @@ def _common_field(
         remedy = json_remedy(known.name) if fits_json else CONVERT
         row = first_row_with(array, misfit.path) or 0
         raise RowConflict(row, known.name, str(misfit), remedy, misfit.path) from None
-    field = types.without_inferred_mark(known.with_type(kind))
+    field = labels.with_common_names(types.without_inferred_mark(known.with_type(kind)), known, new)
     is_inferred = types.is_json(kind) and not (_is_given_json(known) or _is_given_json(new))
     return types.with_inferred_mark(field) if is_inferred else field
 

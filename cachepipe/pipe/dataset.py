@@ -288,6 +288,44 @@ class Dataset:
             check_columns(names, known)
         return Dataset(self._source, (*self._steps, step), self._root)
 
+    def encode_labels(self, column: str, names: Iterable[Any] | None = None) -> "Dataset":
+        """Return a view that has numbers in place of a column's values. None stays None.
+
+        It reads the column once now. The names stay with the column: see `label_names`.
+
+        Args:
+            column: The name of a column of text, numbers or booleans.
+            names: The values, in the order of their numbers. By default they are this dataset's
+                own, sorted. So to number a test split, give it the training split's.
+
+        Example:
+            >>> ds = Dataset.from_arrays(pet=["dog", "cat", "dog"]).encode_labels("pet")
+            >>> list(ds), ds.label_names("pet")
+            ([(1,), (0,), (1,)], ['cat', 'dog'])
+        """
+        from cachepipe.table.labels import encoded
+
+        return Dataset(encoded(self._view, _column_name("column", column), names), root=self._root)
+
+    def label_names(self, column: str) -> list[Any]:
+        """Return the names of a column's labels, in the order of their numbers.
+
+        A column gets them from `encode_labels`, from a folder for each class, or from a
+        `ClassLabel` of `datasets`. It keeps them through views, caches and functions that pass it
+        on, and loses them if a function changes it.
+
+        Args:
+            column: The name of a column of labels.
+
+        Example:
+            >>> ds = Dataset.from_arrays(pet=["dog"]).encode_labels("pet", ["cat", "dog"])
+            >>> ds.cache("pets").label_names("pet")
+            ['cat', 'dog']
+        """
+        from cachepipe.table.labels import label_names
+
+        return label_names(self._view, _column_name("column", column))
+
     def split(
         self, fractions: Iterable[float], *, seed: int = 0, by: str | None = None
     ) -> tuple["Dataset", ...]:

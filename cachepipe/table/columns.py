@@ -183,9 +183,6 @@ class ArrowColumn:
         return None
 
 
-Column = ArrayColumn | ArrowColumn
-
-
 def batch_column(array: pa.Array) -> Array | Ragged | list[Any]:
     """Return an Arrow array as a batch holds it. Numbers are read-only, and shared if they can."""
     array = cast(array, types.with_default_dtype(array.type))

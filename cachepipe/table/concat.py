@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from cachepipe.arrow.decode import assemble
+from cachepipe.arrow.labels import Name, has_names, names_in
 from cachepipe.table.index import as_array, as_run
 from cachepipe.table.parts import Part, Step
 from cachepipe.table.shapes import ShapeCheck
@@ -16,6 +17,7 @@ def concat_views(views: Sequence[View]) -> View:
     filled = [view for view in views if len(view.index)]
     if len(filled) < 2:
         return (filled or views)[0]
+    _check_label_names([view.parts[0] for view in filled])
     numbers = dict(zip(filled[0].parts, itertools.count()))
     owners = []
     for view in filled:
@@ -31,6 +33,18 @@ def concat_views(views: Sequence[View]) -> View:
     if len(parts) == 1:
         return View(parts, as_run(index), None, names, marks)
     return View(parts, index, np.concatenate(owners), names, marks)
+
+
+def _check_label_names(parts: list[Part]) -> None:
+    known: dict[str, list[Name] | None] = {}
+    for table in dict.fromkeys(part.table for part in parts if not part.steps):
+        for field in filter(has_names, table.arrow(range(0)).schema):
+            if known.setdefault(field.name, names := names_in(field)) != names:
+                raise ValueError(
+                    f"These datasets number the labels in {field.name!r} differently, so one "
+                    "number would mean two things. Give each the same names first, with "
+                    f"encode_labels({field.name!r}, names)."
+                )
 
 
 def _of_one_shape(parts: list[Part], settled: int) -> tuple[Part, ...]:

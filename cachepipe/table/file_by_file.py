@@ -117,7 +117,7 @@ class FileByFile(CheckedTable):
         return int(self.edges[number + 1] - self.edges[number])
 
     def _file(self, number: int) -> CheckedFiles:
-        return self._open.get(number, self.names, self._load)
+        return self._open.get(number, self.names, self._load).coded(self._codings)
 
     @property
     def row_bytes(self) -> int:
@@ -262,4 +262,4 @@ class ManyFiles(FileByFile):
     def _whole(self) -> CheckedFiles:
         if self.names not in self._together:
             self._together[self.names] = self._together[()].only(self.names)
-        return self._together[self.names]
+        return self._together[self.names].coded(self._codings)

@@ -12,11 +12,13 @@ from cachepipe.arrow.conflicts import RowConflict
 from cachepipe.arrow.decode import batch_rows
 from cachepipe.arrow.encode import KnownRows, encode, with_shape
 from cachepipe.arrow.json_exchange import imported
+from cachepipe.arrow.labels import has_names
 from cachepipe.arrow.passed_on import Fields, GivenValues, fields_to_keep
 from cachepipe.arrow.typed import is_never_inferred
 from cachepipe.arrow.types import Shape
 from cachepipe.keys import Function
 from cachepipe.reads.hooks import calls_user_code
+from cachepipe.table.coding import Coding, coded_row, given_labels
 from cachepipe.table.index import Index
 from cachepipe.table.selection import select_columns
 from cachepipe.table.shapes import ShapeCheck, reshaped
@@ -44,6 +46,12 @@ class Step:
         fn = self.function.fn
         is_selection = isinstance(fn, functools.partial) and fn.func is select_columns
         return fn.args[0] if is_selection else None  # type: ignore[attr-defined]
+
+    @property
+    def coded(self) -> tuple[Coding, int] | None:
+        """For `encode_labels`, its coding and the column's position."""
+        fn = self.function.fn
+        return fn.args if isinstance(fn, functools.partial) and fn.func is coded_row else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle  # Lambdas must reach spawned workers; nothing else here needs it.
@@ -152,23 +160,29 @@ class Part:
         Only `fields` are looked for, if they are given.
         """
         stored = self.stored_rows(rows)
-        given = GivenValues(stored, self._fields if fields is None else fields)
+        given = [GivenValues(stored, self._fields if fields is None else fields)]
         pieces, start = [], 0
-        for piece in self._mapped(stored, rows):
+        for piece in self._mapped(stored, rows, given):
             origins = range(start, start + len(piece))
             if isinstance(piece, list):
-                piece = KnownRows(piece, self.names_for(piece), given.passed_on(piece, origins))
+                kept = {s: f for each in given for s, f in each.passed_on(piece, origins).items()}
+                piece = KnownRows(piece, self.names_for(piece), kept)
             pieces.append(piece)
             start = origins.stop
         return pieces
 
-    def _mapped(self, stored: list[Any], rows: Index) -> list[RowsOrBatch]:
+    def _mapped(
+        self, stored: list[Any], rows: Index, given: list[GivenValues] | None = None
+    ) -> list[RowsOrBatch]:
+        """The labels that a step numbers are added to `given`."""
         pieces: list[RowsOrBatch] = [stored]
         for step in self.steps:
             if (names := step.columns) and (batches := _batches_with(names, pieces)):
                 pieces = [batch.select(names) for batch in batches]  # This keeps their types.
             else:
                 pieces = step(rows_of(pieces), lambda index: self.table.where(int(rows[index])))
+            if given and (coded := step.coded):
+                given.append(given_labels(*coded, rows_of(pieces), self._tuple_names))
         return pieces
 
     def rows(self, rows: Index) -> list[Any]:
@@ -179,7 +193,9 @@ class Part:
         if not self.steps:
             return [self._stored_batch(rows)]
         # Numbers are inferred, so that a batch's dtype never depends on which rows were changed.
-        fields = {slot: f for slot, f in self._fields.items() if is_never_inferred(f.type)}
+        fields = {
+            s: f for s, f in self._fields.items() if is_never_inferred(f.type) or has_names(f)
+        }
         return [_encoded(piece, fields) for piece in self.pieces(rows, fields)]
 
     def _stored_batch(self, rows: Index) -> pa.RecordBatch:

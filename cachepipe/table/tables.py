@@ -22,7 +22,8 @@ from cachepipe.arrow.json_exchange import imported_array, imported_type
 from cachepipe.arrow.types import Array, CannotShare, Shape
 from cachepipe.errors import CachepipeError
 from cachepipe.table.batch import Batch
-from cachepipe.table.columns import ArrayColumn, ArrowColumn, Column
+from cachepipe.table.coding import CodedColumn, Coding
+from cachepipe.table.columns import ArrayColumn, ArrowColumn
 from cachepipe.table.index import Index
 from cachepipe.table.merging import in_pieces
 from cachepipe.table.paging import RowFetcher, without_readahead
@@ -30,6 +31,8 @@ from cachepipe.table.selection import check_columns
 
 # Each column of each block has a fixed cost. With less, time would grow with the columns squared.
 _LEAST_BYTES_OF_COLUMN = 2**13
+
+Column = ArrayColumn | ArrowColumn | CodedColumn
 
 
 class Table:
@@ -53,6 +56,10 @@ class Table:
     def only(self, names: tuple[str, ...]) -> "Table":
         check_columns(names, self.names)
         return Table({name: self.columns[name] for name in names}, self.length, self.shape)
+
+    def coded(self, codings: tuple[Coding, ...]) -> "Table":
+        """Return a table in which some columns' values are read as the numbers of labels."""
+        return Table(_coded(self.columns, codings), self.length, self.shape)
 
     def row(self, row: int) -> Any:
         self._before_reading(range(row, row + 1))
@@ -89,7 +96,18 @@ class Table:
         """A table in memory has nothing to prepare."""
 
     def _batch_of(self, arrays: list[pa.Array]) -> pa.RecordBatch:
-        return with_shape(pa.RecordBatch.from_arrays(arrays, list(self.names)), self.shape)
+        fields = [
+            column.coding.field if isinstance(column, CodedColumn) else pa.field(name, array.type)
+            for (name, column), array in zip(self.columns.items(), arrays, strict=True)
+        ]
+        return with_shape(pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields)), self.shape)
+
+
+def _coded(columns: Mapping[str, Column], codings: tuple[Coding, ...]) -> dict[str, Column]:
+    coded = dict(columns)
+    for coding in codings:
+        coded[coding.column] = CodedColumn(coded[coding.column], coding)
+    return coded
 
 
 def table_of_arrays(arrays: Mapping[str, Any]) -> Table:
@@ -129,6 +147,8 @@ def _wrap(name: str, values: Any) -> Column:
 
 
 def _content(column: Column) -> object:
+    if isinstance(column, CodedColumn):
+        return _content(column.stored), column.coding
     if isinstance(column, ArrayColumn):
         return column.array
     if types.path_past(column.kind, types.DEEPEST_TYPE) is not None:
@@ -182,6 +202,9 @@ class MappedFile:
 class StoredTable(Table):
     """The rows of a cache entry. It is identified by its key, and pickled as a way to reopen it."""
 
+    _codings: tuple[Coding, ...] = ()
+    _uncoded: Any = None  # this table without them
+
     def __init__(
         self,
         columns: Mapping[str, Column],
@@ -199,22 +222,41 @@ class StoredTable(Table):
         self._has_dictionary = encodings.has_dictionary(schema)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopened, (self._reopen, self.key, self.names if self._is_narrowed else None)
+        names = self.names if self._is_narrowed else None
+        return _reopened, (self._reopen, self.key, names, self._codings)
 
     def only(self, names: tuple[str, ...]) -> Self:
         check_columns(names, self.names)
+        if self._codings:
+            plain: Self = self._uncoded.only(names)
+            return plain.coded(tuple(each for each in self._codings if each.column in names))
+        table = self._copy()
+        table.columns, table.names = {name: self.columns[name] for name in names}, names
+        table._schema = pa.schema(map(self._schema.field, names), self._schema.metadata)
+        return table
+
+    def coded(self, codings: tuple[Coding, ...]) -> Self:
+        if not codings:
+            return self
+        table, fields = self._copy(), {coding.column: coding.field for coding in codings}
+        table._codings, table._uncoded = (*self._codings, *codings), self._uncoded or self
+        table.columns = _coded(self.columns, codings)
+        schema = self._schema
+        table._schema = pa.schema([fields.get(f.name, f) for f in schema], schema.metadata)
+        return table
+
+    def _copy(self) -> Self:
         table = object.__new__(type(self))  # `copy.copy` would open the entry again.
         vars(table).update(vars(self))
         vars(table).pop("_fetcher", None)
-        table.columns, table.names = {name: self.columns[name] for name in names}, names
-        table._schema = pa.schema(map(self._schema.field, names), self._schema.metadata)
         return table
 
     def where(self, row: int) -> str:
         return f"row {row} of {self.name}"
 
     def identity(self) -> object:
-        return (self.key, *self.names) if self._is_narrowed else self.key
+        stored = (self.key, *self.names) if self._is_narrowed else self.key
+        return (stored, self._codings) if self._codings else stored
 
     @property
     def _is_narrowed(self) -> bool:
@@ -268,17 +310,24 @@ class MappedTable(StoredTable):
 
     @cached_property
     def _fetcher(self) -> RowFetcher:
+        if self._uncoded:
+            return self._uncoded._fetcher  # type: ignore[no-any-return]
         return RowFetcher([self._chunks[name] for name in self.names], self._starts)
 
     def _before_reading(self, rows: Index) -> None:
         self._fetcher.before_reading(rows)
 
 
-def _reopened(reopen: Callable[[], Any], key: str, names: tuple[str, ...] | None = None) -> Table:
+def _reopened(
+    reopen: Callable[[], Any],
+    key: str,
+    names: tuple[str, ...] | None = None,
+    codings: tuple[Coding, ...] = (),
+) -> Table:
     table: StoredTable = reopen().parts[0].table
     if table.key != key:
         raise CachepipeError(
             f"This view was made of the cached dataset {key}, but its inputs now give {table.key}, "
             "where the same row numbers may be other rows. Make the view again."
         )
-    return table if names is None else table.only(names)
+    return (table if names is None else table.only(names)).coded(codings)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from cachepipe.arrow import labels
 from cachepipe.arrow.conflicts import RowConflict
 from cachepipe.arrow.encode import KnownRows, encode, for_others, with_shape
 from cachepipe.arrow.json_exchange import imported_array
@@ -73,14 +74,16 @@ class MapBatchesOp(CallOp):
     def _pieces_of(self, result: Any, given: dict[str, "_Given"]) -> list[RowsOrBatch]:
         if isinstance(result, Mapping):
             by_id = {id(each.shown): each for each in given.values()}
-            columns = {}
+            columns, named = {}, {}
             for name, column in result.items():
                 if isinstance(column, pa.Array | pa.ChunkedArray):
                     column = imported_array(column, name, f"a batch from {self._name}")
                 elif source := by_id.get(id(column)) or given.get(name):
                     column = source.keeping_type(column)
+                    if source.label_names and source.is_unchanged(column):
+                        named[name] = source.label_names
                 columns[name] = column
-            return [rows_of_columns(columns)]
+            return [_with_label_names(rows_of_columns(columns), named)]
         if isinstance(result, pa.RecordBatch):
             return [self._imported(result)]
         if isinstance(result, pa.Table):
@@ -105,6 +108,13 @@ class _Given(NamedTuple):
     array: pa.Array | None  # what `shown` is a view of, if the function cannot edit it
     values: list[Any] | None  # the values as they were, if `kind` is known
     kind: pa.DataType | None  # its type, if inference might not find that again
+    label_names: list[labels.Name] | None = None
+
+    def is_unchanged(self, column: Any) -> bool:
+        """Whether `keeping_type` gave the labels that the function got."""
+        if not isinstance(column, pa.Array):
+            return False
+        return column is self.array or column.to_pylist() == self.values
 
     def keeping_type(self, column: Any) -> Any:
         """Return what the function made of this column, as Arrow if it was passed on."""
@@ -135,7 +145,19 @@ def _arrow_of(block: Block) -> pa.RecordBatch:
                 f"column {conflict.column!r}, {conflict.reason}. Leave out arrow=True, or convert "
                 "such values in an earlier stage."
             ) from None
-    return for_others(batch)
+    # A column that the function replaces then loses its names.
+    return labels.names_in_fields(for_others(batch))
+
+
+def _with_label_names(rows: RowsOrBatch, named: dict[str, list[labels.Name]]) -> RowsOrBatch:
+    def marked(field: pa.Field) -> pa.Field:
+        return labels.with_names(field, named[field.name]) if field.name in named else field
+
+    if isinstance(rows, KnownRows):
+        rows.fields = {slot: marked(field) for slot, field in rows.fields.items()}
+    elif named and isinstance(rows, pa.RecordBatch):
+        return labels.with_schema(rows, pa.schema(map(marked, rows.schema)))
+    return rows
 
 
 def _batch_of(block: Block) -> tuple[Batch, dict[str, _Given]]:
@@ -158,6 +180,8 @@ def _batch_of(block: Block) -> tuple[Batch, dict[str, _Given]]:
                 given[name] = _Given(shown, None, list(shown), array.type)
             else:
                 given[name] = _Given(shown, None, None, None)
+    for name, field in fields.items():
+        given[name] = given[name]._replace(label_names=labels.names_in(field))
     return Batch({name: each.shown for name, each in given.items()}), given
 
 

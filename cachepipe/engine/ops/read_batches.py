@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from cachepipe.arrow import labels
 from cachepipe.arrow.buffers import pieces
 from cachepipe.arrow.declared import Declared
 from cachepipe.arrow.decode import batch_rows
@@ -40,6 +41,7 @@ def arrow_for(consumer: Consumer, node: Read, gives_lists: bool, threads: int) -
 def dict_rows(batch: pa.RecordBatch, name: str | None, trail: Trail) -> Block:
     """Return the rows as dicts, or with a file's `name` as `(name, dict)` pairs."""
     batch = imported(batch, lambda: trail.where(0))
+    batch = labels.names_in_fields(batch)
     if name is None:
         return ArrowBlock(as_read(batch), trail)
     if not name.isprintable():  # the name of an old archive's member need not be UTF-8

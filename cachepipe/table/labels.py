@@ -1,0 +1,142 @@
+"""`Dataset.encode_labels` and `Dataset.label_names`."""
+
+import functools
+from collections.abc import Iterable, Iterator, Mapping, Set
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from cachepipe.arrow.encode import KnownRows
+from cachepipe.arrow.labels import Name, has_names, names_in
+from cachepipe.keys import Function
+from cachepipe.table.coding import Coding, coded_row, slot_in
+from cachepipe.table.index import as_array
+from cachepipe.table.parts import RowsOrBatch, Step
+from cachepipe.table.selection import check_columns
+from cachepipe.table.view import View
+
+_UNLABELLED = -1  # as in the Hub's test splits
+
+
+def encoded(view: View, column: str, names: Iterable[Name] | None) -> View:
+    check_columns([column], _columns_of(view))
+    given = None if names is None else _checked(names)
+    if (old := _names_of(view, column)) is not None:
+        if given is None or given == old:
+            return view
+        new = {name: number for number, name in enumerate(given)}
+        numbers: dict[Any, int] = {at: new[name] for at, name in enumerate(old) if name in new}
+        coding = Coding(column, {_UNLABELLED: _UNLABELLED, **numbers}, given)
+        if not view.streamed:
+            used = (old[at] for at in _values_in(view, column) if at in range(len(old)))
+            Coding(column, new, given).numbers_of(list(used))
+    else:
+        if given is None:
+            view.refuse_if_streamed("encode_labels() with no names", "Give it the names.")
+        values = [] if view.streamed else _values_in(view, column)
+        given = _in_order(values, column) if given is None else given
+        coding = Coding(column, {name: number for number, name in enumerate(given)}, given)
+        coding.numbers_of(values)  # fail now, and not in the middle of an epoch
+    step = Step(
+        Function(functools.partial(coded_row, coding, _columns_of(view).index(column))), None
+    )
+    parts = tuple(
+        part.then(step) if part.steps else replace(part, table=part.table.coded((coding,)))
+        for part in view.parts
+    )
+    return View(parts, view.index, view.owners, view.known_names, view.marks)
+
+
+def label_names(view: View, column: str) -> list[Name]:
+    check_columns([column], _columns_of(view))
+    if (names := _names_of(view, column)) is None:
+        raise ValueError(
+            f"The column {column!r} has no label names. It loses them if a function changes it, or "
+            f"if it is joined to one with other names. Number its values with "
+            f"encode_labels({column!r}), as the last step."
+        )
+    return names
+
+
+def _columns_of(view: View) -> tuple[str, ...]:
+    """Unlike `View.names`, this takes rows that Arrow cannot hold, such as decoded images."""
+    if view.known_names is not None or not len(view):
+        return view.names
+    rows = view.known_rows(range(1))
+    if isinstance(row := rows[0], tuple | list):
+        return rows.names or tuple(map(str, range(len(row))))
+    return tuple(row) if isinstance(row, Mapping) else ("value",)
+
+
+def _names_of(view: View, column: str) -> list[Name] | None:
+    found, position = [], _columns_of(view).index(column)
+    for number, part in enumerate(view.parts):
+        stored = part.table.arrow(range(0)).schema
+        if not part.steps:
+            found.append(names_in(stored.field(column)))
+        elif any(map(has_names, stored)) or any(step.coded for step in part.steps):
+            pieces = (piece for rows in _telling_rows(view, number) for piece in part.pieces(rows))
+            found += [_names_in_piece(piece, column, position) for piece in pieces]
+        else:
+            return None
+    return found[0] if found and all(names == found[0] for names in found) else None
+
+
+def _names_in_piece(piece: RowsOrBatch, column: str, position: int) -> list[Name] | None:
+    if not isinstance(piece, KnownRows):
+        return None
+    field = piece.fields.get(slot_in(piece[0], column, position))
+    return None if field is None else names_in(field)
+
+
+def _telling_rows(view: View, number: int) -> Iterator[Any]:
+    """Yield a row of each stored label, as a function may change some labels and not others."""
+    index, table = as_array(view.index), view.parts[number].table
+    own = index if view.owners is None else index[view.owners == number]
+    chosen = set(own[:1].tolist())
+    for field in () if view.streamed else filter(has_names, table.arrow(range(0)).schema):
+        values = table.only((field.name,)).take(own)[field.name]
+        listed = values.tolist() if isinstance(values, np.ndarray) else values
+        chosen.update(dict(zip(listed, own.tolist(), strict=True)).values())
+    return (range(row, row + 1) for row in sorted(chosen))
+
+
+def _values_in(view: View, column: str) -> list[Any]:
+    """Return the distinct values of a column, without None."""
+    narrow, found = view.only(column), dict[Any, None]()
+    for cut in narrow.stored_cuts():
+        values = narrow.take(cut)[column]
+        is_flat = isinstance(values, np.ndarray) and values.ndim == 1
+        values = np.unique(values).tolist() if is_flat else values
+        if odd := [kind for kind in set(map(type, values)) if not issubclass(kind, Name | None)]:
+            raise TypeError(
+                f"encode_labels numbers a column of text, numbers or booleans, but {column!r} "
+                f"holds a {odd[0].__name__}. Convert it with map first."
+            )
+        found |= dict.fromkeys(values)
+    return [value for value in found if value is not None]
+
+
+def _in_order(values: list[Any], column: str) -> list[Name]:
+    if any(value != value for value in values):
+        raise ValueError(f"The column {column!r} holds NaN, which is no label. Map it to None.")
+    try:
+        return sorted(values)
+    except TypeError:
+        raise TypeError(
+            f"The column {column!r} holds both text and numbers, which have no order. Give `names`."
+        ) from None
+
+
+def _checked(names: Iterable[Name]) -> list[Name]:
+    is_list = isinstance(names, Iterable) and not isinstance(names, str | bytes | Set | Mapping)
+    listed = [n.item() if isinstance(n, np.generic) else n for n in names] if is_list else []
+    if not is_list or not all(isinstance(name, Name) for name in listed):
+        raise TypeError(
+            f'names is a list in the order of the numbers, like ["no", "yes"]: {names!r}'
+        )
+    if len(set(listed)) < len(listed):
+        twice = next(name for name in listed if listed.count(name) > 1)
+        raise ValueError(f"names has {twice!r} twice. Each label has one number.")
+    return listed

@@ -15,8 +15,22 @@ class Reach(NamedTuple):
     read_attributes: set[str]  # unlike `attributes`, without other names and most texts
 
 
+class TwinMark:
+    """The last constant of code that runs in place of the user's during a build."""
+
+    def __init__(self, original: CodeType) -> None:
+        self.original = original
+
+
+def as_written(code: CodeType) -> CodeType:
+    """Return the user's own code, if this is its twin. Keys and pickles never see a twin."""
+    last = code.co_consts[-1] if code.co_consts else None
+    return last.original if isinstance(last, TwinMark) else code
+
+
 def behaviour(code: CodeType) -> tuple[object, ...]:
     """Leave out the file, the line numbers and the function's own name."""
+    code = as_written(code)
     arguments = code.co_argcount + code.co_kwonlyargcount
     return (
         code.co_code,
@@ -77,7 +91,7 @@ def _texts_in(constants: Iterable[object]) -> Iterator[str]:
 
 def with_inner(code: CodeType) -> Iterator[CodeType]:
     """Yield `code`, and that of the functions, classes and comprehensions within it."""
-    yield code
+    yield (code := as_written(code))
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from with_inner(constant)

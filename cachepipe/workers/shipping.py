@@ -116,7 +116,8 @@ class _Sender(cloudpickle.Pickler):  # type: ignore[misc]
                 self._variables.append(value)
             return variables.recipe_of(value)
         elif isinstance(value, CodeType):  # cloudpickle drops its file, which a traceback needs
-            return _code_in_file, (*self.dispatch_table[CodeType](value), value.co_filename)
+            recipe = self.dispatch_table[CodeType](bytecode.as_written(value))
+            return _code_in_file, (*recipe, value.co_filename)
         elif family_of(value) in tokenizer_settings.FAMILIES:
             return tokenizers.recipe_of(value)
         return super().reducer_override(value)

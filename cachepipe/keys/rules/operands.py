@@ -108,7 +108,7 @@ class Block:
         ):
             if op == "LOAD_GLOBAL":
                 return fn.__globals__.get(value, UNKNOWN)
-            if self.code is fn.__code__ and fn.__closure__:
+            if self.code is bytecode.as_written(fn.__code__) and fn.__closure__:
                 with suppress(ValueError):  # it is a local variable, or is not assigned yet
                     return fn.__closure__[self.code.co_freevars.index(value)].cell_contents
         return UNKNOWN

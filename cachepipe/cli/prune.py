@@ -19,8 +19,8 @@ from cachepipe.pipe.cached_dataset import CachedDataset
 from cachepipe.store import Store
 from cachepipe.store.sizes import bytes_in
 from cachepipe.store.upkeep import eviction, maintenance
-from cachepipe.store.upkeep.eviction import Room
 from cachepipe.store.upkeep.inventory import named_records
+from cachepipe.store.upkeep.removal import Pruned
 
 _SECONDS = {"h": 3600, "d": 86_400, "w": 7 * 86_400}
 
@@ -56,12 +56,14 @@ def _moment(text: str) -> float:
     metavar="SIZE",
     help="Remove spent inputs, superseded builds and then the oldest, down to a size (500GB).",
 )
+@click.option("--force", is_flag=True, help="Also remove what a running reader or build uses.")
 @click.option("--dry-run", is_flag=True, help="Say what would go, and remove nothing.")
 def prune(
     selection: Selection,
     before: float | None,
     superseded: bool,
     max_size: int | None,
+    force: bool,
     dry_run: bool,
 ) -> Report:
     """Give back disk space.
@@ -69,6 +71,7 @@ def prune(
     By default only abandoned work goes, the downloads and extractions that finished datasets no
     longer need, and the files of streamed datasets that nobody is reading.
     Finished datasets go when they are named, as `ls` shows them, or by an option.
+    What a running program uses is passed over.
     """
     if max_size is not None:
         if superseded or before is not None or not selection.is_default:
@@ -76,21 +79,22 @@ def prune(
                 "--max-size is for the whole cache, and takes no names, --before or --superseded. "
                 "Run it as a command of its own."
             )
-        return _capped(max_size, dry_run)
+        return _capped(max_size, dry_run, force)
     if superseded:
-        return _report(_superseded(selection, before, dry_run), dry_run)
+        return _report(_superseded(selection, before, dry_run, force), dry_run)
     targets = {Store().root: []} if selection.is_default else _stored_names(selection)
     try:
         each = [
-            maintenance.prune(Store(at), names, before, dry_run) for at, names in targets.items()
+            maintenance.prune(Store(at), names, before, dry_run, force)
+            for at, names in targets.items()
         ]
     except ValueError as error:
         raise WrongCall(str(error)) from None
-    return _report([Room(pruned, []) for pruned in each], dry_run)
+    return _report(each, dry_run)
 
 
-def _capped(most: int, dry_run: bool) -> Report:
-    made, left = eviction.prune_to_size(Store(), most, dry_run)
+def _capped(most: int, dry_run: bool, force: bool) -> Report:
+    made, left = eviction.prune_to_size(Store(), most, dry_run, force)
     document, lines, ok = _report([made], dry_run)
     if left > most:
         complain(
@@ -101,9 +105,11 @@ def _capped(most: int, dry_run: bool) -> Report:
     return Report(document | {"size": left, "fits": left <= most}, [*lines, holds], ok)
 
 
-def _superseded(selection: Selection, before: float | None, dry_run: bool) -> list[Room]:
+def _superseded(
+    selection: Selection, before: float | None, dry_run: bool, force: bool
+) -> list[Pruned]:
     if selection.is_default:
-        return [eviction.prune_superseded(Store(), None, (), before, dry_run)]
+        return [eviction.prune_superseded(Store(), None, (), before, dry_run, force)]
     stored, with_code = split_by_code(selection)
     names = defaultdict(set, {Store().root: {build.name for build in stored}})
     current = set()
@@ -114,16 +120,16 @@ def _superseded(selection: Selection, before: float | None, dry_run: bool) -> li
         elif cached.name in _names_in(Store(cached.root)):
             complain(f"{cached.name} is cold, so its last build stays. Warm it, and prune again.")
     return [
-        eviction.prune_superseded(Store(root), its_names, current, before, dry_run)
+        eviction.prune_superseded(Store(root), its_names, current, before, dry_run, force)
         for root, its_names in names.items()
         if its_names
     ]
 
 
-def _report(outcomes: list[Room], dry_run: bool) -> Report:
-    removed = [removal for pruned, _ in outcomes for removal in pruned.removed]
-    failures = [failure for pruned, _ in outcomes for failure in pruned.failures]
-    in_use = [entry for _, entries in outcomes for entry in entries]
+def _report(outcomes: list[Pruned], dry_run: bool) -> Report:
+    removed = [removal for pruned in outcomes for removal in pruned.removed]
+    failures = [failure for pruned in outcomes for failure in pruned.failures]
+    in_use = [entry for pruned in outcomes for entry in pruned.in_use]
     for failure in failures:
         complain(failure)
 
@@ -132,6 +138,8 @@ def _report(outcomes: list[Room], dry_run: bool) -> Report:
     lines = table(("entry", "size"), rows, ("size",)) if rows else []
     kept = sized_by_kind((entry.id.kind, entry.name, entry.size) for entry in in_use)
     lines += [f"Kept, as it is in use: {label}" for label, _ in kept]
+    if kept:
+        lines.append("Run this again when those programs have ended, or add --force.")
     lines.append(f"{'Would free' if dry_run else 'Freed'} {size(freed)}")
     document = {
         "dry_run": dry_run,

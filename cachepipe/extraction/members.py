@@ -20,6 +20,7 @@ from cachepipe.formats.streams import stream_of, window_on
 from cachepipe.reads.hooks import note_path_asked
 from cachepipe.store import EntryId
 from cachepipe.store.io_errors import ExplainedFile
+from cachepipe.store.locks.readers import hold_for_reading
 
 PACK = "members.bin"
 INDEX = "index.arrow"
@@ -57,6 +58,7 @@ class Extraction:
         self, folder: Path, entry_id: EntryId, is_packed: bool, pack_size: int | None = None
     ) -> None:
         self.folder, self.id, self.is_packed = folder, entry_id, is_packed
+        self._reading = hold_for_reading(folder)
         self.pack = _mapped_pack(folder / PACK) if is_packed else memoryview(b"")
         self.index = read_batches(folder / INDEX)
         for size in {len(self.pack), pack_size or len(self.pack)} if is_packed else ():

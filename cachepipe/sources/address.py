@@ -136,7 +136,7 @@ def _walk(options: Mapping[Any, Any], places: bool) -> Iterator[Chooser]:
             if places:
                 fields = (field.strip().partition("=") for field in str(value).split(";"))
                 kept = [(k.lower(), v) for k, _, v in fields if k.lower() in _CONNECTION_FIELDS]
-                yield name, [(field, _unsigned(text)) for field, text in sorted(kept)]
+                yield name, [(field, unsigned(text)) for field, text in sorted(kept)]
         elif isinstance(value, Mapping) and not _CREDENTIAL.search(str(name)):
             # The options of another file system in a chain, such as target_options.
             inner = in_headers(value) if name == "headers" else _walk(value, places)
@@ -159,7 +159,7 @@ def _plain(name: str, value: Any) -> object:
         return [_plain(name, value.fs), _plain(name, value.path)]
     if isinstance(value, str | os.PathLike):
         text = os.fspath(value)
-        return [_unsigned(text), *_names_before_at(text)]
+        return [unsigned(text), *_names_before_at(text)]
     if isinstance(value, bytes | int | float | None):
         return value
     if isinstance(value, Mapping):
@@ -185,7 +185,7 @@ def _arguments_of(filesystem: Any) -> dict[str, Any]:
     return arguments
 
 
-def _unsigned(url: str) -> str:
+def unsigned(url: str) -> str:
     """Remove the credentials from a URL in an option, or from each URL of a chain."""
     return "::".join(map(_link_unsigned, url.split("::")))
 

@@ -3,7 +3,6 @@
 import ctypes
 import errno
 import os
-import stat
 import sys
 import threading
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ from cachepipe.errors import CachepipeError
 from cachepipe.log import Stopwatch
 from cachepipe.store.entry import EntryId
 from cachepipe.store.entry import FileInfo as FileInfo
+from cachepipe.store.folders import make_folder
 from cachepipe.threads import in_thread, map_in_threads
 
 _WRITEBACK_BYTES = 8 * 2**20
@@ -48,22 +48,6 @@ def writing_to(root: Path) -> Iterator[None]:
             f"Cannot write to the cache at {root}: {error.strerror or error}. {cause}, "
             "or choose another place with CACHEPIPE_ROOT or root=."
         ) from error
-
-
-def make_folder(path: Path) -> None:
-    """Not `mkdir(exist_ok=True)`: from Python 3.14, that reports a failed `stat` as EEXIST."""
-    try:
-        path.mkdir()
-    except FileNotFoundError:
-        make_folder(path.parent)
-        make_folder(path)
-    except OSError as error:  # on a read-only disk, a folder that exists may give EROFS
-        try:
-            is_there = stat.S_ISDIR(os.stat(path).st_mode)
-        except FileNotFoundError:
-            is_there = False
-        if not is_there:
-            raise error
 
 
 class Staging:
@@ -119,7 +103,7 @@ class StagedFile:
         path = staging.folder / name
         with writing_to(staging.root):
             if "/" in name:
-                make_folder(path.parent)
+                make_folder(path.parent, staging.root)
             self._file = open(path, "r+b" if resume else "xb", buffering=0)  # noqa: SIM115
 
     def reread(self) -> Iterator[bytes]:

@@ -14,9 +14,10 @@ from cachepipe import progress
 from cachepipe.errors import CachepipeError
 from cachepipe.log import log
 from cachepipe.store.entry import FORMAT_VERSION, RECORD, DamagedEntry, Entry, EntryId, Kind
+from cachepipe.store.folders import default_root, make_folder
 from cachepipe.store.locks import owner
 from cachepipe.store.locks.build_lock import build_lock
-from cachepipe.store.staging import CacheWriteError, Staging, make_folder, sync_path, writing_to
+from cachepipe.store.staging import CacheWriteError, Staging, sync_path, writing_to
 
 _KEY = re.compile(r"[0-9a-f]{32}")
 
@@ -29,11 +30,7 @@ class Store:
     """Making one does no I/O, and neither does finding an entry write anything."""
 
     def __init__(self, root: str | os.PathLike[str] | None = None) -> None:
-        root = root or os.environ.get("CACHEPIPE_ROOT")
-        if not root:
-            import platformdirs
-
-            root = platformdirs.user_cache_dir("cachepipe")
+        root = root or os.environ.get("CACHEPIPE_ROOT") or default_root()
         self.root = Path(root).expanduser().absolute()
         self.base = self.root / f"v{FORMAT_VERSION}"
         self.tmp = self.base / "tmp"
@@ -112,7 +109,7 @@ class Store:
 
     def lock(self, entry_id: EntryId, subject: str) -> AbstractContextManager[None]:
         with writing_to(self.root):
-            make_folder(self.locks)
+            make_folder(self.locks, self.root)
         path = self.locks / f"{entry_id.key}.lock"
         folder = self.folder(entry_id)
         was_there = os.path.exists(folder)
@@ -123,7 +120,7 @@ class Store:
         """Yield a private folder, which is removed at the end unless it was published."""
         folder = self.tmp / owner.private_name(label)
         with writing_to(self.root):
-            folder.mkdir(parents=True)  # not mkdtemp, whose mode 0700 would ignore the umask
+            make_folder(folder, self.root)  # not mkdtemp, whose mode 0700 would ignore the umask
         try:
             yield Staging(self.root, folder)
         finally:
@@ -153,7 +150,7 @@ class Store:
             entry._replace(folder=staging.folder).check_sizes()
             if is_lasting:
                 staging.sync()
-            make_folder(folder.parent)
+            make_folder(folder.parent, self.root)
             while not _rename_unless_taken(staging.folder, folder):
                 if not replace:
                     try:
@@ -190,7 +187,7 @@ class Store:
         self.require_ours(folder)
         trash = self.tmp / owner.private_name("trash")
         with writing_to(self.root):
-            make_folder(self.tmp)
+            make_folder(self.tmp, self.root)
             with suppress(FileNotFoundError):
                 folder.rename(trash)
             with suppress(FileNotFoundError, IsADirectoryError, PermissionError):

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path, PosixPath
 from typing import Any, Self
 
+from cachepipe.store.folders import make_folder
 from cachepipe.store.locks import owner
 from cachepipe.store.staging import writing_to
 from cachepipe.store.store import Store
@@ -27,7 +28,7 @@ class Lease:
     def on_new_folder(cls, store: Store, label: str, parent: "Lease | None" = None) -> Self:
         folder = store.tmp / owner.private_name(label)
         with writing_to(store.root):
-            folder.mkdir(parents=True)
+            make_folder(folder, store.root)
         return cls(folder, parent)
 
     @contextmanager

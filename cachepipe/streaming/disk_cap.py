@@ -20,9 +20,11 @@ from pathlib import Path
 from typing import Any
 
 from cachepipe.store.entry import RECORD, Entry, EntryId
+from cachepipe.store.folders import make_folder
 from cachepipe.store.locks import owner
 from cachepipe.store.locks.file_holds import Hold, is_held
-from cachepipe.store.staging import Staging, make_folder, sync_path, writing_to
+from cachepipe.store.locks.readers import hold_for_reading
+from cachepipe.store.staging import Staging, sync_path, writing_to
 from cachepipe.store.store import Store
 from cachepipe.store.streamed import DATASET_RECORD, ROWS
 
@@ -84,9 +86,10 @@ class StreamedFiles:
                 staging.meta["dataset"] = self._dataset.id.key
                 staging.write(DATASET_RECORD, self._dataset.record())
                 self.store.publish(staging, self.id)
+        self._reading = hold_for_reading(self.folder)
         with writing_to(self.store.root):
-            make_folder(self._rows)
-            make_folder(self._notes)
+            make_folder(self._rows, self.store.root)
+            make_folder(self._notes, self.store.root)
             records = (self.folder / RECORD, self.folder / DATASET_RECORD)
             self.record_bytes = sum(map(os.path.getsize, records))
             with Hold(self._lock, os.O_RDWR | os.O_CREAT) as hold:
@@ -151,7 +154,7 @@ class StreamedFiles:
         folder = self.store.tmp / claim.path.name
         try:
             with writing_to(self.store.root):
-                folder.mkdir(parents=True)
+                make_folder(folder, self.store.root)
             yield Staging(self.store.root, folder)
             with writing_to(self.store.root):
                 sync_path(folder / checksum)

@@ -17,6 +17,7 @@ from cachepipe.errors import CachepipeError
 from cachepipe.reads import hooks
 from cachepipe.store import Entry
 from cachepipe.store.entry import checksum_of
+from cachepipe.store.locks.readers import hold_for_reading
 from cachepipe.table.index import Index
 from cachepipe.table.tables import MappedFile, MappedTable, StoredTable
 
@@ -30,6 +31,7 @@ class DamagedRows(CachepipeError):
 
 class CheckedTable(StoredTable):
     _checked_for: str | None = None  # the token of a build
+    _reading: object = None  # keeps the entry from being pruned
 
     def check(self) -> None:
         """Raise `DamagedRows` unless all rows are as they were stored."""
@@ -58,8 +60,11 @@ class CheckedFiles(CheckedTable, MappedTable):
 
     @classmethod
     def of(cls, entry: Entry, reopen: Callable[[], Any]) -> Self:
+        reading = hold_for_reading(entry.folder)
         files = [MappedFile.map(entry.folder / part) for part in entry.meta["parts"]]
-        return cls(entry, files, 0, reopen)
+        table = cls(entry, files, 0, reopen)
+        table._reading = reading
+        return table
 
     def check(self, *, may_mend: bool = False) -> None:
         """With `may_mend`, the caller can replace a damaged file, so the build may go on."""

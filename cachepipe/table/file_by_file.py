@@ -16,6 +16,7 @@ from cachepipe.arrow import encodings
 from cachepipe.arrow.files import removed
 from cachepipe.arrow.types import Array, CannotShare
 from cachepipe.store import Entry
+from cachepipe.store.locks.readers import hold_for_reading
 from cachepipe.table.batch import Batch
 from cachepipe.table.checked import CheckedFiles, CheckedTable
 from cachepipe.table.columns import ArrowColumn, batch_column_of
@@ -214,6 +215,7 @@ class ManyFiles(FileByFile):
     """
 
     def __init__(self, entry: Entry, reopen: Callable[[], Any]) -> None:
+        self._reading = hold_for_reading(entry.folder)
         counts = entry.meta["part_rows"]
         self._together: dict[tuple[str, ...], CheckedFiles] = {}  # by choice of columns
         copies = len(counts) > _MOST_MAPPED_TOGETHER

@@ -37,7 +37,7 @@ def program_http(site):
         len(HttpReader(urls)),
         contents(HttpReader(urls, timeout=5)),
         list(OnlineReader(urls).readlines()),
-        list(urls.read_from_remote().readlines(decode=True, return_path=False)),
+        list(urls.read_from_remote().readlines(decode=True, errors="ignore", return_path=False)),
     ]
 
 
@@ -118,7 +118,7 @@ def program_lines(site):
     return [
         list(LineReader(opened(path))),
         list(opened(path).readlines(skip_lines=1, strip_newline=False, return_path=False)),
-        list(opened(path).readlines(decode=True, return_path=False)),
+        list(opened(path).readlines(decode=True, errors="ignore", return_path=False)),
         list(opened(path).readlines(decode=True, errors="replace", return_path=False)),
         list(opened(path, "t", encoding="latin-1").readlines(return_path=False)),
         list(opened(path).readlines(skip_lines=99)),

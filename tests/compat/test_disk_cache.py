@@ -280,3 +280,35 @@ def test_wrong_calls():
         start.end_caching(filepath_fn=in_out, same_filepath_fn=True)
     with pytest.raises(RuntimeError, match="not yet ended"):
         start.end_caching().end_caching()
+
+
+def fetched(url, step=bytes.strip, **options):
+    pipe = IterableWrapper([url]).on_disk_cache(lambda _: "train.txt")
+    pipe = HttpReader(pipe, **options).map(lambda pair: (pair[0], step(pair[1].read())))
+    [path] = pipe.end_caching(same_filepath_fn=True)
+    return Path(path).read_bytes()
+
+
+def test_files_follow_their_url_and_their_functions(server):
+    first, second = (server.pinned(name, name.encode()).url for name in ("one", "two"))
+    assert [fetched(first), fetched(second)] == [b"one", b"two"]
+    assert fetched(second, bytes.upper) == b"TWO"
+    before = snapshot(Path())
+    assert fetched(second, bytes.upper, headers={"Authorization": "made-up"}) == b"TWO"
+    assert fetched(f"{second}?token=made-up", bytes.upper) == b"TWO"
+    assert snapshot(Path()) == before
+
+
+def test_an_adopted_file_follows_its_url_from_then_on(server):
+    first, second = (server.pinned(name, name.encode()).url for name in ("one", "two"))
+    Path("train.txt").write_bytes(b"by hand")
+    assert [fetched(first), fetched(first), fetched(second)] == [b"by hand", b"by hand", b"two"]
+
+
+def test_a_readers_credential_is_in_no_error_and_no_saved_pickle(server):
+    url = server.pinned("a.txt", b"\xff").url.replace("//", "//me:made-up@")
+    with pytest.raises(CachepipeError, match="line 1") as raised:
+        list(HttpReader(IterableWrapper([url])).readlines(decode=True))
+    assert "made-up" not in str(raised.value)
+    with pytest.raises(CachepipeError, match="credential"):
+        pickle.dumps(HttpReader(IterableWrapper([]), auth=("me", "made-up")))

@@ -151,11 +151,10 @@ def test_a_csv_field_may_be_long(opened):
     assert list(opened("t", b"x" * 200_000).parse_csv()) == [["x" * 200_000]]
 
 
-def test_bytes_are_dropped_in_silence_only_when_asked(opened):
+def test_bytes_are_dropped_only_when_asked(opened):
     file = opened("t", b"a\ncaf\xe9\nn\xe9\n")
-    with pytest.warns(UnicodeWarning, match="t, line 2: not valid utf-8") as caught:
-        assert list(file.parse_csv()) == [["a"], ["caf"], ["n"]]
-    assert len(caught) == 1
+    with pytest.raises(UnicodeDecodeError, match=r"t, line 2: not valid utf-8.*ignore"):
+        list(file.parse_csv())
     with warnings.catch_warnings(action="error"):
         assert list(file.parse_csv(errors="ignore")) == [["a"], ["caf"], ["n"]]
     with pytest.raises(CachepipeError, match="encoding="):

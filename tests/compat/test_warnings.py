@@ -1,18 +1,10 @@
-import io
-
 import pytest
 
 from cachepipe.compat.datapipes import HttpReader, IterableWrapper
 from cachepipe.errors import CachepipeWarning
 
 
-def test_dropped_bytes_warn_in_both_categories():
-    with pytest.warns(CachepipeWarning) as caught:
-        list(IterableWrapper([("t", io.BytesIO(b"\xff"))]).readlines(decode=True))
-    assert issubclass(caught[0].category, UnicodeWarning)
-
-
-def test_the_other_warnings_have_our_category(server):
+def test_warnings_have_our_category(server):
     with pytest.warns(CachepipeWarning, match="takes its limit"):
         len(IterableWrapper(["ab"]).flatmap().header(1))
     with pytest.warns(CachepipeWarning, match="repeats"):

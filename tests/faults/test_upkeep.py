@@ -24,7 +24,7 @@ def names(store):
 def test_a_cache_that_does_not_exist_is_not_made(store):
     assert inventory(store) == ([], [], [], [], [], [], 0)
     assert verify(store, repair=True) == (0, 0, [])
-    assert prune(store) == ([], [], 0)
+    assert prune(store) == ([], [], 0, [])
     assert not store.root.exists()
 
 
@@ -182,7 +182,7 @@ def test_readers_keep_their_rows_when_all_is_pruned_under_them(url, store):
     rows = iter(dataset)
     members = iter(Pipe([f"{url}/home.tgz"]).download().extract())
     first, _ = next(rows), next(members)
-    prune(store, ["news"])
+    prune(store, ["news"], force=True)
     assert store.ids("extractions") == store.ids("datasets") == []
     assert [first, *rows] == ROWS == list(dataset)
     assert [len(member.read()) for member in members] == [3000] * 39
@@ -194,7 +194,7 @@ def test_a_loose_member_that_was_pruned_is_a_clear_error(url, store):
     member = next(members)
     prune(store)
     assert member.read()  # a plain prune keeps what is being read
-    prune(store, before=float("inf"))
+    prune(store, before=float("inf"), force=True)
     with pytest.raises(CachepipeError, match="pruned while in use"):
         member.read()
 

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 from torch.utils.data import IterDataPipe
 from torch.utils.data.datapipes.utils.common import StreamWrapper
 
-from cachepipe.compat.datapipes.base import DataPipe, method
+from cachepipe.compat.datapipes.base import DataPipe, method, shown
 from cachepipe.compat.datapipes.streams import Replayed, Spooled, buffered
 from cachepipe.compat.old_errors import UnknownCompression, damage_as_in
 from cachepipe.errors import CachepipeError
@@ -40,7 +40,9 @@ def _binary_files(items: Iterable[Any]) -> Iterator[tuple[str, Any]]:
             stream = stream.parent_stream
             stream.seek(0)
         elif isinstance(inner, io.TextIOBase) or not hasattr(inner, "read"):
-            raise TypeError(f'{name} came as a {type(inner).__name__}. Open it with mode="b".')
+            raise TypeError(
+                f'{shown(name)} came as a {type(inner).__name__}. Open it with mode="b".'
+            )
         yield os.fspath(name), stream
 
 
@@ -70,6 +72,7 @@ def _with_old_errors(member: BinaryIO, format: str) -> BinaryIO:
 
 
 def _members(archive: str, stream: Any, format: str) -> Iterator[Named]:
+    label = shown(archive)
     not_yet_read = [stream]
 
     def open_file() -> Any:
@@ -77,7 +80,7 @@ def _members(archive: str, stream: Any, format: str) -> Iterator[Named]:
         if not_yet_read:
             return nullcontext(not_yet_read.pop())
         if not os.path.isfile(archive):
-            raise CachepipeError(f"{archive} has a sparse member. Save the archive to disk first.")
+            raise CachepipeError(f"{label} has a sparse member. Save the archive to disk first.")
         return open(archive, "rb")
 
     def named(member: str, content: BinaryIO) -> Named:
@@ -85,17 +88,17 @@ def _members(archive: str, stream: Any, format: str) -> Iterator[Named]:
         return path, StreamWrapper(content, name=path)
 
     # Not closed on an early stop: the member last given keeps it for as long as it needs it.
-    found = read_archive(open_file, archive, _packed_size(stream))
+    found = read_archive(open_file, label, _packed_size(stream))
     for piece in found:
         if isinstance(piece, MemberBatch):
-            names = place_members(archive, piece.names, None)
+            names = place_members(label, piece.names, None)
             for name, content in zip(names, piece.contents, strict=True):
                 if name:
                     yield named(name, io.BytesIO(content))
         elif piece.size is None:  # a link, which torchdata passed over too, or no member at all
-            if piece.name == without_suffix(archive):
-                raise Damaged(f"{archive} is one compressed file. Read it with decompress.")
-        elif (name := place_members(archive, [piece.name], None)[0]) and (opened := piece.open()):
+            if piece.name == without_suffix(label):
+                raise Damaged(f"{label} is one compressed file. Read it with decompress.")
+        elif (name := place_members(label, [piece.name], None)[0]) and (opened := piece.open()):
             spooled = Spooled(_with_old_errors(opened, format), keep_alive=found)
             item = named(name, buffered(spooled))
             yield item
@@ -107,7 +110,7 @@ def _inflated(name: str, stream: Any, codec: str) -> BinaryIO:
 
     def chunks() -> Iterator[bytes]:
         with damage_as_in(codec):
-            yield from inflate(stream, codec, Allowance(name, size))
+            yield from inflate(stream, codec, Allowance(shown(name), size))
 
     def from_start() -> BinaryIO:
         if _can_seek(stream):
@@ -274,7 +277,7 @@ class Decompressor(IterDataPipe[Named]):
                 opened = tarfile.open(fileobj=file) if kind == "tar" else zipfile.ZipFile(file)  # noqa: SIM115
             except (tarfile.TarError, zipfile.BadZipFile) as error:
                 with damage_as_in(kind):
-                    raise damaged(name, error) from error
+                    raise damaged(shown(name), error) from error
             yield name, StreamWrapper(opened, parent, name=name)
 
 
@@ -284,7 +287,7 @@ def _type_by_name(name: str) -> str:
             return kind
     kinds = ", ".join(_TYPES_BY_ENDING.values())
     raise UnknownCompression(
-        f"The name {name} tells no compression. Set file_type= to one of {kinds}."
+        f"The name {shown(name)} tells no compression. Set file_type= to one of {kinds}."
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from torch.utils.data import IterDataPipe
 
 from cachepipe.compat.datapipes import registry  # noqa: F401  (it must look before we register)
+from cachepipe.sources import urls
 
 DataPipe = IterDataPipe[Any]
 Class = TypeVar("Class", bound=type)
@@ -28,3 +29,8 @@ class OneForOne(IterDataPipe[Any]):
 
     def __len__(self) -> int:
         return len(self.source_datapipe)
+
+
+def shown(name: object) -> str:
+    """Return a file's name for a message. Those of `HttpReader` are URLs, with their secrets."""
+    return urls.redacted(str(name))

@@ -14,18 +14,21 @@ from typing import Any
 from torch.utils.data import IterDataPipe
 from torch.utils.data.graph import DataPipeGraph, traverse_dps
 
-from cachepipe.compat.datapipes.base import DataPipe, method
+from cachepipe.compat.datapipes.base import DataPipe, method, shown
 from cachepipe.compat.datapipes.hashes import Pins
 from cachepipe.compat.datapipes.landing import Landing
 from cachepipe.compat.datapipes.online import Reader, mark_as_cached, skipped_urls
 from cachepipe.compat.datapipes.receipts import Claim, Receipts, as_path
+from cachepipe.compat.datapipes.recipes import recipe_of
 from cachepipe.errors import CachepipeError
-from cachepipe.sources import digests, urls
+from cachepipe.sources import digests
 
 
 @method("on_disk_cache")
 class OnDiskCacheHolder(IterDataPipe[Any]):
     """Skip the pipes up to `end_caching` for each item whose files are already on disk.
+
+    Files with no hash are made again when their item or those pipes have changed.
 
     Args:
         source_datapipe: The items.
@@ -111,12 +114,15 @@ class EndOnDiskCacheHolder(IterDataPipe[str]):
         self.datapipe, self.mode, self._start = datapipe, mode, start
         self.filepath_fn = start.filepath_fn if same_filepath_fn else filepath_fn
         self._readers = [pipe for pipe in body if isinstance(pipe, Reader)]
+        self._recipe: str | None = None
         for reader in self._readers:
             mark_as_cached(reader)
 
     def __iter__(self) -> Iterator[str]:
         start = self._start
-        receipts = Receipts(start._pins, start.extra_check_fn)
+        # Once only, since the body's functions may count or remember what they have seen.
+        self._recipe = self._recipe or ("pinned" if start._pins else recipe_of(self, start))
+        receipts = Receipts(start._pins, start.extra_check_fn, self._recipe)
         claimants: dict[str, Any] = {}
         given: set[str] = set()
         for item in start.source_datapipe:
@@ -154,13 +160,13 @@ class EndOnDiskCacheHolder(IterDataPipe[str]):
         for name, data in self.datapipe:
             path = _one_path(self.filepath_fn(name) if self.filepath_fn else name)
             if path in names:
-                raise _collision(f"{_shown(names[path])} and {_shown(name)}", path)
+                raise _collision(f"{shown(names[path])} and {shown(name)}", path)
             names[path] = name
             waiting = landing.write(path, data)
             if pins:
                 pins.require(path, digests.of_file(Path(waiting), pins.algorithm))
             if path in given and os.path.exists(path) and not filecmp.cmp(waiting, path, False):
-                raise _collision(f"{_shown(name)} and a file of an earlier item", path)
+                raise _collision(f"{shown(name)} and a file of an earlier item", path)
         return list(names)
 
 
@@ -200,14 +206,10 @@ def _in_claimed_order(made: list[str], claim: Claim, is_whole: bool) -> list[str
 
 def _require_one_claimant(first: Any, item: Any, claim: Claim) -> None:
     if first is not item and first != item:
-        raise _collision(f"{_shown(first)} and {_shown(item)}", claim.paths[0])
+        raise _collision(f"{shown(first)} and {shown(item)}", claim.paths[0])
 
 
 def _collision(both: str, path: str) -> CachepipeError:
     return CachepipeError(
         f"{both} would both be cached as {path}. Have filepath_fn give each a path of its own."
     )
-
-
-def _shown(name: Any) -> str:
-    return urls.redacted(str(name))

@@ -7,7 +7,7 @@ from torch.utils.data import IterDataPipe
 from torch.utils.data.datapipes.utils.common import StreamWrapper, match_masks
 
 from cachepipe.compat.datapipes.base import DataPipe, OneForOne, method
-from cachepipe.sources import urls
+from cachepipe.sources import address, urls
 from cachepipe.sources.net.transport import require_online
 
 
@@ -122,3 +122,8 @@ class FSSpecSaver(OneForOne):
             with filesystem.open(path, self.mode, **self._open_options) as file:
                 file.write(data)
             yield url
+
+
+def storage_choices(opener: FSSpecFileOpener) -> object:
+    """Return the options that choose an opener's files, without credentials."""
+    return address.in_options({"storage": opener._options, "open": opener._open_options})

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch.utils.data.datapipes.utils.common import StreamWrapper
 
-from cachepipe.compat.datapipes.base import DataPipe, OneForOne, method
+from cachepipe.compat.datapipes.base import DataPipe, OneForOne, method, shown
 from cachepipe.compat.datapipes.streams import Spooled, buffered
 from cachepipe.errors import CachepipeError
 from cachepipe.sources import digests
@@ -39,10 +39,12 @@ class Pins:
 
     def require(self, name: Any, found: str) -> None:
         if (expected := self.of(name)) is None:
-            raise WrongHash(f"hash_dict has no entry for {name}, which has {found}. Add one.")
+            raise WrongHash(
+                f"hash_dict has no entry for {shown(name)}, which has {found}. Add one."
+            )
         if found != expected:
             raise WrongHash(
-                f"{name} should have the hash {expected}, but has {found}. "
+                f"{shown(name)} should have the hash {expected}, but has {found}. "
                 "Check where it came from, and hash_dict and hash_type."
             )
 

@@ -6,7 +6,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from torch.utils.data.datapipes.utils.common import StreamWrapper
 
@@ -19,7 +19,7 @@ from cachepipe.compat.datapipes.request_errors import (
 )
 from cachepipe.errors import CachepipeWarning, did_you_mean, warn
 from cachepipe.keys.address import address_key
-from cachepipe.sources import Source, digests, lfs, urls
+from cachepipe.sources import Source, address, digests, lfs, urls
 from cachepipe.sources.credentials import keep_out_of_saved_pickle
 from cachepipe.sources.file import stored_name
 from cachepipe.sources.location import address_of
@@ -110,6 +110,16 @@ class Reader(OneForOne):
 def mark_as_cached(reader: Reader) -> None:
     """Tell a reader that it stands between `on_disk_cache` and `end_caching`."""
     reader._is_cached = True
+
+
+def request_choices(reader: Reader) -> object:
+    """Return what a reader adds to each URL that chooses the file, without credentials."""
+    query = (
+        urlencode(reader._params, doseq=True)
+        if isinstance(reader._params, dict | list)
+        else reader._params
+    )
+    return address.in_headers(reader._headers or {}), address.unsigned(f"http://?{query or ''}")
 
 
 def skipped_urls(readers: list[Reader]) -> int:

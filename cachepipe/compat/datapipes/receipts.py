@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cachepipe.compat.datapipes.hashes import Pins
+from cachepipe.compat.datapipes.recipes import item_digest
 from cachepipe.keys.address import address_key
 from cachepipe.store import EntryId, Store
+from cachepipe.store.staging import CacheWriteError
 
 _FILES = "files.json"
 
@@ -22,6 +24,7 @@ class Claim(NamedTuple):
     is_list: bool  # a lone path may instead be only a name, for files that land elsewhere
     id: EntryId
     origin: list[int] | None  # the size and time of the item, if it is a file
+    item: str  # a digest of the item
 
     @classmethod
     def of(cls, item: Any, answer: Any) -> "Claim":
@@ -30,7 +33,9 @@ class Claim(NamedTuple):
         key = address_key("on_disk_cache", is_list, "\0".join(map(os.path.abspath, paths)))
         is_path = isinstance(item, str | os.PathLike) and os.fspath(item) not in paths
         stamp = _stamp(item) if is_path else None
-        return cls(paths, is_list, EntryId("references", key), stamp and stamp[:2])
+        return cls(
+            paths, is_list, EntryId("references", key), stamp and stamp[:2], item_digest(item)
+        )
 
 
 def as_path(path: Any) -> str:
@@ -45,22 +50,29 @@ class Receipts:
     It lies in the store and they do not, so removing it costs a rebuild and never a file.
     """
 
-    def __init__(self, pins: Pins | None, extra_check: Callable[[str], object] | None) -> None:
-        self.store = Store()
+    def __init__(
+        self, pins: Pins | None, extra_check: Callable[[str], object] | None, recipe: str
+    ) -> None:
+        self.store, self._recipe = Store(), recipe
         self._pins, self._extra_check = pins, extra_check
         self._unfinished: dict[str, set[str]] = {}
 
     def write(self, claim: Claim, paths: list[str]) -> None:
         files = {path: [_stamp(path), self._pins and self._pins.of(path)] for path in paths}
         with self.store.building(claim.id, os.path.basename(claim.paths[0])) as staging:
-            staging.write(_FILES, json.dumps({"origin": claim.origin, "files": files}).encode())
+            receipt = {"origin": claim.origin, "files": files, "made_by": self._made_by(claim)}
+            staging.write(_FILES, json.dumps(receipt).encode())
             self.store.publish(staging, claim.id, replace=True)
+
+    def _made_by(self, claim: Claim) -> list[str]:
+        return [claim.item, self._recipe]
 
     def files_of(self, claim: Claim) -> list[str] | None:
         """Return the item's files in order, or None if they must be made."""
         paths, noted, is_only_a_name = claim.paths, {}, False
         if (receipt := self._read(claim)) is not None:
-            if not self._pins and claim.origin not in (None, receipt["origin"]):
+            is_other = receipt.get("made_by") not in (None, self._made_by(claim))
+            if not self._pins and (is_other or claim.origin not in (None, receipt["origin"])):
                 return None
             noted = receipt["files"]
             is_only_a_name = not (claim.is_list or _same_paths(list(noted), paths))
@@ -72,6 +84,10 @@ class Receipts:
             return None
         if self._extra_check and not is_only_a_name and not all(map(self._extra_check, paths)):
             return None
+        if paths and not (self._pins or (receipt and "made_by" in receipt)):
+            # Files of unknown origin are adopted, and follow the item and the pipes from now on.
+            with suppress(CacheWriteError):
+                self.write(claim, paths)
         return paths
 
     def _read(self, claim: Claim) -> Any:

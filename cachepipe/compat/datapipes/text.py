@@ -6,21 +6,16 @@ They take text streams as well as binary ones, and keep blank rows, as `formats.
 import csv
 import itertools
 import json
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from typing import Any
 
 from torch.utils.data import IterDataPipe
 
-from cachepipe.compat.datapipes.base import DataPipe, OneForOne, method
+from cachepipe.compat.datapipes.base import DataPipe, OneForOne, method, shown
 from cachepipe.compat.old_errors import reworded
-from cachepipe.errors import CachepipeWarning, whole_number
+from cachepipe.errors import whole_number
 from cachepipe.formats.chunks import undecodable
-
-
-class DroppedBytesWarning(CachepipeWarning, UnicodeWarning):
-    """Bytes that could not be decoded were dropped. A filter on either category catches it."""
 
 
 class _FromLines(IterDataPipe[Any]):
@@ -48,25 +43,19 @@ class _FromLines(IterDataPipe[Any]):
                 yield from zip(itertools.repeat(name), records) if self.return_path else records
 
     def _lines(self, name: str, stream: Iterable[Any]) -> Iterator[Any]:
-        errors = self.errors
         splits_as_bytes = b"\0" not in "a".encode(self.encoding)
         for index, line in itertools.islice(enumerate(stream), self.skip_lines, None):
             if self.decode and isinstance(line, bytes):
                 if not splits_as_bytes:
                     raise ValueError(
-                        f"The lines of {name} cannot be found before it is decoded. "
+                        f"The lines of {shown(name)} cannot be found before it is decoded. "
                         f'Open it as text: FileOpener(..., mode="t", encoding={self.encoding!r}).'
                     )
                 try:
-                    line = line.decode(self.encoding, errors or "strict")
+                    line = line.decode(self.encoding, self.errors or "strict")
                 except UnicodeDecodeError as error:
-                    failure = undecodable(name, self.encoding, error, index + 1)
-                    if errors:
-                        raise reworded(error, str(failure)) from None
-                    advice = 'Such bytes are dropped; errors="ignore" does so without this warning.'
-                    warnings.warn(f"{failure} {advice}", DroppedBytesWarning, stacklevel=2)
-                    errors = "ignore"
-                    line = line.decode(self.encoding, errors)
+                    failure = undecodable(shown(name), self.encoding, error, index + 1)
+                    raise reworded(error, f'{failure} errors="ignore" drops such bytes.') from None
             yield line if index else _without_bom(line)
 
 
@@ -83,7 +72,7 @@ class LineReader(_FromLines):
         skip_lines: The number of lines to pass over at the start of each file.
         decode: Whether to decode the lines of a binary file.
         encoding: The encoding to decode them with.
-        errors: As for `bytes.decode`. By default, invalid bytes are dropped with a warning.
+        errors: As for `bytes.decode`. By default, invalid bytes are an error.
         strip_newline: Whether to remove the line's end.
         return_path: With False, give the line alone.
 
@@ -144,7 +133,7 @@ class CSVParser(_FromCSV):
         skip_lines: The number of lines to pass over at the start of each file.
         decode: Whether to decode the lines of a binary file.
         encoding: The encoding to decode them with.
-        errors: As for `bytes.decode`. By default, invalid bytes are dropped with a warning.
+        errors: As for `bytes.decode`. By default, invalid bytes are an error.
         return_path: Give `(name, row)`.
         as_tuple: Give tuples in place of lists.
         fmtparams: Passed to `csv.reader`.
@@ -170,7 +159,7 @@ class CSVDictParser(_FromCSV):
         skip_lines: The number of lines to pass over at the start of each file.
         decode: Whether to decode the lines of a binary file.
         encoding: The encoding to decode them with.
-        errors: As for `bytes.decode`. By default, invalid bytes are dropped with a warning.
+        errors: As for `bytes.decode`. By default, invalid bytes are an error.
         return_path: Give `(name, row)`.
         as_tuple: Ignored.
         fmtparams: Passed to `csv.DictReader`.
@@ -212,8 +201,8 @@ class JsonParser(OneForOne):
                 except (json.JSONDecodeError, UnicodeDecodeError) as error:
                     raise reworded(
                         error,
-                        f"{name} is not valid JSON: {error}. If it has a value on each line, "
-                        "use readlines and json.loads.",
+                        f"{shown(name)} is not valid JSON: {error}. If it has a value on each "
+                        "line, use readlines and json.loads.",
                     ) from None
             yield name, value
 

@@ -18,6 +18,7 @@ from cachepipe.sources import digests
 from cachepipe.sources.file import stored_name
 from cachepipe.store import StagedFile, Staging, Store
 from cachepipe.store.entry import RECORD
+from cachepipe.store.folders import make_folder
 from cachepipe.store.locks import owner
 from cachepipe.store.staging import writing_to
 from cachepipe.threads import checkpoint
@@ -195,7 +196,7 @@ def _take_over(store: Store, label: str, ours: Path, name: str) -> None:
             return
         # If file locks do not work here, its owner may be alive. So copy the file.
         note = (best / _NOTE).read_bytes()
-        (ours / name).parent.mkdir()
+        make_folder((ours / name).parent, store.root)
         shutil.copyfile(best / name, ours / name)
         if (best / _NOTE).read_bytes() == note:
             (ours / _NOTE).write_bytes(note)

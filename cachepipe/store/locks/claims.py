@@ -1,7 +1,8 @@
 """Which entries are in use, so that making room never takes one from a running build or reader.
 
 A build lists its inputs in a file, which every machine on the root can see. A reader must write
-nothing, so it is known by the files that it has open or mapped, which Linux shows under /proc.
+nothing. It is known by its lock (see `readers`), and where locks do not work, by the files that it
+has open or mapped, which Linux shows under /proc.
 
 A user of an entry first claims it, then waits for any removal that is under way, and then checks
 that the entry is still there. A remover takes the lock first and looks at the claims second. So
@@ -17,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from cachepipe.store.entry import FORMAT_VERSION, EntryId
+from cachepipe.store.folders import make_folder
 from cachepipe.store.locks import owner
 from cachepipe.store.locks.build_lock import build_lock
 from cachepipe.store.store import Store
@@ -44,7 +46,7 @@ class Claims:
 
     def _file_in(self, store: Store) -> Path:
         if store.root not in self._files:
-            store.locks.mkdir(parents=True, exist_ok=True)
+            make_folder(store.locks, store.root)
             for left in filter(owner.owner_is_gone, _claim_files(store)):
                 with suppress(OSError):
                     left.unlink()
@@ -110,7 +112,7 @@ def _files_in_use() -> Iterator[str]:
 def removing(store: Store) -> AbstractContextManager[None]:
     """Hold this from looking at what is in use until the other entries are out of their places."""
     with suppress(OSError):
-        store.locks.mkdir(exist_ok=True)
+        make_folder(store.locks, store.root)
     return build_lock(store.locks / _REMOVAL_LOCK, "the cache", lambda: False, verb="pruning")
 
 

@@ -1,14 +1,13 @@
 """Making room without naming what is to go: superseded builds, and a cap on the cache's size.
 
-Neither takes anything that a running build or reader uses.
+Neither takes anything that a running build or reader uses, unless it is forced.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
 
-from cachepipe.store.entry import Entry, EntryId
+from cachepipe.store.entry import EntryId
 from cachepipe.store.store import Store
 from cachepipe.store.upkeep.inventory import (
     all_ids,
@@ -20,23 +19,19 @@ from cachepipe.store.upkeep.retention import Retention, is_only_an_input
 Inode = tuple[int, int]
 
 
-class Room(NamedTuple):
-    pruned: Pruned
-    in_use: list[Entry]  # what would have gone too, but for a running build or reader
-
-
 def prune_superseded(
     store: Store,
     names: set[str] | None = None,
     current: Iterable[EntryId] = (),
     before: float | None = None,
     dry_run: bool = False,
-) -> Room:
+    force: bool = False,
+) -> Pruned:
     """Remove the other builds of `names`, or of all names, and the inputs that only they came from.
 
     A name keeps its builds that are among `current`. If it has none there, it keeps its last built.
     """
-    with pruning(store, dry_run) as remover:
+    with pruning(store, dry_run, force) as remover:
         cache = Retention(store, remover)
         for build in cache.superseded(set(current)):
             if (names is None or build.name in names) and (not before or build.created < before):
@@ -44,14 +39,16 @@ def prune_superseded(
         for entry in cache.only_inputs_of(cache.removed_datasets):
             if is_only_an_input(entry):
                 cache.remove(entry)
-    return Room(remover.outcome(), cache.in_use)
+    return remover.outcome()
 
 
-def prune_to_size(store: Store, most: int, dry_run: bool = False) -> tuple[Room, int]:
+def prune_to_size(
+    store: Store, most: int, dry_run: bool = False, force: bool = False
+) -> tuple[Pruned, int]:
     """Remove what is cheapest to lose until the cache fits. Also return the size that is left."""
     paths = [*map(store.folder, all_ids(store)), *store.work()]
     sizes = _Sizes(paths)  # before the lock, as it is slow where extractions hold many files
-    with pruning(store, dry_run) as remover:
+    with pruning(store, dry_run, force) as remover:
         cache = Retention(store, remover)
         for work in left_overs(store):
             if sizes.total > most and remover.remove(work):
@@ -69,7 +66,7 @@ def prune_to_size(store: Store, most: int, dry_run: bool = False) -> tuple[Room,
             if all(map(cache.may_remove, together)):
                 for each in filter(cache.remove, together):
                     sizes.forget(each.folder)
-    return Room(remover.outcome(), cache.in_use), sizes.total
+    return remover.outcome(), sizes.total
 
 
 class _Sizes:

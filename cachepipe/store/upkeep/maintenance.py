@@ -67,27 +67,34 @@ def _repaired(store: Store, fault: Fault) -> Fault:
 
 
 def prune(
-    store: Store, names: Iterable[str] = (), before: float | None = None, dry_run: bool = False
+    store: Store,
+    names: Iterable[str] = (),
+    before: float | None = None,
+    dry_run: bool = False,
+    force: bool = False,
 ) -> Pruned:
     """Remove abandoned work, idle streams' files, and what finished datasets came from.
 
     With `names` or `before` (seconds since the epoch), remove instead the datasets that match
     both, and what only they came from. A name also covers those below it: "news" is "news/train"
-    too. `before` alone also removes the older entries that no dataset came from.
+    too. `before` alone also removes the older entries that no dataset came from. What is in use
+    stays, unless `force` is given.
     """
     names = [names] if isinstance(names, str) else list(names)
     if names:
         _named_builds(named_records(store), names)  # a wrong name must change nothing at all
-    with pruning(store, dry_run) as remover:
+    with pruning(store, dry_run, force) as remover:
         cache = Retention(store, remover)
         if names or before is not None:
             old = {i: e for i, e in cache.known.items() if before is None or e.created < before}
             builds = [e for e in cache.known.values() if e.id.kind in ("datasets", "streamed")]
             chosen = [e for e in _named_builds(builds, names) if e.id in old]
             strays = [] if names else [e for e in old.values() if e.id.kind != "streamed"]
-            chosen = list(filter(remover.may_remove, chosen))  # one that stays keeps its inputs
-            # The user asked for these, so they go even if they are in use.
-            remover.remove_entries([*cache.only_inputs_of(chosen, strays), *chosen])
+            chosen = list(filter(cache.may_remove, chosen))  # one that stays keeps its inputs
+            inputs = cache.only_inputs_of(chosen, strays)
+            # Inputs go first, but those whose files the rows name can go only after the rows.
+            for entry in (*inputs, *chosen, *inputs):
+                cache.remove(entry)
         else:
             for entry in cache.spent():
                 cache.remove(entry)

@@ -31,6 +31,7 @@ class Pruned(NamedTuple):
     removed: list[Removal]
     failures: list[str]  # a message for each thing that could not be removed
     freed: int
+    in_use: list[Entry]  # what would have gone too, but for a running build or reader
 
 
 class Ownership:
@@ -58,7 +59,9 @@ class Ownership:
 class Remover:
     """Removes things, or in a dry run only notes them."""
 
-    def __init__(self, store: Store, dry_run: bool) -> None:
+    def __init__(self, store: Store, dry_run: bool, force: bool) -> None:
+        self.is_forced = force  # it then also removes what is in use
+        self.in_use: list[Entry] = []
         self.removed: list[Removal] = []
         self.failures: list[str] = []
         self._store, self._is_dry_run = store, dry_run
@@ -72,7 +75,7 @@ class Remover:
         for reason, paths in self._foreign.items():
             more = f" The same holds for {len(paths) - 1:,} more." if len(paths) > 1 else ""
             failures.append(f"{min(paths)} was not removed. {reason}{more}")
-        return Pruned(self.removed, failures, sum(each.freed for each in self.removed))
+        return Pruned(self.removed, failures, sum(each.freed for each in self.removed), self.in_use)
 
     def may_remove(self, entry: Entry) -> bool:
         """Whether the entry is this cache's own. If it is not, the outcome says so."""
@@ -103,9 +106,6 @@ class Remover:
         for target in targets:
             self.remove(target)
 
-    def remove_entries(self, entries: Iterable[Entry]) -> None:
-        self.remove_all(map(Removal.of, filter(self.may_remove, entries)))
-
     def remove_stale_locks(self) -> None:
         stale = build_lock.stale_locks(self._store.locks, remove=not self._is_dry_run)
         self.removed += [Removal("locks", path.name, path) for path in stale]
@@ -120,9 +120,9 @@ def left_overs(store: Store) -> list[Removal]:
 
 
 @contextmanager
-def pruning(store: Store, dry_run: bool) -> Iterator[Remover]:
+def pruning(store: Store, dry_run: bool, force: bool) -> Iterator[Remover]:
     """No build takes up a new input within this block. The slow deleting comes after it."""
-    remover = Remover(store, dry_run)
+    remover = Remover(store, dry_run, force)
     try:
         with nullcontext() if dry_run or not os.path.exists(store.base) else claims.removing(store):
             yield remover

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from cachepipe.store.entry import Entry, EntryId
 from cachepipe.store.locks import claims
+from cachepipe.store.locks.readers import without_readers
 from cachepipe.store.store import Store
 from cachepipe.store.upkeep.inventory import (
     all_ids,
@@ -38,12 +39,11 @@ class Retention:
         oldest_first = sorted(filter(None, records), key=lambda entry: entry.created)
         self.known = {entry.id: entry for entry in oldest_first}
         self.removed_datasets: list[Entry] = []
-        self.in_use: list[Entry] = []
         self._remover, self._settled = remover, set[EntryId]()
         self._gone: set[EntryId] = set()
         self._datasets = {e.id: e for e in oldest_first if e.id.kind == "datasets"}
-        self._claimed = claims.claimed(store)
-        self._used = self._claimed | claims.being_read(store)
+        self._claimed = set() if remover.is_forced else claims.claimed(store)
+        self._used = set() if remover.is_forced else self._claimed | claims.being_read(store)
         self._named_in: defaultdict[EntryId, set[EntryId]] = defaultdict(set)
         for dataset in self.datasets():
             for entry_id in entries_with_paths_in(store, dataset):
@@ -95,7 +95,7 @@ class Retention:
         yield from (e for e in self.known.values() if is_only_an_input(e) and e.id not in spent)
         yield from self._with_their_files(self.datasets())
         # References go last, as a hit or a running build may find its key by any of them.
-        if not (self._datasets or self._used):
+        if not (self._datasets or self._used or self._remover.in_use):
             yield from self.known.values()
 
     def _with_their_files(self, datasets: list[Entry]) -> Iterator[Entry]:
@@ -105,20 +105,26 @@ class Retention:
             yield from (self.known[each] for each in named if each in self.known)
 
     def may_remove(self, entry: Entry) -> bool:
+        with without_readers(entry.folder) as is_free:
+            return self._may_remove(entry, is_free)
+
+    def _may_remove(self, entry: Entry, has_no_reader: bool) -> bool:
         if entry.id in self._settled:
             return False
-        if entry.id in self._used or _dataset_of(entry) in self._claimed:
+        is_locked = not (has_no_reader or self._remover.is_forced)
+        if is_locked or entry.id in self._used or _dataset_of(entry) in self._claimed:
             self._settled.add(entry.id)
-            self.in_use.append(entry)
+            self._remover.in_use.append(entry)
             return False
         is_named = any(each in self._datasets for each in self._named_in.get(entry.id, ()))
         return not is_named and self._remover.may_remove(entry)
 
     def remove(self, entry: Entry) -> bool:
-        if not self.may_remove(entry):
-            return False
-        self._settled.add(entry.id)
-        is_gone = self._remover.remove(Removal.of(entry))
+        with without_readers(entry.folder) as is_free:
+            if not self._may_remove(entry, is_free):
+                return False
+            self._settled.add(entry.id)
+            is_gone = self._remover.remove(Removal.of(entry))
         if is_gone:
             self._gone.add(entry.id)
             if self._datasets.pop(entry.id, None):

@@ -18,6 +18,7 @@ from cachepipe.arrow.types import arrow_numbers
 from cachepipe.errors import CachepipeError
 from cachepipe.formats.streams import stream_of, window_on
 from cachepipe.reads.hooks import note_path_asked
+from cachepipe.sources import lfs
 from cachepipe.store import EntryId
 from cachepipe.store.io_errors import ExplainedFile
 from cachepipe.store.locks.readers import hold_for_reading
@@ -101,16 +102,25 @@ class Member:
         if self._extraction.is_packed:
             _no_path(self.name, "packed")
         path = self._extraction.folder / FILES / self.name
+        if self.size in lfs.SIZES:
+            self.read()  # which refuses a pointer
         note_path_asked(path, is_in_cache=True)
         return path
 
     def read(self) -> bytes:
         if self._extraction.is_packed:
-            return self._extraction.pack[self._offset : self._offset + self.size].tobytes()
-        with self.open() as file:
-            return file.read()
+            data = self._extraction.pack[self._offset : self._offset + self.size].tobytes()
+        else:
+            with self._open() as file:
+                data = file.read()
+        return _no_pointer(self.name, data) if self.size in lfs.SIZES else data
 
     def open(self) -> BinaryIO:
+        if self.size in lfs.SIZES and not self._extraction.is_packed:
+            self.read()  # which refuses a pointer
+        return self._open()
+
+    def _open(self) -> BinaryIO:
         extraction = self._extraction
         try:
             if not extraction.is_packed:
@@ -222,6 +232,16 @@ class StreamedMember:
             return file.read()
 
     def open(self) -> BinaryIO:
+        if self.size is None or self.size not in lfs.SIZES:
+            return self._open()
+        return io.BytesIO(_no_pointer(self.name, self._unchecked()))
+
+    def _unchecked(self) -> bytes:
+        """Read it for a copy. A pointer is refused only when the program reads that."""
+        with self._open() as file:
+            return file.read()
+
+    def _open(self) -> BinaryIO:
         with self._reading:
             content, self._content = self._content, None
         if content is None or self._has_passed:
@@ -238,7 +258,7 @@ class StreamedMember:
             self._has_passed = True
 
     def _in_memory(self) -> "StreamedMember":
-        return _HeldMember(self._key, self.name, self.read())
+        return _HeldMember(self._key, self.name, self._unchecked())
 
     def _too_late(self) -> NoReturn:
         raise CachepipeError(
@@ -253,8 +273,19 @@ class _HeldMember(StreamedMember):
     def __init__(self, key: str, name: str, data: bytes) -> None:
         self._key, self.name, self.size, self._data = key, name, len(data), data
 
-    def open(self) -> BinaryIO:
+    def _open(self) -> BinaryIO:
         return io.BytesIO(self._data)
+
+
+def _no_pointer(name: str, data: bytes) -> bytes:
+    """An archive of a Git repository, as a forge makes one, has pointers for its large files."""
+    if b"oid sha256:" in data and lfs.is_pointer(data):
+        raise CachepipeError(
+            f"The member {name} is a Git LFS pointer, not the file that it points to. Clone the "
+            "repository, run `git lfs pull` and give its folder, or use the file's own download "
+            "link. If the file is not needed, filter it out by its name."
+        )
+    return data
 
 
 def _no_path(name: str, layout: str) -> NoReturn:

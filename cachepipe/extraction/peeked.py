@@ -24,7 +24,7 @@ class PeekedMember(StreamedMember):
         self._key, self.name, self.size = member._key, member.name, member.size
         self._layout, self._lease, self._once = layout, lease, Once()
         is_small = self.size is not None and self.size <= _LARGEST_IN_MEMORY
-        self._data = member.read() if is_small else None
+        self._data = member._unchecked() if is_small else None
         self._member = None if is_small else member
 
     def __repr__(self) -> str:
@@ -38,7 +38,7 @@ class PeekedMember(StreamedMember):
         self._copy.extend_to(math.inf)
         return self._copy.path
 
-    def open(self) -> BinaryIO:
+    def _open(self) -> BinaryIO:
         if self._data is not None:
             return io.BytesIO(self._data)
         return io.BufferedReader(_Reader(self._copy))
@@ -53,7 +53,7 @@ class PeekedMember(StreamedMember):
         return self._once("copy", self._start_copy)
 
     def _start_copy(self) -> "_Copy":
-        source = self._member.open() if self._member else self.open()
+        source = (self._member or self)._open()
         lease = self._lease()
         return _Copy(source, lease.path(lease.folder / posixpath.basename(self.name)))
 

@@ -5,7 +5,7 @@ import io
 import os
 import posixpath
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, NoReturn
 
@@ -15,6 +15,7 @@ from cachepipe.extraction.broken_links import note_broken_link
 from cachepipe.extraction.index import IndexWriter
 from cachepipe.extraction.linking import link_as_pack
 from cachepipe.extraction.members import FILES, INDEX, PACK, Member, StreamedMember
+from cachepipe.extraction.repeats import Repeats
 from cachepipe.formats.archives.links import LinkError, NoSecondPass
 from cachepipe.formats.archives.names import FilepathFn, are_one_name, collision, place_members
 from cachepipe.formats.archives.reader import is_plain_tar, read_archive
@@ -120,13 +121,18 @@ def _one_by_one(kept: _Kept) -> Iterator[tuple[str, _Opened]]:
 def stream_members(
     file: Any, filepath_fn: FilepathFn | None, key: str
 ) -> Generator[StreamedMember, None, None]:
+    repeats = Repeats(file.name)
     for place, (path, opened) in enumerate(_one_by_one(_kept(file, filepath_fn, None))):
-        # Nothing is stored, so two members may have one name. Their places tell them apart.
-        member = StreamedMember(f"{key}/{place}", path, opened.size, opened.content)
-        try:
+        name, size, content, _ = opened
+        with ExitStack() as stack:
+            if type(content) is io.BytesIO:
+                repeats.check_whole(name, content.getvalue())
+            else:
+                content = stack.enter_context(repeats.checking(name, size, content))
+            # Nothing is stored, so two members may have one path. Their places tell them apart.
+            member = StreamedMember(f"{key}/{place}", path, size, content)
+            stack.callback(member._expire)
             yield member
-        finally:
-            member._expire()
 
 
 def write_pack(file: Any, filepath_fn: FilepathFn | None, staging: Staging) -> None:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from cachepipe.arrow.declared import Declared
 from cachepipe.errors import CachepipeError
+from cachepipe.plan.cached_paths import has_lost_paths
 from cachepipe.plan.nodes import Chain, Node, Origin, fold, with_inputs
 from cachepipe.plan.policy import NotCached, Policy, holding_users_code_to
 from cachepipe.plan.variants import Variants
@@ -85,7 +86,14 @@ class BoundDataset:
 
     def find(self, *, check: bool = False) -> Entry | None:
         """Return its entry, if the cache has it. `check` reads its files through."""
-        return None if self.unknown else self.store.find(self.id, check=check)
+        entry = None if self.unknown else self.store.find(self.id, check=check)
+        return entry if entry and self.is_served_by(entry) else None
+
+    def is_served_by(self, entry: Entry) -> bool:
+        """False if the rows hold paths of cached files that are gone, and it can be built again."""
+        if "holds_paths" not in entry.meta or self.chain is None:
+            return True
+        return not has_lost_paths(entry, self.input_store)
 
 
 class Parent(Protocol):

@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from cachepipe.arrow.decode import batch_rows
 from cachepipe.arrow.json_exchange import imported, imported_array
-from cachepipe.errors import warn
 from cachepipe.plan.item_replay import Replay, Unsteady
 from cachepipe.sources import Listing
 from cachepipe.table.batch_columns import rows_of_columns
@@ -42,7 +41,7 @@ def as_items(given: Any) -> Iterable[Any]:
     if not isinstance(given, Iterable) and not hasattr(given, "__getitem__"):
         raise TypeError(f"Pipe takes an iterable of items, not a {type(given).__name__}.")
     if isinstance(given, Mapping) and _holds_columns(given):
-        warn(
+        raise TypeError(
             "Pipe was given a dict of columns, and a loop over a dict gives only its keys: "
             f"{', '.join(map(repr, list(given)[:5]))}. For its rows, use "
             "Pipe(pyarrow.table(columns)) or Dataset.from_arrays(**columns). For its keys, use "

@@ -7,11 +7,12 @@ import threading
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
+from inspect import GEN_CREATED, getgeneratorstate, isgenerator
 from typing import IO, Any
 
 from cachepipe.arrow.weight import weight
-from cachepipe.errors import CachepipeError, warn
-from cachepipe.keys import key_of
+from cachepipe.errors import CachepipeError
+from cachepipe.plan.item_copies import unshared
 
 _MOST_BYTES_HELD = 64 * 2**20
 _CHUNK_BYTES = 2**20
@@ -22,7 +23,7 @@ class Replay:
     """Lets an iterator be gone through again, by keeping what was drawn from it."""
 
     def __init__(self, values: Iterable[Any]) -> None:
-        self._iterator = (item for each in [values] for item in each)  # calls iter() once, late
+        self._iterator = _at_least_one(values)
         self._drawn: list[Any] = []
         self._failure: BaseException | None = None
         self._lock = threading.Lock()
@@ -47,6 +48,20 @@ class Replay:
                     self._failure = error
                     raise
             return position < len(self._drawn)
+
+
+def _at_least_one(values: Iterable[Any]) -> Iterator[Any]:
+    """Yield copies of the items. Only a new generator is known to be empty, and not used up."""
+    may_be_used_up = not (isgenerator(values) and getgeneratorstate(values) == GEN_CREATED)
+    for item in values:
+        may_be_used_up = False
+        yield unshared(item)
+    if may_be_used_up:
+        raise CachepipeError(
+            f"The {type(values).__name__} that a pipe draws from gives no items. It can be gone "
+            "through only once, so something else may have used it up. Make a new one for each "
+            "pipe, or give Pipe a list, which may be empty."
+        )
 
 
 class Drawn:
@@ -103,32 +118,36 @@ class Unsteady:
         self._values = values
         self._has_given_any = False
         self._last_drawn: Iterable[Any] | None = None
-        self._first_of_unfinished: list[Any] = []  # the first item of a pass that was broken off
+        self._unfinished_passes = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Unsteady, (self._values,)
 
     def __iter__(self) -> Iterator[Any]:
         is_empty = True
-        for item in self._values:
+        for item in map(unshared, self._values):
             if is_empty:
-                is_empty, self._has_given_any, self._first_of_unfinished = False, True, [item]
+                is_empty, self._has_given_any = False, True
+                self._unfinished_passes += 1
             yield item
-        self._first_of_unfinished = []
+        if not is_empty:
+            self._unfinished_passes -= 1
+        if self._unfinished_passes and not _says_it_is_empty(self._values):
+            # If it does not start again now, it did not for this pass, which lacks the first items.
+            if not list(itertools.islice(self._values, 1)):
+                raise self._used_up("went on where an earlier pass had stopped")
+            self._unfinished_passes = 0
         if is_empty and self._has_given_any and not _says_it_is_empty(self._values):
             if self._last_drawn is None:
-                warn(f"{self._subject} gave items before, and now gives none. {_ONE_SHOT_ADVICE}")
-            else:
-                yield from self._last_drawn
+                raise self._used_up("gave items before, and now gives none")
+            yield from self._last_drawn
 
     def draw(self, on_items: Callable[[list[Any]], None]) -> Iterable[Any]:
         """Go through the items once, for a key, and return those same items for the rows."""
-        earlier, drawn, count = self._first_of_unfinished, Drawn(), 0
+        drawn, count = Drawn(), 0
         # A large dataset that can be indexed is drawn again, as a copy could fill the disk.
         can_redraw = hasattr(self._values, "__getitem__")
         for items in in_chunks(self):
-            if not count and earlier and key_of(earlier[0]) != key_of(items[0]):
-                warn(f"{self._subject} starts with another item than before. {_ONE_SHOT_ADVICE}")
             on_items(items)
             count += len(items)
             if not (can_redraw and drawn.is_large):
@@ -138,9 +157,9 @@ class Unsteady:
         self._last_drawn = drawn
         return drawn
 
-    @property
-    def _subject(self) -> str:
-        return f"The {type(self._values).__name__} that a pipe draws from"
+    def _used_up(self, sign: str) -> CachepipeError:
+        kind = type(self._values).__name__
+        return CachepipeError(f"The {kind} that a pipe draws from {sign}. {_ONE_SHOT_ADVICE}")
 
 
 class _Counted:

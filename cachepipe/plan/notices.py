@@ -1,18 +1,17 @@
 """What is said when a dataset is used: how it came, and warnings that its rows may be stale."""
 
 import logging
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
-from cachepipe.errors import warn
-from cachepipe.keys import key_of
+from cachepipe.errors import CachepipeError, warn
 from cachepipe.log import Stopwatch, log
 from cachepipe.plan.bind import BoundDataset
+from cachepipe.plan.cached_paths import has_lost_paths, root_digest
 from cachepipe.plan.policy import Status
-from cachepipe.store import Entry, EntryId, Store
+from cachepipe.store import Entry
 from cachepipe.store.older import FindRecord, doubt_about
 from cachepipe.tracebacks import function_name
 
@@ -53,12 +52,13 @@ def warn_on_hit(dataset: BoundDataset, entry: Entry) -> None:
         warn(str(message))
     _warn_of_settings(dataset, entry)
     warn_if_doubted(entry, dataset.store.find, needs_parents=False)
-    if "holds_paths" in entry.meta and has_lost_paths(entry, dataset.input_store):
-        warn(
-            f"The rows of {entry.name} hold paths of files in a cache, and those files are not "
-            f"there any more, or that cache is another. Run `cachepipe prune {entry.name}` and "
-            "build it here, or store the files' bytes in place of their paths."
-        )
+    if has_lost_paths(entry, dataset.input_store):  # it was opened with no pipe to build it from
+        remedy = "Run the program that makes it here, or store bytes in place of paths."
+        if entry.meta["holds_paths"]["root"] == root_digest(dataset.input_store):
+            raise CachepipeError(
+                f"The rows of {entry.name} hold paths of cached files that are gone. {remedy}"
+            )
+        warn(f"The rows of {entry.name} hold paths of files in another cache. {remedy}")
 
 
 def warn_if_doubted(entry: Entry, find: FindRecord, *, needs_parents: bool) -> None:
@@ -68,18 +68,6 @@ def warn_if_doubted(entry: Entry, find: FindRecord, *, needs_parents: bool) -> N
             f"The build {entry.id.key[:8]} of {entry.name} may be wrong: {doubt}. Run the program "
             "that made it, which builds it again, and push that if it is shared."
         )
-
-
-def has_lost_paths(entry: Entry, store: Store) -> bool:
-    """Whether a dataset's rows hold paths of cached files that `store` does not have."""
-    if not (paths := entry.meta.get("holds_paths")):
-        return False
-    folders = (store.folder(EntryId(*pair)) for pair in paths["entries"])
-    return paths["root"] != root_digest(store) or not all(map(os.path.exists, folders))
-
-
-def root_digest(store: Store) -> str:
-    return key_of(str(store.root))[:8]
 
 
 def _warn_of_settings(dataset: BoundDataset, entry: Entry) -> None:

@@ -197,10 +197,8 @@ def test_a_file_that_is_stored_twice(tool, layout):
 def test_a_file_that_was_updated_in_a_tar():
     write(*ROW[0])
     shell("tar cf a.tar d && echo new > d/a.txt && tar rf a.tar d/a.txt")
-    for layout in ("packed", "files"):
-        assert re.search(r'twice, with different .* layout="stream"', refusal("a.tar", layout))
-    assert members("a.tar", layout="stream") == [*ROW, ("d/a.txt", b"new\n")]
-    assert toml_lines("a.tar", 'layout = "stream"') == ["row", "new"]
+    for layout in ("packed", "files", "stream"):
+        assert re.search("twice, with different .* give the folder", refusal("a.tar", layout))
     shell("mkdir out && tar xf a.tar -C out")
     assert members("out") == [("d/a.txt", b"new\n")]
 

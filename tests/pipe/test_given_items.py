@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 from tqdm import tqdm
 
-from cachepipe import CachepipeError, CachepipeWarning, Pipe
+from cachepipe import CachepipeError, Pipe
 from cachepipe.plan import item_replay
 
 pytestmark = pytest.mark.filterwarnings("error::cachepipe.CachepipeWarning")
@@ -62,11 +62,11 @@ def test_an_iterable_that_is_edited_is_drawn_anew():
     assert list(pipe.cache("x")) == list(pipe) == [2]
 
 
-@pytest.mark.parametrize(("use", "text"), [(list, "now gives none"), (next, "another item")])
-def test_a_hidden_generator_that_a_pass_has_used_is_warned_of(use, text):
+@pytest.mark.parametrize(("use", "text"), [(list, "now gives none"), (next, "earlier pass")])
+def test_a_hidden_generator_that_a_pass_has_used_is_refused(use, text):
     pipe = Pipe(hiding(iter("abc")))
     use(iter(pipe))
-    with pytest.warns(CachepipeWarning, match=rf"{text}.*iter\(\.\.\.\)"):
+    with pytest.raises(CachepipeError, match=rf"{text}.*iter\(\.\.\.\)"):
         len(pipe.cache("x"))
 
 
@@ -91,9 +91,9 @@ def test_a_table_gives_its_rows_as_dicts(make):
     assert rows(4).cache("x")[2]["n"] == 4
 
 
-def test_a_dict_of_columns_warns_and_any_other_dict_does_not():
-    with pytest.warns(CachepipeWarning, match=r"dict of columns.*'a', 'b'.*pyarrow\.table"):
-        assert list(Pipe({"a": [1, 2], "b": [3, 4]})) == ["a", "b"]
+def test_a_dict_of_columns_is_refused_and_any_other_dict_is_not():
+    with pytest.raises(TypeError, match=r"dict of columns.*'a', 'b'.*pyarrow\.table"):
+        Pipe({"a": [1, 2], "b": [3, 4]})
     assert list(Pipe({"a": "x.txt", "b": "y.txt"})) == ["a", "b"]
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from cachepipe import CachepipeWarning, Dataset, Manifest, Pipe
+from cachepipe import CachepipeError, CachepipeWarning, Dataset, Manifest, Pipe
 from tests.support.files import tar_of
 
 pytestmark = pytest.mark.filterwarnings("error::cachepipe.CachepipeWarning")
@@ -102,9 +102,9 @@ def test_state_that_an_earlier_pass_left_is_warned_of_on_the_build_and_on_hits(e
 
 
 @pytest.mark.parametrize("use", [list, lambda pipe: list(pipe.cache("x"))])
-def test_an_empty_manifest_warns(use, tmp_path):
+def test_an_empty_manifest_is_refused(use, tmp_path):
     Path(tmp_path, "a.tgz").write_bytes(tar_of({"a": b""}))
     Path(tmp_path, "train.txt").write_text("\n \n")
     members = Pipe([tmp_path / "a.tgz"]).download().extract()
-    with pytest.warns(CachepipeWarning, match="train.txt lists no file"):
-        assert use(members.filter_by_manifest(Manifest(tmp_path / "train.txt"))) == []
+    with pytest.raises(CachepipeError, match=r"train\.txt lists no file"):
+        use(members.filter_by_manifest(Manifest(tmp_path / "train.txt")))

@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 import cachepipe
-from cachepipe import CachepipeWarning, Pipe, Source
+from cachepipe import Pipe, Source
 from cachepipe.pipe.dataset import cached_of
 from cachepipe.store import Store
 from cachepipe.store.upkeep.maintenance import prune
-from tests.support.files import entries, tar_of
+from tests.support.files import entries, run_python, tar_of
 
 pytestmark = pytest.mark.filterwarnings("error::cachepipe.CachepipeWarning")
 
@@ -108,12 +108,31 @@ def test_prune_takes_files_that_were_only_read_by_their_paths(server, root):
     assert entries(root, "extractions") == []
 
 
-def test_paths_that_lead_nowhere_are_warned_of_and_are_not_kept_as_shards(server, root):
+def test_paths_that_lead_nowhere_are_a_miss_and_are_not_kept_as_shards(server, root):
     len(paths(server))
     shutil.rmtree(root / "v1" / "extractions")
-    with pytest.warns(CachepipeWarning, match="cachepipe prune x"):
-        len(paths(server))
+    assert not paths(server).is_warm()
+    with pytest.raises(cachepipe.CachepipeError, match="paths of cached files that are gone"):
+        len(cachepipe.Dataset.from_cache("x"))
     assert list(map(os.path.exists, paths(server, "ab"))) == [True, True]
+
+
+@pytest.mark.parametrize("way", ["moved", "copied", "remote"])
+def test_paths_lead_into_the_cache_that_is_used(server, root, tmp_path, monkeypatch, way):
+    def child():
+        return Pipe(paths(server)).map(str.strip).cache("child")
+
+    len(child())
+    if way == "remote":
+        monkeypatch.setenv("CACHEPIPE_REMOTE", str(tmp_path / "team"))
+        run_python("import sys; from cachepipe.cli import main; main()", "push", "x", "child")
+    else:
+        (os.rename if way == "moved" else shutil.copytree)(root, tmp_path / "other")
+    monkeypatch.setenv("CACHEPIPE_ROOT", str(tmp_path / "other"))
+    for dataset in (child, lambda: paths(server)):
+        [path] = dataset()
+        assert path.startswith(str(tmp_path / "other")) and os.path.exists(path)
+        assert dataset().is_warm()
 
 
 def as_the_first_release_stored_it(dataset):

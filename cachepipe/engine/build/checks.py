@@ -11,13 +11,13 @@ from cachepipe.engine.run.context import BuildContext
 from cachepipe.engine.run.scratch import LABEL
 from cachepipe.errors import CachepipeError, warn
 from cachepipe.plan.bind import BoundDataset, Target
+from cachepipe.plan.cached_paths import root_digest
 from cachepipe.plan.nodes import Chain
-from cachepipe.plan.notices import root_digest
 from cachepipe.plan.provenance import made_by
 from cachepipe.reads.record import MOST_FILES, Reads
-from cachepipe.store import DamagedEntry, Staging
+from cachepipe.store import DamagedEntry, EntryId, Staging
 from cachepipe.store.entry import FORMAT_VERSION
-from cachepipe.store.upkeep.inventory import holds_text, kinds_with_paths_in
+from cachepipe.store.upkeep.inventory import holds_text, kinds_with_paths_in, record_of
 
 
 def warnings_for_hits(chain: Chain, name: str, doubts: Iterable[str]) -> dict[str, list[str]]:
@@ -62,11 +62,17 @@ def refuse_temporary_paths(staging: Staging, name: str) -> None:
 
 def note_cache_paths(dataset: BoundDataset, context: BuildContext, staging: Staging) -> None:
     """If the rows hold paths of files in the cache, list those entries for `prune` to keep."""
-    if context.reads.has_cache_paths:
+    parents = (record_of(dataset.store, each) for each in context.inputs if each.kind == "datasets")
+    inherited = {
+        EntryId(*pair)
+        for parent in filter(None, parents)
+        for pair in parent.meta.get("holds_paths", {}).get("entries", ())
+    }
+    if context.reads.has_cache_paths or inherited:
         refuse_temporary_paths(staging, dataset.target.name)
         kinds = kinds_with_paths_in(staging.folder, staging.meta["parts"])
         store = dataset.input_store
-        held = {each for each in context.inputs if each.kind in kinds}
+        held = {each for each in (*context.inputs, *inherited) if each.kind in kinds}
         if entries := sorted(each for each in held if os.path.exists(store.folder(each))):
             staging.meta["holds_paths"] = {"root": root_digest(store), "entries": entries}
 

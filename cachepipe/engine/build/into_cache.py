@@ -61,7 +61,8 @@ def _without_building(
         log.info("another builder has made the dataset %s", name)
         return entry, "hit"
     if (remote := session.remote) and not dataset.unknown:
-        if entry := remote.pull(dataset.store, dataset.id, checks.check_fetched):
+        entry = remote.pull(dataset.store, dataset.id, checks.check_fetched)
+        if entry and dataset.is_served_by(entry):
             log.info("fetched %s from %s in %s", name, remote, watch)
             return entry, "fetched"
         log.info("%s is not at %s; asking took %s", name, remote, watch)
@@ -69,6 +70,11 @@ def _without_building(
 
 
 def _made_by_another(dataset: BoundDataset, check: bool) -> Entry | None:
+    entry = _published(dataset, check)
+    return entry if entry and dataset.is_served_by(entry) else None
+
+
+def _published(dataset: BoundDataset, check: bool) -> Entry | None:
     found = dataset.variants and dataset.variants.find(may_write=False)
     return dataset.store.find(found.id if found and found.reads else dataset.id, check=check)
 
@@ -151,6 +157,8 @@ def _publish(dataset: BoundDataset, context: BuildContext, staging: Staging) -> 
     context.inputs += dataset.references
     checks.note_cache_paths(dataset, context, staging)
     reads = checks.conclude(dataset.chain, dataset.target, context, staging)
+    if (old := _published(dataset, check=False)) and not dataset.is_served_by(old):
+        dataset.store.discard(old.folder)  # it has the same key, and would keep its place
     if dataset.variants:
         return dataset.variants.publish(staging, reads, dataset.id)
     return dataset.store.publish(staging, dataset.id)

@@ -19,6 +19,7 @@ from cachepipe.engine.run.blocks import (
     StreamedBlock,
 )
 from cachepipe.engine.run.item_locations import Trail
+from cachepipe.plan.item_copies import unshared
 from cachepipe.plan.stages import BatchedMap, Call, Filter, FlatMap, Map
 from cachepipe.reads.hooks import calls_user_code
 from cachepipe.table.parts import call_on_batch
@@ -39,15 +40,23 @@ class _Input:
 
     def __init__(self, block: Block) -> None:
         self._block, self._given = block, None
+        self._as_returned: list[Any] = []  # the results that are in no output yet
         self.items = block.items()
         if fields := block.fields:
             self.items = list(self.items)
             self._given = GivenValues(self.items, fields)
 
+    def keep(self, result: Any) -> Any:
+        """Return a copy of a result, which the function may go on to edit, or give again."""
+        if self._given:  # passed-on values are found by identity, which a copy of them loses
+            self._as_returned.append(result.copy() if type(result) is dict else result)
+        return unshared(result)
+
     def output(self, results: list[Any], origins: Sequence[int], trail: Trail) -> Block:
-        """`origins` has the index of the item that gave each result."""
-        block = self._block
-        if self._given and (fields := self._given.passed_on(results, origins)):
+        """`results` come from `keep`. `origins` has the index of the item that gave each."""
+        block, as_returned = self._block, self._as_returned[: len(results)]
+        del self._as_returned[: len(results)]
+        if self._given and (fields := self._given.passed_on(as_returned, origins)):
             return KnownBlock(results, trail, None, fields)
         # A streamed member that is passed on must still be read before the next is drawn.
         is_passed_on = block.is_fleeting and len(results) == 1 and results[0] is block.content[0]
@@ -58,7 +67,7 @@ class _Input:
 class MapOp(CallOp):
     def push(self, block: Block) -> Iterator[Block]:
         given, start = _Input(block), 0
-        for results in self._gather(self._results(block, given.items)):
+        for results in self._gather(map(given.keep, self._results(block, given.items))):
             stop = start + len(results)
             yield given.output(results, range(start, stop), block.trail.slice(start, stop))
             start = stop
@@ -85,6 +94,8 @@ class BatchedMapOp(CallOp):
         items: Any = block.content if is_range else list(given.items)
         results = call_on_batch(self._function, items, block.where)
         if isinstance(results, list):
+            if not self._function.is_ours or block.fields:
+                results = list(map(given.keep, results))
             yield given.output(results, range(len(results)), block.trail)
         else:
             yield ArrowBlock(results, block.trail)
@@ -113,11 +124,14 @@ class FilterOp(CallOp):
 
     @calls_user_code
     def _kept(self, block: Block, items: Iterable[Any], indices: list[int]) -> Iterator[Any]:
-        """Yield the items that pass, and append the index of each to `indices`."""
-        fn = self._function.fn
+        """Yield the items that pass, and append the index of each to `indices`.
+
+        What the function does to an item is not kept. Rows held as Arrow give it a copy anyway.
+        """
+        fn, is_held = self._function.fn, isinstance(block.content, list)
         for index, item in enumerate(items):
             try:
-                if not fn(item):
+                if not fn(unshared(item) if is_held else item):
                     continue
             except Exception as error:
                 note_call(error, fn, block.where(index))
@@ -137,7 +151,7 @@ class FlatMapOp(CallOp):
                     trail = block.trail.take(np.full(len(batch), indices.pop(0)))
                     yield ArrowBlock(self._imported(batch), trail)
                 continue
-            for items in self._gather(results):
+            for items in self._gather(map(given.keep, results)):
                 origins = indices[: len(items)]
                 yield given.output(items, origins, block.trail.take(origins))
                 del indices[: len(items)]

@@ -24,6 +24,7 @@ from cachepipe.engine.run.scheduler import run
 from cachepipe.errors import CachepipeError
 from cachepipe.extraction.members import StreamedMember
 from cachepipe.keys import Function
+from cachepipe.plan.item_copies import unshared
 from cachepipe.plan.table_stages import Join
 
 _LOOKED_UP_AT_ONCE = 4096
@@ -83,7 +84,7 @@ class _Others:
         for number in np.flatnonzero(np.diff(edges)).tolist():
             indices = positions[edges[number] : edges[number + 1]] - self._starts[number]
             found += self._blocks[number].items_at(indices)
-        return [found[index] for index in order.tolist()]
+        return [unshared(found[index]) for index in order.tolist()]  # each may match many times
 
     def where(self, rank: int) -> str:
         position = self._positions[rank]

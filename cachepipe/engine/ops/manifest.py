@@ -142,8 +142,8 @@ class _ManifestOp(Op):
     def finish(self) -> None:
         index, node = self._index, self._node
         if not len(index):
-            warn(
-                f"The manifest {node.name} lists no file, so no member is chosen. "
+            raise CachepipeError(
+                f"The manifest {node.name} lists no file, so no member would be chosen. "
                 "Check that it is the right file, and that it was written in full."
             )
         is_absent = np.ones(len(index), bool)

@@ -15,6 +15,7 @@ from cachepipe.engine.run.item_locations import Container, Given, RowsOf, Trail
 from cachepipe.engine.run.scheduler import run
 from cachepipe.errors import CachepipeError
 from cachepipe.plan.bind import BoundDataset, Parent
+from cachepipe.plan.item_copies import unshared
 from cachepipe.plan.origins import Concat, DatasetRows, Items, Zip
 from cachepipe.store import EntryId
 from cachepipe.table.checked import CheckedTable
@@ -29,7 +30,8 @@ def _numbered(container: Container, all_rows: Iterable[Any]) -> Iterator[Block]:
 
 @runs(Items)
 def _items(node: Items, context: BuildContext) -> OriginBlocks:
-    yield from _numbered(Given("item"), Gatherer()(inputs.listed(node.values, context)))
+    items = map(unshared, inputs.listed(node.values, context))
+    yield from _numbered(Given("item"), Gatherer()(items))
 
 
 @runs(Concat)

@@ -81,8 +81,8 @@ def collision(archive: str, first: str, second: str, path: str) -> CachepipeErro
     if are_one_name(first, second):  # filepath_fn sees only the name, so it cannot part them
         return CachepipeError(
             f"{archive} holds {first!r} twice, with different contents, as after `tar -u`. "
-            'Set layout="stream" to read both, or unpack it with its own tool, which keeps the '
-            "later one, and give the folder as the source."
+            "Unpack it with its own tool, which keeps the later one, and give the folder as the "
+            "source."
         )
     return CachepipeError(
         f"The members {first!r} and {second!r} of {archive} would both need the path {path!r}. "

@@ -17,7 +17,7 @@ from cachepipe.engine.run.context import BuildContext
 from cachepipe.engine.run.session import Session
 from cachepipe.plan import keys
 from cachepipe.plan.bind import BoundDataset
-from cachepipe.plan.notices import has_lost_paths
+from cachepipe.plan.cached_paths import has_lost_paths
 from cachepipe.plan.policy import NotCached
 from cachepipe.sources import Wanted
 from cachepipe.store import DamagedEntry, Entry, Store

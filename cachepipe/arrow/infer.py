@@ -125,7 +125,7 @@ def _family(kind: type) -> str:
 
 
 def _plain_arrays(values: Sequence[Any]) -> list[Any] | None:
-    """Return the values with tensors as arrays and 0-d arrays as scalars, if there are any."""
+    """Return the values with each kind of array as what it stands for, if any is another."""
     plain = list(values)
     for i, value in enumerate(values):
         if type(value) is not np.ndarray and is_tensor(type(value)):
@@ -134,6 +134,8 @@ def _plain_arrays(values: Sequence[Any]) -> list[Any] | None:
             raise Misfit("a masked array would lose its mask; call .filled() or .tolist() on it")
         if isinstance(value, np.ndarray) and value.ndim == 0:
             plain[i] = value[()]
+        elif isinstance(value, types.ShownList):
+            plain[i] = np.asarray(value).tolist()
     return None if all(a is b for a, b in zip(plain, values, strict=True)) else plain
 
 
@@ -215,7 +217,12 @@ def _sequences(name: str, values: Sequence[Any], nested: _Nested) -> pa.Array:
         if len(set(map(len, present))) > 1 or len(present[0]) == 1:
             raise
         mark = {types.SEQUENCE_KEY: name}
-        return _struct(values, range(len(present[0])), operator.getitem, nested, mark)
+        fields = functools.partial(_struct, values, range(len(present[0])), operator.getitem)
+        array = fields(nested, mark)
+        # Beside a dict, the other items may yet become JSON with it, so they must be exact too.
+        if nested is _regular and name == types.LIST and types.holds_dicts(array.type):
+            return fields(infer_exactly, mark)
+        return array
     sizes = np.array([0 if value is None else len(value) for value in values])
     return _nest(items, sizes, name, nulls=_nulls(values))
 

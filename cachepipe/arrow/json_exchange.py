@@ -31,7 +31,11 @@ def exported_type(kind: pa.DataType) -> pa.DataType:
 def imported_array(array: pa.Array | pa.ChunkedArray, column: str, origin: str) -> pa.Array:
     """Return the array with the stored JSON type. `origin` names what gave it, for an error."""
     if isinstance(array, pa.ChunkedArray):
-        array = array.combine_chunks()
+        try:
+            array = array.combine_chunks()
+        except (pa.ArrowInvalid, pa.ArrowCapacityError):  # together they outgrow 32-bit offsets
+            large = types.with_large_offsets(array.type)
+            array = pa.concat_arrays([cast(chunk, large) for chunk in array.chunks])
     if not _holds_arrow_json(array.type):
         return array
     array = cast(array, imported_type(array.type))
@@ -53,6 +57,17 @@ def imported(batch: pa.RecordBatch, origin: Callable[[], str]) -> pa.RecordBatch
     name, pairs = origin(), zip(batch.columns, batch.schema.names, strict=True)
     arrays = [imported_array(array, column, name) for array, column in pairs]
     return pa.RecordBatch.from_arrays(arrays, schema=retyped(batch.schema, imported_type))
+
+
+def table_with_json(value: Any) -> dict[str, pa.ChunkedArray] | None:
+    """Return the columns of an Arrow table or a Polars frame, if any of them holds JSON."""
+    is_polars = hasattr(type(value), "iter_rows") and "arrow.json" in str(value.schema)
+    if not (is_polars or isinstance(value, pa.Table | pa.RecordBatch)):
+        return None
+    table = pa.table(value)
+    if not any(map(_holds_arrow_json, table.schema.types)):
+        return None
+    return dict(zip(table.column_names, table.columns, strict=True))
 
 
 def exported(value: Any) -> Any:

@@ -32,6 +32,8 @@ def _as_plain(value: Any) -> Any:
         return dict(value)
     if _is_numpy_number(value):
         return value.item()
+    if isinstance(value, types.ShownList):
+        return np.asarray(value).tolist()
     raise TypeError(f"JSON would not give back a {type(value).__qualname__}")
 
 
@@ -106,7 +108,7 @@ def _are_json(level: Sequence[Any]) -> bool:
 
 def _check(value: Any, room: int, *, is_column: bool = False) -> None:
     """Raise a `Misfit` that says which part of the value JSON would not give back."""
-    if isinstance(value, _SCALARS) or _is_numpy_number(value):
+    if isinstance(value, (*_SCALARS, types.ShownList)) or _is_numpy_number(value):
         return
     if not isinstance(value, Mapping | list):
         remedy = "call .tolist() on it" if hasattr(value, "tolist") else "convert it"

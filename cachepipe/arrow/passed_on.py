@@ -59,7 +59,8 @@ class GivenValues:
                 # No other type would hold JSON or a map, so they stay even if some rows changed.
                 enough = any if is_never_inferred(field.type) else all
                 pairs = zip(values, map(given.__getitem__, origins), strict=True)
-                if enough(new is old for new, old in pairs if new is not None):
+                is_kept = enough(new is old for new, old in pairs if new is not None)
+                if is_kept or (source == slot and _holds_maps(field.type)):
                     kept[slot] = field
                     break
         return kept
@@ -76,9 +77,18 @@ class GivenValues:
         return sources
 
 
+def are_same(values: Sequence[Any], given: Sequence[Any]) -> bool:
+    return len(values) == len(given) and all(map(is_, values, given))
+
+
+def _holds_maps(kind: pa.DataType) -> bool:
+    """New dicts under a map's name stay a map if they fit it, as no struct could join the rest."""
+    return any(map(pa.types.is_map, types.walk(kind)))
+
+
 def is_passed_on(values: Sequence[Any], given: Sequence[Any], kind: pa.DataType) -> bool:
     """Whether a batch function's column is the one that it was given, or part of it."""
-    if len(values) == len(given) and all(map(is_, values, given)):
+    if are_same(values, given) or _holds_maps(kind):
         return True
     if not is_never_inferred(kind):
         return False

@@ -53,6 +53,12 @@ class Irregular(Misfit):
     """Dicts that differ in their keys or in the kind of a value. No struct gives them back."""
 
 
+class ShownList:
+    """A base of arrays that only show a list to a function. They are stored as that list."""
+
+    __slots__ = ()
+
+
 class inside:
     """Adds a step to the path of a `Misfit` that is raised within it."""
 
@@ -118,6 +124,10 @@ def is_dict(kind: pa.DataType) -> bool:
     return bool(pa.types.is_map(kind) or (pa.types.is_struct(kind) and not stored_as(kind)))
 
 
+def holds_dicts(kind: pa.DataType) -> bool:
+    return any(map(is_dict, walk(kind)))
+
+
 def is_view(kind: pa.DataType) -> bool:
     return bool(pa.types.is_string_view(kind) or pa.types.is_binary_view(kind))
 
@@ -152,6 +162,13 @@ def with_children(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType
         size = fixed_size(kind)
         return pa.list_(changed(kind.value_field), -1 if size is None else size)
     return kind
+
+
+def with_large_offsets(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_list(kind):
+        kind = pa.large_list(kind.value_field)
+    large = {pa.string().id: pa.large_string(), pa.binary().id: pa.large_binary()}
+    return large.get(kind.id) or with_children(kind, with_large_offsets)
 
 
 def step_to(kind: pa.DataType, field: pa.Field) -> str | int | None:

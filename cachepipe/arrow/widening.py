@@ -57,6 +57,8 @@ def _regular(known: pa.DataType, new: pa.DataType) -> pa.DataType:
         return new if pa.types.is_null(known) else known
     if types.is_json(known) or types.is_json(new):
         raise Irregular
+    if pa.types.is_struct(known) and types.stored_as(known) == types.LIST:
+        return _merged(known, new, _within_dict if types.holds_dicts(known) else _regular)
     if not (types.is_dict(known) and types.is_dict(new)):
         return _merged(known, new, _regular)
     if pa.types.is_struct(known) and pa.types.is_struct(new) and known.names != new.names:
@@ -71,6 +73,8 @@ def _within_dict(known: pa.DataType, new: pa.DataType) -> pa.DataType:
     both = known, new
     if any(map(pa.types.is_integer, both)) and any(map(pa.types.is_floating, both)):
         raise Irregular
+    if pa.uint64() in both and any(map(pa.types.is_signed_integer, both)):
+        raise Irregular  # no type of integers holds both
     if any(map(types.is_dict, both)):
         return _regular(known, new)
     return _merged(known, new, _within_dict)

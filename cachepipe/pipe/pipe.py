@@ -11,6 +11,7 @@ from typing import Any, get_args
 import pyarrow as pa
 
 from cachepipe.arrow.declared import declare
+from cachepipe.arrow.json_exchange import table_with_json
 from cachepipe.errors import did_you_mean, whole_number
 from cachepipe.extraction.members import StreamedMember
 from cachepipe.keys import Function
@@ -36,6 +37,9 @@ from cachepipe.plan.table_stages import Group, IfMissing, Join, MapBatches, Pack
 from cachepipe.sources import Source, Wanted, urls
 from cachepipe.sources.source import as_source
 from cachepipe.store import Store
+from cachepipe.table.parts import Part
+from cachepipe.table.tables import table_of_arrays
+from cachepipe.table.view import View
 from cachepipe.tracebacks import ShortTracebacks
 
 Root = str | os.PathLike[str] | None
@@ -585,4 +589,7 @@ def _chain_of(items: Iterable[Any]) -> Chain:
         return chain_from(items)
     if isinstance(items, str | bytes | os.PathLike | Source):
         return Chain(Items((items,)))
+    if table := table_with_json(items):  # its Python values would not show which columns are JSON
+        part = Part(table_of_arrays(table), new_shape="dict")
+        return chain_from(Dataset(View((part,), range(part.table.length), None, part.table.names)))
     return Chain(Items(as_items(items)))

@@ -16,12 +16,20 @@ from cachepipe.table.columns import batch_column
 from cachepipe.table.list_rows import ListRow, ListRows, with_list_rows
 
 
-def as_batch_column(values: list[Any]) -> tuple[Any, pa.Array | None]:
-    """Return numbers as `map_batches` shows them, with their Arrow array. Others stay a list."""
-    if isinstance(_first_leaf(values), str | bytes) or (array := _as_arrow(values, infer)) is None:
+def as_batch_column(values: list[Any]) -> tuple[Any, pa.Array | list[Any] | None]:
+    """Return numbers as `map_batches` shows them, and what to store if they are passed on.
+
+    That is their Arrow array, unless it has floats for ints. Other values stay a list.
+    """
+    if isinstance(_first_leaf(values), str | bytes):
+        return values, None
+    exact = _as_arrow(values, infer_exactly)
+    if (array := _as_arrow(values, infer) if exact is None else exact) is None:
         return values, None
     column = with_list_rows(batch_column(array), array.type)
-    return (values, None) if isinstance(column, list) else (column, array)
+    return (
+        (values, None) if isinstance(column, list) else (column, values if exact is None else array)
+    )
 
 
 def rows_of_columns(columns: Mapping[Any, Any]) -> pa.RecordBatch | list[dict[str, Any]]:
@@ -73,7 +81,7 @@ def _without_list_rows(values: list[Any]) -> pa.Array | list[Any]:
     if ListRow not in kinds:
         return values
     if kinds == {ListRow} and all(row.ndim == 1 for row in values):
-        arrays = infer(values)
+        arrays = infer(list(map(np.asarray, values)))
         return cast(arrays, pa.list_(arrays.type.value_type))
     return [value.tolist() if isinstance(value, ListRow) else value for value in values]
 
@@ -84,13 +92,21 @@ def _as_arrow(values: list[Any], to_arrow: Callable[[list[Any]], pa.Array]) -> p
         return None
     try:
         array = to_arrow(values)
-    except Misfit:
+    except (Misfit, RecursionError):
         return None
     has_dicts = types.holds_json(array.type) or "struct<" in str(array.type)
     return None if has_dicts else array
 
 
 def _first_leaf(value: Any) -> Any:
-    if not isinstance(value, list | tuple):
-        return value
-    return next((leaf for leaf in map(_first_leaf, value) if leaf is not None), None)
+    pending = [iter([value])]
+    while pending:
+        for item in pending[-1]:
+            if isinstance(item, list | tuple):
+                pending.append(iter(item))
+                break
+            if item is not None:
+                return item
+        else:
+            pending.pop()
+    return None

@@ -21,11 +21,23 @@ class _Shown(np.ndarray[Any, Any]):
         plain = np.asarray(array)
         return plain[()] if return_scalar else plain
 
+    def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
+        """NumPy's own functions get plain arrays, as they use `+` and `*` as arrays do."""
+        return function(*_plain(args), **{name: _plain(each) for name, each in kwargs.items()})
+
     def __repr__(self) -> str:
         return repr(np.asarray(self))
 
 
-class ListRow(_Shown):
+def _plain(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_plain, value))
+    if isinstance(value, _RaggedLists):
+        return _plain(list(value))
+    return np.asarray(value) if isinstance(value, _Shown) else value
+
+
+class ListRow(_Shown, types.ShownList):
     """One row's list. Where lists and arrays differ, it acts as a list, or refuses."""
 
     def __add__(self, other: Any) -> Any:
@@ -38,15 +50,35 @@ class ListRow(_Shown):
             return self._joined(other, self)
         return super().__radd__(other)
 
+    def __iadd__(self, other: Any) -> Any:
+        if isinstance(other, list | tuple | ListRow):
+            raise TypeError("A batch's row cannot grow in place. Write `row = row + more`.")
+        return super().__iadd__(other)
+
     def __mul__(self, other: Any) -> Any:
-        if type(other) is int and self.dtype.kind != "f":
-            raise TypeError(f"`*` repeats a list, but multiplies an array. {_AS_EITHER}")
+        self._refuse_repeating(other)
         return super().__mul__(other)
 
-    __iadd__, __imul__, __rmul__ = __add__, __mul__, __mul__
+    __rmul__ = __mul__
+
+    def __imul__(self, other: Any) -> Any:
+        self._refuse_repeating(other)
+        return super().__imul__(other)
+
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, list):
+            return np.bool_(self.tolist() == other)
+        return super().__eq__(other)
+
+    def __ne__(self, other: object) -> Any:
+        return ~(self == other)
 
     def __bool__(self) -> bool:
         return len(self) > 0
+
+    def _refuse_repeating(self, factor: Any) -> None:
+        if type(factor) is int and self.dtype.kind != "f":
+            raise TypeError(f"`*` repeats a list, but multiplies an array. {_AS_EITHER}")
 
     def _joined(self, *both: Any) -> list[Any]:
         if self.dtype.kind == "f":  # as likely to be a vector

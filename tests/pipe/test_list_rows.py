@@ -11,11 +11,6 @@ EQUAL = [{"ids": [5, 6], "answer": [7, 8]}, {"ids": [0, 0], "answer": [9, 9]}]
 FIXED = dict.fromkeys(EQUAL[0], pa.list_(pa.uint8(), 2))
 
 
-def appended(ids, _):
-    ids += [2]
-    return ids
-
-
 def extended(ids, answer):
     both = [1]
     both += ids
@@ -31,7 +26,9 @@ EDITS = [
     lambda ids, answer: ids if ids else answer,
     lambda ids, _: ids + [2] if len(ids) > 1 else ids,  # noqa: RUF005
     lambda ids, _: ids[1:],
-    appended,
+    lambda ids, answer: answer if ids == [5, 6] or ids != list(ids) else ids,
+    lambda ids, answer: [ids[:1], answer],
+    lambda ids, _: {"ids": ids, f"has {len(ids)}": True},
     extended,
 ]
 
@@ -71,3 +68,32 @@ def test_rows_that_are_arrays_add_up():
 def test_what_could_mean_either_is_refused(row, edit):
     with pytest.raises(TypeError, match=r"row\.tolist\(\).*numpy\.asarray\(row\)"):
         list(Pipe([{"a": row}]).map_batches(lambda batch: {"a": list(map(edit, batch["a"]))}))
+
+
+def test_growing_a_row_in_place_is_refused():
+    def append(batch):
+        for ids in batch["ids"]:
+            ids += [0]
+        return batch
+
+    with pytest.raises(TypeError, match=r"row = row \+ more"):
+        list(Pipe(ROWS).map_batches(append))
+
+
+def test_numpys_functions_and_edits_of_a_copy_act_as_on_arrays():
+    def on_batch(batch):
+        copies = [row.copy() for row in batch["a"]]
+        for copy in copies:
+            copy *= 2.0
+            copy += 1
+        row = batch["a"][0]
+        return {"a": [[*copies[0], *(np.ones_like(row) + row), np.trapezoid(row)]]}
+
+    assert list(Pipe([{"a": [1.0, 3.0]}]).map_batches(on_batch)) == [{"a": [3, 7, 2, 4, 2]}]
+
+
+@pytest.mark.parametrize("depth", [400, 900])
+def test_a_list_too_deep_for_arrow_is_left_a_list(tmp_path, depth):
+    (tmp_path / "a.jsonl").write_text('{"a": ' + "[" * depth + "1" + "]" * depth + "}")
+    rows = Pipe([tmp_path / "a.jsonl"]).download().read_jsonl()
+    assert list(rows.map_batches(lambda batch: {"n": [len(batch["a"])]})) == [{"n": 1}]

@@ -56,6 +56,8 @@ IRREGULAR = {
     "a list or a dict": [{"n": [1]}, {"n": {"a": 1}}],
     "in lists": [[{"a": 1}], [], [{"b": 2}, {"a": 1}]],
     "deep down": [{"a": [{"b": {"c": 1}}]}, {"a": [{"b": {"d": 1}}]}],
+    "numbers of both signs, past int64": [{"n": -1}, {"n": 2**63}],
+    "numbers beside dicts in a list": [[1, {"a": 1}], [2.5, {"a": 1}], [1, {"b": 1}]],
     "a huge number": [{"n": 1}, {"n": 2**70}],
     "half an emoji": [{"t": "a"}, {"t": "\ud83d"}],
 }

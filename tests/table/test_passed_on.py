@@ -110,6 +110,30 @@ def test_ints_beside_floats_reach_a_json_column_unchanged():
     assert repr(list(made)) == repr(list(made.cache("d", json=["v"]))) == "[{'v': 3}, {'v': 2.5}]"
 
 
+def test_a_batch_passes_on_ints_beside_floats_as_they_were():
+    rows = [{"v": 1}, {"v": 2.5}]
+    assert repr(list(Pipe(rows).map_batches(same).cache("d", json=["v"]))) == repr(rows)
+
+
+def test_a_copy_of_a_json_column_and_a_table_of_one_stay_json():
+    ds = Pipe([{"v": 1}, {"v": 2.5}, {"v": "a"}]).cache("d", json=["v"])
+    copied = Pipe(ds).map_batches(lambda batch: {"w": list(batch["v"])}).cache("copied")
+    assert repr([row["w"] for row in copied]) == "[1, 2.5, 'a']"
+    assert repr(list(Pipe(ds.to_arrow()).cache("again"))) == repr(list(ds))
+    polars = pytest.importorskip("polars")
+    assert repr(list(Pipe(polars.from_arrow(ds.to_arrow())).cache("frame"))) == repr(list(ds))
+
+
+def test_a_map_stays_one_where_a_function_replaces_most_of_its_values():
+    rows = [{"n": n, "files": {f"k{n}": b"x"}} for n in range(30)]
+    ds = Pipe(rows).cache("d", schema={"files": pa.map_(pa.string(), pa.binary())})
+
+    def replace(row):
+        return row if row["n"] < 5 else {**row, "files": {"new": b""}}
+
+    assert list(Pipe(ds).map(replace).cache("replaced")) == list(map(replace, rows))
+
+
 @pytest.mark.parametrize("parallel", [False, True])
 def test_a_pipe_of_tuples_keeps_their_names(parallel):
     ds = Dataset.from_arrays(x=np.arange(4, dtype="int8"), y=list("abcd"))

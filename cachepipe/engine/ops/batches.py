@@ -10,7 +10,8 @@ from cachepipe.arrow import labels
 from cachepipe.arrow.conflicts import RowConflict
 from cachepipe.arrow.encode import KnownRows, encode, for_others, with_shape
 from cachepipe.arrow.json_exchange import imported_array
-from cachepipe.arrow.passed_on import Fields, in_type, is_passed_on
+from cachepipe.arrow.passed_on import Fields, are_same, in_type, is_passed_on
+from cachepipe.arrow.typed import is_never_inferred
 from cachepipe.arrow.types import Misfit
 from cachepipe.engine.ops.base import runs
 from cachepipe.engine.ops.calls import CallOp
@@ -78,7 +79,7 @@ class MapBatchesOp(CallOp):
             for name, column in result.items():
                 if isinstance(column, pa.Array | pa.ChunkedArray):
                     column = imported_array(column, name, f"a batch from {self._name}")
-                elif source := by_id.get(id(column)) or given.get(name):
+                elif source := by_id.get(id(column)) or given.get(name) or _copied(column, given):
                     column = source.keeping_type(column)
                     if source.label_names and source.is_unchanged(column):
                         named[name] = source.label_names
@@ -105,7 +106,7 @@ class _Given(NamedTuple):
     """A column of the batch, with what it takes to keep its type if the function passes it on."""
 
     shown: Any  # what the function got
-    array: pa.Array | None  # what `shown` is a view of, if the function cannot edit it
+    array: pa.Array | list[Any] | None  # what `shown` shows, if the function cannot edit it
     values: list[Any] | None  # the values as they were, if `kind` is known
     kind: pa.DataType | None  # its type, if inference might not find that again
     label_names: list[labels.Name] | None = None
@@ -129,6 +130,13 @@ class _Given(NamedTuple):
             array = in_type(values, self.kind)
             return column if array is None else array
         return column
+
+
+def _copied(column: Any, given: dict[str, _Given]) -> _Given | None:
+    """Return the JSON or map column whose very values a new list holds."""
+    kept = (each for each in given.values() if each.kind and is_never_inferred(each.kind))
+    found = (each for each in kept if are_same(column, each.values or ()))
+    return next(found, None) if isinstance(column, list) else None
 
 
 def _arrow_of(block: Block) -> pa.RecordBatch:

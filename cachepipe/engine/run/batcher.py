@@ -13,7 +13,7 @@ from cachepipe.arrow.encodings import concat_batches
 from cachepipe.arrow.json_exchange import retyped
 from cachepipe.arrow.passed_on import Fields
 from cachepipe.arrow.schema import conform
-from cachepipe.arrow.types import with_children
+from cachepipe.arrow.types import with_large_offsets
 from cachepipe.engine.run.blocks import Block
 from cachepipe.engine.run.item_locations import Trail
 from cachepipe.table.merging import unified
@@ -68,15 +68,8 @@ def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch | None:
     try:
         return concat_batches(batches)
     except (pa.ArrowInvalid, pa.ArrowCapacityError):  # together they outgrow 32-bit offsets
-        schema = retyped(batches[0].schema, _with_large_offsets)
+        schema = retyped(batches[0].schema, with_large_offsets)
         return concat_batches([conform(batch, schema) for batch in batches])
-
-
-def _with_large_offsets(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_list(kind):
-        kind = pa.large_list(kind.value_field)
-    large = {pa.string().id: pa.large_string(), pa.binary().id: pa.large_binary()}
-    return large.get(kind.id) or with_children(kind, _with_large_offsets)
 
 
 class Batcher:

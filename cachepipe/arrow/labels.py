@@ -72,11 +72,6 @@ def with_schema(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(batch.columns, schema=schema)
 
 
-def datasets_metadata(features: dict[str, Any]) -> dict[bytes, bytes]:
-    """Return the metadata of a schema in which `datasets` finds these features."""
-    return {_DATASETS_KEY: json.dumps({"info": {"features": features}}).encode()}
-
-
 def _class_names(feature: object) -> list[str] | None:
     if not (isinstance(feature, dict) and feature.get("_type") == "ClassLabel"):
         return None

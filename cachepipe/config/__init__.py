@@ -18,11 +18,12 @@ if TYPE_CHECKING:  # every command imports this package, and not all of them nee
 __all__ = ["load"]
 
 _Path = str | os.PathLike[str] | None
+_Name = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
 @overload
 def load(
-    name: str | os.PathLike[str],
+    name: _Name,
     split: str,
     *,
     config: _Path = None,
@@ -32,7 +33,7 @@ def load(
 ) -> Dataset: ...
 @overload
 def load(
-    name: str | os.PathLike[str],
+    name: _Name,
     split: Sequence[str] | None = None,
     *,
     config: _Path = None,
@@ -41,7 +42,7 @@ def load(
     **args: Any,
 ) -> Any: ...
 def load(
-    name: str | os.PathLike[str],
+    name: _Name,
     split: str | Sequence[str] | None = None,
     *,
     config: _Path = None,
@@ -53,8 +54,9 @@ def load(
 
     Args:
         name: A dataset in `config`, a built-in or registered dataset, `module:function`, or a
-            place. A place is a file, a folder or a pattern of Parquet, JSON Lines, CSV, TSV or
-            text files: a path object, a URL, or text that starts with `./`, `../`, `/` or `~`.
+            place. A place is a file, a folder or a pattern of tables, text, images, audio, video
+            or WebDataset tars: a path object, a URL, or text that starts with `./`, `../`, `/` or
+            `~`. A list of files gives exactly those, in its order, as one split.
         split: One name gives a dataset, and several give a tuple. With none, the result is a tuple
             of all splits, or the dataset itself if it is not split. A place that has several
             splits needs this argument.
@@ -83,7 +85,7 @@ def load(
     if split is not None:
         choice = choice.with_splits([split] if isinstance(split, str) else split)
     splits = choice.open(root, sample)
-    needs_one = split is None and is_place(name)
+    needs_one = split is None and (not isinstance(name, str) or is_place(name))
     if needs_one and len(splits.names) > 1:
         raise PlaceError(
             f"{choice.name} has the splits {', '.join(splits.names)}. Choose one, as in "

@@ -35,6 +35,7 @@ class Choice:
     splits: tuple[str, ...] | None = None
     args: Mapping[str, Any] = field(default_factory=dict)
     written_at: str | None = None  # its file and entry, while it is just as a config has it
+    takes_all_splits: bool = False  # whether `function` gets them at once, and gives a mapping
 
     @property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -125,6 +126,10 @@ class Choice:
 
     def _open(self, arguments: dict[str, Any]) -> Splits:
         parameter = self.parameters.get("split")
+        if self.takes_all_splits:
+            by_split = self.function(split=self.splits, **arguments)
+            names = tuple(by_split) if self.splits is None else self.splits
+            return Splits(names, tuple(by_split[name] for name in names), False)
         if parameter is None or (parameter.default is None and self.splits is None):
             result = self.function(**arguments)
             by_split = self._by_split(result)

@@ -1,5 +1,6 @@
 """From the files of a TOML definition or a place to its cached rows, by their format."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, Self
 
@@ -62,12 +63,17 @@ def dataset_of(
     Where a place's format `infers_types`, they fit the downloads of `others` too, which are the
     files of its other splits. Otherwise `others` is not used.
     """
+    return cached(options, _rows(options, files, others), name)
+
+
+def named_rows(options: PlaceFormat, files: Pipe, *, others: Pipe | None = None) -> Pipe:
+    """Return the same rows as `dataset_of`, each in a pair after the name of its file."""
+    return _rows(options, files, others, with_name=True)
+
+
+def _rows(options: RowFormat, files: Pipe, others: Pipe | None, with_name: bool = False) -> Pipe:
     if others is not None and isinstance(options, PlaceFormat) and options.infers_types:
         files = files.concat([TYPES_ONLY]).concat(others)
-    return _cached(options, _rows(options, files), name)
-
-
-def _rows(options: RowFormat, files: Pipe) -> Pipe:
     text: dict[str, Any] = {"encoding": options.encoding, "skip": options.skip}
     types = tuple(_column_types(options).items()) or None
     is_place = isinstance(options, PlaceFormat)
@@ -77,21 +83,21 @@ def _rows(options: RowFormat, files: Pipe) -> Pipe:
     if options.format == "parquet":
         names = list(options.columns) if options.columns else None
         if is_place and names:
-            return with_stage(files, ReadAsFound("read_parquet", {"columns": names}, False))
-        return files.read_parquet(columns=names)
+            return with_stage(files, ReadAsFound("read_parquet", {"columns": names}, with_name))
+        return files.read_parquet(columns=names, with_name=with_name)
     if options.format == "lines":
         if options.blank_lines is None:
             records = files.read_lines(with_name=True, **text)
             return records.map(rows.lines_with_no_blanks, batch_size=_BATCH_SIZE, parallel=True)
-        lines = files.read_lines(**text)
-        is_kept = options.blank_lines == "keep"
-        return lines if is_kept else lines.filter(rows.is_not_blank, parallel=True)
+        lines = files.read_lines(with_name=with_name, **text)
+        is_filled = rows.is_not_blank_pair if with_name else rows.is_not_blank
+        return lines if options.blank_lines == "keep" else lines.filter(is_filled, parallel=True)
     if options.format == "jsonl":
         text |= options.model_dump(include={"field", "orient"}, exclude_none=True)
         typed = JsonColumns(types, is_toml=True, may_lack=is_place) if types else None
         node = ReadAsFound if is_place else Read
-        return with_stage(files, node("read_jsonl", text, False, typed))
-    return with_stage(files, _table_reader(options, text, types))
+        return with_stage(files, node("read_jsonl", text, with_name, typed))
+    return with_stage(files, replace(_table_reader(options, text, types), with_name=with_name))
 
 
 def _table_reader(options: RowFormat, text: dict[str, Any], types: Types | None) -> Read:
@@ -123,7 +129,7 @@ def _column_types(options: RowFormat) -> dict[str, str | None]:
     return types
 
 
-def _cached(options: RowFormat, pipe: Pipe, name: str) -> Dataset:
+def cached(options: RowFormat, pipe: Pipe, name: str) -> Dataset:
     if options.format == "lines":
         return pipe.cache(name, columns=("text",))
     types, json = _column_types(options), options.json_columns or ()

@@ -55,7 +55,19 @@ def at_place(place: str | os.PathLike[str]) -> Choice:
     text = os.fspath(place)
     if text.endswith(".toml") and urls.is_local(text):
         raise WrongCall(f"{text} holds no rows. If it is a config, give it as one: -c {text}")
-    return Choice(urls.redacted(text), function_of(text))
+    return Choice(urls.redacted(text), function_of(text), takes_all_splits=True)
+
+
+def at_files(files: Sequence[str | os.PathLike[str]]) -> Choice:
+    from cachepipe.config.places.dataset import function_of
+
+    if not files or not all(isinstance(file, str | os.PathLike) for file in files):
+        raise WrongCall(
+            "A list for `load` has one or more paths or URLs, and "
+            f"{'no other items' if files else 'this one is empty'}. Check what made it."
+        )
+    texts = list(map(os.fspath, files))
+    return Choice(urls.redacted(texts[0]), function_of(texts), takes_all_splits=True)
 
 
 def find(
@@ -96,11 +108,15 @@ def choice_of(entry: "ConfigEntry") -> Choice:
     return entry.applied_to(found, names_a_place)
 
 
-def find_one(name: str | os.PathLike[str], config: str | os.PathLike[str] | None) -> Choice:
+def find_one(name: Any, config: str | os.PathLike[str] | None) -> Choice:
+    if isinstance(name, list | tuple):
+        return at_files(name)
     if isinstance(name, os.PathLike):
         return at_place(name)
     if not isinstance(name, str):
-        raise TypeError(f"A dataset's name is a str or a path, not a {type(name).__name__}.")
+        raise TypeError(
+            f"A dataset's name is a str, a path or a list of files, not a {type(name).__name__}."
+        )
     found = find(name, read_configs([] if config is None else [config]))
     if len(found) > 1:
         raise WrongCall(

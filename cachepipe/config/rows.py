@@ -27,6 +27,11 @@ def is_not_blank(line: str) -> bool:
     return bool(line.strip())
 
 
+@versioned("config.is_not_blank_pair", 1)
+def is_not_blank_pair(pair: tuple[str, str]) -> bool:
+    return is_not_blank(pair[1])
+
+
 @versioned("config.lines_with_no_blanks", 1)
 def lines_with_no_blanks(records: list[tuple[str, str]]) -> list[str]:
     for file, line in records:

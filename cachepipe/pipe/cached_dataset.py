@@ -64,6 +64,10 @@ class CachedDataset:
         """Have the build warn unless it gives `rows` rows, and fail with `if_empty` on none."""
         self.target = replace(self.target, expected_rows=rows, if_empty=if_empty)
 
+    def claim_name(self, reference: EntryId, owner: dict[str, str]) -> None:
+        """Have a miss record whose the name is, so that another place takes another."""
+        self.target = replace(self.target, claim=(reference, owner))
+
     def sources(self) -> list[Source]:
         return list(dict.fromkeys(self.chain.sources())) if self.chain else []
 

@@ -37,6 +37,8 @@ class Target:
     # What the catalog knows of the result. Neither is part of the key.
     expected_rows: int | None = None
     if_empty: str | None = None
+    # A reference that says whose the name is, and its facts. Getting the rows writes it.
+    claim: tuple[EntryId, dict[str, str]] | None = field(default=None, compare=False)
 
 
 class Answers:

@@ -12,6 +12,7 @@ from cachepipe.arrow.decode import batch_rows
 from cachepipe.arrow.json_exchange import imported, imported_array
 from cachepipe.plan.item_replay import Replay, Unsteady
 from cachepipe.sources import Listing
+from cachepipe.sources.source import LocalSources
 from cachepipe.table.batch_columns import rows_of_columns
 
 _STEADY = (
@@ -24,6 +25,7 @@ _STEADY = (
     collections.deque,
     np.ndarray,
     Listing,
+    LocalSources,
 )
 _ENDLESS = (itertools.count, itertools.cycle, itertools.repeat)
 _ROWS_AT_ONCE = 1024

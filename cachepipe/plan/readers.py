@@ -115,6 +115,22 @@ class ReadInferringTypes(ReadAsFound):
         return f"{super().__str__()} with inferred types"
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class PlaceColumns(Stage):
+    """Turns a reader's pairs of a file's path and a row into rows, with the place's columns."""
+
+    partitions: dict[str, str]  # the type of each column that folders such as lang=en give
+    labels: dict[str, list[str]]  # the names of each column of labels
+
+    takes_arrow = True
+
+    def __cachepipe_key__(self) -> tuple[object, ...]:
+        return ("place columns", list(self.partitions.items()), sorted(self.labels.items()))
+
+    def __str__(self) -> str:
+        return call_text("add_columns", *map(repr, [*self.partitions, *self.labels]))
+
+
 def reader(
     name: str, options: dict[str, Any], with_name: bool, columns: Columns | None = None
 ) -> Stage:

@@ -107,7 +107,7 @@ class HashedFile(File):
 
 def stored_name(name: str) -> str:
     """Return a download's path in its entry. In a folder, it may even have the record's name."""
-    return f"file/{name}"
+    return f"file/{name.rpartition('/')[2]}"
 
 
 def file_digest(file: File) -> str:

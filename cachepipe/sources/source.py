@@ -3,6 +3,7 @@
 They share a file because each makes the other. The code that fetches knows only a `Location`.
 """
 
+import fnmatch
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -51,6 +52,8 @@ class Source(Location):
 
     mirrors: tuple["Source", ...]
 
+    _is_named_by_path = False
+
     def __init__(
         self,
         url: str | os.PathLike[str],
@@ -65,7 +68,7 @@ class Source(Location):
         given, url = os.fspath(url), urls.normalized(url)
         if urls.is_local(given) and not os.path.isabs(os.path.expanduser(given)):
             vars(self)["_relative_to"] = os.getcwd()
-        if name is not None and not urls.is_file_name(name):
+        if name is not None and not (self._is_named_by_path or urls.is_file_name(name)):
             raise ValueError(f"name={name!r} is not a file name. Give one with no folder in it.")
         if isinstance(mirrors, str | os.PathLike | Source):
             mirrors = [mirrors]
@@ -161,6 +164,25 @@ class _EmptyFile(Source):
     _is_listed_as_empty = True
 
 
+class _FileInFolder(Source):
+    """A file whose name has folders in it. Its download is stored under the last part."""
+
+    _is_named_by_path = True
+
+
+class _EmptyFileInFolder(_EmptyFile, _FileInFolder):
+    pass
+
+
+def named_by_path(source: Source, path: str) -> Source:
+    """Return the same file under a name that stages can take its folders from."""
+    kind = _EmptyFileInFolder if isinstance(source, _EmptyFile) else _FileInFolder
+    renamed = object.__new__(kind)
+    folder = path.rpartition("/")[0]
+    vars(renamed).update(vars(source), name=f"{folder}/{source.name}" if folder else source.name)
+    return renamed
+
+
 def as_source(item: object) -> Source:
     if isinstance(item, Source):
         return item
@@ -175,7 +197,7 @@ def as_source(item: object) -> Source:
 
 def local_source(path: str, name: str, base: str | None) -> Source:
     """Return the source at a path that is absolute already, in a tenth of the time of `Source`."""
-    source = object.__new__(Source)
+    source = object.__new__(_FileInFolder if "/" in name else Source)
     fields = vars(source)
     if base:
         fields["_relative_to"] = base
@@ -188,8 +210,11 @@ def local_source(path: str, name: str, base: str | None) -> Source:
 class LocalSources(Sequence[Source]):
     """The files that a local pattern matched. A `Source` is made only when it is asked for."""
 
-    def __init__(self, folder: str, paths: list[str], base: str | None) -> None:
+    def __init__(
+        self, folder: str, paths: list[str], base: str | None, by_path: bool = False
+    ) -> None:
         self.folder, self.paths = folder, paths
+        self._by_path = by_path  # whether the folders are part of the names
         self.base = base  # the working folder, if the pattern was relative
 
     def __len__(self) -> int:
@@ -203,7 +228,11 @@ class LocalSources(Sequence[Source]):
         return map(self._source, self.paths)
 
     def _source(self, path: str) -> Source:
-        return local_source(f"{self.folder}/{path}", path.rpartition("/")[2], self.base)
+        name = path if self._by_path else path.rpartition("/")[2]
+        return local_source(f"{self.folder}/{path}", name, self.base)
+
+    def names(self) -> list[str]:
+        return list(self.paths) if self._by_path else [p.rpartition("/")[2] for p in self.paths]
 
 
 class Listing(Sequence[Source]):
@@ -297,12 +326,22 @@ class Listing(Sequence[Source]):
     def _facts_at(self, pattern: Source) -> Facts:
         from cachepipe.sources.net import remote_folders
 
-        if not (sizes := remote_folders.matches(pattern)):
+        if not self._visible(list(sizes := remote_folders.matches(pattern))):
             shown = urls.redacted(self._pattern.url)
             raise CachepipeError(f"No file matches {shown}. Check the pattern.")
         return facts_of(sizes)
 
+    def _visible(self, paths: list[str]) -> list[str]:
+        """As in the shell, and unlike in fsspec, a wildcard matches no leading dot."""
+        dotted = [p for p in urls.around_path(self._pattern.url)[1].split("/") if p.startswith(".")]
+
+        def is_asked_for(part: str) -> bool:
+            return part[:1] != "." or any(fnmatch.fnmatchcase(part, each) for each in dotted)
+
+        return [p for p in paths if "/." not in f"/{p}" or all(map(is_asked_for, p.split("/")))]
+
     def _sources(self, facts: Facts) -> list[Source]:
+        facts = facts | {"paths": self._visible(facts["paths"])}
         sources, earlier = self._as_spelled(facts), facts.get("earlier", ())
         if now := facts.get("commits"):
             return [commits.at(source, now, earlier) for source in sources]

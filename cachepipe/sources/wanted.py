@@ -126,4 +126,4 @@ def reference_to(address: str) -> EntryId:
 
 
 def download_id(digest: str, name: str) -> EntryId:
-    return EntryId("downloads", address_key("download", digest, name))
+    return EntryId("downloads", address_key("download", digest, name.rpartition("/")[2]))

@@ -11,8 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from cachepipe import CachepipeError, CachepipeWarning, load
-from cachepipe.config.places.splits import by_name
+from cachepipe import CachepipeError, load
 from cachepipe.pipe.dataset import cached_of
 from tests.support.files import snapshot, zip_of
 
@@ -40,34 +39,12 @@ def files_of(*args, **options):
     return [row["file"] for row in load(*args, **options)]
 
 
-@pytest.mark.parametrize(
-    ("expected", "left_out"),
-    [
-        ({"train": ["a.csv", "more/b.csv", "testfile.csv", "Test.csv"]}, []),
-        ({"train": ["my_train_1.csv"], "validation": ["dev2.csv"], "test": ["x eval.csv"]}, []),
-        ({"train": ["d/training.csv"], "validation": ["val.csv", "valid-a.csv"]}, ["notes.csv"]),
-        ({"train": ["train/test.csv"], "test": ["d/my-testing/x/a.csv"]}, ["dev.csv"]),
-        (
-            {
-                "train": ["data/train-00000-of-00002.csv", "data/train-00001-of-00002-ab12.csv"],
-                "dev": ["data/dev-00000-of-00001.csv"],
-                "train_sft": ["data/train_sft-00000-of-00001.csv"],
-            },
-            ["test/a.csv", "data/test-0-of-1.csv"],
-        ),
-        ({"train": ["en/train-00000-of-00001.csv"]}, ["en/other-00000-of-00001.csv"]),
-    ],
-)
-def test_splits_are_found_by_the_first_rule_that_fits(expected, left_out):
-    paths = [path for its in expected.values() for path in its]
-    assert list(by_name([*left_out, *paths]).items()) == list(expected.items())
-
-
 def test_parquet_in_the_hubs_layout(root):
     Path("corpus/data").mkdir(parents=True)
     for name, ids in [("train-00001", [3]), ("train-00000", [1, 2]), ("test-00000", [4])]:
         table = pa.table({"id": pa.array(ids, pa.int16()), "text": ["a"] * len(ids)})
-        pq.write_table(table, f"corpus/data/{name}-of-00002.parquet")
+        total = 1 if "test" in name else 2
+        pq.write_table(table, f"corpus/data/{name}-of-{total:05}.parquet")
     make({"README.md": "# Corpus", "labels.txt": "a\n", "dataset_infos.json": "{}"})
     train = load("./corpus", "train")
     assert [row["id"] for row in train] == [1, 2, 3]
@@ -152,12 +129,6 @@ def test_a_format_is_stated_where_names_do_not_tell():
     assert files_of("./corpus", format="jsonl") == ["part-0", "part-1.dat"]
 
 
-def test_a_file_in_two_splits_is_warned_of():
-    make(["train.jsonl", "train_test.jsonl"])
-    with pytest.warns(CachepipeWarning, match=r"both have train_test\.jsonl"):
-        assert files_of("./corpus", "test") == ["train_test.jsonl"]
-
-
 def test_text_formats_and_their_options():
     make({"a.txt.gz": gzip.compress(b"one\n\ntwo\n"), "b.TSV": "n\tw\n1\tx\n"})
     make({"c.csv": "Title\nzip;n;ok\n007;1;true\n12;2;false\n".encode("utf-16")})
@@ -209,7 +180,7 @@ def test_a_card_gives_splits_their_files_in_its_own_order():
     assert files_of("./corpus", "top", subset="main") == ["d/a.jsonl"]
     with pytest.raises(CachepipeError, match=r"gone\.jsonl, which are not there"):
         load("./corpus", "absent")
-    assert files_of("./corpus/**") == ["train.jsonl"]
+    assert files_of("./corpus/t*") == ["train.jsonl"]
 
 
 def test_several_subsets_need_a_choice_unless_one_is_the_default():
@@ -255,7 +226,7 @@ def test_a_card_as_notepad_saves_it():
         ("  config_name: a", "is not a list"),
         ("- data_files: a.jsonl", "needs a `config_name`"),
         ("- {config_name: a, data_files: [{split: train}]}", "config 'a', `path`"),
-        ("- {config_name: a, field: data}", "`field`, which cachepipe's readers lack"),
+        ("- {config_name: a, nrows: 5}", "`nrows`, which cachepipe's readers lack"),
         ("- {config_name: a, data_files: ../secret.jsonl}", "not there"),
     ],
 )

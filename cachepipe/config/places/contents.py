@@ -1,8 +1,11 @@
 """Listing the files at a place. A remote place's listing is remembered, with its card's subsets."""
 
+import glob
 import os
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +18,7 @@ from cachepipe.sources.local import folders
 from cachepipe.sources.location import working_folder_of
 from cachepipe.sources.net import commits
 from cachepipe.sources.net.transport import is_offline
-from cachepipe.sources.source import Facts, LocalSources, facts_of
+from cachepipe.sources.source import Facts, LocalSources, facts_of, named_by_path
 from cachepipe.store import Store
 
 
@@ -24,6 +27,9 @@ class Contents(NamedTuple):
     paths: list[str]  # below the place's folder
     subsets: Sequence[card.Subset] = ()
     is_spelled_out: bool = False  # whether the user named each file, so that none may be left out
+    is_one_split: bool = False  # whether names are not to be looked at for splits
+    pattern: str = ""  # what the files' names had to match
+    table_logs: Sequence[str] = ()  # files that show a pattern to lie within a table
 
 
 Choose = Callable[[Contents], list[str]]
@@ -31,20 +37,22 @@ Choose = Callable[[Contents], list[str]]
 
 class Place(NamedTuple):
     contents: Contents
-    sources: Callable[[Choose], Sequence[Source]]  # gives the files that a function picks
+    # Gives the files that a function picks. With True, each one's name is its path in `contents`.
+    sources: Callable[[Choose, bool], Sequence[Source]]
 
 
 def place_at(text: str, storage_options: Mapping[str, Any] | None, store: Store) -> Place:
     whole = Source(text, storage_options=storage_options)
     if urls.is_local(whole.url):
-        return _local(text, whole, store)
+        # A name that exists is taken literally, whatever brackets or braces it holds.
+        return _local(text, [whole] if os.path.lexists(whole.url) else Source.expand(text), store)
     has_wildcards = folders.WILDCARD.search(_path_in(whole.url))
     if len(named := Source.expand(text, storage_options=storage_options)) > 1:
         if has_wildcards:
             raise PlaceError(f"{urls.redacted(text)} has both braces and wildcards. Use one.")
         if commits.may_move(text):
-            return _named_on_hub(whole, _spelled_out(text, named), store)
-        return _spelled_out(text, named)
+            return _named_on_hub(whole, _spelled_out(urls.redacted(text), named), store)
+        return _spelled_out(urls.redacted(text), named)
     if has_wildcards or not urls.is_http(text):
         return _remote(whole, store)
     if _path_in(text).rpartition("/")[2] == "" and "?" not in text:
@@ -52,7 +60,38 @@ def place_at(text: str, storage_options: Mapping[str, Any] | None, store: Store)
             f"{urls.redacted(text)} is a folder on a web server, which cannot be listed. Name its "
             "files, with braces if there are several: train-{00..15}.csv"
         )
-    return _spelled_out(text, [whole])
+    return _spelled_out(urls.redacted(text), [whole])
+
+
+def place_of_list(
+    texts: list[str], storage_options: Mapping[str, Any] | None, store: Store
+) -> Place:
+    """Return the files of a list, in its order and as one split."""
+    shown = urls.redacted(texts[0])
+    if len(texts) == 1:
+        place = place_at(texts[0], storage_options, store)
+    else:
+        shown = f"The list of {shown} and {len(texts) - 1:,} more"
+        named = [Source(text, storage_options=storage_options) for text in texts]
+        if twice := [url for url, count in Counter(s.url for s in named).items() if count > 1]:
+            raise PlaceError(
+                f"{shown} has {urls.redacted(twice[0])} twice. To repeat rows, use `concat`."
+            )
+        is_local = all(urls.is_local(each.url) for each in named)
+        place = _local(shown, named, store) if is_local else _spelled_out(shown, named)
+
+    def sources(choose: Choose, by_path: bool) -> Sequence[Source]:
+        return place.sources(partial(_chosen_as_one, choose), by_path)
+
+    return Place(_as_one_split(place.contents), sources)
+
+
+def _as_one_split(contents: Contents) -> Contents:
+    return contents._replace(is_one_split=True, subsets=())
+
+
+def _chosen_as_one(choose: Choose, contents: Contents) -> list[str]:
+    return choose(_as_one_split(contents))
 
 
 def _path_in(url: str) -> str:
@@ -63,10 +102,14 @@ def _path_in(url: str) -> str:
     return link
 
 
-def _spelled_out(text: str, sources: list[Source]) -> Place:
-    by_path = _by_path(sources)
-    contents = Contents(urls.redacted(text), list(by_path), is_spelled_out=True)
-    return Place(contents, lambda choose: [by_path[path] for path in choose(contents)])
+def _spelled_out(shown: str, sources: list[Source]) -> Place:
+    files = _by_path(sources)
+    contents = Contents(shown, list(files), is_spelled_out=True)
+
+    def chosen(choose: Choose, by_path: bool) -> list[Source]:
+        return [named_by_path(files[p], p) if by_path else files[p] for p in choose(contents)]
+
+    return Place(contents, chosen)
 
 
 def _by_path(sources: list[Source]) -> dict[str, Source]:
@@ -86,9 +129,7 @@ def _by_path(sources: list[Source]) -> dict[str, Source]:
     return dict(zip(paths, sources, strict=True))
 
 
-def _local(text: str, whole: Source, store: Store) -> Place:
-    # A name that exists is taken literally, whatever brackets or braces it holds.
-    named = [whole] if os.path.lexists(whole.url) else Source.expand(text)
+def _local(text: str, named: list[Source], store: Store) -> Place:
     if all(os.path.lexists(each.url) and not os.path.isdir(each.url) for each in named):
         return _spelled_out(text, named)
     listings = [
@@ -96,11 +137,29 @@ def _local(text: str, whole: Source, store: Store) -> Place:
     ]
     top = os.path.commonpath([folder or "/" for folder, _ in listings]).rstrip("/")
     paths = [f"{folder}/{path}"[len(top) + 1 :] for folder, found in listings for path in found]
-    has_card = card.FILE_NAME in paths and os.path.isdir(whole.url)
-    subsets = _subsets_at(Path(whole.url, card.FILE_NAME)) if has_card else []
-    contents = Contents(text, list(dict.fromkeys(paths)), subsets)
-    base = working_folder_of(whole)
-    return Place(contents, lambda choose: list(LocalSources(top, choose(contents), base)))
+    patterns = [each.url.rpartition("/")[2] for each in named if not os.path.isdir(each.url)]
+    contents = Contents(
+        text,
+        list(dict.fromkeys(paths)),
+        _subsets_at(Path(top), text) if len(named) == 1 and not patterns else [],
+        pattern=" ".join(patterns),
+        table_logs=_table_logs_around(top),
+    )
+    base = working_folder_of(named[0])
+    return Place(
+        contents, lambda choose, by_path: LocalSources(top, choose(contents), base, by_path)
+    )
+
+
+def _table_logs_around(folder: str) -> list[str]:
+    """A Delta or Iceberg table's log may lie above the place, or outside its pattern."""
+    found = []
+    for top in map(str, [Path(folder or "/"), *Path(folder or "/").parents]):
+        if os.path.isdir(f"{top}/_delta_log"):
+            found.append(f"{top}/_delta_log/")
+        if top == folder or f"{folder}/".startswith(f"{top}/data/"):
+            found += glob.glob(f"{glob.escape(top)}/metadata/*.metadata.json")[:1]
+    return found
 
 
 def _local_files(path: str, shown: str, store: Store) -> tuple[str, list[str]]:
@@ -119,16 +178,17 @@ def _local_files(path: str, shown: str, store: Store) -> tuple[str, list[str]]:
     raise PlaceError(f"There is no file or folder {shown}. {advice}")
 
 
-def _subsets_at(readme: Path) -> list[card.Subset]:
+def _subsets_at(folder: Path, shown: str) -> list[card.Subset]:
+    names = [name for name in card.FILE_NAMES if os.path.lexists(folder / name)]
     try:
-        return card.subsets_in(readme.read_bytes(), str(readme))
+        return card.subsets_in({name: (folder / name).read_bytes() for name in names}, shown)
     except OSError as error:
-        raise PlaceError(f"Cannot read {readme}: {error.strerror}.") from None
+        raise PlaceError(f"Cannot read {error.filename}: {error.strerror}.") from None
 
 
 def _remote(whole: Source, store: Store) -> Place:
     _remember(listing := _RemoteListing(whole), store)
-    return Place(listing.contents(store), lambda choose: _RemoteListing(whole, choose))
+    return Place(listing.contents(store), partial(_RemoteListing, whole))
 
 
 def _named_on_hub(whole: Source, named: Place, store: Store) -> Place:
@@ -144,7 +204,7 @@ def _named_on_hub(whole: Source, named: Place, store: Store) -> Place:
         if not is_offline():
             warn(f"{error} Going on with the files that were fetched before.")
         return named
-    return Place(named.contents, lambda choose: _NamedFiles(whole, choose))
+    return Place(named.contents, partial(_NamedFiles, whole))
 
 
 def _remember(listing: Listing, store: Store) -> None:
@@ -157,14 +217,18 @@ class _RemoteListing(Listing):
 
     _kind = "place"
 
-    def __init__(self, place: Source, choose: Choose | None = None) -> None:
+    def __init__(self, place: Source, choose: Choose | None = None, by_path: bool = False) -> None:
         super().__init__(place)
-        self._choose = choose
+        self._choose, self._by_path = choose, by_path
 
     def contents(self, store: Store) -> Contents:
         facts = self._facts(store)
         shown, is_file = urls.redacted(self._pattern.url), facts.get("kind") in ("file", "named")
-        return Contents(shown, facts["paths"], facts.get("subsets", ()), is_file)
+        pattern = "" if "kind" in facts else _path_in(self._pattern.url)
+        return Contents(shown, facts["paths"], facts.get("subsets", ()), is_file, pattern=pattern)
+
+    def _visible(self, paths: list[str]) -> list[str]:
+        return paths  # its layout passes over hidden files, unless a card names them
 
     def _facts(self, store: Store) -> Facts:
         if (facts := references.recall(store, self.reference)) is None:
@@ -175,7 +239,9 @@ class _RemoteListing(Listing):
     def narrowed(self, store: Store, listed: Sequence[Source]) -> Sequence[Source]:
         if self._choose is None:
             return listed
-        return self._sources({**self._facts(store), "paths": self._choose(self.contents(store))})
+        paths = self._choose(self.contents(store))
+        sources = self._sources({**self._facts(store), "paths": paths})
+        return list(map(named_by_path, sources, paths)) if self._by_path else sources
 
     def _facts_at(self, place: Source) -> Facts:
         from cachepipe.sources.net import remote_folders
@@ -186,11 +252,10 @@ class _RemoteListing(Listing):
         if "" in sizes:
             return facts_of({place.name: sizes[""]}) | {"kind": "file"}
         facts = facts_of(sizes) | {"kind": "folder"}
-        if card.FILE_NAME in sizes:
-            readme = replace(place, url=urls.below(place.url, card.FILE_NAME))
-            facts["subsets"] = card.subsets_in(
-                remote_folders.read(readme), urls.redacted(readme.url)
-            )
+        if names := [name for name in card.FILE_NAMES if name in sizes]:
+            files = (replace(place, url=urls.below(place.url, name)) for name in names)
+            contents = dict(zip(names, map(remote_folders.read, files), strict=True))
+            facts["subsets"] = card.subsets_in(contents, urls.redacted(place.url))
         return facts
 
     def _as_spelled(self, facts: Facts) -> list[Source]:

@@ -1,85 +1,153 @@
 """From a place to a function that gives its datasets, as a user's own function would."""
 
 import os
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from pydantic import ValidationError
-
 from cachepipe.config import formats
-from cachepipe.config.fields import QUOTING, explained
 from cachepipe.config.formats import PlaceFormat
 from cachepipe.config.mistakes import PlaceError
-from cachepipe.config.places.contents import Contents, place_at
-from cachepipe.config.places.layout import FORMATS, Layout, layout_of, listed
+from cachepipe.config.places import kinds, media, names, options
+from cachepipe.config.places.card import defaults_among
+from cachepipe.config.places.contents import Contents, Place, place_at, place_of_list
+from cachepipe.config.places.layout import Layout, layout_of, paths_of
 from cachepipe.config.places.splits import KEYWORDS
-from cachepipe.errors import did_you_mean, warn
 from cachepipe.pipe import Dataset, Pipe
+from cachepipe.pipe.dataset import cached_of
+from cachepipe.pipe.pipe import with_stage
+from cachepipe.plan.readers import PlaceColumns
 from cachepipe.sources import urls
 from cachepipe.store import Store
 
-_OWN_ARGUMENTS = ("subset", "format", "storage_options")
+Root = str | os.PathLike[str] | None
 
 
-def function_of(text: str) -> Callable[..., Any]:
+def function_of(written: str | list[str]) -> Callable[..., Any]:
     def datasets(
-        root: str | os.PathLike[str] | None = None,
-        split: str | None = None,
+        root: Root = None,
+        split: Sequence[str] | None = None,
         subset: str = "",
         format: str = "",
         storage_options: Mapping[str, Any] | None = None,
-        **options: Any,
-    ) -> Dataset | dict[str, Dataset]:
-        _check(subset, format, options)
-        place = place_at(text, storage_options, Store(root))
-        layout = layout_of(place.contents, subset or None, format or None, split)
-        row_format = _row_format(place.contents, layout, options)
-
-        def dataset(name: str) -> Dataset:
-            found_as = _split_called(name, place.contents, layout)
-            _warn_of_overlap(place.contents, layout, found_as)
-            choose = partial(_paths, subset or None, format or None, layout, found_as)
-            files = Pipe(place.sources(choose), root=root).download()
-            return formats.dataset_of(row_format, files, f"{_last_part(text)}/{name}")
-
-        return {name: dataset(name) for name in layout.splits} if split is None else dataset(split)
+        **given: Any,
+    ) -> dict[str, Dataset]:
+        options.check(subset, format, given)
+        store, is_list = Store(root), isinstance(written, list)
+        if isinstance(written, list):
+            first, place = written[0], place_of_list(written, storage_options, store)
+        else:
+            first, place = written, place_at(written, storage_options, store)
+        asked = _Asked(subset or None, format or None, tuple(split or ()))
+        layout = layout_of(place.contents, asked.subset, asked.format, asked.splits)
+        wanted = layout.splits if split is None else split
+        found_as = {name: _split_called(name, place.contents, layout) for name in wanted}
+        maker = _Maker(place, asked, layout, given, root)
+        suffix = "-list" if is_list else _subset_suffix(place.contents, layout)
+        start, claim = names.name_of(first, suffix, store)
+        together = list(layout.splits if urls.is_local(first) else found_as.values())
+        result = {
+            name: maker.dataset(own, together, f"{start}/{name}") for name, own in found_as.items()
+        }
+        for cached in filter(None, map(cached_of, result.values())):
+            cached.claim_name(*claim)
+        return result
 
     return datasets
 
 
-def _check(subset: object, format: object, options: Mapping[str, Any]) -> None:
-    """Refuse what is wrong whatever the place holds, before it is listed."""
-    for name in options:
-        if name not in PlaceFormat.known_keys():
-            known = [*_OWN_ARGUMENTS, *PlaceFormat.known_keys()]
-            hint = did_you_mean({"sep": "delimiter"}.get(name, name), known)
-            raise PlaceError(f"A place has no argument {name!r}. {hint}")
-    if not isinstance(subset, str | None):
-        raise TypeError(f"subset is a name, not {subset!r}.")
-    if format and format not in list(FORMATS):
-        hint = did_you_mean(
-            {"text": "lines", "txt": "lines"}.get(str(format), str(format)), FORMATS
-        )
-        raise PlaceError(f"A place has no format {format!r}. {hint}")
+@dataclass(frozen=True)
+class _Asked:
+    subset: str | None
+    format: str | None
+    splits: tuple[str, ...]
 
 
-def _row_format(contents: Contents, layout: Layout, given: Mapping[str, Any]) -> PlaceFormat:
-    defaults = {"blank_lines": "keep", **layout.options}
-    suitable = PlaceFormat.options_of(layout.format)
-    options = {name: value for name, value in defaults.items() if name in suitable}
-    options |= {
-        n: list(v) if isinstance(v, tuple) else v for n, v in given.items() if v is not None
-    }
-    for spelling, constant in QUOTING.items():  # the readers' errors advise csv.QUOTE_NONE
-        if options.get("quoting") == constant:
-            options["quoting"] = spelling
-    try:
-        return PlaceFormat.model_validate({"format": layout.format, **options})
-    except ValidationError as error:
-        found = (explained(mistake) for mistake in error.errors())
-        lines = (f"{contents.shown}: {'.'.join(map(str, keys))}: {text}" for keys, text in found)
-        raise PlaceError("\n".join(lines)) from None
+@dataclass(frozen=True)
+class _Choice:
+    """Picks files from a listing. After a refresh, that is newer than the `first` one."""
+
+    asked: _Asked
+    first: Contents
+    layout: Layout
+    splits: tuple[str, ...]
+    takes: str  # "rows", "types" or "metadata"
+
+    def __call__(self, contents: Contents) -> list[str]:
+        layout, asked = self.layout, self.asked
+        if contents != self.first:
+            layout = layout_of(contents, asked.subset, asked.format, asked.splits)
+            if layout.reading != self.layout.reading or not layout.splits.keys() >= {*self.splits}:
+                raise PlaceError(
+                    f"The format or the splits of {contents.shown} have changed. Load it again."
+                )
+        if self.takes == "rows":
+            return paths_of(contents, layout, self.splits[0])
+        its = layout.metadata_of if self.takes == "metadata" else layout.splits.__getitem__
+        return list(dict.fromkeys(path for split in self.splits for path in its(split)))
+
+
+@dataclass(frozen=True)
+class _Maker:
+    """Makes the pipes of a place's splits."""
+
+    place: Place
+    asked: _Asked
+    layout: Layout
+    given: Mapping[str, Any]
+    root: Root
+
+    def dataset(self, split: str, together: list[str], name: str) -> Dataset:
+        """The types that are inferred fit all the splits that are loaded `together`."""
+        layout, shown = self.layout, self.place.contents.shown
+        if layout.format in kinds.MEDIA and layout.metadata:
+            return self._described(split, together, name)
+        if layout.format not in kinds.TABLES:
+            options.refuse_any(shown, layout.format, self.given)
+            if layout.format == "webdataset":
+                return self._files([split], "rows").extract().group().cache(name)
+            return media.labelled(layout, self._files([split], "rows"), name)
+        stated = options.of_files(shown, layout.format, layout.subset, self.given)
+        if stated.infers_types and len(together) < len(layout.splits):
+            # `cachepipe warm` takes all splits together, and a program then loads one.
+            with_all = self._table(stated, split, list(layout.splits), name)
+            if with_all.is_warm():
+                return with_all
+        return self._table(stated, split, together, name)
+
+    def _table(self, stated: PlaceFormat, split: str, together: list[str], name: str) -> Dataset:
+        others = [each for each in dict.fromkeys(together) if each != split]
+        files = self._files([split], "rows")
+        for_types = self._files(others, "types") if others and stated.infers_types else None
+        partitions, of_files = options.apart_from_folders(stated, self.layout.partitions)
+        labels = options.declared_labels(self.layout.subset, stated)
+        if not (partitions or labels):
+            return formats.dataset_of(stated, files, name, others=for_types)
+        pairs = formats.named_rows(of_files, files, others=for_types)
+        rows = with_stage(pairs, PlaceColumns(partitions, labels))
+        return formats.cached(stated, rows, name) if stated.format != "lines" else rows.cache(name)
+
+    def _described(self, split: str, together: list[str], name: str) -> Dataset:
+        layout, shown = self.layout, self.place.contents.shown
+        if not (tables := layout.metadata_of(split)):  # such as a test split with no answers
+            return media.labelled(layout, self._files([split], "rows"), name)
+        format, _ = kinds.named(shown, tables, None)
+        stated = options.of_files(shown, format, None, self.given)
+        others = [
+            each
+            for each in dict.fromkeys(together)
+            if each != split and {*map(kinds.format_of, layout.metadata_of(each))} == {format}
+        ]
+        for_types = self._files(others, "metadata") if others else None
+        records = formats.named_rows(stated, self._files([split], "metadata"), others=for_types)
+        return media.described(layout, split, self._files([split], "rows"), records, name)
+
+    def _files(self, splits: list[str], takes: str) -> Pipe:
+        layout = self.layout
+        choice = _Choice(self.asked, self.place.contents, layout, tuple(splits), takes)
+        choice(self.place.contents)  # so that a missing shard is reported by `load`
+        by_path = layout.format in kinds.MEDIA or bool(layout.partitions)
+        return Pipe(self.place.sources(choice, by_path), root=self.root).download()
 
 
 def _split_called(name: str, contents: Contents, layout: Layout) -> str:
@@ -87,38 +155,14 @@ def _split_called(name: str, contents: Contents, layout: Layout) -> str:
         return name
     if name == "train" and contents.is_spelled_out and len(contents.paths) == 1:
         return next(iter(layout.splits))  # `datasets` calls any one file's rows "train"
-    meant = [split for split in layout.splits if name in KEYWORDS.get(split, ())]
-    hint = f"Did you mean {meant[0]!r}?" if meant else f"It has {listed(layout.splits, 100)}."
+    meant = [split for split in layout.splits if str(name).lower() in KEYWORDS.get(split, ())]
+    has = f"It has {kinds.listed(layout.splits, 100)}."
+    hint = f"Did you mean {meant[0]!r}?" if meant else has
     raise PlaceError(f"{contents.shown} has no split {name!r}. {hint}")
 
 
-def _warn_of_overlap(contents: Contents, layout: Layout, split: str) -> None:
-    """A card may mean its splits to overlap. A name such as train_test.csv hardly does."""
-    own = set() if contents.subsets or len(contents.paths) == 1 else set(layout.splits[split])
-    for other, paths in layout.splits.items():
-        if other != split and (shared := [path for path in paths if path in own]):
-            warn(
-                f"In {contents.shown}, the splits {split!r} and {other!r} both have "
-                f"{listed(shared, 3)}, whose name fits both. To part them, rename the files, or "
-                "list each split's files under `configs` in a README.md."
-            )
-
-
-def _paths(
-    subset: str | None, format: str | None, first: Layout, split: str, contents: Contents
-) -> list[str]:
-    """Return a split's files. After a refresh, `contents` are newer than the `first` layout."""
-    now = layout_of(contents, subset, format, split)
-    if (now.format, now.options) != (first.format, first.options) or split not in now.splits:
-        raise PlaceError(
-            f"The format or the splits of {contents.shown} have changed. Load it again."
-        )
-    return now.splits[split]
-
-
-def _last_part(text: str) -> str:
-    url = urls.normalized(text)
-    if urls.is_local(url):
-        return os.path.basename(os.path.normpath(url)) or "root"
-    _, link, archives = urls.around_path(url)
-    return urls.file_name(archives[2:] if link.endswith("://") and archives else url)
+def _subset_suffix(contents: Contents, layout: Layout) -> str:
+    """The subset that you get without asking has the place's own name."""
+    if layout.subset is None or defaults_among(contents.subsets) == [layout.subset["name"]]:
+        return ""
+    return f"/{layout.subset['name']}"

@@ -2,68 +2,113 @@
 
 import fnmatch
 import posixpath
-import re
-import shlex
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
 from cachepipe.config.mistakes import PlaceError
-from cachepipe.config.places import card, splits
+from cachepipe.config.places import card, folders, kinds, shards, splits
 from cachepipe.config.places.contents import Contents
+from cachepipe.config.places.kinds import MEDIA, argument, listed
 from cachepipe.errors import did_you_mean
-from cachepipe.formats.compression import without_suffix
 from cachepipe.sources.local.folders import WILDCARD
-
-FORMATS = {
-    "parquet": (".parquet", ".pq", ".geoparquet", ".gpq"),
-    "jsonl": (".jsonl", ".ndjson", ".json"),
-    "csv": (".csv",),
-    "tsv": (".tsv",),
-    "lines": (".txt",),
-}
-_FORMAT_OF = {ending: name for name, endings in FORMATS.items() for ending in endings}
-# These may well hold rows, so to pass over them in silence could give a part of a dataset.
-_UNREADABLE = (".zip", ".tar", ".tgz", ".7z", ".lz4", ".arrow", ".feather", ".orc", ".avro")
-_NOT_DATA = re.compile(
-    r"(readme|licen[sc]e)(\.txt)?|.*\.(md|py)|_success|dummy_data\.zip"
-    r"|(config|dataset_infos?|dataset_dict)\.json",
-    re.IGNORECASE,
-)
 
 
 class Layout(NamedTuple):
     format: str
     splits: dict[str, list[str]]  # each one's paths, in the order of its rows
-    options: dict[str, Any]  # those that the card gives
+    subset: card.Subset | None
+    partitions: dict[str, str]  # the type of each column that folders give
+    classes: dict[str, str]  # of media, by folder
+    metadata: list[str]  # the tables that describe media
+    may_lack: dict[str, bool]  # whether a split is meant to have only some numbered shards
+
+    @property
+    def reading(self) -> object:
+        """All that decides how a file becomes rows."""
+        stated = self.subset and (self.subset["options"], self.subset.get("features"))
+        return self.format, stated, self.partitions, self.classes, self.metadata
+
+    def metadata_of(self, split: str) -> list[str]:
+        its_folders = folders.folders_of(self.splits[split])
+        return [table for table in self.metadata if _describes(table, its_folders)]
 
 
 def layout_of(
-    contents: Contents, subset: str | None, format: str | None, split: str | None = None
+    contents: Contents, subset: str | None, format: str | None, wanted: Sequence[str] = ()
 ) -> Layout:
-    """If a card lists `split`, its other splits are left out, as their files may be absent."""
+    """A card's other splits than those `wanted` are left out if their files are absent."""
     chosen = _chosen_subset(contents, subset)
     paths, folder = contents.paths, ""
     if chosen and (folder := _as_prefix(chosen["folder"])):
         paths = [path.removeprefix(folder) for path in paths if path.startswith(folder)]
+    if not contents.is_spelled_out:
+        shards.check_no_table_log(contents.shown, [*paths, *contents.table_logs])
     if chosen and chosen["patterns"]:
-        wanted = [pair for pair in chosen["patterns"] if pair[0] == split] or chosen["patterns"]
-        found = {name: _declared(contents, paths, its, format, name) for name, its in wanted}
+        format, found = _declared(contents, paths, dict(chosen["patterns"]), format, wanted)
+        may_lack = {
+            name: any(shards.picks_shards(each) for each in its) for name, its in chosen["patterns"]
+        }
     else:
-        visible = paths if contents.is_spelled_out else [p for p in paths if _is_data(p)]
-        found = splits.by_name(_readable(contents, visible, format))
-    found = {name: [folder + path for path in its] for name, its in found.items()}
-    format = format or _one_format(contents, [path for its in found.values() for path in its])
-    return Layout(format, found, chosen["options"] if chosen else {})
+        format, found = _by_name(contents, paths, format)
+        may_lack = dict.fromkeys(found, shards.picks_shards(contents.pattern))
+    its_folders = folders.folders_of(path for its in found.values() for path in its)
+    partitions = {} if format == "webdataset" else folders.partition_types(its_folders)
+    classes, metadata = {}, []
+    if format in MEDIA:
+        tables = kinds.without_leftovers(list(filter(kinds.is_metadata, paths)))
+        metadata = [folder + path for path in tables if _describes(path, its_folders)]
+        # Files that were all asked for as one split may have a class that is called train.
+        has_splits = list(found) != ["train"] or all(map(splits.is_named, its_folders))
+        classes = {} if metadata else folders.classes_of(its_folders, has_splits)
+        classes = {f"{folder}{name}": label for name, label in classes.items()}
+    if folder:
+        found = {name: [folder + path for path in its] for name, its in found.items()}
+    return Layout(format, found, chosen, partitions, classes, metadata, may_lack)
 
 
-def _ending_of(path: str) -> str:
-    return posixpath.splitext(without_suffix(path))[1].lower()
+def _describes(metadata: str, its_folders: Sequence[str]) -> bool:
+    """Whether a metadata file lies in or above any of the folders."""
+    top = metadata[: metadata.rfind("/") + 1]
+    return any(f"{folder}/".startswith(top) for folder in its_folders)
 
 
-def listed(names: Iterable[str], most: int = 20) -> str:
-    names = list(names)
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
+def paths_of(contents: Contents, layout: Layout, split: str) -> list[str]:
+    """Return a split's files, if they are whole. A fault in another split does not matter."""
+    paths = layout.splits[split]
+    if not contents.is_spelled_out and layout.format not in MEDIA:
+        shards.check_whole(contents.shown, paths, may_lack=layout.may_lack[split])
+        if not (contents.is_one_split or (layout.subset and layout.subset["patterns"])):
+            kinds.check_one_layout(contents.shown, paths)
+    return paths
+
+
+def _by_name(
+    contents: Contents, paths: list[str], format: str | None
+) -> tuple[str, dict[str, list[str]]]:
+    if contents.is_spelled_out:
+        format, paths = kinds.named(contents.shown, paths, format)
+    else:
+        format, paths = _listed(contents, kinds.without_leftovers(paths), format)
+    if contents.is_one_split:
+        return format, {"train": paths}
+    try:
+        return format, splits.by_name(paths, are_rows=format in MEDIA)
+    except splits.Unclear as unclear:
+        if contents.is_spelled_out and not any(map(splits.is_plainly_named, paths)):
+            return format, {"train": paths}
+        reason, files = unclear.args
+        raise PlaceError(
+            f"The splits of {contents.shown} are unclear: {reason}: {listed(files, 10)}. To read "
+            f"all files as one split, give the place in a list: load([{contents.shown!r}]). "
+            "Otherwise give a pattern or a list of the files that you want, rename them, or list "
+            f"each split's files under `configs` in a {card.FILE_NAME}."
+        ) from None
+
+
+def _listed(contents: Contents, paths: list[str], format: str | None) -> tuple[str, list[str]]:
+    format, found = kinds.chosen(contents.shown, paths, format)
+    return format, list(filter(set(found).__contains__, paths))
 
 
 def _chosen_subset(contents: Contents, name: str | None) -> card.Subset | None:
@@ -76,11 +121,10 @@ def _chosen_subset(contents: Contents, name: str | None) -> card.Subset | None:
             "To read one of its folders, add that folder to the place."
         )
     if name is None:
-        defaults = [n for n, subset in subsets.items() if subset["is_default"] or n == "default"]
-        if len(candidates := defaults or list(subsets)) > 1:
+        if len(candidates := card.defaults_among(contents.subsets)) > 1:
             raise PlaceError(
                 f"{contents.shown} has {len(subsets):,} subsets: {listed(subsets, 100)}. Choose "
-                f"one with {_argument('subset', candidates[0])}."
+                f"one with {argument('subset', candidates[0])}."
             )
         name = candidates[0]
     if name not in subsets:
@@ -100,15 +144,36 @@ def _as_prefix(folder: str) -> str:
 
 
 def _declared(
+    contents: Contents,
+    paths: list[str],
+    patterns: dict[str, list[str]],
+    format: str | None,
+    wanted: Sequence[str],
+) -> tuple[str, dict[str, list[str]]]:
+    """Return the format of the files that a card gives its splits, and each split's files."""
+    needed = [split for split in wanted if split in patterns] or list(patterns)
+    found = {split: _of_split(contents, paths, patterns[split], format, split) for split in needed}
+    stated, format = (
+        format,
+        format or kinds.named(contents.shown, [its[0] for _, its in found.values()], None)[0],
+    )
+    for split in patterns.keys() - needed:  # they count for types and classes
+        with suppress(PlaceError):
+            found[split] = _of_split(contents, paths, patterns[split], stated, split)
+    fitting = (split for split in patterns if split in found and found[split][0] == format)
+    return format, {split: found[split][1] for split in fitting}
+
+
+def _of_split(
     contents: Contents, paths: list[str], patterns: list[str], format: str | None, split: str
-) -> list[str]:
-    """Return the files that a card's patterns give a split."""
-    found, lacking, known = [], [], set(paths)
+) -> tuple[str, list[str]]:
+    found, named, lacking, known = [], set(), [], set(paths)
     for pattern in map(posixpath.normpath, patterns):
         if pattern in known:
             found.append(pattern)
+            named.add(pattern)
         elif WILDCARD.search(pattern):
-            found += [path for path in _matching(paths, pattern) if _is_data(path, pattern)]
+            found += kinds.without_leftovers(_matching(paths, pattern), pattern)
         else:
             lacking.append(pattern)
     # As on the Hub, one of several patterns may match nothing, but a named file must exist.
@@ -118,7 +183,11 @@ def _declared(
             f"{listed(lacking or patterns)}, which are not there. Fetch them, or give a pattern of "
             "the files that you have in place of their folder."
         )
-    return _readable(contents, list(dict.fromkeys(found)), format)
+    found = list(dict.fromkeys(found))
+    matched = [path for path in found if path not in named]
+    if not named or any(map(kinds.format_of, matched)):
+        named.update(kinds.chosen(contents.shown, matched, format)[1])
+    return kinds.named(contents.shown, [path for path in found if path in named], format)
 
 
 def _matching(paths: Sequence[str], pattern: str) -> list[str]:
@@ -135,56 +204,3 @@ def _matching(paths: Sequence[str], pattern: str) -> list[str]:
 
     start = WILDCARD.split(pattern)[0]
     return [path for path in paths if path.startswith(start) and fits(path.split("/"), wanted)]
-
-
-def _is_data(path: str, pattern: str = "") -> bool:
-    """Hidden names, and folders such as __MACOSX, count only if the pattern spells them."""
-    *folders, name = path.split("/")
-    special = [part for part in folders if part.startswith((".", "__"))]
-    is_hidden = name.startswith(".") or not set(special) <= set(pattern.split("/"))
-    return not (is_hidden or _NOT_DATA.fullmatch(name))
-
-
-def _readable(contents: Contents, paths: list[str], format: str | None) -> list[str]:
-    """A stated format takes the files that are named for it, or all if none is."""
-    if format:
-        found = [path for path in paths if _ending_of(path) in FORMATS[format]]
-        found = paths if contents.is_spelled_out else found or paths
-    else:
-        found = [path for path in paths if _ending_of(path) in (*_FORMAT_OF, *_UNREADABLE)]
-        if contents.is_spelled_out and len(found) < len(paths):
-            raise _unknown_format(contents, sorted(set(paths) - set(found)))
-    if not found:
-        raise _unknown_format(contents, paths)
-    return found
-
-
-def _one_format(contents: Contents, paths: list[str]) -> str:
-    by_format: dict[str, list[str]] = {}
-    for path in paths:
-        by_format.setdefault(_FORMAT_OF.get(ending := _ending_of(path), ending), []).append(path)
-    readable = [format for format in FORMATS if format in by_format]
-    if not readable:
-        raise _unknown_format(contents, paths)
-    if len(by_format) > 1:
-        kinds = "; ".join(f"{kind} ({listed(its, 3)})" for kind, its in by_format.items())
-        raise PlaceError(
-            f"{contents.shown} has files of {len(by_format)} formats: {kinds}. Choose one with "
-            f"{_argument('format', readable[0])}, or give a pattern of the files that you want."
-        )
-    return readable[0]
-
-
-def _unknown_format(contents: Contents, paths: list[str]) -> PlaceError:
-    if not paths:
-        return PlaceError(f"{contents.shown} has no data files. Check the path.")
-    return PlaceError(
-        f"{contents.shown} has no file that is named as Parquet, JSON Lines, CSV, TSV or text, "
-        f"only {listed(paths, 3)}. If that is what they hold, say which with "
-        f"{_argument('format', 'csv')}: one of {', '.join(FORMATS)}. For archives, images or "
-        "audio, write a TOML definition or a Pipe."
-    )
-
-
-def _argument(name: str, value: str) -> str:
-    return f"{name}={value!r} (in a command, --arg {shlex.quote(f'{name}={value}')})"

@@ -25,7 +25,7 @@ from cachepipe.plan.keys import bind_dataset
 from cachepipe.plan.planner import plan
 from cachepipe.plan.policy import NotCached, Policy, Status
 from cachepipe.plan.reasons import suggest_adoption
-from cachepipe.sources import Fetcher, SourceChanged, urls
+from cachepipe.sources import Fetcher, SourceChanged, references, urls
 from cachepipe.store import Entry, EntryId, Store
 
 T = TypeVar("T")
@@ -56,6 +56,8 @@ def obtain(
     changed: set[EntryId | None] = set()
 
     def done(entry: Entry, status: Status) -> Obtained:
+        if (claim := bound.target.claim) and status != "hit":
+            references.remember(bound.store, claim[0], bound.target.name, claim[1])
         notices.tally(bound, entry, status, watch)
         return Obtained(replace(bound, id=entry.id), entry, status)
 

@@ -10,6 +10,7 @@ from cachepipe.engine.ops import (  # noqa: F401
     manifest,
     origins,
     pack,
+    place_columns,
     read,
     read_place,
     unique,

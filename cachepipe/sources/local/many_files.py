@@ -135,7 +135,7 @@ def _columns(sources: list[Wanted] | LocalSources) -> ManySources:
     others: list[Wanted | None]
     if isinstance(sources, LocalSources):
         paths = [f"{sources.folder}/{path}" for path in sources.paths]
-        names = [path.rpartition("/")[2] for path in sources.paths]
+        names = sources.names()
         bases, others = [sources.base] * count, [None] * count
     else:
         paths = [wanted.source.url for wanted in sources]

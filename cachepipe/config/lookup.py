@@ -66,7 +66,7 @@ def at_files(files: Sequence[str | os.PathLike[str]]) -> Choice:
             "A list for `load` has one or more paths or URLs, and "
             f"{'no other items' if files else 'this one is empty'}. Check what made it."
         )
-    texts = list(map(os.fspath, files))
+    texts = [os.fspath(file) for file in files]
     return Choice(urls.redacted(texts[0]), function_of(texts), takes_all_splits=True)
 
 

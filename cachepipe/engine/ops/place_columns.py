@@ -45,7 +45,7 @@ class PlaceColumnsOp(Op):
             numbers = self._numbered(name, [row.get(name) for row in rows], block)
             for row, number in zip(rows, numbers, strict=True):
                 row[name] = number
-        yield KnownBlock(rows, block.trail, None, {**fields})
+        yield KnownBlock(rows, block.trail, None, {name: fields[name] for name in fields})
 
     def _of_batch(self, batch: pa.RecordBatch, file: str, block: Block) -> pa.RecordBatch:
         for name, value in partition_values(file, self._partitions).items():

@@ -30,7 +30,8 @@ def program_of(page):
 @pytest.mark.parametrize("page", list(filter(program_of, PAGES)), ids=lambda page: page.name)
 @pytest.mark.slow
 def test_the_examples_run(page, tmp_path):
-    for module in re.findall(r"\b(torch|transformers|PIL|soundfile)\b", program_of(page)):
+    optional = r"\b(torch|lightning|accelerate|transformers|PIL|soundfile)\b"
+    for module in re.findall(optional, program_of(page)):
         pytest.importorskip(module)
     (tmp_path / "examples.py").write_text(program_of(page))
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -149,7 +149,7 @@ class Dataset:
         """What identifies this dataset, such as a vocabulary, to a function that captures it."""
         source = self._source
         rows = source.identity() if isinstance(source, View) else source.captured_key()
-        return (rows, [(step.function, step.batch_size) for step in self._steps])
+        return (rows, [step.identity() for step in self._steps])
 
     def __repr__(self) -> str:
         """Show the size, the columns and the stages, as far as they are known without any work."""
@@ -400,7 +400,7 @@ class Dataset:
             [(20,), (30,)]
         """
         mask = []
-        for position, row in enumerate(self):
+        for position, row in enumerate(self._view.seeded()):
             try:
                 mask.append(bool(fn(row)))
             except Exception as error:
@@ -409,7 +409,12 @@ class Dataset:
         return self.select(np.array(mask, bool))
 
     def map(
-        self, fn: Callable[[Any], Any], *, batch_size: int | None = None, key: object = None
+        self,
+        fn: Callable[..., Any],
+        *,
+        batch_size: int | None = None,
+        key: object = None,
+        rng: bool | Literal["global"] = False,
     ) -> "Dataset":
         """Return a view that calls `fn` each time a row is read.
 
@@ -422,6 +427,11 @@ class Dataset:
                 read, and returns as many. So its result for a row must not depend on the others in
                 the list.
             key: As for `Pipe.map`. It matters only to a later `cache`.
+            rng: With True, `fn` takes a row and a NumPy generator. That is fixed by a loader's
+                seed, the epoch and the row's position in it, so it is the same under any ranks and
+                workers, and after a resume. `cache` uses seed 0, and other reads draw afresh. With
+                "global", `fn` takes only the row, and the global generators of Python, NumPy and
+                torch are seeded so for the call.
 
         Example:
             >>> ds = Dataset.from_arrays(n=[10, 20, 30])
@@ -429,7 +439,15 @@ class Dataset:
             11
         """
         size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
-        return Dataset(self._source, (*self._steps, Step(Function(fn, key), size)), self._root)
+        if rng is not True and rng is not False and rng != "global":
+            raise TypeError(f'rng must be True, False or "global", not {rng!r}.')
+        if rng and size:
+            raise ValueError(
+                "rng gives each row its own random numbers, so it takes no batch_size. "
+                "Draw in one map, and work on batches in another."
+            )
+        step = Step(Function(fn, key), size, rng=rng)
+        return Dataset(self._source, (*self._steps, step), self._root)
 
     def cache(
         self,
@@ -484,8 +502,11 @@ class Dataset:
         epoch: int = 0,
         rank: int = 0,
         world_size: int = 1,
-        remainder: Remainder = "pad",
+        remainder: Remainder | None = None,
         bucket_by: str | None = None,
+        max_total: float | None = None,
+        weights: str | Iterable[float] | None = None,
+        balance: str | None = None,
     ) -> Batches[Batch]:
         """Return one rank's batches of one epoch, with `state_dict` and `load_state_dict`.
 
@@ -497,17 +518,27 @@ class Dataset:
             rank: Which of the `world_size` ranks this is.
             world_size: The number of ranks that share the epoch.
             remainder: What to do if the last rows do not divide among the ranks: "pad" repeats
-                some, "drop" leaves some out, and "exact" gives the ranks unequal shares.
-            bucket_by: A column of lists, arrays, text or bytes. Each batch then has rows of like
-                length in it: shortest first, or with `shuffle` in random order.
+                some, "drop" leaves some out, and "exact" gives the ranks unequal shares. None
+                pads with `shuffle`, and else gives each row once and all ranks as many batches.
+            bucket_by: A column of lists, arrays, text or bytes, or of numbers such as durations.
+                Each batch then has rows of like length in it: shortest first, or with `shuffle` in
+                random order.
+            max_total: With `bucket_by`, a limit on a batch's rows times its longest length.
+            weights: A number for each row, or the name of a column of them. Each epoch then draws
+                `len(self)` rows anew, in random order.
+            balance: A column whose values are made equally likely, in place of `weights`.
 
         Example:
             >>> ds = Dataset.from_arrays(word=["three", "a", "seven", "to"])
             >>> [batch["word"] for batch in ds.iter_batches(2, bucket_by="word")]
             [['a', 'to'], ['three', 'seven']]
         """
-        order = epoch_order(self, size, shuffle, seed, rank, world_size, remainder, bucket_by)
-        return order.batches(epoch, self._view.take)
+        order = epoch_order(
+            self, size, shuffle, seed, remainder, bucket_by, max_total, weights, balance
+        )
+        return replace(order, rank=rank, world_size=world_size).batches(
+            epoch, self._view.take_dealt
+        )
 
     def to_numpy(self, column: str, copy: bool | None = None) -> Array:
         """Return a whole column as a NumPy array. One that is shared with a cache is read-only.
@@ -608,14 +639,22 @@ def epoch_order(
     size: int,
     shuffle: bool,
     seed: int,
-    rank: int,
-    world_size: int,
-    remainder: Remainder,
+    remainder: Remainder | None,
     bucket_by: str | None,
+    max_total: float | None,
+    weights: str | Iterable[float] | None,
+    balance: str | None,
 ) -> EpochOrder:
-    view, facts = dataset._view, (len(dataset), size, shuffle, seed, rank, world_size, remainder)
-    order = EpochOrder(*facts, is_drawn=DRAWN in view.marks)
+    """Return the order of the dataset's epochs, as one rank alone would have it."""
+    from cachepipe.table.order.choice import bucketed, chosen_weights
+
+    view = dataset._view
+    drawn = chosen_weights(view, weights, balance)
+    facts = (len(view), size, shuffle or drawn is not None, seed, 0, 1, remainder)
+    order = EpochOrder(*facts, is_drawn=DRAWN in view.marks, weights=drawn)
     if bucket_by is None:
+        if max_total is not None:
+            raise ValueError("max_total needs bucket_by, to say which column has the lengths.")
         if view.streamed:
             from cachepipe.streaming.order import StreamOrder
             from cachepipe.streaming.windows import Segments
@@ -628,7 +667,7 @@ def epoch_order(
     buckets = dataset._buckets
     if buckets is None or buckets.column != bucket_by:
         buckets = dataset._buckets = Buckets(dataset._view, _column_name("bucket_by", bucket_by))
-    return replace(order, buckets=buckets)
+    return bucketed(order, buckets, max_total)
 
 
 def cached_of(dataset: Dataset) -> CachedDataset | None:

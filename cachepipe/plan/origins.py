@@ -228,7 +228,7 @@ class DatasetRows(Origin):
         else:
             bound = binder.key_of(parent)
             identity = bound.id.key
-        digest = key_of(identity, [(step.function, step.batch_size) for step in steps])
+        digest = key_of(identity, [step.identity() for step in steps])
         return replace(self, parent=parent, steps=steps, bound_parent=bound, digest=digest)
 
     def sources(self) -> list[Source]:
@@ -247,7 +247,9 @@ class DatasetRows(Origin):
 
     def outline(self) -> str:
         maps = [
-            describe_step(s) if s.columns else call_text("map", "...", batch_size=s.batch_size)
+            describe_step(s)
+            if s.columns
+            else call_text("map", "...", batch_size=s.batch_size, rng=s.rng)
             for s in self.steps
         ]
         return " | ".join(["a dataset", *maps])
@@ -267,4 +269,6 @@ def fixed_steps(steps: tuple[Step, ...]) -> tuple[Step, ...]:
 def describe_step(step: Step) -> str:
     if step.columns:
         return call_text("select_columns", *map(repr, step.columns))
-    return call_text("map", function_name(step.function.fn), batch_size=step.batch_size)
+    return call_text(
+        "map", function_name(step.function.fn), batch_size=step.batch_size, rng=step.rng
+    )

@@ -15,7 +15,7 @@ from cachepipe.arrow.types import Array
 from cachepipe.errors import whole_number
 from cachepipe.streaming.table import Lookahead
 from cachepipe.streaming.windows import Segments, Windows
-from cachepipe.table.index import Index, as_array, as_run
+from cachepipe.table.index import Deal, Draws, Index, as_array, as_run
 from cachepipe.table.order.epoch import Batches, EpochOrder, T, check_facts, random_for, unchanged
 
 
@@ -25,11 +25,12 @@ class StreamOrder(EpochOrder):
 
     segments: Segments = field(kw_only=True)
 
-    def batches(self, epoch: int, fetch: Callable[[Index], T]) -> Batches[T]:
-        return StreamBatches(self, epoch, fetch, reads=True)
+    @property
+    def pads_at_end(self) -> bool:
+        return self.is_gathered and self.remainder is None and not self.shuffle
 
-    def row_numbers(self, epoch: int) -> Batches[Index]:
-        return StreamBatches(self, epoch, unchanged, reads=False)
+    def batches(self, epoch: int, fetch: Callable[[Deal], T]) -> Batches[T]:
+        return StreamBatches(self, epoch, fetch, reads=fetch is not unchanged)
 
     def facts(self) -> dict[str, Any]:
         return {**super().facts(), "window": self.segments.window, "files": self.segments.digest}
@@ -57,7 +58,7 @@ class StreamBatches(Batches[T]):
     _plan: StreamOrder
 
     def __init__(
-        self, plan: StreamOrder, epoch: int, fetch: Callable[[Index], T], *, reads: bool
+        self, plan: StreamOrder, epoch: int, fetch: Callable[[Deal], T], *, reads: bool
     ) -> None:
         super().__init__(plan, epoch, fetch)
         self._reads = reads
@@ -77,28 +78,59 @@ class StreamBatches(Batches[T]):
         each, extra = divmod(self._left.length, plan.world_size)
         self._cuts = [rank * each + min(rank, extra) for rank in range(plan.world_size + 1)]
         start, stop = self._cuts[plan.rank : plan.rank + 2]
-        stretch = self._left.between(start, start + each if plan.remainder == "drop" else stop)
-        if plan.remainder == "pad" and extra and plan.rank >= extra:
+        stretch = self._left.between(start, start + each if plan.dealing == "drop" else stop)
+        is_short = plan.dealing == "even" and (plan.size == 1 or not each)
+        self._is_padded = bool(plan.dealing == "pad" or is_short) and 0 < extra <= plan.rank
+        if self._is_padded:
             # Padding repeats a row of the batch before, as the epoch's first would cost a file.
             offset = max(self._left.between(stop - 1, stop)[0].start - plan.size, 0)
             stretch.append(range(offset, offset + 1))
         self._stretch = _Pieces(stretch)
 
     def __next__(self) -> T:
-        pieces = self._stretch.between(self._done, self._done + self._plan.size)
+        if not self.position:
+            self.check_remainder()
+        stop = self._done + self._step()
+        pieces = self._stretch.between(self._done, stop)
         if not pieces:
             self._done, self.position = self._cuts[1], self._plan.length
             self.close()
             raise StopIteration
         if self._reads:
             self.fetch_ahead(0)
-        batch = self._fetch(self._positions(pieces))
+        plan, offsets = self._plan, list(pieces)
+        if self._is_padded and stop >= self._stretch.length:  # A repeat draws its own numbers.
+            offsets[-1] = range(plan.length + plan.rank, plan.length + plan.rank + 1)
+        draws = Draws(plan.seed, self.epoch, _joined(offsets))
+        batch = self._fetch(Deal(self._positions(pieces), draws))
         self.skip()
         return batch
 
+    def _step(self) -> int:
+        """Return how many rows of its stretch each rank takes in the next step, at most."""
+        plan = self._plan
+        each, extra = divmod(self._left.length, plan.world_size)
+        shortest = each - self._done
+        if extra and plan.dealing == "even" and shortest == plan.size:
+            return (plan.size + 1) // 2  # The shorter stretches keep a row for the last step.
+        if extra and plan.pads_at_end and shortest > 0:
+            return min(shortest, plan.size)  # The odd rows get a step of their own.
+        return plan.size
+
+    def __length_hint__(self) -> int:
+        plan = self._plan
+        each, extra = divmod(self._left.length, plan.world_size)
+        if self._done >= self._stretch.length:
+            return 0
+        if extra and plan.pads_at_end:
+            return -((self._done - each) // plan.size) + 1
+        longest = self._cuts[1] if plan.dealing == "even" else self._stretch.length
+        return -((self._done - longest) // plan.size)
+
     def skip(self) -> None:
-        super().skip()
-        self._done += self._plan.size
+        step = self._step()
+        self.position = min(self.position + step * self._plan.world_size, self._plan.length)
+        self._done += step
         if self._done >= self._stretch.length:
             self.close()
 
@@ -146,10 +178,11 @@ class StreamBatches(Batches[T]):
             )
         epoch = whole_number("The state's epoch", state["epoch"])
         self._begin(epoch, _checked_pieces(state["left"], self._plan.length))
+        self.may_pad = True
 
     def _positions(self, pieces: list[range]) -> Index:
         if not self._plan.shuffle:
-            return pieces[0] if len(pieces) == 1 else np.concatenate(list(map(as_array, pieces)))
+            return _joined(pieces)
         found = []
         for piece in pieces:
             for number in self._windows.over(piece):
@@ -163,6 +196,10 @@ class StreamBatches(Batches[T]):
             random_for(self._plan.seed, self.epoch, number).shuffle(positions)
             self._shuffled = {number: positions}
         return self._shuffled[number]
+
+
+def _joined(pieces: list[range]) -> Index:
+    return pieces[0] if len(pieces) == 1 else np.concatenate(list(map(as_array, pieces)))
 
 
 def _checked_pieces(left: Any, length: int) -> list[range]:

@@ -2,13 +2,14 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from cachepipe.arrow.decode import assemble
 from cachepipe.arrow.labels import Name, has_names, names_in
 from cachepipe.table.index import as_array, as_run
-from cachepipe.table.parts import Part, Step
+from cachepipe.table.parts import Part
 from cachepipe.table.shapes import ShapeCheck
 from cachepipe.table.view import View
 
@@ -81,7 +82,7 @@ def _like(first: Part, part: Part) -> Part:
 
 def _checked(part: Part, check: ShapeCheck) -> Part:
     *earlier, last = part.steps
-    return Part(part.table, (*earlier, Step(last.function, last.batch_size, check)), part.new_shape)
+    return Part(part.table, (*earlier, replace(last, check=check)), part.new_shape)
 
 
 def _work(part: Part) -> list[object]:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,24 @@ from cachepipe.arrow.types import Array
 
 Index = range | Array
 Indices = slice | Iterable[int]
+
+
+class Draws(NamedTuple):
+    """What fixes the random numbers of some rows: each has a position in an epoch."""
+
+    seed: int
+    epoch: int
+    positions: Index
+
+    def at(self, chosen: Index) -> "Draws":
+        return Draws(self.seed, self.epoch, pick(self.positions, chosen))
+
+
+class Deal(NamedTuple):
+    """One batch of an epoch, before it is read."""
+
+    rows: Index
+    draws: Draws
 
 
 def checked(indices: Indices, length: int) -> Index:

@@ -19,7 +19,7 @@ from cachepipe.arrow.types import Shape
 from cachepipe.keys import Function
 from cachepipe.reads.hooks import calls_user_code
 from cachepipe.table.coding import Coding, coded_row, given_labels
-from cachepipe.table.index import Index
+from cachepipe.table.index import Draws, Index
 from cachepipe.table.selection import select_columns
 from cachepipe.table.shapes import ShapeCheck, reshaped
 from cachepipe.table.tables import Table
@@ -35,6 +35,7 @@ class Step:
     function: Function
     batch_size: int | None
     check: ShapeCheck | None = field(default=None, compare=False)  # if a concat follows it
+    rng: bool | str = False
 
     @classmethod
     def selecting(cls, names: tuple[str, ...], tuple_names: tuple[str, ...] = ()) -> "Step":
@@ -53,19 +54,33 @@ class Step:
         fn = self.function.fn
         return fn.args if isinstance(fn, functools.partial) and fn.func is coded_row else None
 
+    def identity(self) -> tuple[object, ...]:
+        return (self.function, self.batch_size, *([self.rng] if self.rng else []))
+
     def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle  # Lambdas must reach spawned workers; nothing else here needs it.
 
         state = (self.function.fn, self.function.key, self.batch_size)
-        return _load_step, (cloudpickle.dumps(state), self.check)
+        return _load_step, (cloudpickle.dumps(state), self.check, self.rng)
 
-    def __call__(self, rows: list[Any], where: Callable[[int], str]) -> list[RowsOrBatch]:
-        """`where` names one of `rows`, by its index."""
+    def __call__(
+        self,
+        rows: list[Any],
+        where: Callable[[int], str],
+        draws: Draws | None = None,
+        depth: int = 0,
+    ) -> list[RowsOrBatch]:
+        """`where` names one of `rows`, by its index. `depth` counts the steps that drew before."""
         size = self.batch_size
         pieces: list[RowsOrBatch]
         try:
-            if size is None:
-                pieces = [_call_on_each(self.function.fn, rows, where)]
+            if self.rng:
+                from cachepipe.table.draws import seeded  # It loads numpy.random.
+
+                with seeded(self.function.fn, self.rng, draws, depth, len(rows)) as call:
+                    pieces = [_call_on_each(call, self.function, rows, where)]
+            elif size is None:
+                pieces = [_call_on_each(self.function.fn, self.function, rows, where)]
             else:
                 pieces = [
                     call_on_batch(self.function, rows[start : start + size], where, start)
@@ -80,14 +95,14 @@ class Step:
 
 @calls_user_code
 def _call_on_each(
-    fn: Callable[[Any], Any], rows: list[Any], where: Callable[[int], str]
+    call: Callable[[Any], Any], function: Function, rows: list[Any], where: Callable[[int], str]
 ) -> list[Any]:
     results = []
     try:
         for row in rows:
-            results.append(fn(row))
+            results.append(call(row))
     except Exception as error:
-        note_call(error, fn, where(len(results)))
+        note_call(error, function.fn, where(len(results)))
         raise
     return results
 
@@ -124,9 +139,9 @@ def _lists_rows(result: object) -> bool:
     return hasattr(result, "__len__")
 
 
-def _load_step(data: bytes, check: ShapeCheck | None = None) -> Step:
+def _load_step(data: bytes, check: ShapeCheck | None = None, rng: bool | str = False) -> Step:
     fn, key, batch_size = pickle.loads(data)
-    return Step(Function(fn, key), batch_size, check)
+    return Step(Function(fn, key), batch_size, check, rng)
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,6 +149,7 @@ class Part:
     table: Table
     steps: tuple[Step, ...] = ()
     new_shape: Shape | None = None  # what a concat turns the table's rows into
+    draws: Draws | None = None  # of the rows that it is about to read
 
     @property
     def shape(self) -> Shape:
@@ -176,14 +192,20 @@ class Part:
     ) -> list[RowsOrBatch]:
         """The labels that a step numbers are added to `given`."""
         pieces: list[RowsOrBatch] = [stored]
+        depth = 0
         for step in self.steps:
             if (names := step.columns) and (batches := _batches_with(names, pieces)):
                 pieces = [batch.select(names) for batch in batches]  # This keeps their types.
             else:
-                pieces = step(rows_of(pieces), lambda index: self.table.where(int(rows[index])))
+                where = functools.partial(self._where, rows)
+                pieces = step(rows_of(pieces), where, self.draws, depth)
+                depth += bool(step.rng)
             if given and (coded := step.coded):
                 given.append(given_labels(*coded, rows_of(pieces), self._tuple_names))
         return pieces
+
+    def _where(self, rows: Index, index: int) -> str:
+        return self.table.where(int(rows[index]))
 
     def rows(self, rows: Index) -> list[Any]:
         stored = self.stored_rows(rows)
@@ -219,7 +241,7 @@ class Part:
         return next((step.columns for step in reversed(self.steps) if step.columns), stored)
 
     def identity(self) -> object:
-        facts = self.table.identity(), tuple((s.function, s.batch_size) for s in self.steps)
+        facts = self.table.identity(), tuple(step.identity() for step in self.steps)
         return (*facts, self.new_shape) if self.new_shape else facts
 
 

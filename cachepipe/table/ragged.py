@@ -3,7 +3,7 @@
 import numbers
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -45,8 +45,11 @@ class Ragged:
         within = slice(self.offsets[row], self.offsets[row + 1])
         return self.values[(slice(None),) * self.axis + (within,)]
 
-    def __iter__(self) -> Iterator[Any]:
-        return map(self.__getitem__, range(len(self)))
+    # Loops go through `__getitem__`. Given `__iter__`, Lightning would take the first row's length
+    # for the size of the batch, and weigh the metrics that it logs by that.
+    if TYPE_CHECKING:
+
+        def __iter__(self) -> Iterator[Any]: ...
 
     def __repr__(self) -> str:
         shape = [*self.values.shape[: self.axis], "*", *self.values.shape[self.axis + 1 :]]
@@ -76,6 +79,36 @@ class Ragged:
         if isinstance(self.offsets, np.ndarray):
             return np.arange(len(self)).repeat(self.lengths)
         return self._arange(len(self)).repeat_interleave(self.lengths)
+
+    def positions(self) -> Any:
+        """Return each value's position in its row.
+
+        Example:
+            >>> Ragged([7, 8, 9], [0, 2, 3]).positions().tolist()
+            [0, 1, 0]
+        """
+        return self._arange(self.values.shape[self.axis]) - self.offsets[self.row_ids()]
+
+    def to(self, *args: Any, **options: Any) -> "Ragged":
+        """Return the rows as tensors on another device or of another type, like a tensor's `to`.
+
+        Args:
+            args: As for `torch.Tensor.to`. The offsets follow to the device, and stay integers.
+            options: Likewise, such as `non_blocking`.
+
+        Example:
+            >>> import torch
+            >>> Ragged([7, 8, 9], [0, 2, 3]).to("cpu", torch.float32).values
+            tensor([7., 8., 9.])
+        """
+        import torch
+
+        own = map_arrays(self, torch.tensor) if isinstance(self.values, np.ndarray) else self
+        values = own.values.to(*args, **options)
+        flags = [each for each in args if isinstance(each, bool)]  # non_blocking, and then copy
+        named = {name: options[name] for name in ("non_blocking", "copy") if name in options}
+        offsets = own.offsets.to(values.device, own.offsets.dtype, *flags, **named)
+        return _unchecked(values, offsets, self.axis)
 
     def padded(
         self,
@@ -112,13 +145,14 @@ class Ragged:
         mask = (places if side == "right" else width - 1 - places) < lengths[:, None]
         shape = [len(self), *values.shape]
         shape[self.axis + 1] = width
+        result: Any
         if isinstance(values, np.ndarray):
             result = target = np.full(shape, fill, values.dtype)
         else:
             result = values.new_full(shape, fill)
             target, values = _as_signed(result), _as_signed(values)
         target.swapaxes(1, self.axis + 1)[mask] = values.swapaxes(0, self.axis)
-        return result, mask
+        return (result.pin_memory(), mask.pin_memory()) if self._is_pinned() else (result, mask)
 
     def tolist(self) -> list[Any]:
         """Return the rows as lists.
@@ -135,6 +169,14 @@ class Ragged:
         """Return the tensors in pinned memory. A `DataLoader` with `pin_memory=True` calls this."""
         return map_arrays(self, lambda tensor: tensor.pin_memory())
 
+    def _is_pinned(self) -> bool:
+        if isinstance(self.values, np.ndarray):
+            return False
+        from torch.utils.data import get_worker_info
+
+        # A forked worker must not ask CUDA, and nothing is pinned there.
+        return get_worker_info() is None and bool(self.values.is_pinned())
+
     def _arange(self, count: int) -> Any:
         if isinstance(self.offsets, np.ndarray):
             return np.arange(count)
@@ -143,7 +185,14 @@ class Ragged:
 
 def map_arrays(ragged: Ragged, fn: Callable[[Any], Any]) -> Ragged:
     """Return the same rows, with `fn` applied to the values and to the offsets."""
-    return Ragged(fn(ragged.values), fn(ragged.offsets), ragged.axis)
+    return _unchecked(fn(ragged.values), fn(ragged.offsets), ragged.axis)
+
+
+def _unchecked(values: Any, offsets: Any, axis: int) -> Ragged:
+    """Checking the offsets would read them, and so wait for a device."""
+    ragged = object.__new__(Ragged)
+    ragged.values, ragged.offsets, ragged.axis = values, offsets, axis
+    return ragged
 
 
 def _type_name(values: Any) -> str:

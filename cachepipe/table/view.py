@@ -19,9 +19,19 @@ from cachepipe.errors import CachepipeError
 from cachepipe.table.batch import Batch
 from cachepipe.table.columns import batch_column_of
 from cachepipe.table.file_by_file import Streamed
-from cachepipe.table.index import Index, as_array, as_run, as_slice, grouped, out_of_range, pick
+from cachepipe.table.index import (
+    Deal,
+    Draws,
+    Index,
+    as_array,
+    as_run,
+    as_slice,
+    grouped,
+    out_of_range,
+    pick,
+)
 from cachepipe.table.merging import in_pieces, joined, ordered, unified
-from cachepipe.table.parts import Part, Step, rows_of
+from cachepipe.table.parts import Part, RowsOrBatch, Step, rows_of
 from cachepipe.table.tables import MappedFile, MappedTable, Table
 from cachepipe.tracebacks import note_call
 
@@ -36,9 +46,10 @@ class View:
     """Row `i` is row `index[i]` of `parts[owners[i]]`. A single part needs no owners.
 
     `marks` name the random streams that chose the rows. All that is made from a view keeps them.
+    `draws` fix the random numbers of its functions. Without them, each read draws afresh.
     """
 
-    __slots__ = ("index", "known_names", "marks", "owners", "parts")
+    __slots__ = ("draws", "index", "known_names", "marks", "owners", "parts")
 
     def __init__(
         self,
@@ -47,7 +58,9 @@ class View:
         owners: Array | None,
         known_names: tuple[str, ...] | None,
         marks: frozenset[str] = frozenset(),
+        draws: Draws | None = None,
     ) -> None:
+        self.draws = draws
         self.parts, self.index, self.owners, self.marks = parts, index, owners, marks
         self.known_names = known_names  # None where only a mapped function can tell.
 
@@ -112,6 +125,32 @@ class View:
     def marked(self, *marks: str) -> "View":
         return View(self.parts, self.index, self.owners, self.known_names, self.marks.union(marks))
 
+    @property
+    def is_random(self) -> bool:
+        return any(step.rng for part in self.parts for step in part.steps)
+
+    def seeded(self, draws: Draws | None = None) -> "View":
+        """Return the view with its random numbers fixed, by default as in epoch 0 of seed 0."""
+        if not self.is_random:
+            return self
+        draws = draws or Draws(0, 0, range(len(self)))
+        return View(self.parts, self.index, self.owners, self.known_names, self.marks, draws)
+
+    def dealt(self, deal: Deal) -> tuple["View", Index]:
+        """Return a view, and the positions in it, from which to read a batch of an epoch."""
+        if not self.is_random:
+            return self, deal.rows
+        return self.select(deal.rows).seeded(deal.draws), range(len(deal.rows))
+
+    def take_dealt(self, deal: Deal) -> Batch:
+        return self.take(deal.rows) if self.known_names else View.take(*self.dealt(deal))
+
+    def column_pieces(self, name: str) -> Iterator[pa.Array]:
+        """Yield a column in pieces. Every process gets the same values."""
+        narrow = self.only(name).seeded()
+        for cut in narrow.stored_cuts():
+            yield from (batch.column(0) for batch in narrow.batches(cut))
+
     def select(self, positions: Index) -> "View":
         index = pick(self.index, positions)
         if self.owners is None or not len(index):
@@ -143,6 +182,8 @@ class View:
     def row(self, position: int) -> Any:
         if not -len(self.index) <= position < len(self.index):
             raise out_of_range(position, len(self))
+        if self.draws is not None:
+            return self.rows(range(len(self))[position:][:1])[0]
         row = int(self.index[position])
         part = self.parts[0 if self.owners is None else self.owners[position]]
         if part.steps or part.new_shape:
@@ -157,10 +198,15 @@ class View:
     def rows(self, positions: Index) -> list[Any]:
         if not len(positions):
             return []
-        if self.owners is None:
+        if self.owners is None and self.draws is None:
             return self.parts[0].rows(pick(self.index, positions))
         groups, order = self._groups(positions)
         return ordered([part.rows(rows) for part, rows in groups], order)
+
+    def pieces(self, positions: Index) -> list[RowsOrBatch]:
+        """Return mapped rows that are all of one part."""
+        [(part, rows)], _ = self._groups(positions)
+        return part.pieces(rows)
 
     def known_rows(self, positions: Index) -> KnownRows:
         """Return some rows, with what is known of their columns' names and types."""
@@ -174,7 +220,7 @@ class View:
 
     def __iter__(self) -> Iterator[Any]:
         steps = [step for part in self.parts for step in part.steps]
-        if steps and not any(step.batch_size for step in steps):
+        if steps and not any(step.batch_size or step.rng for step in steps):
             return self._mapped_one_by_one()
         return itertools.chain.from_iterable(map(self.rows, self._cuts()))
 
@@ -239,9 +285,17 @@ class View:
         """Return the rows to read of each part, and the order, if any, that then restores them."""
         rows = pick(self.index, positions)
         if self.owners is None or not len(rows):
-            return [(self.parts[0], rows)], None
-        groups, order = grouped(as_array(pick(self.owners, positions)), as_array(rows))
-        return [(self.parts[owner], own) for owner, own in groups], order
+            return [(self._part(0, positions), rows)], None
+        owners = as_array(pick(self.owners, positions))
+        groups, order = grouped(owners, as_array(rows))
+        if self.draws is None:
+            return [(self.parts[owner], own) for owner, own in groups], order
+        chosen = as_array(positions)
+        return [(self._part(owner, chosen[owners == owner]), own) for owner, own in groups], order
+
+    def _part(self, number: int, positions: Index) -> Part:
+        part = self.parts[number]
+        return part if self.draws is None else replace(part, draws=self.draws.at(positions))
 
     def _cuts(self) -> Iterator[range]:
         size = min(part.table.rows_in_block(_CUT_BYTES, _CUT_ROWS) for part in self.parts)

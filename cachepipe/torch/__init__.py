@@ -1,6 +1,8 @@
-"""Datasets in torchdata's loaders. It needs the extra `torch`.
+"""Datasets in PyTorch's loaders, and in torchdata's nodes. It needs the extra `torch`.
 
 `loaders` and `nodes` both take an epoch's order from the dataset, and their batches from `source`.
+A loader's place is kept by `epochs`, its batches come through `workers`, and `frameworks` has what
+is known of the libraries that drive it.
 """
 
 try:

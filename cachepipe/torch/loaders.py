@@ -1,16 +1,17 @@
-"""torchdata's `StatefulDataLoader`, over whole batches."""
+"""A loader of whole batches, in the form that Lightning, Fabric and accelerate expect."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from torch.utils.data import BatchSampler, DataLoader, DistributedSampler
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from cachepipe.pipe.dataset import Dataset
-from cachepipe.table.index import Index
-from cachepipe.table.order.epoch import Batches, EpochOrder, Remainder, unchanged
-from cachepipe.torch.source import BatchSource, Collate, order_for_rank
+from cachepipe.pipe.dataset import Dataset, epoch_order
+from cachepipe.table.order.epoch import Remainder, unchanged
+from cachepipe.torch.epochs import Epochs, Ticket
+from cachepipe.torch.frameworks import Accelerated
+from cachepipe.torch.source import BatchSource, Collate, RankedOrder, checked_dataset
+from cachepipe.torch.workers import Workers
 
 _REFUSED = {
     "sampler": "order the rows with shuffle= or Dataset.select",
@@ -18,6 +19,13 @@ _REFUSED = {
     "drop_last": "slice the dataset to a whole number of batches, or see remainder=",
     "in_order": "batches always come in order, so that the state is exact",
     "snapshot_every_n_steps": "the state is always current",
+}
+_IN_PROCESS = {
+    "num_workers": 0,
+    "prefetch_factor": None,
+    "persistent_workers": False,
+    "pin_memory": False,
+    "timeout": 0,
 }
 
 
@@ -29,8 +37,11 @@ def loader(
     seed: int = 0,
     rank: int | None = None,
     world_size: int | None = None,
-    remainder: Remainder = "pad",
+    remainder: Remainder | None = None,
     bucket_by: str | None = None,
+    max_total: float | None = None,
+    weights: str | Iterable[float] | None = None,
+    balance: str | None = None,
     collate_fn: Collate | None = None,
     **options: Any,
 ) -> "BatchLoader":
@@ -41,12 +52,15 @@ def loader(
         batch_size: The rows in each rank's batch.
         shuffle: Whether each epoch has a random order of its own.
         seed: Chooses those orders. Give all ranks the same.
-        rank: By default that of the process group, or of `torchrun`.
+        rank: By default that of the process group, or else `RANK`. It is read at each pass.
         world_size: Likewise.
         remainder: As for `Dataset.iter_batches`.
         bucket_by: A column's name. Each batch then has rows of like length in it.
+        max_total: As for `Dataset.iter_batches`.
+        weights: As for `Dataset.iter_batches`.
+        balance: As for `Dataset.iter_batches`.
         collate_fn: Runs in the worker on a `Batch`, which is a dict of columns.
-        options: Passed to `StatefulDataLoader`, such as `num_workers`.
+        options: Those of torch's `DataLoader`, such as `num_workers`.
 
     Example:
         >>> ds = Dataset.from_arrays(ids=[[1, 2, 3], [4], [5, 6, 7], [8]])
@@ -55,82 +69,97 @@ def loader(
     """
     for name in options.keys() & _REFUSED.keys():
         raise TypeError(f"loader takes no {name}: {_REFUSED[name]}.")
-    plan = order_for_rank(
-        dataset, batch_size, shuffle, seed, rank, world_size, remainder, bucket_by
+    source = BatchSource(checked_dataset(dataset), collate_fn)
+    order = epoch_order(
+        dataset, batch_size, shuffle, seed, remainder, bucket_by, max_total, weights, balance
     )
-    return BatchLoader(BatchSource(dataset, collate_fn), plan, options)
+    epochs = Epochs(RankedOrder(order, rank, world_size), Workers(source, options))
+    batches = _BatchSampler(_Sampler(epochs), order.size, drop_last=False)
+    return BatchLoader(source, batch_sampler=batches, collate_fn=unchanged, **options)
 
 
-class _Sampler:
-    """Row numbers from a given state on. Iterating changes nothing, however often torch does it."""
+class _Sampler(DistributedSampler[int]):
+    """Its class tells Lightning and Fabric that the ranks have their shares already."""
 
-    def __init__(self, plan: EpochOrder) -> None:
-        self.plan = plan
-        self.start = plan.row_numbers(0).state_dict()
+    def __init__(self, epochs: Epochs) -> None:
+        self.epochs = epochs
 
     def __len__(self) -> int:
-        return self.plan.count()
+        return sum(map(len, self.epochs.row_numbers()))
 
-    def __iter__(self) -> Batches[Index]:
-        batches = self.plan.row_numbers(0)
-        batches.load_state_dict(self.start)
-        return batches
+    def __iter__(self) -> Iterator[int]:
+        return (int(row) for rows in self.epochs.row_numbers() for row in rows)
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epochs.set_epoch_of_sampler(epoch)
+
+
+class _BatchSampler(BatchSampler):
+    """Frameworks build their own loaders on it, as for `skip_first_batches` and `predict`."""
+
+    def __init__(self, sampler: _Sampler, batch_size: int, drop_last: bool) -> None:
+        if not isinstance(sampler, _Sampler):
+            raise TypeError(
+                f"This loader orders its own rows, so it cannot take a {type(sampler).__name__}. "
+                "In place of Lightning's overfit_batches, give it a slice such as dataset[:100]."
+            )
+        super().__init__(sampler, batch_size, drop_last)
+        self.epochs = sampler.epochs
+
+    def __len__(self) -> int:
+        return len(self.epochs)
+
+    def __iter__(self) -> Iterator[Ticket]:
+        return self.epochs.tickets()
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epochs.set_epoch(epoch)
 
 
 class BatchLoader(StatefulDataLoader):  # type: ignore[misc]
     """Its state is that of `Dataset.iter_batches`, counted as batches are handed over.
 
-    torchdata's own state is bound to the number of workers, and so to one kind of machine.
+    torchdata's own state is bound to the number of workers, and so to one kind of machine. It takes
+    a `DataLoader`'s arguments, since Lightning makes it again from them.
     """
 
-    def __init__(self, source: BatchSource, plan: EpochOrder, options: dict[str, Any]) -> None:
-        with warnings.catch_warnings():
-            # torchdata 0.11 calls this, and torch 2.13 warns of it. The caller can do nothing.
-            warnings.filterwarnings("ignore", "'set_vital' is deprecated")
-            super().__init__(
-                source,
-                batch_size=None,
-                sampler=_Sampler(plan),
-                collate_fn=unchanged,
-                snapshot_every_n_steps=None,
-                **options,
-            )
-        self._plan = plan
-        self._in_flight = self.num_workers * (self.prefetch_factor or 0)
-        self._place, self._used = plan.row_numbers(0), False
+    use_stateful_dataloader = True  # so that accelerate's `save_state` saves it
+
+    def __init__(self, dataset: BatchSource, **options: Any) -> None:
+        # torchdata's constructor adds only its own state, and calls the vanishing torch.set_vital.
+        DataLoader.__init__(self, dataset, **options)  # type: ignore[arg-type]
+        self.__dict__["sampler"] = self.batch_sampler.sampler
+        self._epochs: Epochs = self.sampler.epochs
+        # Fabric's wrapper copies an object's attributes, and not its class's methods.
+        for name in ("set_epoch", "state_dict", "load_state_dict"):
+            setattr(self, name, getattr(self._epochs, name))
 
     def __iter__(self) -> Iterator[Any]:
-        if self._used:
-            self._begin(self._place.epoch + 1)
-        self.sampler.start = self._place.state_dict()
-        self._place.fetch_ahead(self._in_flight, start=False)
-        return self._follow(super().__iter__(), self._place)
+        self._epochs.workers.options["worker_init_fn"] = self.worker_init_fn  # Lightning sets it.
+        if isinstance(self.batch_sampler, _BatchSampler):
+            return self._epochs.read()
+        return map(self.dataset.__getitems__, self.batch_sampler)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's epoch. A state just loaded for that epoch keeps its place."""
-        if self._used or epoch != self._place.epoch:
-            self._begin(epoch)
+        self._epochs.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        return self._place.state_dict()
+        return self._epochs.state_dict()
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        place = self._plan.row_numbers(0)
-        place.load_state_dict(state_dict)
-        self._place.close()
-        self._place, self._used = place, False
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        self._epochs.load_state_dict(state_dict)
 
-    def _begin(self, epoch: int) -> None:
-        self._place.close()
-        self._place, self._used = self._plan.row_numbers(epoch), False
+    @property
+    def _is_accelerate_prepared(self) -> bool:
+        """accelerate asks this as it prepares a loader, and on a yes keeps the loader as it is."""
+        if settings := Accelerated.of_caller(has_rank=self._epochs.order.has_rank):
+            self._epochs.accelerate(settings)
+            # `skip_first_batches` copies these. Its loader only passes tickets on.
+            self.__dict__.update(_IN_PROCESS)
+            self.multiprocessing_context = None
+        return True
 
-    def _follow(self, batches: Iterator[Any], place: Batches[Index]) -> Iterator[Any]:
-        with closing(place):
-            place.fetch_ahead(self._in_flight)
-            for batch in batches:
-                place.skip()
-                place.fetch_ahead(self._in_flight)
-                self._used |= place is self._place
-                yield batch
-        if place is self._place:
-            self._begin(place.epoch + 1)
+    @_is_accelerate_prepared.setter
+    def _is_accelerate_prepared(self, value: bool) -> None:
+        """accelerate marks what it has prepared."""

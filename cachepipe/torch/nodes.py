@@ -1,14 +1,15 @@
 """A dataset as the source of a `torchdata.nodes` graph."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from torchdata.nodes import BaseNode
 
-from cachepipe.pipe.dataset import Dataset
-from cachepipe.table.index import Index
-from cachepipe.table.order.epoch import EpochOrder, Remainder
-from cachepipe.torch.source import BatchSource, Collate, order_for_rank
+from cachepipe.pipe.dataset import Dataset, epoch_order
+from cachepipe.table.index import Deal
+from cachepipe.table.order.epoch import Remainder
+from cachepipe.torch import frameworks
+from cachepipe.torch.source import BatchSource, Collate, RankedOrder, checked_dataset
 
 
 def as_node(
@@ -19,8 +20,11 @@ def as_node(
     seed: int = 0,
     rank: int | None = None,
     world_size: int | None = None,
-    remainder: Remainder = "pad",
+    remainder: Remainder | None = None,
     bucket_by: str | None = None,
+    max_total: float | None = None,
+    weights: str | Iterable[float] | None = None,
+    balance: str | None = None,
     collate_fn: Collate | None = None,
 ) -> "DatasetNode":
     """Return a `torchdata.nodes` source of this rank's rows or batches.
@@ -37,6 +41,9 @@ def as_node(
         world_size: As for `loader`.
         remainder: As for `loader`.
         bucket_by: As for `loader`. It needs `batch_size`.
+        max_total: As for `loader`.
+        weights: As for `loader`.
+        balance: As for `loader`.
         collate_fn: As for `loader`. It needs `batch_size`.
 
     Example:
@@ -46,28 +53,36 @@ def as_node(
     """
     if batch_size is None and bucket_by is not None:
         raise ValueError("bucket_by chooses the rows of each batch, so it needs batch_size.")
-    size = 1 if batch_size is None else batch_size
-    plan = order_for_rank(dataset, size, shuffle, seed, rank, world_size, remainder, bucket_by)
-    if batch_size is not None:
-        return DatasetNode(plan, BatchSource(dataset, collate_fn).__getitem__)
-    if collate_fn is not None:
+    if batch_size is None and collate_fn is not None:
         raise ValueError("collate_fn takes batches, so it needs batch_size.")
-    return DatasetNode(plan, lambda rows: dataset[rows[0]])
+    size = 1 if batch_size is None else batch_size
+    source = BatchSource(checked_dataset(dataset), collate_fn)
+    order = epoch_order(
+        dataset, size, shuffle, seed, remainder, bucket_by, max_total, weights, balance
+    )
+    fetch = source.read_row if batch_size is None else source.read
+    return DatasetNode(RankedOrder(order, rank, world_size), fetch)
 
 
 class DatasetNode(BaseNode):  # type: ignore[misc]
-    def __init__(self, plan: EpochOrder, fetch: Callable[[Index], Any]) -> None:
+    def __init__(self, order: RankedOrder, fetch: Callable[[Deal], Any]) -> None:
         super().__init__()
-        self._plan, self._fetch = plan, fetch
-        self._batches = plan.batches(0, fetch)
+        self._order, self._fetch = order, fetch
+        self._batches = order.first(0, fetch)
+        self._start: dict[str, Any] | None = None  # where the graph's pass began
 
     def reset(self, initial_state: dict[str, Any] | None = None) -> None:
         super().reset(initial_state)
+        taken, before = frameworks.items_taken(), self._batches
         if initial_state is not None:
-            self._batches.load_state_dict(initial_state)
-        elif self._batches.position:  # A graph may reset a node several times before it reads.
-            self._batches.close()
-            self._batches = self._plan.batches(self._batches.epoch + 1, self._fetch)
+            self._batches = self._order.at(initial_state, self._fetch, is_resume=True)
+        elif taken == 0 and self._start is not None:  # What was read was only prefetched.
+            self._batches = self._order.at(self._start, self._fetch)
+        else:  # A graph may reset a node several times before it reads.
+            self._batches = self._order.first(before.epoch + bool(before.position), self._fetch)
+        before.close()
+        if taken is not None:
+            self._start = self.get_state()
 
     def next(self) -> Any:
         return next(self._batches)

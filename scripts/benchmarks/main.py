@@ -22,6 +22,7 @@ MODULES = {
     "tables": "table_files",
     "verbs": "verbs",
     "buckets": "buckets",
+    "training": "training",
     "files": "small_files",
     "samples": "samples",
     "disk": "disk",

@@ -1,40 +1,20 @@
 import json
-import os
-import socket
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from cachepipe import Dataset
+from tests.pytorch.launch import torchrun
 
 pytest.importorskip("torchdata")
 
 ROWS = 42
 
 
-def torchrun(folder, *args):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    address = ["--master-addr=127.0.0.1", f"--master-port={port}"]
-    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    return subprocess.run(
-        [*launcher, *address, str(Path(__file__).with_name("rank.py")), *args],
-        cwd=folder,
-        env=os.environ | loopback,
-        capture_output=True,
-        text=True,
-        timeout=180,
-    )
-
-
 def test_two_ranks_build_once_share_the_rows_and_resume_after_a_kill(tmp_path):
-    killed = torchrun(tmp_path, "killed", "3")
+    killed = torchrun(tmp_path, "rank.py", "killed", "3")
     assert "SIGKILL" in killed.stderr, killed.stderr
-    resumed = torchrun(tmp_path, "resumed")
+    resumed = torchrun(tmp_path, "rank.py", "resumed")
     assert resumed.returncode == 0, resumed.stderr
 
     assert (tmp_path / "parsed").read_text().split() == [str(n) for n in range(ROWS)]

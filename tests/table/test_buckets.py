@@ -139,8 +139,8 @@ def test_a_function_measures_the_rows_once_for_all_epochs():
 
 
 def test_a_column_that_has_no_lengths():
-    with pytest.raises(ValueError, match="'n' holds int64"):
-        of_lengths([1]).iter_batches(1, bucket_by="n")
+    with pytest.raises(ValueError, match="'n' holds bool"):
+        Dataset.from_arrays(n=[True]).iter_batches(1, bucket_by="n")
     with pytest.raises(ValueError, match="Did you mean 'ids'"):
         of_lengths([1]).iter_batches(1, bucket_by="id")
     with pytest.raises(TypeError, match="name of one column"):

@@ -94,7 +94,7 @@ def _rows_of(parent: Parent, bound: BoundDataset | None, context: BuildContext) 
 
 
 def _blocks_of_view(node: DatasetRows, view: View, container: RowsOf) -> Iterator[Block]:
-    mapped = view.map(node.steps) if node.steps else view
+    mapped = (view.map(node.steps) if node.steps else view).seeded()
     if mapped.known_schema is not None:
         yield block_of(mapped.arrow(range(0)), Trail.of(container, range(0)))
     yield from blocks_of(mapped, container)

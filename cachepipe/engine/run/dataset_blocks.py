@@ -121,7 +121,7 @@ def blocks_of(view: View, container: Container) -> Iterator[Block]:
         if not any(part.steps or part.shape != rows.parts[0].shape for part in rows.parts):
             yield DatasetBlock(ViewRows(rows, range(len(run))), trail)
         elif len(rows.parts) == 1:
-            yield from _in_turn(rows.parts[0].pieces(rows.index), trail)
+            yield from _in_turn(view.pieces(run), trail)
         else:
             yield block_of(view.known_rows(run), trail)
 

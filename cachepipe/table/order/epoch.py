@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 
 from cachepipe.arrow.types import Array
 from cachepipe.errors import whole_number
-from cachepipe.table.index import Index
+from cachepipe.table.index import Deal, Draws, Index
 from cachepipe.table.order.buckets import Buckets
+from cachepipe.table.order.weights import Weights
 
 Remainder = Literal["pad", "drop", "exact"]
 T = TypeVar("T")
@@ -56,9 +58,11 @@ class EpochOrder:
     seed: int
     rank: int
     world_size: int
-    remainder: Remainder
+    remainder: Remainder | None
     buckets: Buckets | None = None
     is_drawn: bool = False  # whether `shuffle` or `mix` chose the dataset's rows
+    weights: Weights | None = None
+    is_gathered: bool = False  # whether a framework joins the ranks' batches, and cuts off padding
 
     def __post_init__(self) -> None:
         for name, least in (("size", 1), ("seed", 0), ("rank", 0), ("world_size", 1)):
@@ -66,20 +70,30 @@ class EpochOrder:
             object.__setattr__(self, name, whole_number(label, getattr(self, name), least))
         if self.rank >= self.world_size:
             raise ValueError(f"rank must be below world_size={self.world_size}, not {self.rank}.")
-        if self.remainder not in ("pad", "drop", "exact"):
-            raise ValueError(f"remainder must be 'pad', 'drop' or 'exact', not {self.remainder!r}.")
+        if self.remainder not in (None, "pad", "drop", "exact"):
+            raise ValueError(
+                f"remainder must be None, 'pad', 'drop' or 'exact', not {self.remainder!r}."
+            )
 
-    def batches(self, epoch: int, fetch: Callable[[Index], T]) -> "Batches[T]":
-        """Return an epoch's batches, for a caller that reads them through `fetch`."""
+    @cached_property
+    def dealing(self) -> str:
+        """The `remainder` in force. "even" gives each row once, and all ranks as many batches."""
+        return self.remainder or ("pad" if self.shuffle or self.is_gathered else "even")
+
+    @property
+    def pads_at_end(self) -> bool:
+        """Whether the ranks' last batches, joined, have their repeated rows last."""
+        return self.dealing == "pad"
+
+    def batches(self, epoch: int, fetch: Callable[[Deal], T]) -> "Batches[T]":
+        """Return an epoch's batches, read through `fetch`. With `unchanged`, nothing is fetched."""
         return Batches(self, epoch, fetch)
-
-    def row_numbers(self, epoch: int) -> "Batches[Index]":
-        """Return an epoch's batches as row numbers. This reads and fetches nothing."""
-        return Batches(self, epoch, unchanged)
 
     def rows(self, epoch: int) -> Array | None:
         """Return the epoch's order, or None if it is the dataset's own."""
         if self.buckets is None:
+            if self.weights is not None:
+                return self.weights.draw(random_for(self.seed, epoch))
             return permutation(self.length, self.seed, epoch) if self.shuffle else None
         if self.shuffle:
             return self.buckets.shuffled(self.size, random_for(self.seed, epoch))
@@ -91,21 +105,9 @@ class EpochOrder:
         facts: dict[str, Any] = {"length": self.length, "shuffle": bool(self.shuffle), "seed": seed}
         if self.buckets is not None:
             facts |= {"bucket_by": self.buckets.column, "batch_size": self.size}
+        if self.weights is not None:
+            facts["weights"] = self.weights.digest
         return facts | _DRAWS if self.is_drawn else facts
-
-    def count(self, position: int = 0) -> int:
-        """Return how many batches this rank has from `position` on."""
-        steps, left = divmod(self.length - position, self.size * self.world_size)
-        return steps + bool(self.last_share(left))
-
-    def last_share(self, left: int) -> range:
-        """Return this rank's places among the rows that are too few for a full step."""
-        each, extra = divmod(left, self.world_size)
-        if self.remainder == "exact":
-            start = self.rank * each + min(self.rank, extra)
-            return range(start, start + each + (self.rank < extra))
-        each += self.remainder == "pad" and extra > 0
-        return range(self.rank * each, (self.rank + 1) * each)
 
 
 class Batches(Iterator[T], Generic[T]):
@@ -116,29 +118,60 @@ class Batches(Iterator[T], Generic[T]):
     another batch size too.
     """
 
-    def __init__(self, plan: EpochOrder, epoch: int, fetch: Callable[[Index], T]) -> None:
+    def __init__(self, plan: EpochOrder, epoch: int, fetch: Callable[[Deal], T]) -> None:
         self._plan, self._fetch = plan, fetch
         self.epoch, self.position = whole_number("epoch", epoch), 0
+        self.may_pad = False  # where "even" cannot be. A run that was resumed is not to be stopped.
         self._order: Array | None = None
 
     def __next__(self) -> T:
-        plan, position = self._plan, self.position
-        stop = position + plan.size * plan.world_size
-        if stop <= plan.length:
-            start = position + plan.rank * plan.size
-            batch = self._fetch(self._rows(start, start + plan.size))
-        elif share := plan.last_share(plan.length - position):
-            batch = self._fetch(self._rows(position + share.start, position + share.stop))
-        else:
-            self.position = plan.length
+        plan = self._plan
+        if not self.position:
+            self.check_remainder()
+        if not (share := self._share()):
+            self.skip()
             raise StopIteration
+        batch = self._fetch(Deal(self._rows(share), Draws(plan.seed, self.epoch, share)))
         self.skip()
         return batch
 
     def skip(self) -> None:
         """Pass over one batch without reading it."""
+        self.position += self._step()
+
+    def check_remainder(self) -> None:
         plan = self._plan
-        self.position = min(self.position + plan.size * plan.world_size, plan.length)
+        if plan.dealing == "even" and not self.may_pad and self._is_uneven():
+            raise ValueError(
+                f"{plan.world_size} ranks cannot each get as many batches of {plan.length:,} rows, "
+                'unless a row comes twice. Give remainder="pad" to repeat some rows, or '
+                'remainder="exact" to give some ranks a batch less.'
+            )
+
+    def _is_uneven(self) -> bool:
+        plan = self._plan
+        return plan.length < -(-plan.length // (plan.size * plan.world_size)) * plan.world_size
+
+    def _step(self) -> int:
+        """Return how many rows all ranks together get in the next step."""
+        plan = self._plan
+        left, full = plan.length - self.position, plan.size * plan.world_size
+        if full < left < full + plan.world_size and plan.dealing == "even" and plan.size > 1:
+            return (left + 1) // 2  # A full step would not leave a row for each rank.
+        return min(left, full)
+
+    def _share(self) -> range:
+        """Return this rank's positions in the next step. Those past the epoch's end are padding."""
+        return self._share_of(self._step(), self.position)
+
+    def _share_of(self, rows: int, start: int) -> range:
+        plan = self._plan
+        each, extra = divmod(rows, plan.world_size)
+        if extra and (plan.dealing == "exact" or (plan.dealing == "even" and each)):
+            start += plan.rank * each + min(plan.rank, extra)
+            return range(start, start + each + (plan.rank < extra))
+        each += extra > 0 and plan.dealing != "drop"
+        return range(start + plan.rank * each, start + (plan.rank + 1) * each)
 
     def fetch_ahead(self, in_flight: int, *, start: bool = True) -> None:
         """Have streamed files ready for the next batch, and for `in_flight` more after it.
@@ -150,7 +183,9 @@ class Batches(Iterator[T], Generic[T]):
         """Give up the streamed files that are reserved. Reading on reserves them again."""
 
     def __length_hint__(self) -> int:
-        return self._plan.count(self.position)
+        plan = self._plan
+        steps, left = divmod(plan.length - self.position, plan.size * plan.world_size)
+        return steps + bool(self._share_of(left, 0))
 
     def state_dict(self) -> dict[str, Any]:
         return {**self._plan.facts(), "epoch": self.epoch, "position": self.position}
@@ -165,15 +200,17 @@ class Batches(Iterator[T], Generic[T]):
         if missing := {"length", "shuffle", "seed", "epoch", "position"} - state.keys():
             raise ValueError(f"This is not a state of batches: it lacks {sorted(missing)}.")
         # A state without buckets has no such key, like those saved before there were any.
-        check_facts(state, {"bucket_by": None, **self._plan.facts()})
+        check_facts(
+            state, {"bucket_by": None, "max_total": None, "weights": None, **self._plan.facts()}
+        )
         position = whole_number("The state's position", state["position"])
         if position > self._plan.length:
             raise ValueError(f"The state's position, {position}, is past the last row.")
         self.epoch = whole_number("The state's epoch", state["epoch"])
-        self.position, self._order = position, None
+        self.position, self._order, self.may_pad = position, None, True
 
-    def _rows(self, start: int, stop: int) -> Index:
-        plan = self._plan
+    def _rows(self, share: range) -> Index:
+        plan, start, stop = self._plan, share.start, share.stop
         if self._order is None:
             self._order = plan.rows(self.epoch)
         if stop <= plan.length:

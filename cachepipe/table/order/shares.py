@@ -52,7 +52,7 @@ def sides_by_value(view: View, column: str, weights: Sequence[float], seed: int)
     (salt,) = np.random.SeedSequence(seed).generate_state(1, np.uint64)
     ends = [int(end * 2**63) for end in itertools.accumulate(_shares(weights))]
     bounds = np.array(ends, np.uint64)
-    narrow = view.only(column)
+    narrow = view.only(column).seeded()
     sides = np.empty(len(view), np.min_scalar_type(len(weights)))
     is_used, shift = np.zeros(2**_CELL_BITS, bool), np.uint64(63 - _CELL_BITS)
     for cut in narrow.stored_cuts():

@@ -15,7 +15,7 @@ from cachepipe.tracebacks import function_name, innermost
 
 # In the digest of every user's function. Raise it when builds begin to notice more of what
 # functions depend on, since the earlier builds may then be stale.
-_WATCH_VERSION = 1
+_WATCH_VERSION = 2
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -135,7 +135,8 @@ class Adoption:
         found = (self._record(each) for each in old.inputs if each.kind == "references")
         references = list(filter(None, found))
         builds = (build for each in references for build in each.meta.get("builds", ()))
-        reads = next((Reads(**b["reads"]) for b in builds if b["key"] == old.id.key), Reads())
+        facts = [build["reads"] for build in builds if build["key"] == old.id.key]
+        reads = Reads(facts[0]["files"], places=facts[0].get("places")) if facts else Reads()
         # Only the program's former key decrypts the absolute paths, but a ledger has them too.
         hashed: dict[str, str] = {}
         for each in references:

@@ -14,7 +14,7 @@ from cachepipe.arrow.declared import Declared
 from cachepipe.keys import key_of
 from cachepipe.plan.bind import NOT_FETCHED
 from cachepipe.plan.nodes import Chain
-from cachepipe.reads.digests import ABSENT, digest_of
+from cachepipe.reads.digests import ABSENT, digest_of, ending_of
 from cachepipe.reads.record import Reads
 from cachepipe.tracebacks import function_name
 from cachepipe.version import VERSION
@@ -66,7 +66,7 @@ def _shown(file: tuple[str, str]) -> tuple[str, str]:
     path, digest = file
     if not os.path.isabs(path):
         return path, digest[:8]
-    return os.path.basename(path.rstrip("/")) + "/" * path.endswith("/"), ""
+    return os.path.basename(path.rstrip("/")) + ending_of(path), ""
 
 
 def changed_files(old: MadeBy) -> list[str]:

@@ -7,6 +7,7 @@ from cachepipe.errors import CachepipeError
 from cachepipe.plan import provenance
 from cachepipe.plan.bind import BoundDataset
 from cachepipe.plan.variants import MOVED
+from cachepipe.reads.digests import PRESENCE
 from cachepipe.store import Entry
 from cachepipe.store.older import is_older, release_of
 from cachepipe.store.upkeep.inventory import dataset_records
@@ -67,6 +68,8 @@ def suggest_adoption(error: CachepipeError, dataset: BoundDataset) -> None:
 def _read_difference(path: str) -> str:
     if path == MOVED:
         return "local files have moved, and a function asks for their .path"
+    if path.endswith(PRESENCE):
+        return f"{path.rstrip('/')}, which a function looks for, has come or gone"
     if path.endswith("/"):
         return f"the names in the folder {path}, which a function lists, changed"
     return f"the file {path}, which a function reads, changed"

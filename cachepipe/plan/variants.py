@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from cachepipe.keys import Function, key_of
 from cachepipe.keys.libraries import home_of, is_users_module
+from cachepipe.reads.digests import ending_of
 from cachepipe.reads.record import MOST_BUILDS, Reads, ReadsLedger
 from cachepipe.sources import references
 from cachepipe.store import Entry, EntryId, Staging, Store
@@ -122,7 +123,7 @@ class Variants:
 
     def _portable(self, path: str) -> str:
         """No absolute path enters a key."""
-        return f"//{os.path.relpath(path, self.home)}" if os.path.isabs(path) else path
+        return f"//{os.path.relpath(path, self.home)}{ending_of(path)}" if path[0] == "/" else path
 
     def _build_of(self, key: str, reads: Reads) -> dict[str, Any]:
         facts = reads.as_json()

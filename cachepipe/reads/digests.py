@@ -11,6 +11,10 @@ import xxhash
 from cachepipe.store.entry import checksum_of
 
 ABSENT = "absent"
+# A watched path that ends in a slash means a folder's listing. One that ends in two means only
+# whether there is a file or a folder, and its digest says which.
+PRESENCE = "//"
+NOTHING = "nothing"
 
 Stamp = tuple[int, int, int, int]
 
@@ -58,6 +62,17 @@ def absolute_paths(paths: list[str]) -> list[str]:
     return [path if path[:1] == "/" else f"{here}/{path}" for path in paths]
 
 
+def ending_of(path: str) -> str:
+    return path[len(path.rstrip("/")) :]
+
+
+def working_folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return ""
+
+
 def outwait_clock_tick(stamp: Stamp) -> None:
     """File times are coarse: an edit in the same tick as the last would leave the stamp alone."""
     changed = stamp[2]
@@ -70,14 +85,19 @@ def outwait_clock_tick(stamp: Stamp) -> None:
 def digest_of(path: str, *, waits: bool = True) -> str | None:
     """Return `ABSENT` if nothing can be read there, and None for a device, a pipe or the like.
 
-    A path that ends in a slash means a folder's listing. Without `waits`, a file that has only just
-    changed is hashed at once, and its digest is not remembered.
+    Without `waits`, a file that has only just changed is hashed at once, and its digest is not
+    remembered.
     """
+    if path.endswith(PRESENCE):
+        return _presence_of(path.removesuffix(PRESENCE))
     absolute, is_listing = absolute_paths([path])[0], path.endswith("/")
     try:
-        if not (stat.S_ISDIR if is_listing else stat.S_ISREG)(os.stat(path).st_mode):
+        status = os.stat(path)
+        if not (stat.S_ISDIR if is_listing else stat.S_ISREG)(status.st_mode):
             return None
-        stamp = stamp_of(path)
+        if not status.st_size and path.endswith("-wal"):  # SQLite's readers leave an empty log
+            return ABSENT
+        stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
         if (before := known.get(absolute)) and before[0] == stamp:
             return before[1]
         is_settled = waits or time.time_ns() - stamp[2] > 2 * 10**9
@@ -89,6 +109,13 @@ def digest_of(path: str, *, waits: bool = True) -> str | None:
     if is_settled:
         known[absolute] = stamp, digest
     return digest
+
+
+def _presence_of(path: str) -> str:
+    try:
+        return "folder" if stat.S_ISDIR(os.stat(path).st_mode) else "file"
+    except (OSError, ValueError):
+        return NOTHING
 
 
 def _of_listing(folder: str) -> str:

@@ -1,17 +1,28 @@
 """The calls that the rest of cachepipe makes for a watch. With no watch they do next to nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from types import CodeType
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 # A file that is opened for "update" may be read or written. If it changes, the build wrote it.
 Mode = Literal["read", "update", "write"]
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+class Naming(NamedTuple):
+    """The paths that the user's code gives to a library's function, or to a child process."""
+
+    paths: list[str]
+    callee: str = ""
+    subjects: Sequence[str] = ()  # those in its first argument, which may be folders that it reads
+    is_update: bool = False  # whether it opens them to write later, as with the mode "a"
+    is_lenient: bool = False  # whether it goes on if one is missing
+    is_command: bool = False
+
+
 class Observer(Protocol):
-    """What the rest of cachepipe needs of `watch.Observer`."""
+    """What the rest of cachepipe needs of `observer.Observer`."""
 
     token: str  # names the build
     damage: Exception | None
@@ -21,6 +32,18 @@ class Observer(Protocol):
     def path_asked(self, path: str, is_in_cache: bool, folder: str | None) -> None: ...
 
     def opened(self, path: str, mode: Mode = "read") -> None: ...
+
+    def tested(self, path: str, is_presence_test: bool) -> None: ...
+
+    def connected(self, database: str, is_read_only: bool) -> None: ...
+
+    def named(self, naming: Naming) -> Callable[[bool], object]: ...
+
+    def started_child(self, words: Iterable[Any], folder: str) -> None: ...
+
+    def met(self, code: object) -> None: ...
+
+    def stand_in_for(self, fn: Callable[..., Any]) -> Callable[..., Any]: ...
 
 
 CALL_SITES: set[CodeType] = set()
@@ -46,6 +69,11 @@ def calls_user_code(fn: F) -> F:
     """Mark a function of ours, so that files opened beneath it are taken for the user's."""
     CALL_SITES.add(fn.__code__)
     return fn
+
+
+def watched(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """Return what to call for a stage's function, which may be a reader such as `cv2.imread`."""
+    return watching.stand_in_for(fn) if (watching := observer.get()) else fn
 
 
 def note_path_asked(path: object, *, is_in_cache: bool, folder: str | None = None) -> None:

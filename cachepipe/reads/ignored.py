@@ -8,6 +8,7 @@ import sysconfig
 _BY_NAME = re.compile(
     r"""
       ^/(dev|proc|sys|run)/(?!shm/|media/) | ^/etc/(ssl|pki)/ | ^/usr/share/zoneinfo/
+    | ^(/usr(/local)?)?/(s?bin|lib|lib64|libexec)/
     | /(site|dist)-packages(/|$)
     | /v1/(datasets|downloads|extractions|manifests|references|selections|shards|streamed|locks|tmp)
       (/[0-9a-f]{32}|/trash\.|$)
@@ -21,7 +22,7 @@ _BY_NAME = re.compile(
 @functools.cache
 def _library_folders() -> tuple[str, ...]:
     ours = os.path.dirname(os.path.dirname(__file__))
-    return tuple(f"{folder}/" for folder in (ours, sysconfig.get_path("stdlib")))
+    return tuple(f"{folder}/" for folder in (ours, *map(sysconfig.get_path, ("stdlib", "scripts"))))
 
 
 def is_ignored(absolute: str) -> bool:

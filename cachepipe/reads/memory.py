@@ -16,19 +16,26 @@ by_holder: dict[tuple[str, str], dict[str, str]] = {}
 
 @dataclass
 class SoFar:
-    """All that one build has read in one process."""
+    """The digests of the files that one build may have left in one process's memory."""
 
-    files: dict[str, str] = field(default_factory=dict)
-    held: set[str] = field(default_factory=set)  # those that the user's code is taken to hold
-    through_library: dict[str, Site] = field(default_factory=dict)
+    held: dict[str, str] = field(default_factory=dict)  # by the user's code
+    through_library: dict[Site, dict[str, str]] = field(default_factory=dict)
+    state: object = None  # of the functions, once it has changed
+    unchecked: dict[str, str] = field(default_factory=dict)  # read since the state was looked at
+    next_check: float = 0
 
     def copy(self) -> "SoFar":
-        return SoFar(self.files.copy(), self.held.copy(), self.through_library.copy())
+        sites = self.through_library.copy().items()
+        return SoFar(self.held | self.unchecked, {site: files.copy() for site, files in sites})
 
     def take_in(self, earlier: "SoFar") -> None:
-        self.files = earlier.files | self.files
-        self.held |= earlier.held
-        self.through_library |= earlier.through_library
+        self.held = earlier.held | self.held
+        for site, files in earlier.through_library.items():
+            self.through_library.setdefault(site, {}).update(files)
+
+    def forget(self, path: str) -> None:
+        for files in (self.held, *self.through_library.copy().values()):
+            files.pop(path, None)
 
     def in_memory(self, sites_used: set[Site]) -> dict[str, str]:
         """Return the files that rows may depend on without having opened them.
@@ -36,8 +43,10 @@ class SoFar:
         A library may keep what it read. But where the same line has just had it open a file again,
         it reads one for each item, as with labels beside images.
         """
-        kept = {path for path, site in self.through_library.items() if site not in sites_used}
-        return {path: self.files[path] for path in (self.held | kept) & self.files.keys()}
+        kept: dict[str, str] = {}
+        for site in self.through_library.copy().keys() - sites_used:
+            kept |= self.through_library[site]
+        return kept | self.held | self.unchecked
 
 
 @functools.lru_cache(maxsize=64)

@@ -5,32 +5,38 @@ from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any
 
-from cachepipe.reads.digests import ABSENT, absolute_paths, digest_of, known, stamps_of
+from cachepipe.reads.digests import (
+    ABSENT,
+    PRESENCE,
+    absolute_paths,
+    digest_of,
+    ending_of,
+    known,
+    stamps_of,
+)
 from cachepipe.reads.ledger import Ledger
 
-MOST_FILES = 1000
 MOST_BUILDS = 16  # how many builds of one plain key are listed, in a cache and in a remote
 
 
 @dataclass
 class Reads:
-    # Each path as the program spelled it, with its digest. A folder's listing ends in a slash.
+    # Each path as the program spelled it, with its digest. See `digests.PRESENCE` for endings.
     files: dict[str, str] = field(default_factory=dict)
     home: str = ""  # the folder of the program, against which it may have made absolute paths
     places: str | None = None  # a digest of where the local sources were, if a function asked
     has_cache_paths: bool = False  # whether a function asked for the path of a file in the cache
-    is_incomplete: bool = False  # whether there were more than MOST_FILES
     # These matter only until the build ends. Their paths are absolute.
     written: set[str] = field(default_factory=set)
     older_than_build: set[str] = field(default_factory=set)
+    missed: set[str] = field(default_factory=set)  # looked for in vain
+    remembered: set[str] = field(default_factory=set)  # modules, and what earlier builds loaded
     library_sites: set[tuple[str, int | None]] = field(default_factory=set)  # see `memory.SoFar`
 
     def add(self, path: str, digest: str) -> None:
         """A file that was read with two contents gets a digest that no file has."""
         before = self.files.get(path)
-        if before is None and len(self.files) >= MOST_FILES:
-            self.is_incomplete = True
-        elif before is None or before == digest:
+        if before is None or before == digest:
             self.files[path] = digest
         else:
             self.files[path] = "+".join(sorted({*before.split("+"), *digest.split("+")})[:2])
@@ -40,9 +46,10 @@ class Reads:
             self.add(path, digest)
         self.places = other.places if self.places is None else self.places
         self.has_cache_paths |= other.has_cache_paths
-        self.is_incomplete |= other.is_incomplete
         self.written |= other.written
         self.older_than_build |= other.older_than_build
+        self.missed |= other.missed
+        self.remembered |= other.remembered
         self.library_sites |= other.library_sites
 
     def without(self, paths: set[str]) -> "Reads":
@@ -64,17 +71,21 @@ class Reads:
         A copy of a program that opens a file beside its own source opens the copy's file. The
         program may also have spelled the old path in full, so both are kept.
         """
-        moved = Reads(dict(self.files), home, self.places, self.has_cache_paths, self.is_incomplete)
+        moved = Reads(dict(self.files), home, self.places, self.has_cache_paths)
         for path, digest in self.files.items() if home != self.home else ():
             if os.path.isabs(path):
                 there = os.path.normpath(os.path.join(home, os.path.relpath(path, self.home)))
-                moved.files.setdefault(there + "/" * path.endswith("/"), digest)
-        moved.older_than_build = set(map(os.path.abspath, moved.files))
+                moved.files.setdefault(there + ending_of(path), digest)
         return moved
 
-    def changed(self, now: dict[str, str | None] | None = None) -> list[str]:
-        """Return the files that have other content now. One that is absent here has not changed.
+    def as_inputs(self) -> "Reads":
+        """Return an earlier entry's files as inputs of this build, which must not change in it."""
+        return replace(self, older_than_build=set(map(os.path.abspath, self.files)))
 
+    def changed(self, now: dict[str, str | None] | None = None) -> list[str]:
+        """Return the files that have other content now.
+
+        One that is absent here has not changed. If the code would notice, its presence is watched.
         `now` has their present digests, if a `ReadsLedger` gave them.
         """
         now = now or {path: digest_of(path) for path in self.files}
@@ -89,7 +100,6 @@ class Reads:
             "home": self.home if self.files else "",
             "places": self.places,
             "has_cache_paths": self.has_cache_paths,
-            "is_incomplete": self.is_incomplete,
         }
         return {name: value for name, value in facts.items() if value}
 
@@ -99,19 +109,23 @@ class ReadsLedger(Ledger):
 
     def current(self, reads: Reads, *, may_write: bool) -> dict[str, str | None]:
         """Return what `digest_of` would for each of the files, at little more than a `stat`."""
-        paths = absolute_paths(list(reads.files))
+        tests = [name for name in reads.files if name[-2:] == PRESENCE]
+        names = [name for name in reads.files if name[-2:] != PRESENCE] if tests else [*reads.files]
+        paths = absolute_paths(names)
         stamps: list[Any] = stamps_of(paths)
-        present = paths
+        present = names
         if not all(stamps):
-            present, stamps = list(compress(paths, stamps)), list(filter(None, stamps))
-        found = self.hashes(present, stamps, may_write=may_write).digests
-        rows = zip(present, zip(stamps, found, strict=True), strict=True)
-        known.update(compress(rows, found))  # so that a rebuild hashes only what has changed
-        if present is paths and all(found):
-            return dict(zip(reads.files, found, strict=True))
-        by_path = dict(zip(present, found, strict=True))
-        given = zip(reads.files, paths, strict=True)
-        return {name: by_path.get(path) or digest_of(name) for name, path in given}
+            present, paths = list(compress(names, stamps)), list(compress(paths, stamps))
+            stamps = list(filter(None, stamps))
+        found = self.hashes(paths, stamps, may_write=may_write).digests
+        now: dict[str, str | None] = dict(zip(present, found, strict=True))
+        presences = {name: "file" if name[:-2] in now else digest_of(name) for name in tests}
+        if present is not names or not all(found):
+            now = {name: now.get(name) or digest_of(name) for name in names}
+        if (now := now | presences) != reads.files:  # so that the rebuild hashes only what changed
+            rows = zip(paths, zip(stamps, found, strict=True), strict=True)
+            known.update(compress(rows, found))
+        return now
 
     def _digest(self, path: str, size: int) -> tuple[str, None]:
         digest = digest_of(path)

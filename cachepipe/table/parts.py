@@ -17,7 +17,7 @@ from cachepipe.arrow.passed_on import Fields, GivenValues, fields_to_keep
 from cachepipe.arrow.typed import is_never_inferred
 from cachepipe.arrow.types import Shape
 from cachepipe.keys import Function
-from cachepipe.reads.hooks import calls_user_code
+from cachepipe.reads.hooks import calls_user_code, watched
 from cachepipe.table.coding import Coding, coded_row, given_labels
 from cachepipe.table.index import Draws, Index
 from cachepipe.table.selection import select_columns
@@ -97,7 +97,7 @@ class Step:
 def _call_on_each(
     call: Callable[[Any], Any], function: Function, rows: list[Any], where: Callable[[int], str]
 ) -> list[Any]:
-    results = []
+    results, call = [], watched(fn)
     try:
         for row in rows:
             results.append(call(row))
@@ -114,7 +114,7 @@ def call_on_batch(
     """Call a batched function, and check its result. `where(first)` names the first of `rows`."""
     count = len(rows)
     try:
-        result = function.fn(rows)
+        result = watched(function.fn)(rows)
     except Exception as error:
         batch = f"a batch of {count:,} from {where(first)} to {where(first + count - 1)}"
         note_call(error, function.fn, where(first) if count == 1 else batch)

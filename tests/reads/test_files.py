@@ -258,26 +258,15 @@ def test_what_the_build_wrote_its_sources_and_libraries_are_not_watched(calls):
     assert Pipe(["a", "b"]).download().map(busy).cache("x").is_warm()
 
 
-def test_a_file_that_is_edited_during_the_build_is_never_a_hit():
-    def edited_meanwhile(n):
-        text = vocab()
-        subprocess.run(["sh", "-c", "printf new >vocab.txt"], check=True)
-        return text
-
-    write("vocab.txt", "old")
-    time.sleep(0.02)
-    with pytest.warns(CachepipeWarning, match="vocab.txt has changed since"):
-        assert list(Pipe([1, 2]).map(edited_meanwhile).cache("x")) == ["old", "new"]
-    assert not Pipe([1, 2]).map(edited_meanwhile).cache("x").is_warm()
-
-
-@pytest.mark.slow
-def test_past_the_limit_the_build_and_each_hit_say_so():
-    paths = [Path(write(f"d/{n}", "x")) for n in range(1001)]
-    for _ in range(2):
-        with pytest.warns(CachepipeWarning, match=r"more than 1,000 files.*\.download\(\)"):
-            assert len(Pipe(paths).map(Path.read_text).cache("x")) == 1001
-    assert len(Pipe(paths).download().map(lambda f: f.path.read_text()).cache("y")) == 1001
+def test_every_file_is_watched_however_many():
+    paths = [Path(write(f"d/{n}", "x")) for n in range(1100)]
+    for last in "xy":
+        write(paths[-1], last)
+        dataset = Pipe(paths).map(Path.read_text).cache("x")
+        assert dataset[-1] == last
+        assert Pipe(paths).map(Path.read_text).cache("x").is_warm()
+    write(paths[-2], "z")
+    assert "d/1098, which a function reads" in Pipe(paths).map(Path.read_text).cache("x").explain()
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ from cachepipe.plan.bind import BoundDataset, Target
 from cachepipe.plan.cached_paths import root_digest
 from cachepipe.plan.nodes import Chain
 from cachepipe.plan.provenance import made_by
-from cachepipe.reads.record import MOST_FILES, Reads
+from cachepipe.reads.record import Reads
 from cachepipe.store import DamagedEntry, EntryId, Staging
 from cachepipe.store.entry import FORMAT_VERSION
 from cachepipe.store.upkeep.inventory import holds_text, kinds_with_paths_in, record_of
@@ -36,20 +36,9 @@ def conclude(chain: Chain, target: Target, context: BuildContext, staging: Stagi
     """Note in the record what made the rows, and return the files that the functions read."""
     state_warnings.warn_of_drift(chain, target.name)
     reads = context.final_reads(target.name, declared=chain.sources())
-    if reads.is_incomplete:
-        warn(message := _too_many_files(target.name))
-        staging.meta.setdefault("warnings", []).append(message)
     staging.meta["made_by"] = made_by(chain, target.declared, reads)
     context.sign_off(staging)
     return reads
-
-
-def _too_many_files(name: str) -> str:
-    return (
-        f"The functions of {name} opened more than {MOST_FILES:,} files, and only that many are "
-        "watched. A change to one of the others will not rebuild it. Give the files to the pipe as "
-        "sources, through .download(), so that all of them are in its key."
-    )
 
 
 def refuse_temporary_paths(staging: Staging, name: str) -> None:

@@ -21,7 +21,7 @@ from cachepipe.engine.run.item_locations import Trail
 from cachepipe.errors import CachepipeError
 from cachepipe.plan.input_items import TableRows, is_data_frame
 from cachepipe.plan.table_stages import MapBatches
-from cachepipe.reads.hooks import calls_user_code
+from cachepipe.reads.hooks import calls_user_code, watched
 from cachepipe.table.batch import Batch
 from cachepipe.table.batch_columns import as_batch_column, rows_of_columns
 from cachepipe.table.columns import batch_column
@@ -96,7 +96,7 @@ class MapBatchesOp(CallOp):
     @calls_user_code
     def _call(self, batch: Batch | pa.RecordBatch, place: _MadeOf) -> Any:
         try:
-            return self._function.fn(batch)
+            return watched(self._function.fn)(batch)
         except Exception as error:
             note_call(error, self._function.fn, place.batch())
             raise

@@ -21,7 +21,7 @@ from cachepipe.engine.run.blocks import (
 from cachepipe.engine.run.item_locations import Trail
 from cachepipe.plan.item_copies import unshared
 from cachepipe.plan.stages import BatchedMap, Call, Filter, FlatMap, Map
-from cachepipe.reads.hooks import calls_user_code
+from cachepipe.reads.hooks import calls_user_code, watched
 from cachepipe.table.parts import call_on_batch
 from cachepipe.tracebacks import function_name, note_call
 
@@ -75,12 +75,12 @@ class MapOp(CallOp):
     @calls_user_code
     def _results(self, block: Block, items: Iterable[Any]) -> Iterator[Any]:
         # With map(), a stray StopIteration would pass for the end. A generator makes it an error.
-        fn = self._function.fn
+        fn = watched(self._function.fn)
         for index, item in enumerate(items):
             try:
                 result = fn(item)
             except Exception as error:
-                note_call(error, fn, block.where(index))
+                note_call(error, self._function.fn, block.where(index))
                 raise
             yield result
 
@@ -128,13 +128,13 @@ class FilterOp(CallOp):
 
         What the function does to an item is not kept. Rows held as Arrow give it a copy anyway.
         """
-        fn, is_held = self._function.fn, isinstance(block.content, list)
+        fn, is_held = watched(self._function.fn), isinstance(block.content, list)
         for index, item in enumerate(items):
             try:
                 if not fn(unshared(item) if is_held else item):
                     continue
             except Exception as error:
-                note_call(error, fn, block.where(index))
+                note_call(error, self._function.fn, block.where(index))
                 raise
             indices.append(index)
             yield item
@@ -159,7 +159,7 @@ class FlatMapOp(CallOp):
     @calls_user_code
     def _flattened(self, block: Block, items: Iterable[Any], indices: list[int]) -> Iterator[Any]:
         """Yield every result, and append the index of the item that gave it to `indices`."""
-        fn = self._function.fn
+        fn = watched(self._function.fn)
         for index, item in enumerate(items):
             try:  # a generator function runs, and raises, only in the inner loop
                 results = fn(item)
@@ -167,5 +167,5 @@ class FlatMapOp(CallOp):
                     indices.append(index)
                     yield result
             except Exception as error:
-                note_call(error, fn, block.where(index))
+                note_call(error, self._function.fn, block.where(index))
                 raise

@@ -11,7 +11,7 @@ from cachepipe.engine.ops.columns import column_of
 from cachepipe.engine.run.blocks import Block
 from cachepipe.errors import CachepipeError
 from cachepipe.keys import Function
-from cachepipe.reads.hooks import calls_user_code
+from cachepipe.reads.hooks import calls_user_code, watched
 from cachepipe.tracebacks import note_call
 
 Values: TypeAlias = pa.Array | list[Any]
@@ -25,10 +25,10 @@ def values_of(block: Block, by: Function | str, stage: str) -> Values:
 
 @calls_user_code
 def _results(function: Function, block: Block) -> list[Any]:
-    results = []
+    results, fn = [], watched(function.fn)
     for item in block.items():
         try:
-            results.append(function.fn(item))
+            results.append(fn(item))
         except Exception as error:
             note_call(error, function.fn, block.where(len(results)))
             raise

@@ -171,7 +171,7 @@ class BuildContext:
         found, entry = look_up()
         if entry:
             log.debug("hit: %s %s", plain.noun, name)
-            return entry, found.reads
+            return entry, found.reads and found.reads.as_inputs()
         if not policy.may_fetch:
             raise NotCached
         log.debug("miss: %s %s: %s", plain.noun, name, store.why_missing(found.id))
@@ -204,19 +204,25 @@ class BuildContext:
                 self.session.once((store.root, each, "checked"), functools.partial(check, each))
 
     def final_reads(self, name: str, declared: Iterable[Source] = ()) -> Reads:
-        """Return the files that the entry depends on, and warn of any that has changed since."""
+        """Return the files that the entry depends on. None of its inputs may have changed."""
         if not self.reads.files:
             return self.reads
         reads = self.reads.without({source.url for source in declared})
-        changed = {os.path.abspath(path): path for path in reads.changed()}
-        for path in sorted(changed.keys() & reads.older_than_build):
+        changed = {os.path.abspath(path): path.rstrip("/") for path in reads.changed()}
+        for path in sorted(changed.keys() & reads.older_than_build - reads.remembered):
+            raise CachepipeError(
+                f"{changed[path]} changed while {name} was being built, after a function had read "
+                f"it. The rows could be from both versions, so they were not stored. Build {name} "
+                "again once nothing is writing to it. If the function itself has a tool write it, "
+                "pass that tool the file's whole name, or use a temporary folder."
+            )
+        for path in sorted(changed.keys() & reads.remembered):
             warn(
-                f"{changed[path]} has changed since a function of {name} read it. The rows may be "
-                "from its old content, so they will be built again on their next use. If the "
-                "function keeps that content in memory, start a new process first."
+                f"{changed[path]} has changed since this process loaded it for {name}. The rows "
+                "are from its old content. For those of the new, start a new process."
             )
         # A file that came after the build began, and changed again, is a tool's scratch file.
-        return reads.without(changed.keys() - reads.older_than_build)
+        return reads.without(changed.keys() - reads.remembered - reads.missed)
 
     def check_unchanged(self) -> None:
         for file in self.files_in_place:

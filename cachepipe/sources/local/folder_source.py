@@ -12,7 +12,6 @@ from typing import NamedTuple, NoReturn
 from cachepipe.errors import CachepipeError
 from cachepipe.reads.digests import Stamp
 from cachepipe.reads.hooks import declared, note_path_asked, observer
-from cachepipe.reads.record import MOST_FILES
 from cachepipe.sources.digests import stand_in
 from cachepipe.sources.file import File, check_stamp
 from cachepipe.sources.local import folders
@@ -136,7 +135,7 @@ def note_use(source: Source, store: Store) -> None:
     with declared(), suppress(CachepipeError):  # which comes up again when the folder is read
         found = folders.files_in(store, source.url)
     files = (path for each in found.values() for path, _ in each)
-    for path in [*(f"{folder}/" for folder in found), *files][: MOST_FILES + 1]:
+    for path in [*(f"{folder}/" for folder in found), *files]:
         watching.opened(path_as_given(source) + path[len(source.url) :])
 
 

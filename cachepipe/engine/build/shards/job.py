@@ -99,7 +99,7 @@ class ShardJob:
         return [stack.enter_context(closing(stage_op(stage, context))) for stage in stages]
 
     def reads_of(self, shard: Shard) -> Reads:
-        return Reads(**shard.reads).seen_from(self.home)
+        return Reads(**shard.reads).seen_from(self.home).as_inputs()
 
     def is_current(self, shard: Shard, wanted: Wanted) -> bool:
         """Whether all that an earlier build's functions read for this shard is as it was."""

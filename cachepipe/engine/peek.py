@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from cachepipe.arrow.types import Shape
-from cachepipe.engine.run import scheduler
+from cachepipe.engine.run import function_state, scheduler
 from cachepipe.engine.run.blocks import Block
 from cachepipe.engine.run.context import BuildContext
 from cachepipe.limits import FILE_BYTES
@@ -19,7 +19,7 @@ from cachepipe.writer.row_writer import RowWriter
 
 def cold_views(target: Target, chain: Chain, context: BuildContext) -> Generator[View, None, None]:
     """Yield the rows in pieces. Each goes through Arrow, so that it reads as stored rows do."""
-    with closing(scheduler.run(chain, context)) as blocks:
+    with function_state.looking(chain), closing(scheduler.run(chain, context)) as blocks:
         for block in blocks:
             yield _stored(target, block, context)
 

@@ -2,10 +2,13 @@
 
 import dis
 from collections.abc import Iterable, Iterator
-from types import CodeType
+from types import CellType, CodeType
 from typing import NamedTuple
 
 _NESTED = next(bit for bit, name in dis.COMPILER_FLAG_NAMES.items() if name == "NESTED")
+# Among the attributes of code that reads `_tokenizer` from something other than `self`. That is a
+# transformers tokenizer's backend, while `self._tokenizer` and a global are the user's own names.
+BACKEND = "._tokenizer"
 
 
 class Reach(NamedTuple):
@@ -60,6 +63,8 @@ def reach(code: CodeType) -> Reach:
                 names.add(step.argval)
             elif step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
                 read.add(step.argval)
+                if step.argval == "_tokenizer" and not steps[at - 1].argrepr.endswith("self"):
+                    attributes.add(BACKEND)
             elif step.opname == "IMPORT_NAME":
                 imports.append((step.argval, steps[at - 1].argval or (), steps[at - 2].argval))
     return Reach(sorted(names), sorted(attributes), imports, read)
@@ -74,6 +79,28 @@ def assigned_variables(code: CodeType) -> set[str]:
         if step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL")
         or (step.opname in ("STORE_DEREF", "DELETE_DEREF") and step.argval in code.co_freevars)
     }
+
+
+def imported_as(code: CodeType) -> Iterator[tuple[str, str]]:
+    """Yield each variable that an import statement assigns, with the dotted name that it gets."""
+    for block in with_inner(code):
+        module = name = ""
+        for step in dis.get_instructions(block):
+            if step.opname == "IMPORT_NAME":
+                module, name = step.argval, step.argval.partition(".")[0]
+            elif step.opname == "IMPORT_FROM":
+                is_alias = module.endswith(f".{step.argval}")  # as in `import a.b as c`
+                name = module if is_alias else f"{module}.{step.argval}"
+            elif name and step.opname.startswith("STORE_"):
+                yield step.argval if isinstance(step.argval, str) else step.argval[0], name
+                name = ""
+
+
+def value_in(cell: CellType) -> object:
+    try:
+        return cell.cell_contents
+    except ValueError:  # it is not assigned yet
+        return None
 
 
 def texts(code: CodeType) -> Iterator[str]:

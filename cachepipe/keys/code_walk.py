@@ -8,11 +8,12 @@ import importlib.util
 import os
 import sys
 import types
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
-from cachepipe.keys import bytecode, class_fields, rule_triggers
+from cachepipe.keys import bytecode, class_fields, fields, generators, rule_triggers
+from cachepipe.keys.captured_values import attributes_of
 from cachepipe.keys.labels import (
     ARGUMENTS,
     ENVIRONMENT,
@@ -31,6 +32,7 @@ from cachepipe.keys.libraries import (
     is_compiled,
     is_library,
     is_own_function,
+    is_stray_class,
     library_build,
     library_version,
     public_home,
@@ -58,6 +60,7 @@ class CodeWalk(ValueDigest):
         super().__init__()
         self._code = code
         self._values = values
+        self.ignored: Collection[str] = ()  # the variables that `ignore=` names
         self.trace = Trace()
         self.parts = Parts(self._stream, is_on=labels)
         self.variables: list[str] = []  # of the environment, whose values counted
@@ -82,6 +85,9 @@ class CodeWalk(ValueDigest):
                 if isinstance(fn, CODE_TYPES) or is_compiled(fn):
                     self.add(fn)
                     return
+                if library := generators.library_of(fn):
+                    self.trace.generators.add(library)  # its state counts only if it was seeded
+                    return
                 self.trace.captured.append(("self", fn))
                 if self._values:
                     is_named = self.parts.open and self.parts.open[-1].startswith(VARIABLE)
@@ -94,8 +100,34 @@ class CodeWalk(ValueDigest):
             except RecursionError:
                 raise self._refusal(fn, "it is nested too deeply") from None
 
+    def _add_variable(self, fn: object, name: str, value: object, label: str | None = None) -> None:
+        """Add what `fn` reads of one of its variables: some fields, or else all of it."""
+        if self._is_ignored(name, value):
+            return
+        is_data = not isinstance(value, str | int | float | types.FunctionType | types.ModuleType)
+        paths = fields.paths_of(fn, name) if is_data else fields.WHOLE
+        for field, part in fields.fields_read(name, value, paths):
+            if field != name and self._values and not self._is_ignored(field, part):
+                with self.parts.labelled(variable_label(field, part) if label is None else label):
+                    self._add_all("field", [field.removeprefix(name)])
+            self._add_captured(field, part, label)
+
+    def _is_ignored(self, name: str, value: object) -> bool:
+        if not self.ignored or is_own_function(getattr(value, "__wrapped__", value)):
+            return False
+        return fields.is_among(name, self.ignored)
+
     def _add_captured(self, name: str, value: object, label: str | None = None) -> None:
         """`label` is for `parts`. By default it names the variable, unless that is plain code."""
+        if self._is_ignored(name, value):
+            return
+        is_in_part = self._values and any(each.startswith(f"{name}.") for each in self.ignored)
+        if is_in_part and (held := value if type(value) is dict else attributes_of(value)):
+            self.add(type(value))
+            for field, part in held.items():
+                self._add_all("field", [field])
+                self._add_captured(f"{name}.{field}", part, label)
+            return
         self.trace.captured.append((name, value))
         if self._values or isinstance(value, CODE_TYPES) or (self._code and is_compiled(value)):
             if type(value) is str:
@@ -218,6 +250,7 @@ class CodeWalk(ValueDigest):
         self.trace.names.update(reach.attributes)
         self.trace.read_attributes |= reach.read_attributes
         self.trace.functions.append((fn, self._code))
+        self.trace.generators.update(generators.drawn_from(fn, reach))
         label = "" if is_generated(fn) else None
         own_label = f"the code of {short_name(fn)}" if self._code else None
         with self.parts.labelled(own_label if label is None else ""):
@@ -226,9 +259,11 @@ class CodeWalk(ValueDigest):
             for name in reach.globals:
                 if name in fn.__globals__:
                     if name not in ("__name__", "__file__"):
-                        self._add_captured(name, _imported(fn.__globals__, name), label)
+                        self._add_variable(fn, name, _imported(fn.__globals__, name), label)
                 elif is_own_function(added := vars(builtins).get(name)):
                     self._add_captured(name, added)
+                elif name == "hash" and fn.__name__ != "__hash__":
+                    self.trace.calls_hash = True
             for name, value in vars(fn).items():
                 if not name.startswith("__"):
                     self._add_captured(f"{short_name(fn)}.{name}", value)
@@ -241,15 +276,15 @@ class CodeWalk(ValueDigest):
         code, defaults = fn.__code__, fn.__defaults__ or ()
         names = ("a default argument",) * len(defaults) + code.co_varnames[: code.co_argcount]
         for name, default in zip(names[len(names) - len(defaults) :], defaults, strict=True):
-            self._add_captured(name, default, label)
+            self._add_variable(fn, name, default, label)
         for name, default in (fn.__kwdefaults__ or {}).items():
-            self._add_captured(name, default, label)
+            self._add_variable(fn, name, default, label)
         for name, cell in zip(code.co_freevars, fn.__closure__ or (), strict=True):
             try:
                 value = cell.cell_contents
             except ValueError:
                 continue  # not assigned yet
-            self._add_captured(name, value, label)
+            self._add_variable(fn, name, value, label)
         self._code = had_code
 
     def _add_import(self, name: str, from_list: tuple[str, ...], package: str | None) -> None:
@@ -266,7 +301,7 @@ class CodeWalk(ValueDigest):
                 self.add(module)
 
     def _add_module(self, module: types.ModuleType) -> None:
-        if is_library(module.__name__):
+        if is_library(home_of(module)):
             self._mark_library(module.__name__)
             self._add_settings_of(module.__name__)
             self.trace.library_modules.append((module, self._code))
@@ -319,6 +354,8 @@ class CodeWalk(ValueDigest):
     def _add_part(
         self, name: str, part: object, label: str | None = None, hashed_name: str = ""
     ) -> None:
+        if self._is_ignored(name, part):
+            return
         if name.startswith("os.environ."):
             hashed_name = name.removeprefix("os.environ.")
             label = ENVIRONMENT + hashed_name
@@ -331,7 +368,7 @@ class CodeWalk(ValueDigest):
         self._add_captured(name, part, label)
 
     def _add_class(self, cls: type) -> None:
-        if is_library(module := home_of(cls)):
+        if is_library(module := home_of(cls)) and not is_stray_class(cls):
             self._mark_library(module, cls.__qualname__)
             if module == "csv":
                 self.trace.classes.append((cls, self._code))  # a dialect may have been changed
@@ -364,12 +401,12 @@ class CodeWalk(ValueDigest):
                 name = parameter_name(value.func, number)
                 if value.func is getattr and len(value.args) == 1:
                     self.trace.read_by_partials.append(argument)
-                self._add_captured(name, argument)
+                self._add_variable(value.func, name, argument)
                 if not self._code and name_of(argument) == name:
                     self._add_choice(argument)  # unlike a global, it has no name in the code
             for name, argument in sorted(value.keywords.items()):
                 self.add(name)
-                self._add_captured(name, argument)
+                self._add_variable(value.func, name, argument)
             if type(value) is not functools.partial:
                 self.add(type(value))
                 self._add_captured("self", vars(value))

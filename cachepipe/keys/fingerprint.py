@@ -51,6 +51,11 @@ class Fingerprint(CodeWalk):
             self._add_library_settings()
         return self._stream.hexdigest()
 
+    def add_leniently(self, value: object) -> None:
+        """Add a value in which whatever cannot be fingerprinted is identified by its class."""
+        self._is_lenient = True
+        self.add(value)
+
     def _add_library_settings(self) -> None:
         """Add the settings of the libraries in use, where they differ from the defaults."""
         for label, value in settings.deciding(rule_triggers.libraries_used(self.trace)).items():
@@ -95,6 +100,8 @@ class Fingerprint(CodeWalk):
                 self._members[context] = (digest, trace, value)
         self._holds_set = True
         self.trace.names |= trace.names
+        self.trace.generators |= trace.generators
+        self.trace.calls_hash |= trace.calls_hash
         self.trace.other_libraries |= trace.libraries | trace.other_libraries
         self.trace.modules_in_sets += trace.modules_in_sets
         if not trace.functions:  # otherwise the module is that function's, which named its parts
@@ -103,6 +110,7 @@ class Fingerprint(CodeWalk):
 
     def _fork(self) -> "Fingerprint":
         other = type(self)(code=self._code, values=self._values)
+        other.ignored = self.ignored
         other._ancestors, other._trail = self._ancestors, self._trail
         other._is_lenient, other._is_guessing = self._is_lenient, self._is_guessing
         other._members, other._member_walks = self._members, self._member_walks
@@ -181,6 +189,8 @@ class Fingerprint(CodeWalk):
         """Spell a callable object's state as any dict, with a label for each attribute."""
         self._put("dict")
         for item in attributes.items():
+            if self._is_ignored(f"self.{item[0]}", item[1]):
+                continue
             with self.parts.labelled(variable_label(f"self.{item[0]}", item[1]) or ""):
                 self.add(item)
         self._put("end")

@@ -1,11 +1,14 @@
 """Keys: the name of an entry is a digest of what went into it."""
 
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from cachepipe.errors import CachepipeError, warn
+from cachepipe.errors import CachepipeError
+from cachepipe.keys import process_inputs
 from cachepipe.keys.code_walk import VERSION_ATTRIBUTE
+from cachepipe.keys.fields import is_among
 from cachepipe.keys.fingerprint import Fingerprint
 from cachepipe.keys.hints import Hints
 from cachepipe.keys.labels import short_digest, variable_in
@@ -17,6 +20,7 @@ from cachepipe.tracebacks import function_name, innermost
 # functions depend on, since the earlier builds may then be stale.
 _WATCH_VERSION = 2
 
+Names = str | Iterable[str]
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -66,13 +70,17 @@ def dialect_identity(dialect: object) -> object:
 
 
 class Function:
-    """A caller's function, with the `key=` that replaces the values it captures."""
+    """A caller's function, with the `key=` and `ignore=` that apply to the values it captures."""
 
-    def __init__(self, fn: Callable[..., Any], key: object = None) -> None:
+    ignore: tuple[str, ...] = ()
+
+    def __init__(self, fn: Callable[..., Any], key: object = None, ignore: Names = ()) -> None:
         if not callable(fn):
             raise TypeError(f"Expected a function, but got {fn!r}.")
         self.fn = fn
         self.key = key
+        self.ignore = _checked_names(ignore)
+        self.calls_hash = False  # known once the function is fixed
         self._bindings: Bindings | None = Bindings(fn)
         self._digest: str | None = None
         self._variables: dict[str, str] = {}  # digests of the environment's, where they count
@@ -89,18 +97,23 @@ class Function:
         if self._digest is not None:
             return self
         fingerprint = Fingerprint(values=self.key is None, labels=True)
+        fingerprint.ignored = self.ignore
         fingerprint.add_function(self.fn)
         copy = object.__new__(Function)
         vars(copy).update(vars(self))
         version = () if self.is_ours else (_WATCH_VERSION,)
-        copy._digest = key_of(fingerprint.hexdigest(), self.key, *version)
+        digest, trace = fingerprint.hexdigest(), fingerprint.trace
+        inputs = process_inputs.digests(trace, self.ignore, is_keyed=self.key is not None)
+        copy._digest = key_of(digest, self.key, *version, *inputs.values())
+        copy.calls_hash = trace.calls_hash
         copy._variables = {name: key_of(os.environ.get(name)) for name in fingerprint.variables}
         copy._checksums, copy._versions = fingerprint.parts.checksums, fingerprint.parts.versions
+        copy._versions |= {label: each[:4] for label, each in inputs.items()}
         copy.hints = Hints.of(fingerprint.trace)
         if self.key is not None:
             from cachepipe.keys.replaced_values import settings_in
 
-            copy._settings = settings_in(fingerprint.trace)
+            copy._settings = settings_in(trace, self.ignore, salt=copy._digest)
         return copy
 
     @property
@@ -132,8 +145,17 @@ class Function:
 
     @property
     def settings(self) -> dict[str, str]:
-        """Under `key=`, a short digest of each captured number that the code does not assign."""
+        """Under `key=`, a digest of each plain value that the code captures and only reads."""
         return dict(self.fixed()._settings)
+
+    def unchanged_settings(self) -> dict[str, str]:
+        """Return the `settings` that a build has left as they were. The others are state."""
+        if not self._settings:
+            return {}
+        from cachepipe.keys.replaced_values import settings_in, trace_of
+
+        now = settings_in(trace_of(self.fn, self.ignore), self.ignore, salt=str(self._digest))
+        return {name: each for name, each in self._settings.items() if now.get(name) == each}
 
     def state(self) -> dict[str, str]:
         """Under `key=`, a digest of each captured value as it is now. Large ones are sampled."""
@@ -141,13 +163,14 @@ class Function:
             return {}
         from cachepipe.keys.replaced_values import state_of
 
-        return state_of(self.fn)
+        return state_of(self.fn, self.ignore)
 
     def changed_variables(self) -> list[str]:
         """Name the captured variables whose values have changed since the digest was fixed."""
         if self._digest is None or self.key is not None:
             return []
         now = Fingerprint(labels=True)
+        now.ignored = self.ignore
         try:
             now.add_function(self.fn)
             now.hexdigest()
@@ -162,18 +185,21 @@ class Function:
         return _variables_in(known) or [name for name in _variables_in(changed) if "." not in name]
 
     def rebound(self) -> list[str]:
-        """Name the variables that were bound to another value after this object was made."""
-        return self._bindings.rebound() if self._bindings else []
+        """Name the variables that were given another value after this object was made."""
+        names = self._bindings.rebound() if self._bindings else []
+        return [name for name in names if not is_among(name, self.ignore)]
 
     def note_first_use(self) -> None:
-        """Warn if a variable was rebound since the stage was made, as a loop variable is."""
-        names, self._bindings = self.rebound(), None
-        if names:
-            warn(
+        """Refuse a variable that has changed since the stage was made, as a loop variable does."""
+        if names := self.rebound():
+            field = re.findall(r"\w+", names[0])[-1]
+            raise CachepipeError(
                 f"{function_name(self.fn)} reads {', '.join(names)}, which was given another value "
-                "after the stage was made, as in a loop. The stage uses the new value. To keep the "
-                f"old one, bind it as a default argument: lambda item, {names[0]}={names[0]}: ..."
+                "after the stage was made, as in a loop. To keep each stage's own value, bind it "
+                f"as a default argument: lambda item, {field}={names[0]}: ... To use the new "
+                "value, set it before you make the stage."
             )
+        self._bindings = None
 
     def check_environment(self) -> None:
         for name, digest in self._variables.items():
@@ -185,6 +211,13 @@ class Function:
 
     def __cachepipe_key__(self) -> object:
         return self.fixed()._digest
+
+
+def _checked_names(ignore: Names) -> tuple[str, ...]:
+    names = tuple(ignore) if isinstance(ignore, list | tuple | set | frozenset) else (ignore,)
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError('ignore takes the names of variables, as in ignore=("token", "started").')
+    return tuple(map(str, names))
 
 
 def _variables_in(labels: list[str]) -> list[str]:

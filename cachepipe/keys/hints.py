@@ -7,13 +7,10 @@ from cachepipe.keys.trace import Trace
 
 IMPORTED_MODULES = "<imports>"  # holds what it loads, as a `functools.cache` function does
 
-_READERS = ("open", "read_", "load", "from_file", "from_pretrained")
-
 
 class Hints(NamedTuple):
     functions: frozenset[tuple[str, int]] = frozenset()  # the name and first line of each it uses
     cached_functions: tuple[str, ...] = ()  # the names of its `functools.cache` helpers
-    loaded_functions: tuple[str, ...] = ()  # those that seem to read files, and hold results
 
     @classmethod
     def of(cls, trace: Trace) -> "Hints":
@@ -21,12 +18,6 @@ class Hints(NamedTuple):
             wrapper
             for wrapper, _ in trace.wrappers
             if hasattr(wrapper, "cache_info") and hasattr(wrapper.__wrapped__, "__code__")
-        ]
-        loaded = [
-            wrapper
-            for wrapper in cached
-            if wrapper.cache_info().currsize
-            if _names_a_reader(set(wrapper.__wrapped__.__code__.co_names))
         ]
         imports = [IMPORTED_MODULES] if trace.names & {"import_module", "__import__"} else []
         return cls(
@@ -36,9 +27,4 @@ class Hints(NamedTuple):
                 for code in bytecode.with_inner(fn.__code__)
             ),
             (*(wrapper.__wrapped__.__code__.co_name for wrapper in cached), *imports),
-            tuple(wrapper.__wrapped__.__code__.co_name for wrapper in loaded),
         )
-
-
-def _names_a_reader(names: set[str]) -> bool:
-    return any(name.startswith(_READERS) and name != "loads" for name in names)

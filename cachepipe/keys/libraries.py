@@ -4,15 +4,17 @@ import functools
 import hashlib
 import importlib.util
 import operator
+import os
 import sys
 import types
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import PurePath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from importlib.metadata import Distribution
 
+_STANDARD_LIBRARY = os.path.dirname(functools.__file__)
 _PUBLIC_PACKAGES = ("compat", "datasets", "testing", "torch")
 _COMPILED_TYPES = (
     types.MethodDescriptorType,
@@ -64,9 +66,39 @@ def is_compiled(value: object) -> bool:
 def home_of(code: object) -> str:
     """Return the name of the module that defines a function or a class."""
     if isinstance(code, types.FunctionType):  # its __module__ may be a wrapped function's
-        return str(code.__globals__.get("__name__", ""))
+        return _name_of(code.__globals__)
+    if isinstance(code, types.ModuleType):
+        return _name_of(vars(code))
     module = getattr(code, "__module__", None)  # a descriptor, in Cython's metaclass
     return module if isinstance(module, str) else "builtins"
+
+
+def _name_of(scope: dict[str, Any]) -> str:
+    """A module of the user's that has a library's name is given none, so it counts as theirs."""
+    name, file = str(scope.get("__name__", "")), scope.get("__file__")
+    return "" if isinstance(file, str) and _is_stray(name, file) else name
+
+
+@functools.cache
+def _is_stray(module: str, file: str) -> bool:
+    place = PurePath(file)
+    if not {"site-packages", "dist-packages"}.isdisjoint(place.parts):
+        return False
+    if module.partition(".")[0] == "cachepipe" or place.is_relative_to(_STANDARD_LIBRARY):
+        return False
+    return os.path.isfile(file) and is_library(module)
+
+
+def is_stray_class(cls: type) -> bool:
+    """Whether a class that claims a library's module was written in a module of the user's."""
+    if not isinstance(cls.__module__, str):
+        return False
+    if getattr(sys.modules.get(cls.__module__), "__dict__", {}).get(cls.__name__) is cls:
+        return home_of(sys.modules[cls.__module__]) == ""
+    members = vars(cls).values()
+    methods = [m.__func__ if type(m) in (staticmethod, classmethod) else m for m in members]
+    scopes = [each.__globals__ for each in methods if type(each) is types.FunctionType]
+    return any(each.get("__name__") == cls.__module__ and not _name_of(each) for each in scopes)
 
 
 def public_home(module: str) -> str:

@@ -1,108 +1,121 @@
-"""Watching the values that `key=` replaces. They enter no key, but a change deserves a warning."""
+"""Watching the values that `key=` replaces. They enter no key, but a changed setting is refused."""
 
-import dis
 import itertools
-import numbers
-import sys
+import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from types import FunctionType
 from typing import Any
 
 from cachepipe.errors import CachepipeError
 from cachepipe.keys import bytecode
-from cachepipe.keys.captured_values import attributes_of
+from cachepipe.keys.captured_values import attributes_of, is_plain
+from cachepipe.keys.fields import is_among
 from cachepipe.keys.fingerprint import Fingerprint
 from cachepipe.keys.hasher import TooCostly
 from cachepipe.keys.labels import short_digest
+from cachepipe.keys.rules.operands import Block
 from cachepipe.keys.trace import Trace
 from cachepipe.keys.values import CODE_TYPES
 
 _CONSTRUCTORS = ("__init__", "__post_init__", "__new__", "__setstate__", "__attrs_post_init__")
-_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST", "LOAD_ATTR")
+_WRITES = ("STORE_SUBSCR", "DELETE_SUBSCR")
+_MUTATORS = frozenset(
+    {"add", "append", "appendleft", "clear", "discard", "extend", "insert", "move_to_end", "pop"}
+    | {"popitem", "popleft", "remove", "reverse", "setdefault", "sort", "subtract", "update"}
+)
 _CONTAINERS = (dict, list, tuple, set, frozenset, deque, str, bytes, bytearray)
 _MOST_STEPS = 20_000  # for one value; see stream.py
 _SAMPLED_ENTRIES = 8
 _SAMPLED_DEPTH = 3
 
 
-def settings_in(trace: Trace) -> dict[str, str]:
-    """Return a short digest of each captured number or boolean that the code does not assign."""
-    found = [(name, value) for name, value in _numbers(trace) if _is_number(value)]
-    if not found:
-        return {}
-    uses = _Uses([*(fn for fn, _ in trace.functions), *trace.library_closures])
+def settings_in(trace: Trace, ignored: Collection[str], salt: str) -> dict[str, str]:
+    """Return a digest of each plain value that the code captures, and shows no sign of changing.
+
+    Records are shared. `salt` is in none of them, so a value cannot be guessed from its digest.
+    """
+    uses = Uses([*(fn for fn, _ in trace.functions), *trace.library_closures])
     values: dict[str, set[str]] = {}
-    for name, value in found:
-        if uses.is_constant(name):
-            plain = value.item() if hasattr(value, "item") else value
-            values.setdefault(name, set()).add(repr(plain))
-    return {name: short_digest(sorted(values[name]), 4) for name in sorted(values)}
+    for name, value in _candidates(trace):
+        if not (is_among(name, ignored) or uses.may_change(name, value)) and is_plain(value):
+            fingerprint = Fingerprint(code=False)
+            fingerprint.add_leniently(value)
+            values.setdefault(name, set()).add(fingerprint.hexdigest())
+    return {name: short_digest([salt, sorted(values[name])], 12) for name in sorted(values)}
 
 
-def _numbers(trace: Trace) -> Iterator[tuple[str, Any]]:
-    """Yield captured values, and those attributes and entries of theirs that the code names."""
+def _candidates(trace: Trace) -> Iterator[tuple[str, Any]]:
+    """Yield captured values, and those attributes of theirs that the code names."""
     can_set_any = not trace.names.isdisjoint(("setattr", "__dict__", "vars"))
-    for name, value in trace.captured:
+    pending = [(name, value, _SAMPLED_DEPTH) for name, value in trace.captured]
+    for name, value, depth in pending:
         yield name, value
-        if type(value) is dict:
-            keys = [key for key in trace.names if key.isidentifier() and key in value]
-            yield from ((f"{name}[{key!r}]", value[key]) for key in keys)
-        elif not can_set_any:
+        if depth and type(value) is dict and not is_plain(value):
+            keys = trace.names.intersection(value)
+            pending += [(f"{name}[{key!r}]", value[key], depth - 1) for key in keys]
+        elif depth and not can_set_any:
             attributes = attributes_of(value)
-            yield from ((f"{name}.{n}", attributes[n]) for n in trace.names & attributes.keys())
+            named = trace.names & attributes.keys()
+            pending += [(f"{name}.{each}", attributes[each], depth - 1) for each in named]
 
 
-def _is_number(value: object) -> bool:
-    np = sys.modules.get("numpy")
-    return isinstance(value, numbers.Number) or bool(np and isinstance(value, np.bool_))
-
-
-class _Uses:
-    """The names that some functions assign, and the dicts that they may change."""
+class Uses:
+    """The variables and attributes that some functions assign, or change in place."""
 
     def __init__(self, functions: list[FunctionType]) -> None:
         self._variables: set[str] = set()
         self._attributes: set[str] = set()
-        self._not_only_read: set[str] = set()
-        self._read: set[str] = set()
+        self._containers: set[str] = set()
         for fn in functions:
             self._variables |= bytecode.assigned_variables(fn.__code__)
             for code in bytecode.with_inner(fn.__code__):
-                steps = [s for s in dis.get_instructions(code) if s.opname != "EXTENDED_ARG"]
-                for at in range(len(steps)):
-                    self._note(steps, at, code.co_varnames[:1] * (code.co_name in _CONSTRUCTORS))
+                new_object = code.co_varnames[:1] if code.co_name in _CONSTRUCTORS else ()
+                self._note(Block(fn, code), new_object)
 
-    def _note(self, steps: list[dis.Instruction], at: int, new_object: tuple[str, ...]) -> None:
-        step, following = steps[at], steps[at + 1 : at + 3]
-        if step.opname == "STORE_ATTR":
-            holder = steps[at - 1].argval  # a pair, where two loads are one instruction
-            if (holder[-1] if isinstance(holder, tuple) else holder) not in new_object:
-                self._attributes.add(step.argval)
-        elif step.opname.startswith(_LOADS) and isinstance(step.argval, str) and following:
-            last = following[-1]
-            is_subscript = last.opname == "BINARY_SUBSCR" or last.argrepr == "[]"
-            is_read = following[0].opname == "LOAD_CONST" and is_subscript
-            is_read = is_read or following[0].argval == "get"
-            (self._read if is_read else self._not_only_read).add(step.argval)
+    def _note(self, block: Block, new_object: tuple[str, ...]) -> None:
+        steps = block.steps
+        for at, step in enumerate(steps):
+            if step.op == "STORE_ATTR" and steps[at - 1].value not in new_object:
+                self._attributes.add(step.value)
+            elif step.op == "LOAD_ATTR" and step.value in _MUTATORS:
+                self._containers.update(block.names_in(at - 1))
+            elif step.op in _WRITES:
+                # `table[key] += 1` loads the table before it copies the operands.
+                end = at
+                if steps[at - 1].op == "SWAP":
+                    end = (
+                        max(n for n in range(1, at) if steps[n].op == steps[n - 1].op == "COPY") - 1
+                    )
+                self._containers.update(block.names_in(block.start_of(end - 1) - 1))
 
-    def is_constant(self, name: str) -> bool:
-        path, is_entry, _ = name.partition("['")
-        first, last = path.partition(".")[0], path.rpartition(".")[2]
+    def may_change(self, name: str, value: object = None) -> bool:
+        """`name` is a variable, or a path such as `self.counts['rows']`."""
+        *holders, last = re.findall(r"\w+", name) or [name]
+        first = holders[0] if holders else last
         if first in self._variables or last in self._variables:
-            return False
-        if is_entry and (last in self._not_only_read or last not in self._read):
-            return False
-        return path == last or last not in self._attributes
+            return True
+        if not self._attributes.isdisjoint(re.findall(r"\.(\w+)", name)):
+            return True
+        is_mutable = isinstance(value, dict | list | set | tuple)
+        containers = [*re.findall(r"(\w+)\[", name), *([last] if is_mutable else [])]
+        return not self._containers.isdisjoint(containers)
 
 
-def state_of(fn: object) -> dict[str, str]:
-    """Return a digest of each value that `fn` captures, in bounded time."""
+def trace_of(fn: object, ignored: Collection[str]) -> Trace:
     walk = Fingerprint(values=False)
+    walk.ignored = ignored
     walk.add_function(fn)
     walk.hexdigest()
+    return walk.trace
+
+
+def state_of(fn: object, ignored: Collection[str]) -> dict[str, str]:
+    """Return a digest of each value that `fn` captures, in bounded time."""
     digests: dict[str, set[str]] = {}
-    for name, value in _by_attribute(walk.trace):
+    for name, value in _by_attribute(trace_of(fn, ignored)):
+        if is_among(name, ignored):
+            continue
         if not isinstance(value, CODE_TYPES) and (digest := _bounded(value, _SAMPLED_DEPTH)):
             digests.setdefault(name, set()).add(digest)
     return {name: short_digest(sorted(digests[name]), 16) for name in sorted(digests)}

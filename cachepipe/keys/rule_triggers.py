@@ -48,6 +48,9 @@ FLAG_LIBRARIES = frozenset({"tyro"})
 BYTES_READERS = frozenset({"environb", "getenvb"})
 FORMATTERS = frozenset({"format", "format_map"})  # "{0.n}" reads an attribute
 LOOKUPS = GLOBAL_READERS | IMPORTERS | ENVIRONMENT_READERS | FLAG_PARSERS
+_SETTINGS_LIBRARIES = frozenset(
+    {"pydantic_settings", "decouple", "environs", "environ", "dynaconf", "omegaconf"}
+)
 # Code that uses one of these is subject to the settings of another.
 _SETTINGS_FROM = {"_decimal": "decimal", "torchaudio": "torch", "torchvision": "torch"}
 
@@ -76,6 +79,7 @@ def may_have_extras(trace: Trace) -> bool:
         or may_look_up(trace)
         or uses_csv(trace)
         or reads_flags(trace)
+        or uses_settings_library(trace)
         or any(not trace.read_attributes.isdisjoint(vars(fn)) for fn, _ in trace.functions)
         or any(fn.__name__ == "<lambda>" and not has_code for fn, has_code in trace.functions)
         or any(library_parts(module, trace) for module, _ in trace.library_modules)
@@ -100,6 +104,10 @@ def uses_csv(trace: Trace) -> bool:
 def libraries_used(trace: Trace) -> set[str]:
     """Return the libraries whose settings the code is subject to."""
     return {_SETTINGS_FROM.get(name, name) for name in trace.libraries | trace.other_libraries}
+
+
+def uses_settings_library(trace: Trace) -> bool:
+    return not _SETTINGS_LIBRARIES.isdisjoint(trace.libraries)
 
 
 def reads_flags(trace: Trace) -> bool:

@@ -43,6 +43,8 @@ class Trace:
         self.library_modules: list[tuple[ModuleType, bool]] = []
         self.wrappers: list[tuple[Any, bool]] = []  # partials, and what decorators returned
         self.library_closures: list[FunctionType] = []
+        self.generators: set[str] = set()  # the libraries whose global generators it draws from
+        self.calls_hash = False
         self.libraries: set[str] = set()
         self.other_libraries: set[str] = set()  # of arrays, sets' members and replaced values
         self.captured: list[tuple[str, object]] = []

@@ -14,7 +14,7 @@ import pyarrow as pa
 from cachepipe.arrow.files import read_batches
 from cachepipe.errors import CachepipeError
 from cachepipe.keys import key_of
-from cachepipe.plan import provenance
+from cachepipe.plan import program_state, provenance
 from cachepipe.plan.bind import BoundDataset
 from cachepipe.reads.record import Reads, ReadsLedger
 from cachepipe.remote import Remote
@@ -45,8 +45,11 @@ class Adoption:
         account = provenance.made_by(self._chain, self._dataset.target.declared, reads)
         if reason := next(self._objections(account), None):
             raise self._refusal(reason)
+        if program_state.has_changes(self._old):
+            raise self._refusal("its functions changed the program, which only a build can record")
         meta = {name: self._old.meta[name] for name in _ROW_FACTS if name in self._old.meta}
         meta |= {"made_by": account, "adopted": self._old.id.key}
+        program_state.note(self._dataset.target.name, self._chain, meta, [])
         kept = [each for each in self._old.inputs if each.kind in ("downloads", "extractions")]
         inputs = [*self._dataset.references, *kept]
         if self._is_here(self._old):

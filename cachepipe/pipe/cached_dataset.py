@@ -86,7 +86,7 @@ class CachedDataset:
         except NotCached:
             raise NotCached(self) from None
         if status != "built":
-            notices.warn_on_hit(bound, entry)
+            notices.on_hit(bound, entry)
         return bound, entry, status
 
     def ensure_at_remote(self, use: Use) -> tuple[BoundDataset, Entry, Status]:
@@ -97,7 +97,7 @@ class CachedDataset:
         bound = self._bind(use.policy, use.answers)
         bound, entry, status = miss.obtain(self, bound, use.session, at_remote=True)
         if status != "built":
-            notices.warn_on_hit(bound, entry)
+            notices.on_hit(bound, entry)
         return bound, entry, status
 
     def bound(self, policy: Policy, answers: Answers) -> BoundDataset:

@@ -16,6 +16,7 @@ from cachepipe.arrow.declared import declare
 from cachepipe.arrow.types import Array
 from cachepipe.errors import whole_number
 from cachepipe.keys import Function
+from cachepipe.keys.functions import Names
 from cachepipe.pipe.cached_dataset import CachedDataset, checked_target
 from cachepipe.plan.nodes import Chain
 from cachepipe.plan.origins import DatasetRows, describe_step
@@ -414,6 +415,7 @@ class Dataset:
         *,
         batch_size: int | None = None,
         key: object = None,
+        ignore: Names = (),
         rng: bool | Literal["global"] = False,
     ) -> "Dataset":
         """Return a view that calls `fn` each time a row is read.
@@ -427,6 +429,7 @@ class Dataset:
                 read, and returns as many. So its result for a row must not depend on the others in
                 the list.
             key: As for `Pipe.map`. It matters only to a later `cache`.
+            ignore: Likewise.
             rng: With True, `fn` takes a row and a NumPy generator. That is fixed by a loader's
                 seed, the epoch and the row's position in it, so it is the same under any ranks and
                 workers, and after a resume. `cache` uses seed 0, and other reads draw afresh. With
@@ -446,7 +449,7 @@ class Dataset:
                 "rng gives each row its own random numbers, so it takes no batch_size. "
                 "Draw in one map, and work on batches in another."
             )
-        step = Step(Function(fn, key), size, rng=rng)
+        step = Step(Function(fn, key, ignore), size, rng=rng)
         return Dataset(self._source, (*self._steps, step), self._root)
 
     def cache(

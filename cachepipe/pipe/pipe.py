@@ -15,6 +15,7 @@ from cachepipe.arrow.json_exchange import table_with_json
 from cachepipe.errors import did_you_mean, whole_number
 from cachepipe.extraction.members import StreamedMember
 from cachepipe.keys import Function
+from cachepipe.keys.functions import Names
 from cachepipe.pipe.cached_dataset import CachedDataset, absolute_root, checked_target
 from cachepipe.pipe.dataset import Dataset, chain_from
 from cachepipe.pipe.manifest import Manifest, PipeOfLines
@@ -301,6 +302,7 @@ class Pipe(PipeOfLines):
         *,
         batch_size: int | None = None,
         key: object = None,
+        ignore: Names = (),
         parallel: bool = False,
     ) -> "Pipe":
         """Give `fn(item)` for each item.
@@ -315,6 +317,8 @@ class Pipe(PipeOfLines):
             key: Identifies the values that `fn` captures, in place of the values themselves. Use it
                 where they change during use or cannot be fingerprinted, and put into it whatever
                 decides the rows.
+            ignore: The names of captured variables that do not decide the rows, such as a
+                timestamp, a token or a memo. They enter no key, and a hit does not restore them.
             parallel: Says that `fn` keeps no state. It then runs on all cores, and each source's
                 rows are kept as a shard, so that a new source costs only itself. It changes neither
                 the rows nor the key.
@@ -324,9 +328,9 @@ class Pipe(PipeOfLines):
             [4, 3]
         """
         if batch_size is None:
-            return self._then(Map(Function(fn, key), parallel))
+            return self._then(Map(Function(fn, key, ignore), parallel))
         size = whole_number("batch_size", batch_size, 1)
-        return self._then(BatchedMap(Function(fn, key), parallel, size))
+        return self._then(BatchedMap(Function(fn, key, ignore), parallel, size))
 
     def map_batches(
         self,
@@ -335,6 +339,7 @@ class Pipe(PipeOfLines):
         batch_size: int = 1024,
         arrow: bool = False,
         key: object = None,
+        ignore: Names = (),
         parallel: bool = False,
     ) -> "Pipe":
         """Call a function on the columns of each batch, and give the rows that it returns as dicts.
@@ -347,6 +352,7 @@ class Pipe(PipeOfLines):
             batch_size: The number of items in a batch. Batches are cut as for `map`.
             arrow: Give `fn` a `pyarrow.RecordBatch` in place of a `Batch`.
             key: Identifies the values that `fn` captures, where they cannot be fingerprinted.
+            ignore: As for `map`.
             parallel: Says that `fn` keeps no state, so that it may run in other processes.
 
         Example:
@@ -355,10 +361,15 @@ class Pipe(PipeOfLines):
             [{'double': 2}, {'double': 4}]
         """
         size = whole_number("batch_size", batch_size, 1)
-        return self._then(MapBatches(Function(fn, key), parallel, size, bool(arrow)))
+        return self._then(MapBatches(Function(fn, key, ignore), parallel, size, bool(arrow)))
 
     def flat_map(
-        self, fn: Callable[[Any], Iterable[Any]], *, key: object = None, parallel: bool = False
+        self,
+        fn: Callable[[Any], Iterable[Any]],
+        *,
+        key: object = None,
+        ignore: Names = (),
+        parallel: bool = False,
     ) -> "Pipe":
         """Give all the items that `fn` makes of each item.
 
@@ -366,31 +377,40 @@ class Pipe(PipeOfLines):
             fn: Takes an item, and returns or yields any number. A `pyarrow.RecordBatch` among them
                 is replaced by its rows.
             key: As for `map`.
+            ignore: As for `map`.
             parallel: As for `map`.
 
         Example:
             >>> list(Pipe(["rain or", "sun"]).flat_map(str.split))
             ['rain', 'or', 'sun']
         """
-        return self._then(FlatMap(Function(fn, key), parallel))
+        return self._then(FlatMap(Function(fn, key, ignore), parallel))
 
     def filter(
-        self, fn: Callable[[Any], object], *, key: object = None, parallel: bool = False
+        self,
+        fn: Callable[[Any], object],
+        *,
+        key: object = None,
+        ignore: Names = (),
+        parallel: bool = False,
     ) -> "Pipe":
         """Give the items for which `fn` is true. It is lazy, unlike `Dataset.filter`.
 
         Args:
             fn: Takes an item, and says whether to keep it.
             key: As for `map`.
+            ignore: As for `map`.
             parallel: As for `map`.
 
         Example:
             >>> list(Pipe(range(5)).filter(lambda n: n % 2))
             [1, 3]
         """
-        return self._then(Filter(Function(fn, key), parallel))
+        return self._then(Filter(Function(fn, key, ignore), parallel))
 
-    def unique(self, by: Selector | None = None, *, key: object = None) -> "Pipe":
+    def unique(
+        self, by: Selector | None = None, *, key: object = None, ignore: Names = ()
+    ) -> "Pipe":
         """Give the first item of each value.
 
         Values are compared by a 128-bit digest: a dict's order does not matter, 1 equals 1.0, and
@@ -399,12 +419,13 @@ class Pipe(PipeOfLines):
         Args:
             by: A column's name, or a function of the item. By default the whole item is compared.
             key: Identifies the values that `by` captures, where they cannot be fingerprinted.
+            ignore: As for `map`.
 
         Example:
             >>> list(Pipe(["Rain", "sun", "rain"]).unique(str.lower))
             ['Rain', 'sun']
         """
-        return self._then(Unique(None if by is None else _selector("by", by, key)))
+        return self._then(Unique(None if by is None else _selector("by", by, key, ignore)))
 
     def pack(
         self, column: str, length: int, *, separator: float | None = None, drop_last: bool = True
@@ -463,6 +484,7 @@ class Pipe(PipeOfLines):
         many: bool = False,
         missing: IfMissing = "error",
         key: object = None,
+        ignore: Names = (),
     ) -> "Pipe":
         """Give `(item, match)` for each item, in this pipe's order.
 
@@ -478,6 +500,7 @@ class Pipe(PipeOfLines):
                 with None (with `many`, an empty list).
             key: Identifies the values that the functions capture, where they cannot be
                 fingerprinted.
+            ignore: As for `map`.
 
         Example:
             >>> labels = [{"id": 2, "label": "dog"}, {"id": 1, "label": "cat"}]
@@ -486,9 +509,9 @@ class Pipe(PipeOfLines):
         """
         if missing not in get_args(IfMissing):
             raise ValueError(f'missing={missing!r} is not one of "error", "skip" and "keep".')
-        theirs = None if other_on is None else _selector("other_on", other_on, key)
+        theirs = None if other_on is None else _selector("other_on", other_on, key, ignore)
         inputs = (self._chain, _chain_of(other))
-        ours = _selector("on", on, key)
+        ours = _selector("on", on, key, ignore)
         return self._starting(Join(ours, theirs, bool(many), missing, inputs=inputs))
 
     def zip(self, other: Iterable[Any]) -> "Pipe":
@@ -564,7 +587,7 @@ def with_stage(pipe: Pipe, stage: Stage) -> Pipe:
     return pipe._then(stage)
 
 
-def _selector(argument: str, by: Selector, key: object) -> Function | str:
+def _selector(argument: str, by: Selector, key: object, ignore: Names) -> Function | str:
     if isinstance(by, str):
         return by
     if not callable(by):
@@ -572,7 +595,7 @@ def _selector(argument: str, by: Selector, key: object) -> Function | str:
             f"{argument} must be a column's name or a function, not {by!r}. For several columns, "
             'pass a function such as lambda row: (row["a"], row["b"]).'
         )
-    return Function(by, key)
+    return Function(by, key, ignore)
 
 
 def _items(chain: Chain, use: Use) -> Generator[Any, None, None]:

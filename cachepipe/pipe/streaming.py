@@ -8,7 +8,7 @@ from cachepipe.errors import CachepipeError, ProgramStopped, whole_number
 from cachepipe.pipe.cached_dataset import CachedDataset
 from cachepipe.pipe.use import allowance, for_building
 from cachepipe.plan.bind import BoundDataset
-from cachepipe.plan.notices import warn_on_hit
+from cachepipe.plan.notices import on_hit
 from cachepipe.remote import Remote, team_cache
 from cachepipe.remote.layout import layout_of, with_layout
 from cachepipe.sources.net.transport import Refused, is_barred
@@ -32,7 +32,7 @@ def open_stream(cached: CachedDataset, max_size: int | float | str, window: int)
     cap, window = _checked_size(max_size), whole_number("window", window, 1)
     bound, remote = _bound(cached), team_cache()
     dataset = _record(bound.store, remote, bound.id, cached.name)
-    warn_on_hit(bound, dataset)
+    on_hit(bound, dataset)
     return _view(bound.store, remote, dataset, cap, window)
 
 

@@ -80,7 +80,7 @@ def shard_family(
 ) -> str:
     """Return what a dataset's shards have in common: all of their key but the source."""
     spelled = [type(stage).__name__ if stage.needs_evidence else stage for stage in stages]
-    # A changed number under `key=` is only a warning, but shards of two values must not mix.
+    # A changed setting under `key=` is in no key, but shards of two values must not mix.
     settings = [function.settings for stage in stages for function in stage.functions()]
     stored = _how_stored([download, *stages], declared)
     return key_of("shards", name, download.extraction, spelled, settings, *stored)

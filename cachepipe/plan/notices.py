@@ -8,12 +8,12 @@ from pathlib import Path
 
 from cachepipe.errors import CachepipeError, warn
 from cachepipe.log import Stopwatch, log
+from cachepipe.plan import program_state
 from cachepipe.plan.bind import BoundDataset
 from cachepipe.plan.cached_paths import has_lost_paths, root_digest
 from cachepipe.plan.policy import Status
 from cachepipe.store import Entry
 from cachepipe.store.older import FindRecord, doubt_about
-from cachepipe.tracebacks import function_name
 
 Made = dict[Path, tuple[Status, float]]  # by each dataset's folder, how it came and in what time
 _tallies: ContextVar[tuple[Made, ...]] = ContextVar("tallies", default=())
@@ -47,10 +47,10 @@ def log_miss(dataset: BoundDataset, watch: Stopwatch) -> None:
         log.info("miss: dataset %s, after %s: %s", dataset.target.name, watch, reason)
 
 
-def warn_on_hit(dataset: BoundDataset, entry: Entry) -> None:
+def on_hit(dataset: BoundDataset, entry: Entry) -> None:
+    program_state.restore(dataset, entry)
     for message in entry.meta.get("warnings", ()):
         warn(str(message))
-    _warn_of_settings(dataset, entry)
     warn_if_doubted(entry, dataset.store.find, needs_parents=False)
     if has_lost_paths(entry, dataset.input_store):  # it was opened with no pipe to build it from
         remedy = "Run the program that makes it here, or store bytes in place of paths."
@@ -68,16 +68,3 @@ def warn_if_doubted(entry: Entry, find: FindRecord, *, needs_parents: bool) -> N
             f"The build {entry.id.key[:8]} of {entry.name} may be wrong: {doubt}. Run the program "
             "that made it, which builds it again, and push that if it is shared."
         )
-
-
-def _warn_of_settings(dataset: BoundDataset, entry: Entry) -> None:
-    recorded = entry.meta.get("made_by", {}).get("functions", ())
-    functions = dataset.chain.functions() if dataset.chain else ()
-    for function, then in zip(functions, recorded, strict=False):
-        now = function.settings
-        if names := [name for name in now if then["settings"].get(name, now[name]) != now[name]]:
-            warn(
-                f"{entry.name} was built with another value of {', '.join(names)}, which "
-                f"{function_name(function.fn)} captures. key= replaces all that a function "
-                f"captures, so these are the old rows. Put {names[0]} into key= to rebuild them."
-            )

@@ -34,8 +34,7 @@ def made_by(chain: Chain, declared: Declared, reads: Reads | None = None) -> Mad
         "inputs": [list(pair) for node in chain.walk() for pair in node.other_inputs()],
         "stages": [node.outline() for node in chain.walk()],
         "functions": [
-            {"name": function_name(each.fn), "parts": each.parts, "settings": each.settings}
-            for each in chain.functions()
+            {"name": function_name(each.fn), "parts": each.parts} for each in chain.functions()
         ],
         "files": dict(map(_shown, sorted(reads.files.items()))) if reads else {},
         "declared": {name: key_of(value)[:8] for name, value in declared.by_argument().items()},

@@ -60,7 +60,7 @@ class Step:
     def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle  # Lambdas must reach spawned workers; nothing else here needs it.
 
-        state = (self.function.fn, self.function.key, self.batch_size)
+        state = (self.function.fn, self.function.key, self.batch_size, *self.function.ignore)
         return _load_step, (cloudpickle.dumps(state), self.check, self.rng)
 
     def __call__(
@@ -140,8 +140,8 @@ def _lists_rows(result: object) -> bool:
 
 
 def _load_step(data: bytes, check: ShapeCheck | None = None, rng: bool | str = False) -> Step:
-    fn, key, batch_size = pickle.loads(data)
-    return Step(Function(fn, key), batch_size, check, rng)
+    fn, key, batch_size, *ignore = pickle.loads(data)
+    return Step(Function(fn, key, ignore), batch_size, check, rng)
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,6 @@
 import pytest
 
 from cachepipe import CachepipeError, Manifest, Pipe, Source, warm
-from cachepipe.errors import CachepipeWarning
 from cachepipe.store import Store
 from tests.engine.test_keep_rows import Archives, bytes_of, inputs_in, name_of
 from tests.support.files import snapshot, tar_of
@@ -91,8 +90,7 @@ def test_the_key_is_taken_before_the_functions_run(unpinned):
         loaded = {}
         return unpinned.members().map(lambda m: loaded.setdefault("x", 1), parallel=True).cache("x")
 
-    with pytest.warns(CachepipeWarning, match="changed a value that it captures"):
-        warm(dataset(), keep="rows", jobs=1)
+    warm(dataset(), keep="rows", jobs=1)
     assert (warm(dataset())[0].status, len(unpinned.held)) == ("hit", COUNT)
 
 

@@ -103,3 +103,20 @@ def test_a_tokenized_dataset_hits_in_another_process_and_follows_max_length():
     assert list(encoded(tok, 1)) == [[2]]
     there = run_python(f"from {__name__} import *\nprint(key_of_calling(tokenizer()))")
     assert there.strip() == key_of_calling(tok)
+
+
+def test_the_backends_settings_count_under_its_private_name_but_not_for_a_namesake():
+    class Encoder:
+        def __call__(self, text):
+            return self._tokenizer.encode(text)
+
+    def keys():
+        return [key_of(Function(fn)) for fn in (lambda text: tok._tokenizer.encode(text), own)]
+
+    own = Encoder()
+    own._tokenizer = tok = tokenizer()
+    found = [keys()]
+    tok.backend_tokenizer.enable_truncation(2)
+    found.append(keys())
+    tok.backend_tokenizer.encode_special_tokens = True
+    assert [len(set(each)) for each in zip(*found, keys(), strict=True)] == [3, 1]

@@ -99,7 +99,7 @@ def test_changed_variables(source, changed):
 @pytest.mark.parametrize(
     ("source", "names"),
     [
-        ("N, ON, TEXT = §, True, 'a'\nf = lambda x: (N, ON, TEXT)", ["N", "ON"]),
+        ("N, ON, TEXT = §, True, 'a'\nf = lambda x: (N, ON, TEXT)", ["N", "ON", "TEXT"]),
         ("f = (lambda n: lambda x: n)(§)", ["n"]),
         ("N = §\ndef g(x, by=0.5): return N\nf = lambda x: g(x)", ["N", "by"]),
         ("f = functools.partial(lambda n, x, m: x, §, m=3)", ["m", "n"]),
@@ -132,7 +132,7 @@ def test_settings(source, names):
     [
         ("seen, lock = set(), threading.Lock()\nf = lambda x: lock and seen.add(x)", {"seen"}),
         ("seen = set(range(2, 10**6))\nf = lambda x: seen.add(x)", {"seen"}),
-        ("D = {'a': list(range(10**6))}\nf = lambda x: D['a'].append(x)", {"D"}),
+        ("D = {'a': list(range(10**6))}\nf = lambda x: D['a'].append(x)", {"D['a']"}),
         ("import numpy as np\nA = np.zeros(10**7)\nf = lambda x: A.fill(x)", {"A"}),
         ("class C:\n def g(s, x): s.seen.add(x)\n"
          "c = C(); c.seen, c.lock = set(), threading.Lock()\nf = lambda x: c.g(x)", {"c"}),
@@ -165,6 +165,14 @@ LOOP = "made = []\nfor n in (10, 20):\n"
         ("class C:\n def __call__(s, x): return n\n" + LOOP + " made.append(F(C()))", ["n"]),
         ("made = [F(lambda x: op(x)) for op in (min, max)]", ["op"]),
         ("made = [F(lambda x: ds[x]) for ds in [Pipe([n]).cache('a') for n in (1, 2)]]", ["ds"]),
+        ("C = {}\n" + LOOP + " C['n'] = n; made.append(F(lambda x: C['n']))", ["C['n']"]),
+        ("C = {}\n" + LOOP + " C['n'] = n; made.append(F(lambda x, c=C: g(**c)))", ["c['n']"]),
+        ("A = argparse.Namespace()\n" + LOOP + " A.n = n; made.append(F(lambda x: A.n))", ["A.n"]),
+        ("C = {'m': 1}\n" + LOOP + " C['n'] = n; made.append(F(lambda x: C['m']))", []),
+        ("V = {}\nmade = [F(lambda x: V[x]) for _ in 'ab']\nV['a'] = 1", []),
+        ("S = {'n': 0}\ndef g(x): S['n'] += 1\n" + LOOP + " made.append(F(g)); g(0)", []),
+        ("later = None\nmade = [F(lambda x: later)]\nlater = 1", []),
+        (LOOP + " made.append(F(lambda x: x * n, ignore='n'))", []),
         (LOOP + " made.append(F(lambda x, n=n: x * n))", []),
         (LOOP + " made.append(F(lambda x: x.n))", []),
         ("made = [F(lambda x: later)]\nlater = 1", []),

@@ -179,13 +179,6 @@ def test_a_captured_pipe_or_dataset_counts_by_what_it_holds(tmp_path, is_cached)
         assert kept().is_warm()
 
 
-def test_a_function_that_changes_what_it_captures_is_warned_of():
-    vocabulary = {}
-    numbers = Pipe(["a", "b", "a"]).map(lambda word: vocabulary.setdefault(word, len(vocabulary)))
-    with pytest.warns(UserWarning, match="changed a value that it captures"):
-        assert list(numbers.cache("numbers")) == [0, 1, 0]
-
-
 def test_a_relative_path_means_what_it_did_when_the_pipe_was_made(tmp_path, monkeypatch):
     (tmp_path / "a").write_text("here")
     monkeypatch.chdir(tmp_path)

@@ -344,15 +344,16 @@ def test_a_cached_helper_counts_for_every_dataset_that_uses_it():
     assert [list(dataset) for dataset in both()] == [["2"], ["22"]]
 
 
-def test_a_cached_helper_that_ran_before_any_build_is_warned_of():
+def test_a_cached_helper_that_ran_before_any_build_is_an_input():
     @functools.cache
     def early():
         return Path("vocab.txt").read_text()
 
-    write("vocab.txt", "1")
-    early()
-    with pytest.warns(CachepipeWarning, match=r"early\.cache_clear\(\)"):
-        len(one().map(lambda _: early()).cache("x"))
+    for text in "12":
+        write("vocab.txt", text)
+        early.cache_clear()
+        early()
+        assert list(one().map(lambda _: early()).cache("x")) == [text]
 
 
 def test_an_interrupted_builds_shards_are_checked_too():

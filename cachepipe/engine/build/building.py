@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from cachepipe.engine.build import checks
-from cachepipe.engine.run import state_warnings
+from cachepipe.engine.run import function_state
 from cachepipe.engine.run.context import BuildContext
 from cachepipe.engine.run.session import Session
+from cachepipe.plan import program_state
 from cachepipe.plan.bind import BoundDataset, outside_binding
 from cachepipe.plan.nodes import Chain
 from cachepipe.plan.planner import plan
@@ -22,11 +22,13 @@ def building(
     store, name = dataset.store, dataset.target.name
     session.is_building = True
     session.claim(store, [dataset.id, *dataset.references])
+    inherited = program_state.restore_parents(dataset)
     with (
         outside_binding(),
         session.cleanup.building(dataset, has_shards=plan(chain).sharded is not None),
-        state_warnings.guarding(chain, stores_rows=True) as doubts,
+        function_state.building(chain) as snapshot,
         store.building(dataset.id, name) as staging,
     ):
-        staging.meta |= checks.warnings_for_hits(chain, name, doubts)
-        yield BuildContext(session, store, watch=Watch.over(chain.functions())), staging
+        staging.meta |= inherited
+        watch = Watch.over(chain.functions())
+        yield BuildContext(session, store, watch=watch, snapshot=snapshot), staging

@@ -1,15 +1,15 @@
 """What is checked, and noted in the record, between a dataset's last row and its publishing."""
 
 import os
-from collections.abc import Iterable
 
 import pyarrow as pa
 
 from cachepipe.arrow.files import ArrowFile, mapped, read_validated
-from cachepipe.engine.run import state_warnings
+from cachepipe.engine.run import function_state
 from cachepipe.engine.run.context import BuildContext
 from cachepipe.engine.run.scratch import LABEL
 from cachepipe.errors import CachepipeError, warn
+from cachepipe.plan import program_state
 from cachepipe.plan.bind import BoundDataset, Target
 from cachepipe.plan.cached_paths import root_digest
 from cachepipe.plan.nodes import Chain
@@ -20,21 +20,11 @@ from cachepipe.store.entry import FORMAT_VERSION
 from cachepipe.store.upkeep.inventory import holds_text, kinds_with_paths_in, record_of
 
 
-def warnings_for_hits(chain: Chain, name: str, doubts: Iterable[str]) -> dict[str, list[str]]:
-    """Give the warnings that are known before a build, and return them as its record holds them."""
-    remedy = f"Reset it, run `cachepipe prune {name}`, and build {name} again."
-    lasting = [
-        *(f"{doubt} {remedy}" for doubt in doubts),
-        *state_warnings.unseen_reads(chain, name),
-    ]
-    for message in lasting:
-        warn(message)
-    return {"warnings": lasting} if lasting else {}
-
-
 def conclude(chain: Chain, target: Target, context: BuildContext, staging: Staging) -> Reads:
     """Note in the record what made the rows, and return the files that the functions read."""
-    state_warnings.warn_of_drift(chain, target.name)
+    if context.snapshot:
+        changes = function_state.changes_since(context.snapshot, chain, target.name)
+        program_state.note(target.name, chain, staging.meta, changes)
     reads = context.final_reads(target.name, declared=chain.sources())
     staging.meta["made_by"] = made_by(chain, target.declared, reads)
     context.sign_off(staging)

@@ -214,7 +214,7 @@ def _build_parents(cold: dict[Parent, BoundDataset], session: Session) -> bool:
 def _build_first(parent: Parent, bound: BoundDataset, session: Session) -> BoundDataset:
     bound, entry, status = obtain(parent, bound, session)
     if status != "built":
-        notices.warn_on_hit(bound, entry)
+        notices.on_hit(bound, entry)
     parent.settle(bound)
     return bound
 

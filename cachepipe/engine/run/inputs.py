@@ -9,11 +9,10 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, cast
 
-from cachepipe.engine.run import scheduler
+from cachepipe.engine.run import function_state, scheduler
 from cachepipe.engine.run.context import BuildContext
 from cachepipe.engine.run.scratch import Scratch
 from cachepipe.engine.run.session import Session
-from cachepipe.engine.run.state_warnings import guarding
 from cachepipe.limits import DOWNLOADS_AT_ONCE
 from cachepipe.plan.bind import NOT_FETCHED, UnknownDigests, UnknownItems, UnknownListing
 from cachepipe.plan.nodes import Chain
@@ -30,7 +29,12 @@ def items(chain: Chain, context: BuildContext) -> Generator[Any, None, None]:
     """Run a chain, and store nothing but its downloads and extractions."""
     for function in chain.functions():
         function.note_first_use()
-    with guarding(chain, stores_rows=False), closing(scheduler.run(chain, context)) as blocks:
+    guard = (
+        function_state.looking
+        if context.session.policy.allows == "peek"
+        else function_state.passing
+    )
+    with guard(chain), closing(scheduler.run(chain, context)) as blocks:
         for block in blocks:
             yield from block.items()
 

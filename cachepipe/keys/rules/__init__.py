@@ -56,6 +56,10 @@ def _found(trace: Trace, types: Types) -> Found:
         from cachepipe.keys.rules.lookups import looked_up
 
         yield from looked_up(trace)
+    if rule_triggers.uses_settings_library(trace):
+        from cachepipe.keys.rules.settings_libraries import named_variables
+
+        yield from ((None, extra, True) for extra in named_variables(trace))
     if rule_triggers.reads_flags(trace):
         yield sys, Extra("sys.argv", sys.argv[1:]), True
 

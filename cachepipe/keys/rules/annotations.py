@@ -76,6 +76,8 @@ def constraint(value: Any) -> object:
     """Spell a part of `Annotated`. A pydantic `Field` is spelled by the arguments that it sets."""
     if type(value).__name__ == "FieldInfo" and home_of(type(value)).startswith("pydantic"):
         return [pair for pair in value.__repr_args__() if pair[0] != "annotation"]
+    if type(value).__name__ == "Meta" and home_of(type(value)) == "msgspec":  # it has no pickle
+        return list(value.__rich_repr__())
     return value
 
 

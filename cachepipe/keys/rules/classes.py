@@ -39,6 +39,8 @@ def class_extras(cls: type, trace: Trace, types: Types) -> Iterator[Extra]:
         found = _pydantic(cls, types)
     elif "__fields__" in own and "__post_root_validators__" in own:
         found = _pydantic_1(cls, types)
+    elif type(cls).__name__ == "StructMeta" or "__struct_fields__" in own:
+        found = _msgspec(cls, types)
     elif issubclass(cls, enum.Enum):
         found = _enum(cls)
     else:
@@ -164,6 +166,18 @@ def _pydantic_1(cls: Any, types: Types) -> Iterator[Extra]:
     if before := [check.__name__ for check in cls.__pre_root_validators__]:
         yield Extra("root validators", before, "code")
     yield from _types(cls, types, {name: f.annotation for name, f in cls.__fields__.items()})
+
+
+def _msgspec(cls: Any, types: Types) -> Iterator[Extra]:
+    """A struct's definition is kept in its compiled type."""
+    names, defaults = cls.__struct_fields__, cls.__struct_defaults__
+    for name, default in zip(reversed(names), reversed(defaults), strict=False):
+        is_factory = type(default).__name__ == "Factory"
+        yield Extra(f"{cls.__name__}.{name}", default.factory if is_factory else default)
+    config = cls.__struct_config__
+    options = {name: getattr(config, name) for name in dir(config) if not name.startswith("_")}
+    yield Extra("config", [cls.__struct_encode_fields__, cls.__match_args__, options], "definition")
+    yield from _types(cls, types, dict(annotations_of(cls)))
 
 
 def _default(cls: type, name: str, field: Any) -> Extra:

@@ -17,8 +17,9 @@ from typing import Any
 
 from cachepipe.keys import bytecode, rule_triggers
 from cachepipe.keys.captured_values import captured_texts
+from cachepipe.keys.instructions import VARIABLE_LOADS
 from cachepipe.keys.libraries import is_library
-from cachepipe.keys.rules.operands import VARIABLE_LOADS, Block, Prefix, blocks_of
+from cachepipe.keys.rules.operands import Block, Prefix, blocks_of
 from cachepipe.keys.trace import Extra, Trace
 from cachepipe.keys.values import CODE_TYPES
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from cachepipe.keys.bytecode import BACKEND
+from cachepipe.keys.libraries import home_of, is_library
 from cachepipe.keys.rules.annotations import Types
 from cachepipe.keys.tokenizer_settings import unpickled_settings
 from cachepipe.keys.trace import Extra, Trace
@@ -48,6 +50,10 @@ def _tokenizer(tokenizer: Any, trace: Trace) -> tuple[object, ...]:
             (("backend_tokenizer", "encode"), settings),
             (("backend_tokenizer", "encode_batch"), settings),
             (("backend_tokenizer", "encode_batch_fast"), settings),
+            (
+                (BACKEND if is_library(home_of(type(tokenizer))) else "_tokenizer", "encode"),
+                settings,
+            ),
             (("_tokenizer", "encode_batch"), settings),
             (("_tokenizer", "encode_batch_fast"), settings),
             (("name_or_path",), Extra("name_or_path", tokenizer.name_or_path)),

@@ -4,40 +4,14 @@ Only straight runs of common instructions are followed. After a jump or any othe
 nothing is known, and the caller then counts the whole module.
 """
 
-import dis
-import re
-from collections.abc import Iterator
 from contextlib import suppress
 from types import CodeType, FunctionType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cachepipe.keys import bytecode
+from cachepipe.keys.instructions import VARIABLE_LOADS, steps_of
 
-VARIABLE_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_FAST")
 UNKNOWN = object()
-
-_SKIPPED = ("EXTENDED_ARG", "PRECALL", "KW_NAMES", "PUSH_NULL", "NOP", "RESUME", "NOT_TAKEN")
-_SYNONYMS = {
-    "LOAD_METHOD": "LOAD_ATTR",
-    "LOAD_SMALL_INT": "LOAD_CONST",
-    "LOAD_COMMON_CONSTANT": "LOAD_CONST",
-    "LOAD_FAST_CHECK": "LOAD_FAST",
-    "LOAD_FAST_BORROW": "LOAD_FAST",
-    "FORMAT_SIMPLE": "FORMAT_VALUE",
-}
-# How many values an instruction takes from the stack. Each of these leaves one there.
-_TAKES = {
-    **dict.fromkeys((*VARIABLE_LOADS, "LOAD_CONST"), 0),
-    **dict.fromkeys(("LOAD_ATTR", "FORMAT_VALUE"), 1),
-    **dict.fromkeys(("BINARY_OP", "BINARY_SUBSCR", "LIST_EXTEND"), 2),
-}
-
-
-class Step(NamedTuple):
-    op: str
-    value: Any
-    takes: int | None  # None if the instruction is not understood
-    is_target: bool  # of a jump
 
 
 class Prefix(NamedTuple):
@@ -63,7 +37,7 @@ class Block:
 
     def __init__(self, fn: FunctionType, code: CodeType) -> None:
         self.fn, self.code = fn, code
-        self.steps = list(_steps(code))
+        self.steps = list(steps_of(code))
         self._operands: dict[int, list[int]] = {}
         stack: list[int] = []
         for at, step in enumerate(self.steps):
@@ -80,6 +54,22 @@ class Block:
             if operands[:1] == [at] and self.steps[user].op == op:
                 return user, operands[1:]
         return None
+
+    def start_of(self, at: int) -> int:
+        """Return the first instruction of the expression that makes a value."""
+        while operands := self._operands.get(at):
+            at = operands[0]
+        return at
+
+    def names_in(self, at: int) -> list[str]:
+        """Return `self` and `counts` for the value of `self.counts[word]`."""
+        names = []
+        while True:
+            if self.steps[at].op in (*VARIABLE_LOADS, "LOAD_ATTR"):
+                names.append(self.steps[at].value)
+            if not (operands := self._operands.get(at)):
+                return names
+            at = operands[0]
 
     def key_in(self, mapping: int) -> tuple[int, int] | None:
         """Return the result and the key, if a value is followed by `[key]` or `.get(key)`."""
@@ -142,29 +132,3 @@ class Block:
 
 def blocks_of(fn: FunctionType) -> list[Block]:
     return [Block(fn, code) for code in bytecode.with_inner(fn.__code__)]
-
-
-def _steps(code: CodeType) -> Iterator[Step]:
-    """Yield instructions in a form that is the same for every version of Python."""
-    is_target = False
-    for each in dis.get_instructions(code):
-        is_target = is_target or each.is_jump_target
-        op, value = _SYNONYMS.get(each.opname, each.opname), each.argval
-        if op in _SKIPPED:
-            continue
-        if op == "BINARY_OP":
-            op, value = ("BINARY_SUBSCR", None) if each.argrepr == "[]" else (op, each.argrepr)
-        if op.count("_FAST") == 2:  # two instructions in one, as in STORE_FAST_LOAD_FAST
-            for verb, name in zip(re.findall("LOAD|STORE", op), value, strict=True):
-                yield Step(f"{verb}_FAST", name, _TAKES.get(f"{verb}_FAST"), is_target)
-                is_target = False
-        elif op in ("CALL", "CALL_KW"):  # the callee, its arguments, and perhaps their names
-            yield Step("CALL", value, 1 + value + (op == "CALL_KW"), is_target)
-        elif op in ("BUILD_STRING", "BUILD_LIST", "BUILD_TUPLE", "BUILD_MAP"):
-            yield Step(op, value, 2 * value if op == "BUILD_MAP" else value, is_target)
-        elif op == "FORMAT_VALUE" and each.arg:  # with a conversion or a format, as in {x!r:>5}
-            yield Step("FORMAT_WITH_SPEC", value, None, is_target)
-        else:
-            yield Step(op, value, _TAKES.get(op), is_target)
-        is_target = False
-    yield Step("END", None, None, False)

@@ -1,0 +1,160 @@
+"""The fields of a captured value that code reads, as in `args.length` or `config["data"]["n"]`.
+
+A script's options hold far more than one stage needs. If code does nothing with them but read
+fields by name, only those fields decide its results.
+"""
+
+import functools
+import inspect
+from collections.abc import Collection, Iterator, Mapping
+from types import CodeType, FunctionType, MemberDescriptorType
+from typing import Any, NamedTuple
+
+from cachepipe.keys import bytecode
+from cachepipe.keys.captured_values import attributes_of
+from cachepipe.keys.instructions import VARIABLE_LOADS, Step, steps_of
+from cachepipe.keys.libraries import home_of, is_library, is_own_function
+
+
+class Access(NamedTuple):
+    kind: str  # "attribute", "item", "get", or "argument" if the value is given to a function
+    name: Any  # of the field; for an argument, the global that is called and the position
+
+
+Path = tuple[Access, ...]  # an empty one is a use of the whole value
+WHOLE: frozenset[Path] = frozenset({()})
+
+# With these, code can reach a variable without loading it by name.
+_INDIRECT = frozenset(
+    {"locals", "f_locals", "vars", "super", "globals", "f_globals", "eval", "exec", "query"}
+)
+_NOT_VARIABLES = ("LOAD_CONST", "LOAD_ATTR", "LOAD_CLOSURE")
+_SIMPLE_LOADS = (*VARIABLE_LOADS, "LOAD_CONST")
+_CONFIG_LIBRARIES = ("omegaconf", "ml_collections", "easydict", "yacs", "box", "munch")
+_MOST_CALLS = 4  # through which a value is followed
+_UNKNOWN = object()
+
+
+@functools.lru_cache(maxsize=1024)
+def paths_in(code: CodeType) -> Mapping[str, set[Path]]:
+    """Return all that `code` reads from each variable. Variables of one name are not told apart."""
+    found: dict[str, set[Path]] = {}
+    for block in bytecode.with_inner(code):
+        steps, cells = list(steps_of(block)), (*block.co_cellvars, *block.co_freevars)
+        for at, step in enumerate(steps):
+            if not step.op.startswith("LOAD_") or step.op in _NOT_VARIABLES:
+                continue
+            if step.op == "LOAD_FAST" and step.value in cells:
+                continue  # it goes into the closure of an inner block
+            found.setdefault(step.value, set()).add(_path_from(steps, at))
+    return found
+
+
+def _path_from(steps: list[Step], load: int) -> Path:
+    path, at = [], load + 1
+    while True:
+        ops = [step.op for step in steps[at : at + 4]]
+        if ops[:2] == ["LOAD_CONST", "BINARY_SUBSCR"] and type(steps[at].value) is str:
+            path.append(Access("item", steps[at].value))
+            at += 2
+        elif length := _length_of_get(steps[at : at + 4]):
+            path.append(Access("get", steps[at + 1].value))
+            at += length
+        elif ops[0] == "LOAD_ATTR":
+            path.append(Access("attribute", steps[at].value))
+            at += 1
+        else:
+            return tuple(path) or _as_argument(steps, load)
+
+
+def _length_of_get(steps: list[Step]) -> int:
+    """Return the number of steps in `.get("name")` or `.get("name", default)`, or else 0."""
+    if steps[0][:2] != ("LOAD_ATTR", "get") or steps[1].op != "LOAD_CONST":
+        return 0
+    if type(steps[1].value) is not str:
+        return 0
+    if steps[2][:2] == ("CALL", 1):
+        return 3
+    return 4 if steps[2].op in _SIMPLE_LOADS and steps[3][:2] == ("CALL", 2) else 0
+
+
+def _as_argument(steps: list[Step], load: int) -> Path:
+    """Recognise `helper(row, args)`: a global that is called with variables and literals alone."""
+    call = load
+    while steps[call].op in _SIMPLE_LOADS:
+        call += 1
+    if steps[call].op != "CALL" or steps[call].has_keywords:
+        return ()
+    callee = call - steps[call].value - 1
+    if not 0 <= callee < load or steps[callee].op != "LOAD_GLOBAL":
+        return ()
+    if any(step.is_target or step.op not in _SIMPLE_LOADS for step in steps[callee + 1 : call]):
+        return ()
+    return (Access("argument", (steps[callee].value, load - callee - 1)),)
+
+
+def paths_of(fn: object, variable: str, calls: int = _MOST_CALLS) -> Collection[Path]:
+    """Return what one of the user's functions reads from a variable or a parameter."""
+    if not (isinstance(fn, FunctionType) and is_own_function(fn) and calls):
+        return WHOLE
+    if any(_INDIRECT.intersection(code.co_names) for code in bytecode.with_inner(fn.__code__)):
+        return WHOLE
+    paths: set[Path] = set()
+    for path in paths_in(fn.__code__).get(variable, WHOLE):
+        if path and path[0].kind == "argument":
+            name, position = path[0].name
+            callee = fn.__globals__.get(name)
+            code = callee.__code__ if isinstance(callee, FunctionType) else None
+            if code is None or position >= code.co_argcount:
+                return WHOLE
+            paths.update(paths_of(callee, code.co_varnames[position], calls - 1))
+        else:
+            paths.add(path)
+    return paths
+
+
+def fields_read(name: str, value: object, paths: Collection[Path]) -> Iterator[tuple[str, object]]:
+    """Yield the parts of `value` that `paths` lead to, or else `value` itself, each with a name."""
+    below: dict[Access, set[Path]] = {}
+    for path in paths:
+        if path:
+            below.setdefault(path[0], set()).add(path[1:])
+    fields = {} if () in paths else {access: _field(value, access) for access in sorted(below)}
+    if not fields or any(field is _UNKNOWN for field in fields.values()):
+        yield name, value
+        return
+    for access, field in fields.items():
+        ending = f".{access.name}" if access.kind == "attribute" else f"[{access.name!r}]"
+        yield from fields_read(name + ending, field, below[access])
+
+
+def _field(value: Any, access: Access) -> object:
+    """Return a field that is plain data. A method or a property may read any other."""
+    kind, name = type(value), access.name
+    if home_of(kind).partition(".")[0] in _CONFIG_LIBRARIES:
+        if hasattr(kind, name):
+            return _UNKNOWN
+        try:
+            return getattr(value, name) if access.kind == "attribute" else value[name]
+        except Exception:  # the function will meet it too, or has a default
+            return _UNKNOWN
+    if access.kind != "attribute":
+        # With a dict's own `get`, `...` stands for a key that it lacks.
+        return value.get(name, ...) if kind is dict else _UNKNOWN
+    if name.startswith("__"):
+        return _UNKNOWN
+    if kind is type and not is_library(home_of(value)):
+        field = inspect.getattr_static(value, name, _UNKNOWN)
+        return _UNKNOWN if hasattr(type(field), "__get__") else field
+    in_class = inspect.getattr_static(kind, name, None)
+    is_slot = isinstance(in_class, MemberDescriptorType) or name in getattr(kind, "_fields", ())
+    is_computed = hasattr(type(in_class), "__get__") and not is_slot
+    if is_computed or isinstance(kind.__getattribute__, FunctionType):
+        return _UNKNOWN
+    return attributes_of(value).get(name, _UNKNOWN)
+
+
+def is_among(name: str, ignored: Collection[str]) -> bool:
+    """Whether `ignore=` names this variable or field, in full or by its last part."""
+    dotted = name.replace("['", ".").replace("']", "")
+    return any(name == each or f".{dotted}".endswith(f".{each}") for each in ignored)

@@ -30,6 +30,7 @@ MODULES = {
     "link": "slow_link",
     "streaming": "streamed",
     "opening": "opening",
+    "watching": "watching",
 }
 PARTS = (
     *("cnndm", "peers", "baseline", "growth", "cores", "ray", "reading", "csv", "memory"),

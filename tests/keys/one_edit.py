@@ -17,12 +17,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from cachepipe import warm
+from tests.keys.native_parts import LIBRARIES
 from tests.keys.program_parts import PARTS, PRELUDE, random_program, write
 
 PART_WITH_WORKERS = "lazily loaded file"  # only one, as starting worker processes takes seconds
 # What a build would import in every fork. Arrow imports pandas if it is installed.
 LATE_IMPORTS = ["cachepipe.engine", "cachepipe.workers.executors", "filelock", "pandas"]
 LATE_IMPORTS += ["loky", "pyarrow.compute", "pydantic.main", "pydantic.types"]
+LATE_IMPORTS += ["pyarrow.dataset", "pyarrow.parquet", *LIBRARIES]
 
 
 def run_here(folder, *, is_cached, has_workers):

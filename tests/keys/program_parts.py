@@ -9,6 +9,8 @@ import re
 import tarfile
 import textwrap
 
+from tests.keys.native_parts import NATIVE_FUNCTIONS, write_file
+
 EDIT = re.compile(r"<<(.*?)\|(.*?)>>")
 
 PRELUDE = """
@@ -175,6 +177,7 @@ FUNCTIONS = {
         {},
     ),
 }
+FUNCTIONS |= NATIVE_FUNCTIONS
 
 # P becomes the value of `parallel`.
 STAGES = [
@@ -236,7 +239,7 @@ def write(folder, files, before):
     changed = [path for path in files if before.get(path) != files[path]]
     for path in changed:
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_text(files[path])
+        write_file(folder / path, files[path])
     if any(path.startswith("data/") for path in changed):
         with tarfile.open(folder / "data.tar", "w") as archive:
             for path in sorted(path for path in files if path.startswith("data/")):

@@ -97,7 +97,7 @@ class Step:
 def _call_on_each(
     call: Callable[[Any], Any], function: Function, rows: list[Any], where: Callable[[int], str]
 ) -> list[Any]:
-    results, call = [], watched(fn)
+    results, call = [], watched(call)
     try:
         for row in rows:
             results.append(call(row))

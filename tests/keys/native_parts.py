@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 _BY_LIBRARY = {
     "cv2": {
         "image": (
-            'import cv2\ndef f_N(x): return x + chr(cv2.imread(f"images_N/{len(x) * 0}.pgm").max())',
+            'import cv2\ndef f_N(x): return x + chr(cv2.imread(f"images_N/{0}.pgm").max())',
             {"images_N/0.pgm": "P5 1 1 255 <<a|b>>"},
         ),
         "optional image": (

@@ -125,16 +125,39 @@ class RowType(NamedTuple):
 
     schema: pa.Schema | None = None
     shape: Shape = "tuple"
+    # The columns of dict rows that have held only None. Their types give way to any other.
+    unfilled: frozenset[str] = frozenset()
 
     def widened(
-        self, batch: pa.RecordBatch, shape: Shape, all_rows: AllRows | None = None
+        self,
+        batch: pa.RecordBatch,
+        shape: Shape,
+        all_rows: AllRows | None = None,
+        unfilled: frozenset[str] | None = None,
     ) -> "RowType":
-        """Return the type that also holds `batch`, or raise `RowConflict`."""
-        if self.schema is None:
-            return RowType(batch.schema, shape)
+        """Return the type that also holds `batch`, or raise `RowConflict`.
+
+        A batch with no rows may stand for others, whose `unfilled` columns are then given.
+        """
+        if unfilled is None:
+            pairs = zip(batch.schema.names, batch.columns, strict=True) if shape == "dict" else ()
+            unfilled = frozenset(name for name, array in pairs if array.null_count == len(array))
+        if (known := self.schema) is None:
+            return RowType(batch.schema, shape, unfilled)
         if shape != self.shape:
             raise RowConflict(0, None, f"it is a {shape}, but each row before it is a {self.shape}")
-        return RowType(unify(self.schema, batch, shape, all_rows), shape)
+        filled = set(batch.schema.names) - unfilled
+        still_unfilled = self.unfilled.union(unfilled.difference(known.names)) - filled
+        for name in (self.unfilled | unfilled).intersection(known.names, batch.schema.names):
+            old, new = known.field(name), batch.schema.field(name)
+            if same_type(old.type, new.type):
+                continue
+            if name in filled or (name in self.unfilled and pa.types.is_null(old.type)):
+                known = known.set(known.get_field_index(name), new.with_nullable(True))
+            else:
+                nulls, at = pa.nulls(len(batch)), batch.schema.get_field_index(name)
+                batch = batch.set_column(at, name, nulls)
+        return RowType(unify(known, batch, shape, all_rows), shape, still_unfilled)
 
 
 def conform(

@@ -117,7 +117,8 @@ class RowWriter:
     def _add_batch(self, given: pa.RecordBatch) -> None:
         """Most batches are like the one before, and need only the stored schema's metadata."""
         schema, usual = given.schema, self._usual
-        if usual and usual.type is self.type and same_schema(schema, usual.schema):
+        is_usual = usual and usual.type is self.type and not self._fills_a_column(given)
+        if usual and is_usual and same_schema(schema, usual.schema):
             batch = given.replace_schema_metadata(usual.metadata)
             (self.files.add_in_pieces if usual.may_cut else self.files.add)(batch)
             self._encoded += len(batch)
@@ -196,7 +197,8 @@ class RowWriter:
     def _admit(self, batch: pa.RecordBatch, shape: Shape) -> None:
         """Widen the type of all rows, so that it holds these too."""
         known = self.type.schema
-        if known is not None and shape == self.type.shape and same_schema(known, batch.schema):
+        is_known = known is not None and shape == self.type.shape
+        if is_known and same_schema(known, batch.schema) and not self._fills_a_column(batch):
             return
         check_depth(batch)
         if shape != "dict":  # a later dict may still bring the column
@@ -204,6 +206,10 @@ class RowWriter:
         self.type = self.type.widened(batch, shape, lambda: [*self._stored_batches(), batch])
         if known is None or known != self.type.schema:
             self._sparse.check_batch(known, self.type.schema, batch)
+
+    def _fills_a_column(self, batch: pa.RecordBatch) -> bool:
+        names = self.type.unfilled and self.type.unfilled.intersection(batch.schema.names)
+        return any(batch[name].null_count < len(batch) for name in names)
 
     def _stored_batches(self) -> Iterator[pa.RecordBatch]:
         self.files.end_file()

@@ -128,11 +128,11 @@ class Assembly:
 
 def widened_by(known: RowType, shard: Shard, all_rows: AllRows | None = None) -> RowType:
     """Return the type that also holds a shard's rows, or raise `RowConflict`."""
-    schema, shape = shard.type
+    schema, shape, unfilled = shard.type
     if schema is None:
         return known
     no_rows = pa.record_batch([pa.nulls(0, kind) for kind in schema.types], schema)
-    return known.widened(no_rows, shape, all_rows)
+    return known.widened(no_rows, shape, all_rows, unfilled)
 
 
 def is_recoverable(shard: Shard, stored: pa.Schema) -> bool:
@@ -140,7 +140,7 @@ def is_recoverable(shard: Shard, stored: pa.Schema) -> bool:
 
     Widening loses nothing, except where JSON became structs: those hide which keys were absent.
     """
-    fields = shard.type.schema or ()
+    fields = (field for field in shard.type.schema or () if field.name not in shard.type.unfilled)
     return all(_keeps_json(field.type, stored.field(field.name).type) for field in fields)
 
 

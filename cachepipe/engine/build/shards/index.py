@@ -45,6 +45,7 @@ def write_index(staging: Staging, family: str, shards: list[Shard]) -> None:
             "size": shard.size,
             "schema": schemas.setdefault(_schema_text(shard.type.schema), len(schemas)),
             "shape": shard.type.shape,
+            "unfilled": sorted(shard.type.unfilled),
             "inputs": shard.inputs,
             "evidence": list(map(len, shard.evidence)),
             "reads": reads.setdefault(json.dumps(shard.reads), len(reads)),
@@ -81,7 +82,7 @@ def read_index(entry: Entry, family: str) -> list[Shard]:
     shards, end = [], 0
     for each in index["shards"]:
         its_evidence = tuple(evidence[end : (end := end + size)] for size in each["evidence"])
-        kind = RowType(schemas[each["schema"]], each["shape"])
+        kind = RowType(schemas[each["schema"]], each["shape"], frozenset(each.get("unfilled", ())))
         inputs = tuple(EntryId(*pair) for pair in each["inputs"])
         source, start, rows, size = (each[name] for name in ("source", "start", "rows", "size"))
         reads = index["reads"][each["reads"]]

@@ -10,8 +10,9 @@ from collections import Counter
 import pyarrow as pa
 import pytest
 
-from cachepipe.arrow.encode import encode
+from cachepipe.arrow.encode import as_read, encode
 from cachepipe.arrow.schema import RowType, conform
+from cachepipe.arrow.types import is_json
 from cachepipe.errors import CachepipeError
 from cachepipe.formats import chunks, found
 from cachepipe.formats.found import AsArrow
@@ -76,11 +77,12 @@ def as_text(blocks, are_lists=False):
     return repr(rows)
 
 
-def as_stored(blocks):
+def as_stored(blocks, names=None):
     if isinstance(blocks, str):
         return blocks
     try:
-        encoded, kind = [encode(rows, None, None) for rows, _ in blocks if len(rows)], RowType()
+        read = [rows if isinstance(rows, list) else as_read(rows) for rows, _ in blocks]
+        encoded, kind = [encode(rows, names, None) for rows in read if len(rows)], RowType()
         for batch, shape in encoded:
             kind = kind.widened(batch, shape)
         return repr((kind, [r for b, _ in encoded for r in conform(b, kind.schema).to_pylist()]))
@@ -191,6 +193,49 @@ def test_json_lines(monkeypatch, is_for_storing):
     assert counts[pa.RecordBatch] > counts[list] > 0
 
 
+def random_irregular_jsonl(rng):
+    odd = rng.choice([0, 0, 0.03])
+    scalars = [
+        *(token for tokens in SCALARS.values() for token in tokens),
+        "1e-7",
+        "1e22",
+        "9" * 30,
+    ]
+
+    def value(depth):
+        if rng.random() < odd:
+            return rng.choice([*ODD_SCALARS, "[" * 205 + "]" * 205, "[" * 190 + "]" * 190])
+        if depth and rng.random() < 0.7:
+            return rng.choice([*scalars, "null", json.dumps('{["' * 120)])
+        keys = rng.choices("abé", k=rng.randint(0, 3))
+        return "{" + ", ".join(f'"{key}": {value(depth + 1)}' for key in keys) + "}"
+
+    def line(is_list):
+        held = f"[{' ,'.join(value(0) for _ in range(rng.randint(0, 2)))}]" if is_list else value(0)
+        members = [f'"n": {random_value(rng, "float", odd)}', f'"m": {held}', '"m": null']
+        return "{" + ",".join(rng.sample(members, rng.choice([1, 2, 2, 2]))) + "}\n"
+
+    is_list = rng.random() < 0.5
+    lines = "".join(line(is_list) for _ in range(rng.randint(4, 20))).encode()
+    columns = JsonColumns((("m", None), ("n", "float?")), may_lack=rng.random() < 0.7)
+    options = rng.choice([{}, {"columns": columns}])
+    return damaged(rng, lines, JSON_DAMAGE) if odd else lines, options
+
+
+def test_irregular_dicts_are_stored_as_the_same_text(monkeypatch):
+    sliced = 0
+    for seed in range(CASES // 3):
+        data, options = random_irregular_jsonl(rng := random.Random(seed))
+        monkeypatch.setattr(chunks, "CHUNK_BYTES", rng.choice([100, 400, 4000]))
+        slow = blocks_or_error(read_jsonl, data, options)
+        fast = blocks_or_error(read_jsonl, data, options | {"arrow": AsArrow(1, True)})
+        names = ("m", "n") if options else None
+        assert as_stored(fast, names) == as_stored(slow, names), (seed, data, options)
+        batches = [] if isinstance(fast, str) else [rows for rows, _ in fast]
+        sliced += sum("json" in str(getattr(rows, "schema", "")) for rows in batches)
+    assert sliced > CASES // 3
+
+
 def test_a_line_of_any_white_space_is_blank():
     for space in filter(str.isspace, map(chr, range(sys.maxunicode))):
         blocks = read_csv(io.BytesIO(f'a\n"{space}"\nb\n'.encode()), "f", arrow=AsArrow())
@@ -220,6 +265,7 @@ def test_keys_that_are_data_never_become_columns(monkeypatch):
     monkeypatch.setattr(json_lines, "_SAMPLE_BYTES", 1000)
     lines = [json.dumps({"n": n, "spans": {f"k{n}": 1}}) for n in range(600)]
     arrow, columns = AsArrow(1, True), JsonColumns((("n", "int"),))
-    assert set(kinds_of_blocks(read_jsonl, lines, monkeypatch, arrow=arrow)) == {list}
+    blocks = list(read_jsonl(io.BytesIO("\n".join(lines).encode()), "f", arrow=arrow))
+    assert all(is_json(block.rows["spans"].type) for block in blocks)
     kinds = kinds_of_blocks(read_jsonl, lines, monkeypatch, arrow=arrow, columns=columns)
     assert set(kinds) == {pa.RecordBatch}

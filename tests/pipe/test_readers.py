@@ -185,7 +185,7 @@ BUILDS = {
     "a column of lines": (True, lambda: files(CSV).read_lines().cache("a", columns=["text"])),
     "typed toml": (True, lambda: toml('format = "csv"\ncolumns = { a = "int" }', CSV)),
     "json toml": (True, lambda: toml('format = "jsonl"\ncolumns = { a = "float" }', UNEVEN)),
-    "uneven": (False, lambda: files(UNEVEN).read_jsonl().cache("a")),
+    "uneven": (True, lambda: files(UNEVEN).read_jsonl().cache("a")),
     "uneven rows": (True, lambda: files(UNEVEN_ROWS).read_jsonl().cache("a")),
     "uneven structs": (True, lambda: files(UNEVEN).read_jsonl().cache("a", schema=AS_STRUCT)),
     "named even json": (True, lambda: files(EVEN).read_jsonl(with_name=True).cache("a")),

@@ -40,7 +40,12 @@ def json_batch(batch: pa.RecordBatch, columns: JsonColumns) -> pa.RecordBatch | 
         if array is None:
             return None
         arrays[name] = array
-    return pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays)) if arrays else None
+    # A field's metadata says whether its JSON was inferred.
+    marks = {field.name: field.metadata for field in batch.schema}
+    fields = [
+        pa.field(name, array.type, metadata=marks.get(name)) for name, array in arrays.items()
+    ]
+    return pa.record_batch(list(arrays.values()), pa.schema(fields)) if arrays else None
 
 
 def _typed_json(array: pa.Array, stated: str) -> pa.Array | None:

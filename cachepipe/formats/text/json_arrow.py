@@ -21,7 +21,9 @@ from cachepipe.formats.text.column_casts import json_batch
 from cachepipe.formats.text.column_types import ANY
 from cachepipe.formats.text.columns import JsonColumns
 from cachepipe.formats.text.json_shapes import (
+    Depths,
     Irregular,
+    StoredTypes,
     exact_pattern,
     holds_dicts,
     stored_pattern,
@@ -38,6 +40,7 @@ _NOT_FLOATS = r"[:,\[]\s*(?:-0|-?[0-9]{16,})[\s,\]}]"
 class _Known(NamedTuple):
     row: pa.StructType
     ignores_others: bool  # whether the keys that `columns` leaves out are missing from `row`
+    depths: Depths = ()  # if a column is known to be stored as JSON, `row` is not used
 
 
 class JsonParser:
@@ -48,6 +51,7 @@ class JsonParser:
         self._known = _Known(pa.struct([]), ignores_others=False)
         self._failed: dict[int, _Known] = {}  # by a chunk's first line, what was known at the time
         self._lessons_to_skip = self._futile_lessons = 0
+        self._stored = StoredTypes() if arrow.is_for_storing and not arrow.typed_names else None
 
     def parse(self, chunk: Chunk) -> Found | None:
         known = self._known
@@ -74,6 +78,8 @@ class JsonParser:
         known = self._known
         if not all(type(value) is dict for value in values):
             return known
+        if self._stored and (depths := self._stored.learn(values)) and self._wants_json(depths):
+            return known._replace(depths=depths)
         try:
             if not known.ignores_others:
                 return _Known(widened(known.row, values), ignores_others=False)
@@ -89,12 +95,23 @@ class JsonParser:
         except Irregular:
             return known
 
+    def _wants_json(self, depths: Depths) -> bool:
+        names = {name for name, depth in depths if depth is not None}
+        return self._columns is None or any(name in names for name, _ in self._columns.types)
+
     def _parse(self, chunk: Chunk, known: _Known) -> Found | None:
         data = chunk.data if chunk.data.endswith(b"\n") else chunk.data + b"\n"
-        if not known.row.num_fields or len(data) >= 2**31 - 1 or b"\0" in data:
+        if not (known.row.num_fields or known.depths) or len(data) >= 2**31 - 1 or b"\0" in data:
             return None
         if (lines := _lines_of_objects(data)) is None:
             return None
+        if known.depths:
+            batch = self._with_json(data, known.depths)
+            return (
+                Found(batch, lines + (chunk.line - 1))
+                if batch and len(batch) == len(lines)
+                else None
+            )
         # Where Arrow skips a value, it checks neither its text nor its numbers.
         if known.ignores_others and (not is_utf8(data) or _matches(data, _NOT_PYTHONS)):
             return None
@@ -113,6 +130,15 @@ class JsonParser:
         elif self._has_inferred_dicts(batch) and not _matches(data, stored_pattern(known.row)):
             return None
         return Found(batch, lines + (chunk.line - 1))
+
+    def _with_json(self, data: bytes, depths: Depths) -> pa.RecordBatch | None:
+        from cachepipe.formats.text.json_irregular import batch_of
+
+        batch = batch_of(data, depths) if is_utf8(data) else None
+        if batch and self._columns:
+            batch = json_batch(batch, self._columns)
+            batch = None if batch is None or self._must_be_exact(batch) else batch
+        return batch if batch and self._arrow.allows(batch.schema.names) else None
 
     def _must_be_exact(self, batch: pa.RecordBatch) -> bool:
         """Whether it matters that Arrow hides absent keys, their order, and 1 among floats."""

@@ -1,11 +1,19 @@
 """The Arrow type that holds some JSON values, and the text that decodes to just that type."""
 
 import json
+from contextlib import suppress
 from itertools import chain
 from types import NoneType
 from typing import Any
 
 import pyarrow as pa
+
+from cachepipe.arrow import types
+from cachepipe.arrow.infer import infer
+from cachepipe.arrow.widening import common_type
+
+# Each key of the rows. If its dicts are irregular, it comes with the number of lists around them.
+Depths = tuple[tuple[str, int | None], ...]
 
 _SCALARS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 _MOST_DEPTH = 24
@@ -24,6 +32,38 @@ _TOKENS = {
 
 class Irregular(Exception):
     """Values that Arrow's parser should not be given."""
+
+
+class StoredTypes:
+    """Follows the types that the row writer gives to the columns that hold dicts."""
+
+    def __init__(self) -> None:
+        self._types: dict[str, pa.DataType] = {}
+        self._depths: dict[str, int | None] = {}
+
+    def learn(self, rows: list[dict[str, Any]]) -> Depths:
+        """Take in rows that the row writer also gets. Return nothing unless some column is JSON."""
+        self._depths |= {k: None for k in chain.from_iterable(rows) if k not in self._depths}
+        if len(self._depths) * len(rows) > _MOST_KEYS_FOR_EACH_PRESENT * sum(map(len, rows)):
+            return ()
+        for name in [name for name, depth in self._depths.items() if depth is None]:
+            values = [row.get(name) for row in rows]
+            if (depth := _lists_around_dicts(values)) is None:
+                continue
+            with suppress(types.Misfit, RecursionError):  # the row writer reports it
+                known = self._types.get(name, pa.null())
+                self._types[name] = kind = common_type(known, infer(values).type)
+                self._depths[name] = depth if types.is_json(kind) else None
+        has_json = any(depth is not None for depth in self._depths.values())
+        return tuple(self._depths.items()) if has_json else ()
+
+
+def _lists_around_dicts(values: list[Any]) -> int | None:
+    for depth in range(_MOST_DEPTH):
+        if (kinds := set(map(type, values)) - {NoneType}) != {list}:
+            return depth if kinds == {dict} else None
+        values = list(chain.from_iterable(filter(None, values)))
+    return None
 
 
 def widened(known: pa.DataType, values: list[Any], depth: int = 0) -> pa.DataType:

@@ -71,7 +71,7 @@ def field_name(column: str, path: FieldPath) -> str:
 
 def how_to_use_json(column: str) -> str:
     listed = json.dumps([column], ensure_ascii=False)
-    return f"pass json={listed} to .cache, or set json = {listed} in a TOML definition"
+    return f"pass json={listed} to .cache or load, or set json = {listed} in a TOML definition"
 
 
 def json_remedy(column: str) -> str:

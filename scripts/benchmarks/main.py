@@ -20,6 +20,7 @@ from scripts.benchmarks.measure import python_of, run
 # These parts are modules with `measure(work, scale)` and `table(results)`.
 MODULES = {
     "tables": "table_files",
+    "cells": "cells",
     "verbs": "verbs",
     "buckets": "buckets",
     "training": "training",

@@ -35,6 +35,7 @@ class AsFoundOp(ReadOp):
         self._named, self._gives_evidence = node.named, node.gives_evidence
         self._unseen = set(self._named)
         self._row_count = 0
+        self._has_checked = False  # whether an earlier pass has judged the files' first lines
         self._doubt = ""  # why a JSON file's one row may be a whole table
 
     def _found_on(self, stream: BinaryIO, name: str) -> Generator[Found, None, None]:
@@ -57,7 +58,9 @@ class AsFoundOp(ReadOp):
         from cachepipe.formats.text.csv_table import Table, TableOptions
 
         columns = cast(CsvColumns, self._node.columns)
-        return Table(stream, name, TableOptions.of(self._node.options), columns)
+        return Table(
+            stream, name, TableOptions.of(self._node.options), columns, is_checked=self._has_checked
+        )
 
     def _table_rows(self, table: "Table") -> Generator[Found, None, None]:
         self._types = table.present(cast(CsvColumns, self._node.columns).types or ())
@@ -156,7 +159,7 @@ class InferringOp(AsFoundOp):
         return found
 
     def flush(self) -> Iterator[Block]:
-        files, self._files = self._files, []
+        files, self._files, self._has_checked = self._files, [], True
         for block in files:
             yield from super().push(block)
 

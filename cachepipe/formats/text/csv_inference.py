@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cachepipe.arrow.buffers import cuts_and_bytes
-from cachepipe.arrow.types import arrow_numbers
+from cachepipe.arrow.types import Array, arrow_numbers
 from cachepipe.formats.text.column_casts import rows_among, text_array
 
 # A leading zero or plus sign is part of a code or a phone number, and a number would drop it.
@@ -29,7 +29,7 @@ _PATTERNS = {
     "bool": "true|True|TRUE|false|False|FALSE",
 }
 _NOT_GROUPING = r"\A-?(?:0?|[0-9]{4,}),|,(?:[0-9]{1,2}|[0-9]{4,})\z|,.*[eE]"  # unlike 1,234
-_DIGITS_THAT_FIT = {"int": 18, "float": 15}
+_DIGITS_THAT_FIT = 15  # a float
 
 
 class Column(NamedTuple):
@@ -93,18 +93,25 @@ def _described(strings: pa.Array, known: Column, decimals: str, missing: Sequenc
 
 
 def _fitting(strings: pa.Array, kinds: tuple[str, ...], decimals: str) -> tuple[str, ...]:
-    if "int" in kinds and _all_match(strings, _WHOLE):
-        if not all(map(_fits_int, _longer_than(strings, _DIGITS_THAT_FIT["int"]))):
+    cuts, data = cuts_and_bytes(strings)
+    text = data.tobytes()
+    sizes = np.diff(cuts)
+    # Plain digits are the usual case, and are told much sooner than a pattern is matched.
+    are_digits = (
+        text.isdigit() and sizes.all() and not ((data[cuts[:-1]] == ord("0")) & (sizes > 1)).any()
+    )
+    if "int" in kinds and (are_digits or _all_match(strings, _WHOLE)):
+        if not all(map(_fits_int, long := _long_fields(strings, sizes))):
             return ()
-        long = _longer_than(strings, _DIGITS_THAT_FIT["float"])
         return ("int", *decimals) if all(map(_fits_float, long)) else ("int",)
     for mark in decimals:
         if mark in kinds and _all_match(strings, _PATTERNS[mark]):
-            doubtful = _longer_than(strings, _DIGITS_THAT_FIT["float"])
-            doubtful += strings.filter(pc.match_substring_regex(strings, "[eE]")).to_pylist()
+            doubtful = _long_fields(strings, sizes)
+            if b"e" in text or b"E" in text:
+                doubtful += strings.filter(pc.match_substring_regex(strings, "[eE]")).to_pylist()
             if not all(map(_fits_float, doubtful)):
                 return ()
-            return (mark,) if ord(mark) in cuts_and_bytes(strings)[1] else (*decimals,)
+            return (mark,) if mark.encode() in text else (*decimals,)
     return ("bool",) if "bool" in kinds and _all_match(strings, _PATTERNS["bool"]) else ()
 
 
@@ -137,6 +144,6 @@ def _fits_int(text: str) -> bool:
     return len(text) <= 20 and -(2**63) <= int(text) < 2**63
 
 
-def _longer_than(strings: pa.Array, size: int) -> list[str]:
-    rows = np.flatnonzero(np.diff(cuts_and_bytes(strings)[0]) > size)
-    return strings.take(arrow_numbers(rows)).to_pylist()  # type: ignore[no-any-return]
+def _long_fields(strings: pa.Array, sizes: Array) -> list[str]:
+    rows = np.flatnonzero(sizes > _DIGITS_THAT_FIT)
+    return strings.take(arrow_numbers(rows)).to_pylist() if len(rows) else []

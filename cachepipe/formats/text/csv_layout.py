@@ -1,6 +1,7 @@
 """What a CSV file's first rows show: another delimiter, a title, spaces after the commas."""
 
 import csv
+import enum
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,6 +12,16 @@ from cachepipe.errors import CachepipeError
 
 _DELIMITERS = {",": '","', ";": '";"', "\t": '"\\t"', "|": '"|"'}
 _SAMPLE_ROWS = 20
+_START = 4096  # characters, within which a header's first field ends
+
+
+class Quotes(enum.Enum):
+    """What the quotes that open fields of TSV are."""
+
+    ABSENT = enum.auto()
+    ADDED = enum.auto()
+    TEXT = enum.auto()
+    UNCLEAR = enum.auto()
 
 
 def check_layout(text: str, name: str, skip: int, header: bool, dialect: dict[str, Any]) -> None:
@@ -40,11 +51,14 @@ def used_width(row: list[Any]) -> int:
 
 def certain_delimiter(text: str, dialect: dict[str, Any]) -> str | None:
     """Return the one other delimiter that makes a table, where the dialect's own makes none."""
-    widths = list(map(len, first_rows(text, dialect)))
+    others = [
+        mark for mark in _DELIMITERS if mark != dialect.get("delimiter", ",") and mark in text
+    ]
+    widths = list(map(len, first_rows(text, dialect))) if others else []
     if widths and widths[0] > 1 and len(set(widths)) == 1:
         return None
     found = []
-    for other in _DELIMITERS.keys() - {dialect.get("delimiter", ",")}:
+    for other in others:
         rows = first_rows(text, {**dialect, "delimiter": other, "quoting": csv.QUOTE_MINIMAL})
         raw = first_rows(text, {**dialect, "delimiter": other, "quoting": csv.QUOTE_NONE})
         header, *below = list(map(len, rows if len(rows) > 1 else raw)) or [0]
@@ -55,12 +69,23 @@ def certain_delimiter(text: str, dialect: dict[str, Any]) -> str | None:
     return found[0] if len(found) == 1 else None
 
 
+def is_spaced(text: str, dialect: dict[str, Any]) -> bool:
+    """Whether a space follows every delimiter of a header and of the rows below it."""
+    if f"{dialect.get('delimiter', ',')} " not in text[:_START]:
+        return False
+    header, *below = first_rows(text, dialect) or [[]]
+    if not (below and len(header) > 1 and all(name.startswith(" ") for name in header[1:])):
+        return False
+    return all(field[:1] in " " for row in below for field in row[1:] if '"' not in field)
+
+
 def refuse_two_delimiters(text: str, name: str, dialect: dict[str, Any]) -> None:
     """Commas also make a table of "name;price, net" above "tea;1,5"."""
-    widths = list(map(len, first_rows(text, dialect)))
-    if len(widths) < 2 or min(widths) < 2 or "delimiter" in dialect:
+    others = [mark for mark in ";\t" if mark in text and "delimiter" not in dialect]
+    widths = list(map(len, first_rows(text, dialect))) if others else []
+    if len(widths) < 2 or min(widths) < 2:
         return
-    for other in ";\t":
+    for other in others:
         if list(map(len, first_rows(text, {**dialect, "delimiter": other}))) == widths:
             raise CachepipeError(
                 f'{name}: both "," and {_DELIMITERS[other]} make a table of it. Set '
@@ -94,23 +119,23 @@ def _could_name(row: list[str], width: int) -> bool:
     return len(row) >= width and any(names) and unnamed < width / 2
 
 
-def is_quoted(text: str, delimiter: str, *, is_start: bool) -> bool | None:
-    """Tell whether a CSV writer put the quotes in some lines of TSV, or None if that is all one.
+def quotes_in(text: str, delimiter: str, *, is_start: bool) -> Quotes:
+    """Tell whether a CSV writer put the quotes in some lines of TSV.
 
-    It did if each quote is where it would put one, and it had a reason for some, or quoted the
-    file's start. A field such as "Yes" alone tells nothing.
+    It did if each quote is where it would put one, and it had a reason for some or quoted the
+    header. It did not if a quote is out of place, and none is escaped. "Yes" alone tells nothing.
     """
-    if not (text.startswith('"') or f'{delimiter}"' in text or '\n"' in text):
-        return None
+    if '"' not in text or not (text.startswith('"') or f'{delimiter}"' in text or '\n"' in text):
+        return Quotes.ABSENT
     mark = re.escape(delimiter)
-    quoted = rf'(?<![^{mark}\n])"((?:[^"]++|"")*+)(?:"(?![^{mark}\r\n])|\Z)'
-    parts = re.split(quoted, text)
-    if any('"' in between for between in parts[::2]):
-        return False
-    is_header_quoted = is_start and "\n" not in parts[0]
+    parts = re.split(rf'(?<![^{mark}\n])"((?:[^"]++|"")*+)(?:"(?![^{mark}\r\n])|\Z)', text)
     closed = parts[1::2] if parts[-1] else parts[1:-2:2]
+    if any('"' in between for between in parts[::2]):
+        are_escaped = '\\"' in text or any('"' in field for field in closed)
+        return Quotes.UNCLEAR if are_escaped else Quotes.TEXT
     needs_quotes = re.compile(rf'\A\Z|["\r\n{mark}]').search
-    return is_header_quoted or any(map(needs_quotes, closed))
+    is_header_quoted = is_start and "\n" not in parts[0]
+    return Quotes.ADDED if is_header_quoted or any(map(needs_quotes, closed)) else Quotes.UNCLEAR
 
 
 def other_dialects(dialect: dict[str, Any]) -> list[dict[str, Any]]:

@@ -14,6 +14,7 @@ from cachepipe.formats.text import csv_layout
 from cachepipe.formats.text.column_types import NO_VALUE
 from cachepipe.formats.text.columns import CsvColumns, Types, spellings_of
 from cachepipe.formats.text.csv_header import distinct_names, reads_as_data
+from cachepipe.formats.text.csv_layout import Quotes
 from cachepipe.formats.text.csv_rows import CsvReader, Header, allow_long_fields
 
 _SEP_LINE = re.compile(rb'("?)sep=([^\r\n"])\1[,;\t]*\r?\n', re.IGNORECASE)  # as Excel reads it
@@ -50,15 +51,21 @@ class TableOptions:
 
 
 class Table:
-    """It reads the file's start at once, and its rows when asked."""
+    """It reads the file's start at once, and checks it unless an earlier pass has."""
 
     def __init__(
-        self, stream: BinaryIO, name: str, options: TableOptions, columns: CsvColumns
+        self,
+        stream: BinaryIO,
+        name: str,
+        options: TableOptions,
+        columns: CsvColumns,
+        *,
+        is_checked: bool,
     ) -> None:
         self._name, self._options, self._columns = name, options, columns
         self._chunks = line_chunks(stream, name, options.encoding, options.skip, is_table=True)
-        self._dialect = dict(options.dialect)
-        self._may_be_quoted = False  # whether quotes are text only until a line shows otherwise
+        self._dialect, self._checks = dict(options.dialect), options.strict and not is_checked
+        self._quotes: Quotes | None = None  # if the file is to tell how it is quoted
         self.header: Header | None = None
         self._is_delimiter_known = False
         allow_long_fields()
@@ -117,7 +124,7 @@ class Table:
         na_values = frozenset(self._options.na_values or () if types else ())
         columns = replace(self._columns, types=types, commas=commas, na_values=na_values)
         chunks: Iterator[Chunk] = (c for c in chain([self._rest], self._chunks) if c.data)
-        if self._may_be_quoted:
+        if self._quotes is Quotes.ABSENT:
             with_quotes: list[Chunk] = []
             plain = self._until_quotes(chunks, with_quotes)
             yield from self._reader().found(plain, self.header, self._in_doubt(columns), arrow)
@@ -134,9 +141,9 @@ class Table:
         )
 
     def _in_doubt(self, columns: CsvColumns) -> CsvColumns:
-        """Have a field in quotes refused, while quotes are text though no one said so."""
+        """Have a field in quotes refused, if it is unclear whether they are part of it."""
         unstated = [option for option in columns.unstated if option != "quoting"]
-        if "quoting" in self._dialect and "quoting" not in self._options.dialect:
+        if self._quotes is Quotes.UNCLEAR:
             unstated.append("quoting")
         return replace(columns, unstated=tuple(unstated))
 
@@ -160,28 +167,32 @@ class Table:
         if options.is_tsv:
             dialect.setdefault("delimiter", "\t")
         text, found = first.text(), None
-        if options.strict and options.has_header and not self._is_delimiter_known:
+        is_one_column = (
+            not options.has_header and len(options.names or self._columns.types or ()) == 1
+        )
+        if options.strict and not (is_one_column or self._is_delimiter_known):
             raw = {"quoting": csv.QUOTE_NONE} if options.is_tsv else {}
             if found := csv_layout.certain_delimiter(text, raw | dialect):
                 dialect["delimiter"], self._is_delimiter_known = found, True
         is_tsv = options.is_tsv if found is None else found == "\t"
         if is_tsv and "quoting" not in dialect:
-            self._settle_quoting(text, is_start=True)
+            self._settle_quoting(text, is_start=options.has_header)
+        if options.has_header and options.strict and csv_layout.is_spaced(text, dialect):
+            dialect.setdefault("skipinitialspace", True)
         return first
 
     def _settle_quoting(self, text: str, *, is_start: bool) -> None:
         """Half the world's TSV files quote fields, and in the other half a quote is text."""
-        is_quoted = csv_layout.is_quoted(text, self._dialect["delimiter"], is_start=is_start)
-        self._may_be_quoted = is_quoted is None
+        self._quotes = csv_layout.quotes_in(text, self._dialect["delimiter"], is_start=is_start)
         self._dialect["quoting"] = csv.QUOTE_NONE
-        if is_quoted:
+        if self._quotes is Quotes.ADDED:  # while it is unstated, a field may not take in rows
             del self._dialect["quoting"]
 
     def _read_header(self) -> None:
         options, reader = self._options, self._reader()
         for count in range(options.header_row + 1):
             start = self._rest
-            if count == options.header_row and options.strict:
+            if count == options.header_row and self._checks:
                 self._check_start(start)
             if (split := reader.split_first(start, self._chunks)) is None:
                 return
@@ -216,7 +227,7 @@ class Table:
 
     def _name_fields(self) -> None:
         options, text = self._options, self._first.text()
-        if options.strict:
+        if self._checks:
             csv_layout.check_layout(text, self._name, self._first.line - 1, False, self._dialect)
         if options.names or not self._columns.types:
             [first, *_] = csv_layout.first_rows(text, self._dialect) or [[]]

@@ -23,7 +23,7 @@ _OBJECTS = re.compile(r"\[\s*[{\]]")
 _GROWTH = 4
 _SAMPLE_BYTES = 2**15
 _MOST_ROWS = 2**14
-_ADVICE = "Check that the file is whole, and is one JSON document or has a value on each line."
+ADVICE = "Check that the file is whole, and is one JSON document or has a value on each line."
 
 _Rows = Iterator[tuple[int, Any]]  # each with its line
 
@@ -189,7 +189,7 @@ class _Text:
             expected, seen = (repr(each) if each else "the file's end" for each in (mark, found))
             raise CachepipeError(
                 f"{self.name}, line {self.line}: not valid JSON (expected {expected}, and "
-                f"found {seen}). {_ADVICE}"
+                f"found {seen}). {ADVICE}"
             )
         self._move_to(self._at + len(mark))
 
@@ -202,7 +202,7 @@ class _Text:
                     continue
                 first_line = self.line - self._text.count("\n", 0, self._at)
                 line = first_line if isinstance(error, json.JSONDecodeError) else self.line
-                raise not_json(self.name, line, error, _ADVICE) from None
+                raise not_json(self.name, line, error, ADVICE) from None
             if len(self._text) - end > len("e+") or not self._read_more():  # a number may go on
                 self._move_to(end)
                 return value

@@ -112,11 +112,15 @@ def _field_of_records(document: Row, depth: int = 2) -> str | None:
     lists = {
         key: len(value)
         for key, value in document.items()
-        if isinstance(value, list) and value and isinstance(value[0], dict)
+        if isinstance(value, list) and value and isinstance(value[0], dict) and not key.isdecimal()
     }
     if lists:
         return max(lists, key=lists.__getitem__)
-    for key, value in document.items() if depth and not _is_grid(document) else ():
-        if isinstance(value, dict) and (inner := _field_of_records(value, depth - 1)):
+    for key, value in document.items() if depth else ():
+        if (
+            isinstance(value, dict)
+            and not key.isdecimal()
+            and (inner := _field_of_records(value, depth - 1))
+        ):
             return f"{key}.{inner}"
     return None

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from itertools import chain
 from typing import Any, BinaryIO
 
@@ -11,7 +12,7 @@ import numpy as np
 from cachepipe.formats.chunks import Chunk, line_chunks
 from cachepipe.formats.found import AsArrow, Found, attempts, converted, is_worth_arrow
 from cachepipe.formats.text.columns import JsonColumns
-from cachepipe.formats.text.json_documents import Documents, is_document
+from cachepipe.formats.text.json_documents import ADVICE, Documents, is_document
 from cachepipe.formats.text.lines import not_json, split_lines
 
 _SAMPLE_BYTES = 2**15
@@ -43,29 +44,31 @@ def read_jsonl(
         if is_whole:
             yield from map(with_columns, documents.read(stream, name, encoding, skip))
             return
+    advice = ADVICE if documents else "If the file is one JSON document, use read_json."
+    values_of = partial(_values, advice)
     chunks = line_chunks(stream, name, encoding, skip)
     if (first := next(chunks, None)) is None:
         return
     chunks = chain([first], chunks)
     if arrow is None or not is_worth_arrow(first):
-        yield from map(with_columns, map(_values, chunks))
+        yield from map(with_columns, map(values_of, chunks))
         return
 
     from cachepipe.formats.text.json_arrow import JsonParser
 
     parser = JsonParser(columns, arrow)
     sample = first.data[: first.data.find(b"\n", _SAMPLE_BYTES) + 1 or None]
-    parser.learn(_values(first._replace(data=sample)).rows)
+    parser.learn(values_of(first._replace(data=sample)).rows)
     with closing(attempts(parser.parse, chunks, arrow.threads)) as parsed:
         for chunk, found in parsed:
             if found := found or parser.retry(chunk):
                 yield found
             else:
-                parser.learn((values := _values(chunk)).rows)
+                parser.learn((values := values_of(chunk)).rows)
                 yield with_columns(values)
 
 
-def _values(chunk: Chunk) -> Found:
+def _values(advice: str, chunk: Chunk) -> Found:
     values: list[Any] = []
     blanks = []
     for index, line in enumerate(split_lines(chunk.text())):
@@ -75,7 +78,6 @@ def _values(chunk: Chunk) -> Found:
         try:
             values.append(json.loads(line))
         except (ValueError, RecursionError) as error:
-            advice = "If the file is one JSON document, use read_json."
             raise not_json(chunk.file, chunk.line + index, error, advice) from None
     lines = range(chunk.line - 1, chunk.line - 1 + len(values) + len(blanks))
     return Found(values, np.delete(lines, blanks) if blanks else lines)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.support.checks import as_a_new_process
 from tests.support.server import Server
 from tests.support.services import seaweedfs, wait_until
 
@@ -40,6 +41,7 @@ def root(homes, monkeypatch):
     for name in list(os.environ):
         if name.startswith("CACHEPIPE_") and name != "CACHEPIPE_SHARED":
             monkeypatch.delenv(name)
+    as_a_new_process()  # ports and memory:// paths come again
     home = Path(tempfile.mkdtemp(dir=homes))
     monkeypatch.setenv("CACHEPIPE_ROOT", str(home / "cache"))
     monkeypatch.setenv("TORCH_HOME", str(home / "torch"))

@@ -14,6 +14,7 @@ from cachepipe.pipe import Dataset, Pipe
 from cachepipe.pipe.dataset import cached_of
 from cachepipe.sources import Fetcher, Source, Wanted
 from cachepipe.sources.local.files import left_by_hand
+from cachepipe.sources.location import as_final
 from cachepipe.store import Store
 
 Place = str | os.PathLike[str]
@@ -107,7 +108,8 @@ def _names(files: Iterable[File]) -> list[str]:
 
 def _pinned(file: File) -> Source:
     repacks = [_pinned(file.repack)] if file.repack else []
-    return Source(file.url, digest=file.digest, name=file.name, mirrors=(*file.mirrors, *repacks))
+    source = Source(file.url, digest=file.digest, name=file.name, mirrors=(*file.mirrors, *repacks))
+    return as_final(source)
 
 
 def _moved(file: File, place: Source) -> Source:

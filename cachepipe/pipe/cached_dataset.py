@@ -17,9 +17,9 @@ from cachepipe.arrow.declared import Declared
 from cachepipe.arrow.files import removed
 from cachepipe.errors import CachepipeError
 from cachepipe.log import Stopwatch
-from cachepipe.pipe.use import Use, captured, for_building, for_opening
+from cachepipe.pipe.use import Use, allowance, captured, for_building, for_opening
 from cachepipe.plan import notices
-from cachepipe.plan.bind import Answers, Binder, BoundDataset, Target
+from cachepipe.plan.bind import Answers, Binder, BoundDataset, Settled, Target, check_sources
 from cachepipe.plan.keys import bind_dataset
 from cachepipe.plan.nodes import Chain
 from cachepipe.plan.policy import NotCached, Policy, Status
@@ -111,7 +111,12 @@ class CachedDataset:
         if self.chain is None:
             assert self.chosen is not None
             return self.chosen
-        return bind_dataset(self.target, self.chain, Binder(policy, answers, Store(self.root)))
+        settled = Settled()
+        while True:
+            binder = Binder(policy, answers, Store(self.root), settled=settled)
+            bound = bind_dataset(self.target, self.chain, binder)
+            if not check_sources(bound.unknown, policy):
+                return bound
 
     def keyed(self, use: Use) -> BoundDataset:
         """Return the dataset with its key. What is unknown is got, if `use` allows that."""
@@ -149,9 +154,9 @@ class CachedDataset:
     def is_warm(self) -> bool:
         return self.entry() is not None
 
-    def bound_as_cached(self) -> BoundDataset | None:
+    def bound_as_cached(self, *, checks_sources: bool = False) -> BoundDataset | None:
         try:
-            with Use(Policy("look")) as use:
+            with Use(Policy("look", checks_sources=checks_sources)) as use:
                 return self.keyed(use)
         except NotCached:
             return None
@@ -192,7 +197,8 @@ class CachedDataset:
             self._view = self.chosen = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        bound = self.chosen or self.bound_as_cached()
+        # The copy keeps to this build, so it must be the one that a first use would choose.
+        bound = self.chosen or self.bound_as_cached(checks_sources=allowance() == "build")
         if bound and (self.chain is None or bound.store.find(bound.id)):
             return _of_entry, (bound.store.root, bound.id.key, self.name, self.columns)
         import cloudpickle  # its functions may be lambdas

@@ -15,7 +15,7 @@ from cachepipe.log import log
 from cachepipe.pipe.cached_dataset import CachedDataset, _of_entry, absolute_root, checked_target
 from cachepipe.plan.notices import warn_if_doubted
 from cachepipe.remote import Remote, team_cache
-from cachepipe.remote.pointers import read_pointer
+from cachepipe.remote.pointers import read_pointer, require_pointer
 from cachepipe.store import Entry, EntryId, Store
 from cachepipe.store.older import is_older
 from cachepipe.store.store import is_key
@@ -55,7 +55,11 @@ def _checked_digits(key: object) -> str:
 
 
 def _current(name: str, store: Store, remote: Remote | None) -> str:
-    if remote and (pointer := read_pointer(remote, store, name)):
+    consequence = (
+        f"Without the remote, the current build of {name} is not known. To use one that is here, "
+        "give its key= from `cachepipe ls --long`, or set CACHEPIPE_OFFLINE=1."
+    )
+    if remote and (pointer := require_pointer(remote, store, name, consequence)):
         return pointer.key
     builds = _builds_here(name, store)
     if not builds:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from cachepipe.errors import ProgramStopped
-from cachepipe.plan.bind import Answers, Binder, current_binder
+from cachepipe.plan.bind import Answers, Binder, check_sources, current_binder
 from cachepipe.plan.policy import Allowance, Keep, NotCached, Policy, is_only_looking
 from cachepipe.reads import hooks
 from cachepipe.store import Store
@@ -49,8 +49,11 @@ class Use:
 
     def until_known(self, store: Store, ask: Callable[[Binder], T]) -> T:
         """Return what `ask` gives once its binder meets nothing unknown."""
-        with (binder := self.binder(store)).as_current():
-            answer = ask(binder)
+        while True:
+            with (binder := self.binder(store)).as_current():
+                answer = ask(binder)
+            if not check_sources(binder.unknown, self.policy):
+                break
         if not binder.unknown:
             return answer
         if not any(each.is_within(self.policy) for each in binder.unknown):

@@ -142,6 +142,25 @@ class UnknownListing(NamedTuple):
         return policy.may_list or policy.may_pull
 
 
+class Unchecked(NamedTuple):
+    """A listing, or copies of URLs, that this process has yet to ask their servers about.
+
+    Most turn out to be current, so they are got without the engine.
+    """
+
+    store: Store
+    subject: Listing | list[Wanted]
+
+    def is_within(self, policy: Policy) -> bool:
+        return True  # it is listed only under a policy that checks
+
+    def get(self, policy: Policy) -> None:
+        if isinstance(self.subject, Listing):
+            self.subject.check(self.store)
+        else:
+            Fetcher(self.store, may_write=policy.may_write).copies.check(self.subject)
+
+
 class UnknownItems(NamedTuple):
     """The URLs that a chain's stages make."""
 
@@ -163,7 +182,15 @@ class UnknownKey(NamedTuple):
         return any(each.is_within(policy) for each in self.bound.unknown)
 
 
-Unknown = UnknownDigests | UnknownListing | UnknownItems | UnknownKey
+Unknown = UnknownDigests | UnknownListing | Unchecked | UnknownItems | UnknownKey
+
+
+def check_sources(unknown: Iterable[Unknown], policy: Policy) -> bool:
+    """Get what is merely unchecked. Return whether there was any, so that binding must go again."""
+    unchecked = [each for each in unknown if isinstance(each, Unchecked)]
+    for each in unchecked:
+        each.get(policy)
+    return bool(unchecked)
 
 
 @dataclass(eq=False, repr=False)
@@ -205,6 +232,9 @@ class Binder:
 
     def resolve(self, sources: list[Wanted], download: Origin | None = None) -> list[Wanted]:
         """Return the sources, each with its digest or else `NOT_FETCHED`."""
+        if self.policy.may_check and (unchecked := Fetcher(self.store).copies.unchecked(sources)):
+            self.unknown.append(Unchecked(self.store, unchecked))
+            return [w if w.digest else w._replace(digest=NOT_FETCHED) for w in sources]
         known = [w if w.digest else w._replace(digest=self.digest(w)) for w in sources]
         if not (unknown := [wanted for wanted in known if not wanted.digest]):
             return known
@@ -235,6 +265,9 @@ class Binder:
         else:
             self.used.append(listing.reference)
             sources = self.answers.listings.get(key)
+            if sources is None and self.policy.may_check and listing.is_unchecked(store):
+                self.unknown.append(Unchecked(store, listing))
+                return ()
             if sources is None and not self.policy.refresh:
                 sources = listing.remembered(store) or None
         if sources is None:

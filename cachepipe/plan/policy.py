@@ -25,6 +25,8 @@ class Policy(NamedTuple):
     checks_inputs: bool = False
     # Whether an unpinned URL is identified by its address, so that a key is the same cold or warm.
     by_address: bool = False
+    # Whether even a use that only looks asks servers if their files have changed.
+    checks_sources: bool = False
 
     @property
     def may_list(self) -> bool:
@@ -37,6 +39,10 @@ class Policy(NamedTuple):
     @property
     def may_fetch(self) -> bool:
         return self.allows in ("peek", "build")
+
+    @property
+    def may_check(self) -> bool:
+        return (self.may_fetch or self.checks_sources) and not (self.refresh or self.by_address)
 
     @property
     def may_write(self) -> bool:

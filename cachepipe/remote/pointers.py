@@ -33,6 +33,12 @@ def read_pointer(remote: Remote, store: Store, name: str) -> Pointer | None:
     return None
 
 
+def require_pointer(remote: Remote, store: Store, name: str, consequence: str) -> Pointer | None:
+    """Return None only if there is known to be none, or offline. A fault is an error."""
+    with remote.insisting(pointer_id(name), consequence):
+        return _pointer_in(remote.read_record(store, pointer_id(name), must_know=True))
+
+
 def move_pointer(remote: Remote, store: Store, dataset: Entry, *, only_forward: bool) -> bool:
     """Point the dataset's name at it, and return whether that changed anything.
 

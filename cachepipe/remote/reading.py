@@ -30,8 +30,11 @@ def checked_record(record: bytes, folder: Path, entry_id: EntryId) -> Entry:
     return listed
 
 
-def record_at(url: str) -> bytes | None:
-    """Return None if there is no such record. Any other failure is `Refused`."""
+def record_at(url: str, *, must_know: bool = False) -> bytes | None:
+    """Return None if there is no such record. Any other failure is `Refused`.
+
+    A 403 may mean either. It is a failure only with `must_know`.
+    """
     if not (urls.is_http(url) or urls.is_local(url)):
         from cachepipe.sources.net.filesystems import opened
 
@@ -40,13 +43,15 @@ def record_at(url: str) -> bytes | None:
             filesystem, path = opened(Source(url))
             return bytes(filesystem.cat_file(path, start=0, end=_LARGEST_RECORD))
         except Exception as error:  # `stream` retries and explains all the others
-            if means_absent(error, url):
+            if isinstance(error, FileNotFoundError) if must_know else means_absent(error, url):
                 return None
     try:
         return b"".join(_chunks(url, _LARGEST_RECORD, is_pinned=False, in_ranges=False))
     except Absent:
         return None
     except Forbidden:
+        if must_know:
+            raise
         log.info("%s answers 403, which is taken for a miss", urls.redacted(url))
         return None
 

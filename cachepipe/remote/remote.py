@@ -16,7 +16,7 @@ from cachepipe.progress import Advance
 from cachepipe.remote import reading
 from cachepipe.remote.writing import Writer, writer_for
 from cachepipe.sources import urls
-from cachepipe.sources.net.transport import GaveUp, Refused, is_barred
+from cachepipe.sources.net.transport import GaveUp, Refused, is_barred, is_offline
 from cachepipe.store import DamagedEntry, Entry, EntryId, Staging, Store
 from cachepipe.store.entry import RECORD
 from cachepipe.threads import map_in_threads
@@ -70,6 +70,23 @@ class Remote:
     @contextmanager
     def forgiving(self, entry_id: EntryId) -> Iterator[None]:
         """Turn a fault in reading an entry into a warning."""
+        with self._explaining(
+            entry_id, lambda fault, advice: warn(f"{fault} Going on without it. {advice}")
+        ):
+            yield
+
+    @contextmanager
+    def insisting(self, entry_id: EntryId, consequence: str) -> Iterator[None]:
+        """Turn a fault in reading an entry into an error."""
+
+        def refuse(fault: str, advice: str) -> None:
+            raise CachepipeError(f"{fault} {advice} {consequence}") from None
+
+        with self._explaining(entry_id, refuse):
+            yield
+
+    @contextmanager
+    def _explaining(self, entry_id: EntryId, tell: Callable[[str, str], None]) -> Iterator[None]:
         try:
             yield
             return
@@ -83,13 +100,24 @@ class Remote:
                 fault = f"cannot be read: {denial[0]}"
                 advice = "Check its credentials, which go in CACHEPIPE_REMOTE or in ~/.netrc."
         self.fault = fault
-        warn(f"The remote cache {self} {fault}. Going on without it. {advice}")
+        tell(f"The remote cache {self} {fault}.", advice)
 
-    def read_record(self, store: Store, entry_id: EntryId) -> Entry | None:
+    def read_record(
+        self, store: Store, entry_id: EntryId, *, must_know: bool = False
+    ) -> Entry | None:
         """Like `record`, but a fault is raised, as `DamagedEntry` or `Refused`."""
         if self._is_unreachable or is_barred(self.url):
             return None
-        if (record := reading.record_at(self.url_of(entry_id, RECORD))) is None:
+        if (
+            must_know
+            and not is_offline()
+            and urls.is_local(self.url)
+            and not os.path.isdir(self.url)
+        ):
+            raise Refused("there is no such folder")  # as when a disk is not mounted
+        if (
+            record := reading.record_at(self.url_of(entry_id, RECORD), must_know=must_know)
+        ) is None:
             return None
         return reading.checked_record(record, store.folder(entry_id), entry_id)
 

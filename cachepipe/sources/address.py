@@ -1,9 +1,10 @@
 """The parts of a source, besides its plain URL, that choose which file it gives.
 
-Options and headers are picked by name. One that is not known here may be a credential, so it is
-left out: a rotated credential must not cause a miss.
+Credentials are left out, as a rotated one must not cause a miss. They are known by their names.
+A storage option that is not known here may be one, so it is left out too.
 """
 
+import binascii
 import inspect
 import io
 import os
@@ -11,6 +12,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
+from urllib.parse import unquote
 
 from cachepipe.errors import warn
 from cachepipe.sources import urls
@@ -43,7 +45,10 @@ _HEADER_WORDS = {
     *("namespace", "tenant", "workspace"),
 }
 # These describe the client or the transfer. Servers name them in Vary, but send the same file.
-_NEUTRAL_HEADER = re.compile(r"accept-encoding|user-agent|origin|referer|if-.*|sec-.*|.*client.*")
+_NEUTRAL_HEADER = re.compile(
+    r"accept-encoding|user-agent|origin|referer|if-.*|sec-.*|.*client.*|cache-control|pragma"
+    r"|connection|(.*-)?(date|timestamp|nonce|request-?id|correlation-?id|trace(-?id|parent|state))"
+)
 _CREDENTIAL = re.compile(
     r"auth|cookie|credential|csrf|jwt|key|passw|secret|session|signature|token", re.IGNORECASE
 )
@@ -57,10 +62,11 @@ _SIGNING_FIELD = re.compile(
 )
 
 _BEFORE_AT = re.compile(r"([A-Za-z][A-Za-z0-9+._-]*)://([^/?#]*)@")
-_LOGIN_SCHEMES = {
-    *("http", "https", "webdav", "ftp", "ftps", "sftp", "ssh", "smb", "gist"),
-    *("hdfs", "arrow_hdfs", "webhdfs", "s3", "s3a", "gs", "gcs"),
-}
+# Here each user may have files of their own. In a bucket, all see the same.
+_USER_SCHEMES = {"http", "https", "webdav", "ftp", "ftps", "sftp", "ssh", "smb"}
+_TOKEN_AS_LOGIN = re.compile(r"https?://[^:]*(:|:x-oauth-basic)?", re.IGNORECASE)
+_USER_OPTIONS = ("user", "username")
+_LOGIN_SCHEMES = {*_USER_SCHEMES, "gist", "hdfs", "arrow_hdfs", "webhdfs", "s3", "s3a", "gs", "gcs"}
 # These take no login, so even `a:b@` is part of the place, as in github://org:repo@sha/.
 _SCHEMES_WITHOUT_LOGIN = {"github", "git", "zip", "tar", "libarchive", "dir", "memory"}
 
@@ -107,11 +113,39 @@ def _may_choose(header: str) -> bool:
     return not (_CREDENTIAL.search(header) or _NEUTRAL_HEADER.fullmatch(header))
 
 
-def overlooked(headers: Mapping[str, Any], vary: str) -> list[str]:
-    """Return the headers that are left out here, although the server's `Vary` names them."""
-    named = re.findall(r"[\w-]+", vary.lower())
-    sent = (name for name in headers if name.lower() in named)
-    return [name for name in sent if _may_choose(name.lower()) and not _is_chooser(name.lower())]
+def of_caller(url: str, headers: Mapping[str, Any], options: Mapping[str, Any]) -> list[Chooser]:
+    """Return who asks, and the other headers that are no credential. Either may choose the file."""
+    users = [
+        unquote(part.partition(":")[0])
+        for scheme, part in _BEFORE_AT.findall(url)
+        if scheme.lower() in _USER_SCHEMES and not _TOKEN_AS_LOGIN.fullmatch(f"{scheme}://{part}")
+    ]
+    found: list[Chooser] = []
+    for each in _with_nested({**options, "headers": headers or options.get("headers")}):
+        if not url.startswith(("github://", "gist://")):  # a repository is the same for all
+            users += [_unread(each[name]) for name in _USER_OPTIONS if each.get(name)]
+        for name, value in dict(each.get("headers") or {}).items():
+            name, value = name.lower(), _unread(value)
+            if name == "authorization":
+                users += _user_in(value)
+            elif value is not None and _may_choose(name) and not _is_chooser(name):
+                found.append((name, str(value)))
+    return [*(("user", user) for user in sorted(map(str, users))), *sorted(found, key=str)]
+
+
+def _with_nested(options: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
+    yield options
+    for name, value in options.items():
+        if isinstance(value, Mapping) and name != "headers" and not _CREDENTIAL.search(str(name)):
+            yield from _with_nested(value)
+
+
+def _user_in(authorization: object) -> list[str]:
+    scheme, _, login = str(authorization).partition(" ")
+    with suppress(ValueError):
+        if scheme.lower() == "basic" and not login.startswith("$"):
+            return [binascii.a2b_base64(login).partition(b":")[0].decode(errors="replace")]
+    return []
 
 
 def in_options(options: Mapping[str, Any], *, places: bool = True) -> list[Chooser]:

@@ -4,20 +4,21 @@ import functools
 import os
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cachepipe.errors import CachepipeError
 from cachepipe.log import Stopwatch, log
 from cachepipe.sources import digests, lfs, references, urls
-from cachepipe.sources.file import File, file_digest, known_as, path_of, stored_name
+from cachepipe.sources.copies import Copies
+from cachepipe.sources.file import File, file_digest, known_as, stored_name
 from cachepipe.sources.local import files, folder_source
-from cachepipe.sources.location import other_addresses, servers_of
+from cachepipe.sources.location import address_of, servers_of, shared_address
 from cachepipe.sources.net import pages
 from cachepipe.sources.net.transport import CHUNK_BYTES, Refused, is_barred
+from cachepipe.sources.places import places_of
 from cachepipe.sources.source import Source
-from cachepipe.sources.wanted import SourceChanged, Wanted, download_id, reference_to
+from cachepipe.sources.wanted import SourceChanged, Wanted, download_id
 from cachepipe.store import Entry, Store
 
 if TYPE_CHECKING:
@@ -71,38 +72,26 @@ class Fetcher(NamedTuple):
     may_write: bool = True
     into: Store | None = None  # where new downloads go, if not into `store`
     follow: Follow = _not_followed
+    may_ask: bool = True  # whether a copy is checked with its server before it is used
+
+    @property
+    def copies(self) -> Copies:
+        return Copies(self.store, self.may_write, self.may_ask)
 
     def known_digest(self, wanted: Wanted) -> str | None:
-        """Return a source's digest, if that takes no request, hashing or write."""
+        """Return a source's digest, if that takes no request, hashing or write.
+
+        The copy of a URL counts unless this process has found it to be out of date.
+        """
         source, reference = wanted.source, wanted.reference
         if reference is None:
             return source.digest
         if urls.is_local(source.url):
             return files.known_digest(self.store, Path(source.url))
         facts = references.recall(self.store, reference)
-        return facts["digest"] if facts and not self._is_pointer(source, facts["digest"]) else None
-
-    def recognized(self, wanted: Wanted) -> str | None:
-        """Return and remember the digest of a copy from another address, if it is this file.
-
-        Such a copy is from another commit, or was fetched with no word of its server. Only the
-        checksum that the source's own store gives can show that it is the same.
-        """
-        source = wanted.source
-        for digest in () if is_barred(source.url) else self._other_copies(source):
-            from cachepipe.sources.net import checksums
-
-            entry = self.store.find(download_id(digest, source.name))
-            if checksums.agree(source, digest, entry and path_of(_file_in(entry, source.name))):
-                log.debug("the cached copy of %s has its server's checksum", source.name)
-                self.remember(wanted, digest)
-                return digest
-        return None
-
-    def _other_copies(self, source: Source) -> list[str]:
-        addresses = [] if source.digest else other_addresses(source)
-        known = (references.recall(self.store, reference_to(each)) for each in addresses)
-        return list(dict.fromkeys(facts["digest"] for facts in known if facts))
+        if not facts or self.copies.verdict(wanted, facts) is False:
+            return None
+        return None if self._is_pointer(source, facts["digest"]) else facts["digest"]
 
     def _is_pointer(self, source: Source, digest: str) -> bool:
         """Whether a cached download is a Git LFS pointer, and so not the file that is wanted."""
@@ -122,19 +111,11 @@ class Fetcher(NamedTuple):
             raise SourceChanged(wanted, digest)
         return known_as(found, digest, is_pin=bool(source.digest))
 
-    def remember(self, wanted: Wanted, digest: str) -> None:
-        """Note what an unpinned URL resolved to."""
-        if self.may_write and wanted.reference and not urls.is_local(wanted.source.url):
-            # It lists the download, which may have been made only to learn the digest.
-            name, facts = wanted.source.name, {"digest": digest}
-            download = download_id(digest, name)
-            references.remember(self.store, wanted.reference, name, facts, download)
-
     def at_hand(self, wanted: Wanted) -> File | None:
         """Like `cached`, but it may ask the source's server about a copy from another address."""
         if (found := self.cached(wanted)) or wanted.digest:
             return found
-        digest = self.recognized(wanted)
+        digest = self.copies.recognized(wanted)
         return self.cached(wanted._replace(digest=digest)) if digest else None
 
     def cached(self, wanted: Wanted) -> File | None:
@@ -144,6 +125,7 @@ class Fetcher(NamedTuple):
         elif urls.is_local(source.url):
             return wanted.as_hashed()
         else:
+            self.copies.check([wanted])
             known = wanted.digest or self.known_digest(wanted)
             candidates = [] if known and self._is_pointer(source, known) else [known]
         for digest in filter(None, candidates):
@@ -167,7 +149,7 @@ class Fetcher(NamedTuple):
                 raise SourceChanged(wanted, digest)
 
         given, tries = Given(_OTHER_START), _Tries()
-        for place in tries.among(self._places(wanted)):
+        for place in tries.among(places_of(wanted, self.store.root)):
             with tries.at(place):
                 given.rewind()
                 sized = functools.partial(opened, place)
@@ -195,7 +177,7 @@ class Fetcher(NamedTuple):
 
     def _from_first_place(self, wanted: Wanted, refresh: bool) -> File:
         tries = _Tries()
-        for place in tries.among(self._places(wanted)):
+        for place in tries.among(places_of(wanted, self.store.root)):
             with tries.at(place):
                 # A local mirror of an unpinned URL is copied into the cache, where its digest finds
                 # it.
@@ -203,31 +185,6 @@ class Fetcher(NamedTuple):
                     return self.in_place(place)
                 return self._download(wanted, place, refresh)
         raise self._error(wanted, tries)
-
-    def _places(self, wanted: Wanted) -> Iterator[Source]:
-        source, folder = wanted.source, wanted.folder
-        declared = [
-            replace(place, name=source.name, digest=place.digest or source.digest, mirrors=())
-            for place in (source, *source.mirrors)
-        ]
-        if urls.is_local(source.url):
-            yield declared.pop(0)
-            if not source.digest:
-                yield from declared
-                return
-        # A copy may be of any of the packings that its mirrors have, under any of their names.
-        packings = (source, *source.mirrors)
-        pins = dict.fromkeys(place.digest or source.digest for place in packings)
-        names = dict.fromkeys(place.name for place in packings if place.digest or place is source)
-        mirror = os.environ.get("CACHEPIPE_MIRROR")
-        copies: list[str] = []
-        if source.digest:
-            spots = (spot for n in names for spot in files.left_by_hand(self.store.root, folder, n))
-            copies += [str(spot) for spot in spots if os.path.exists(spot)]
-        if mirror and (source.digest or folder):
-            copies += [urls.below(urls.normalized(mirror), folder, name) for name in names]
-        yield from (Source(url, digest=pin, name=source.name) for url in copies for pin in pins)
-        yield from declared
 
     def in_place(self, place: Source) -> File:
         """Return a local file or folder where it lies. Raises `Refused`."""
@@ -252,6 +209,7 @@ class Fetcher(NamedTuple):
         return file
 
     def _download(self, wanted: Wanted, place: Source, refresh: bool) -> File:
+        from cachepipe.sources.net import validators
         from cachepipe.sources.net.partial import partial_download
         from cachepipe.sources.net.transfer import transfer
 
@@ -261,6 +219,8 @@ class Fetcher(NamedTuple):
         with store.lock(goal, name):
             if not refresh and (found := self.cached(wanted)):
                 return found
+            is_chained = bool(reference) and validators.is_chained(place)
+            before = validators.look(place) if is_chained else None
             with (
                 partial_download(store, goal.key, name, algorithm) as partial,
                 self.follow(partial) as hand_on,
@@ -270,7 +230,13 @@ class Fetcher(NamedTuple):
                 partial.staging.meta["digest"] = digest = partial.digest
                 entry = store.publish(partial.staging, download_id(digest, name))
                 hand_on(file := _file_in(entry, name))
-            self.remember(wanted, digest)
+            if reference:
+                own = validators.of_download(place, partial.version)
+                validator = (before and before.validator) if is_chained else own
+                proof: dict[str, Any] = {"validators": [validator] if validator else []}
+                if address_of(place) != address_of(wanted.source):
+                    proof["mirror"] = address_of(place)
+                self.copies.remember(wanted, digest, None if is_chained and not before else proof)
         return file
 
     def _error(self, wanted: Wanted, tries: _Tries) -> CachepipeError:
@@ -283,7 +249,20 @@ class Fetcher(NamedTuple):
         elif source.digest:
             spot = files.left_by_hand(self.store.root, wanted.folder, source.name)[0]
             advice = f"If you can fetch it by hand, put it at {spot} and run again."
-        elif (named := servers_of(source)) and self._other_copies(source):
+        elif self.copies.is_outdated(wanted):
+            advice = (
+                "The file has changed since it was cached. To go on with the old copy, set "
+                "CACHEPIPE_OFFLINE=1."
+            )
+        elif address_of(source) != shared_address(source) and self.copies.at_other_addresses(
+            source
+        ):
+            advice = (
+                "The cache has a copy that is not known to be for this login and these headers. "
+                "Run this once where the server can be reached, and the copy is checked. To use it "
+                "unchecked, leave them out of the source."
+            )
+        elif (named := servers_of(source)) and self.copies.at_other_addresses(source):
             advice = (
                 f"The cache has a copy that is not known to be from {named[0]}, which the "
                 "environment names. Run this once where that can be reached, and the copy is "

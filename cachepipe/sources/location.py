@@ -7,11 +7,13 @@ its documented fields.
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from cachepipe.keys.address import address_key
 from cachepipe.reads.hooks import observer
 from cachepipe.sources import address, environment, servers, urls
+
+L = TypeVar("L", bound="Location")
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -28,6 +30,7 @@ class Location:
     _relative_to: ClassVar[str | None] = None
     _request_options: ClassVar[Mapping[str, Any]] = {}
     _is_listed_as_empty: ClassVar[bool] = False
+    _is_final: ClassVar[bool] = False
     _formerly: ClassVar[tuple[str, ...]] = ()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -58,6 +61,16 @@ def is_listed_as_empty(source: Location) -> bool:
     return source._is_listed_as_empty
 
 
+def is_final(source: Location) -> bool:
+    """Whether it is known never to change, although it has no digest, as in the catalog."""
+    return source._is_final
+
+
+def as_final(source: L) -> L:
+    vars(source)["_is_final"] = True
+    return source
+
+
 def request_options(source: Location) -> Mapping[str, Any]:
     """Return the keywords for requests' `get` that compat's HttpReader set. They are in no key."""
     return source._request_options
@@ -81,6 +94,17 @@ def hub_revision(source: Location) -> str | None:
 
 def address_of(source: Location) -> str:
     """Return a digest of all that chooses a source's file, and of none of its credentials."""
+    shared = shared_address(source)
+    if source.key is not None or not (
+        "@" in source.url or source.headers or source.storage_options
+    ):
+        return shared
+    caller = address.of_caller(source.url, source.headers or {}, source.storage_options or {})
+    return address_key("caller", shared, *caller) if caller else shared
+
+
+def shared_address(source: Location) -> str:
+    """Return the address without the login's name, and without any header of unknown meaning."""
     written = _written_address(source)
     if urls.is_local(source.url) or urls.is_http(source.url):
         return written
@@ -100,11 +124,12 @@ def other_addresses(source: Location) -> list[str]:
 
     A Hub file that a listing gave a commit was formerly at other commits, and on its branch.
     """
-    if urls.is_local(source.url) or urls.is_http(source.url):
+    if urls.is_local(source.url):
         return []
     places = [*(replace(source, url=url) for url in source._formerly), source]
-    found = [derive(place) for place in places for derive in (address_of, _written_address)]
-    own = found[-2]
+    derivations = (address_of, shared_address, _written_address)
+    found = [derive(place) for place in places for derive in derivations]
+    own = found[-3]
     return [each for each in dict.fromkeys(found) if each != own]
 
 

@@ -4,6 +4,7 @@ They share a file because each makes the other. The code that fetches knows only
 """
 
 import fnmatch
+import functools
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +14,7 @@ from typing import Any
 from cachepipe import limits
 from cachepipe.errors import CachepipeError, warn
 from cachepipe.keys.address import address_key
-from cachepipe.sources import digests, references, refresh, urls
+from cachepipe.sources import digests, freshness, references, refresh, urls
 from cachepipe.sources.local import folders
 from cachepipe.sources.location import Location, address_of, servers_of, working_folder_of
 from cachepipe.sources.net import commits
@@ -37,7 +38,7 @@ class Source(Location):
         url: HTTP(S), Google Drive, any fsspec URL, or a path. A local file is used in place, and
             never changed.
         digest: Pins the bytes: "sha256:", "sha512:", "sha1:" or "md5:" and the hex digits, or the
-            digits alone. Without one, a URL is fetched once and trusted until a refresh.
+            digits alone. Without one, each process asks the server once if the file has changed.
         name: The file's name. By default it is the URL's.
         mirrors: Tried in order after `url`. Each is a URL of the same bytes, or a `Source` with its
             own digest that holds the same members in the same order.
@@ -89,7 +90,7 @@ class Source(Location):
         """Return the files that match a pattern, as a sequence of sources sorted by path.
 
         A local folder is listed as by the shell, each time that a dataset's key is worked out. A
-        remote listing is remembered until `warm --refresh`.
+        remote one is listed once in a process, and its last listing serves if that fails.
 
         Args:
             pattern: A local path or an fsspec URL, with `*`, `?`, `[...]` or `**` in it.
@@ -265,7 +266,50 @@ class Listing(Sequence[Source]):
         facts = None if self.is_local else references.recall(store, self.reference)
         if facts is None or (self._is_due(facts) and not is_offline()):
             return None
-        return self._sources(facts)
+        return None if self._is_outdated(store, facts) else self._sources(facts)
+
+    def _is_outdated(self, store: Store, facts: Facts) -> bool:
+        if not freshness.may_change(self._pattern):
+            return False
+        now = freshness.findings(store).listings.get(self.reference.key)
+        return now not in (None, _summary_of(facts))
+
+    def is_unchecked(self, store: Store) -> bool:
+        """Whether it has a remembered listing that its server has yet to be asked about."""
+        if not freshness.may_change(self._pattern):
+            return False
+        if (reference := self.reference).key in freshness.findings(store).listings:
+            return False
+        facts = references.recall(store, reference)
+        return facts is not None and not self._is_due(facts)
+
+    def check(self, store: Store) -> None:
+        """List the files again, once in a process. That also checks their copies."""
+        key, known = self.reference.key, freshness.findings(store)
+        with freshness.turn(key):
+            if not (self.is_unchecked(store) and (old := references.recall(store, self.reference))):
+                return
+            from cachepipe.sources.net import checks, patience
+
+            pattern, some = self._pattern, self._sources({**old, "paths": old["paths"][:1]})
+            ask = functools.partial(self._facts_now, old)
+            is_alive = functools.partial(checks.is_answering, some[0] if some else pattern)
+            facts = patience.or_none(pattern, lambda: patience.briefly(pattern, ask, is_alive))
+            if facts and facts["paths"]:
+                self._note(known, facts)
+                if self._is_outdated(store, old):
+                    known.changed_listings[key] = facts
+            else:  # its files would fare no better
+                known.note_validators((source, None) for source in self._sources(old))
+                known.listings[key] = None
+
+    def _note(self, known: freshness.Findings, facts: Facts) -> None:
+        """Keep what a new listing showed, and take its files' validators out of `facts`."""
+        if validators := facts.pop("validators", None):
+            in_order = map(validators.get, self._visible(facts["paths"]))
+            told = zip(self._sources(facts), in_order, strict=True)
+            known.note_validators((source, each) for source, each in told if each)
+        known.listings[self.reference.key] = _summary_of(facts)
 
     def _is_due(self, facts: Facts) -> bool:
         """One with no commit would let each download see its branch as it then stands."""
@@ -306,18 +350,30 @@ class Listing(Sequence[Source]):
         )
 
     def _remote_facts(self, store: Store) -> Facts:
-        from cachepipe.sources.net import remote_folders
-
         pattern = self._pattern
         servers = "".join(f" at {server}" for server in servers_of(pattern))
         require_online(pattern.url, f"The listing of {urls.redacted(pattern.url)}{servers}")
-        if not commits.may_move(pattern.url):
-            return self._facts_at(pattern)
-        now = remote_folders.commits_of(pattern, self._named())
+        known = freshness.findings(store)
+        facts = known.changed_listings.pop(self.reference.key, None)
+        if facts is None or refresh.is_under_way():
+            self._note(known, facts := self._facts_now({}))
+        if not (now := facts.get("commits")):
+            return facts
         before = references.recall(store, self.reference) or {}
         earlier = [before.get("commits"), *before.get("earlier", ())]
         earlier = [each for each in earlier if each and each != now][:_MOST_EARLIER_COMMITS]
-        return self._facts_at(commits.at(pattern, now)) | {"commits": now, "earlier": earlier}
+        return facts | {"earlier": earlier}
+
+    def _facts_now(self, known: Facts) -> Facts:
+        """Ask the server. If `known` is of the commit that the branch is at, nothing is listed."""
+        from cachepipe.sources.net import remote_folders
+
+        if not commits.may_move((pattern := self._pattern).url):
+            return self._facts_at(pattern)
+        now = remote_folders.commits_of(pattern, self._named())
+        if now == known.get("commits"):
+            return dict(known)
+        return self._facts_at(commits.at(pattern, now)) | {"commits": now}
 
     def _named(self) -> list[Source]:
         """Return what the pattern stands for before anything is listed."""
@@ -326,10 +382,10 @@ class Listing(Sequence[Source]):
     def _facts_at(self, pattern: Source) -> Facts:
         from cachepipe.sources.net import remote_folders
 
-        if not self._visible(list(sizes := remote_folders.matches(pattern))):
+        if not self._visible(list(files := remote_folders.matches(pattern))):
             shown = urls.redacted(self._pattern.url)
             raise CachepipeError(f"No file matches {shown}. Check the pattern.")
-        return facts_of(sizes)
+        return facts_of(files)
 
     def _visible(self, paths: list[str]) -> list[str]:
         """As in the shell, and unlike in fsspec, a wildcard matches no leading dot."""
@@ -375,6 +431,8 @@ class Listing(Sequence[Source]):
                 self._listed = list(self.list_anew(Store()))
         elif self._listed is None or refresh.is_under_way():
             store = Store()
+            if not refresh.is_under_way():
+                self.check(store)
             known = None if refresh.is_due(store, self) else self._listed or self.remembered(store)
             self._listed = known or list(self.list_anew(store))
             refresh.note_read(store, self, self._listed)
@@ -390,8 +448,15 @@ class Listing(Sequence[Source]):
         return len(self._in_default_root())
 
 
-def facts_of(sizes: Mapping[str, int | None]) -> Facts:
-    """Return what is remembered of a remote listing."""
-    paths = sorted(sizes)
-    empty = [path for path in paths if sizes[path] == 0]
-    return {"paths": paths, "empty": empty} if empty else {"paths": paths}
+def facts_of(files: Mapping[str, Mapping[str, Any]]) -> Facts:
+    """Return what is remembered of a remote listing, and its files' validators."""
+    from cachepipe.sources.net.validators import in_info
+
+    paths = sorted(files)
+    facts: Facts = {"paths": paths, "validators": {path: in_info(files[path]) for path in paths}}
+    empty = [path for path in paths if files[path].get("size") == 0]
+    return facts | {"empty": empty} if empty else facts
+
+
+def _summary_of(facts: Facts) -> str:
+    return freshness.summary_of({k: v for k, v in facts.items() if k not in ("earlier", "expired")})

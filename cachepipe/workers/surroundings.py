@@ -5,10 +5,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
 from cachepipe import settings
+from cachepipe.sources import freshness
 from cachepipe.workers import variables
 
 Result = TypeVar("Result")
@@ -26,12 +28,18 @@ class Surroundings:
     in_libraries: dict[variables.Home, object]
     context: dict[ContextVar[Any], object] = field(default_factory=dict)
     script: ModuleType | None = None  # replaces `__main__`, if the task looks into that
+    findings: dict[Path, freshness.Findings] | None = None  # the caller's checks of remote files
 
     @classmethod
     def here(cls) -> "Surroundings":
-        return cls(settings.current(), variables.set_in_libraries())
+        return cls(
+            settings.current(), variables.set_in_libraries(), findings=freshness.for_workers()
+        )
 
     def run(self, work: Callable[[], Result]) -> Result:
+        if self.findings is not None:
+            freshness.inherit(self.findings)
+            self.findings = None
         while self.in_libraries:
             home, value = self.in_libraries.popitem()
             with suppress(ImportError, AttributeError):  # a node may lack what the task never uses

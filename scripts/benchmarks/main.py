@@ -32,6 +32,7 @@ MODULES = {
     "streaming": "streamed",
     "opening": "opening",
     "watching": "watching",
+    "checks": "source_checks",
 }
 PARTS = (
     *("cnndm", "peers", "baseline", "growth", "cores", "ray", "reading", "csv", "memory"),

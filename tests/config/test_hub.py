@@ -96,7 +96,7 @@ def test_a_push_carries_the_listing(hub, tmp_path, monkeypatch):
     hub.requests.clear()
     monkeypatch.setenv("CACHEPIPE_REMOTE", str(tmp_path / "team"))
     assert names(load(PLACE, "train", root=tmp_path / "other")) == ["oak", "elm"]
-    assert hub.requests == []
+    assert [request.path for request in hub.requests] == ["/api/datasets/grove/trees/revision/main"]
 
 
 def test_a_refresh_sees_new_files_and_keeps_the_splits_apart(hub):

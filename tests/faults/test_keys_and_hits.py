@@ -211,13 +211,17 @@ def test_a_hit_is_free(server, url, store, pinned):
     before = snapshot(store.root)
     watched = """
         import os
+        costs = ("fcntl.", "socket.") if sys.argv[2] == "True" else "fcntl."
         def note(event, args):
-            if event.startswith(("socket.", "fcntl.")):
+            if event.startswith(costs):
                 print(event)
             elif event == "open" and str(args[0]).startswith(os.environ["CACHEPIPE_ROOT"]):
                 print(os.path.basename(args[0]), args[1])
         sys.addaudithook(note)
         assert list(news(sys.argv[1], pinned=sys.argv[2] == "True")) == ROWS
     """
+    server.requests.clear()
     assert set(finish(start(watched, url, pinned)).splitlines()) == {"record.json r"}
+    assert all("If-None-Match" in request.headers for request in server.requests)
+    assert len(server.requests) == len({request.path for request in server.requests})
     assert snapshot(store.root) == before

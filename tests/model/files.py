@@ -21,6 +21,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tests.model.records import draw_records
+from tests.support.checks import as_a_new_process
 
 
 @dataclass(frozen=True)
@@ -236,8 +237,6 @@ class Corpus:
         self.format, self.server = FORMATS[format], server
         self.is_archive = packing not in ("plain", "compressed")
         self.sources, self.history = [], []
-        self.written = {}  # the first bytes that each URL had
-        self.has_changed_url = False
         self.manifest_salt = 0
 
     def draw_source(self, rng, large, stem=None):
@@ -293,8 +292,7 @@ class Corpus:
         if "URLs" in self.place:
             if new:
                 self.server.add(address.removeprefix(self.server.url), new.data)
-                is_changed = self.written.setdefault(address, new.data) != new.data
-                self.has_changed_url |= is_changed and self.place == "URLs"
+                as_a_new_process()  # one that has checked a URL keeps to its answer
         elif self.packing != "folder":
             _put_file(Path(address), new)
         elif new is None:

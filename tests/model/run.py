@@ -58,7 +58,6 @@ def _step(world, number):
     elif not (world.rng.random() < 0.5 and mend_a_refusal(world)):
         _apply(world, CHANGES, often=EDITS)
     world.save()
-    world.refresh()
     world.rng = random.Random(f"{world.seed} {number} use")
     if world.sound():
         _apply(world, USES, world.rng.choice(world.sound()), often=REBUILDS)

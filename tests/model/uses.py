@@ -66,7 +66,6 @@ def build_each_source_alone(world, name):
         world.log(f"{definition.corpus.name} is now {[each.file.name for each in chosen]}")
         definition.corpus.become(chosen)
         world.save()
-        world.refresh()
         world.check(name)
     return True
 
@@ -79,7 +78,6 @@ def edit_each_number_in_turn(world, name):
         piece.value = piece.value % 4 + 1
         world.log(f"the {piece.holder} {piece.name} is now {piece.value}")
         world.save()
-        world.refresh()
     return bool(pieces)
 
 
@@ -151,13 +149,12 @@ def read_on_another_machine(world, name):
     """Its cache lasts for the run, and the remote holds builds from before the change."""
     world.run("push", "--remote", "remote")
     with variables(root=os.path.abspath("other"), remote=os.path.abspath("remote")):
-        world.refresh()
         world.check(name)
 
 
 @use
 def build_into_the_remote(world, name):
-    if not _definition(world, name).has_shards() or world.needs_refresh:
+    if not _definition(world, name).has_shards():
         return False
     arguments = ["warm", f"program.py:{name}", "--keep", "nothing"]
     with elsewhere():

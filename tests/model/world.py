@@ -119,16 +119,6 @@ class World:
         exec(compile(f"{HEADER}\n{self.source(*extra)}", "program.py", "exec"), names)
         return names[name]()
 
-    @property
-    def needs_refresh(self):
-        """A URL with no digest is trusted as it first came, until a refresh."""
-        return any(corpus.has_changed_url for corpus in self.corpora)
-
-    def refresh(self):
-        if self.needs_refresh:
-            for name in self.sound():
-                cachepipe.warm(self.make(name), refresh=True)
-
     def check(self, name):
         """Compare a dataset with the oracle's, building it if it is cold, and return it."""
         expected = self.expected[name]
@@ -146,10 +136,7 @@ class World:
 
     def _rows_or_error(self, name):
         try:
-            made = self.make(name)
-            if self.needs_refresh:
-                cachepipe.warm(made, refresh=True)
-            return list(made)
+            return list(self.make(name))
         except (cachepipe.CachepipeError, *UNSUITABLE) as error:
             return error
 
@@ -162,7 +149,7 @@ class World:
 
     def _check_against_a_cold_build(self, name, reason):
         """Whatever the rows are, they may not depend on what the cache held before."""
-        if isinstance(reason, TooSlow) or self.needs_refresh:
+        if isinstance(reason, TooSlow):
             return
         outcome = self._rows_or_error(name)
         with elsewhere(remote=""):

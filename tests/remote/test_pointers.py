@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import cachepipe
-from cachepipe import CachepipeError, CachepipeWarning, Dataset, Pipe
+from cachepipe import CachepipeError, Dataset, Pipe
 from cachepipe.cli import main
 from cachepipe.pipe.dataset import cached_of
 from cachepipe.remote import Remote
@@ -134,14 +134,14 @@ def test_a_child_has_the_key_that_the_builders_code_gives_it(team, builder):
     assert key_of(Pipe(from_cache("news/train")).cache("c")) == key_of(Pipe(built).cache("c"))
 
 
-def test_a_forged_pointer_is_a_warning_and_a_push_replaces_it(team):
+def test_a_forged_pointer_is_an_error_and_a_push_replaces_it(team):
     push(built := build([1]), team)
     entry_id = pointer_id("news/train")
     path = team / "v1" / "references" / entry_id.key / "record.json"
     forged = Entry(Store().root, entry_id, "news/train", 0, {}, (), {"dataset": "../../x"})
     path.write_bytes(forged.record())
-    with pytest.warns(CachepipeWarning, match="damaged entry"):
-        assert list(from_cache("news/train")) == [1]
+    with pytest.raises(CachepipeError, match="damaged entry"):
+        from_cache("news/train")
     assert push(built, team)
     assert json.loads(path.read_text())["meta"]["dataset"] == key_of(built)
 

@@ -87,7 +87,7 @@ def test_unpinned_urls_resolve_through_the_remote(server, tmp_path, root, monkey
     server.requests.clear()
     monkeypatch.setenv("CACHEPIPE_REMOTE", str(tmp_path / "team"))
     assert list(lines(root)) == ROWS
-    assert not server.requests
+    assert ["If-None-Match" in request.headers for request in server.requests] == [True]
     assert not any(b"secret" in p.read_bytes() for p in tmp_path.glob("team/v1/*/*/*"))
 
 

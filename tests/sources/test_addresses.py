@@ -1,5 +1,6 @@
 """A source is told from another by all that chooses its file, and by no credential."""
 
+import base64
 import io
 import warnings
 
@@ -8,7 +9,7 @@ import pytest
 
 from cachepipe import Pipe, Source
 from cachepipe.errors import CachepipeWarning
-from cachepipe.sources.location import address_of
+from cachepipe.sources.location import address_of, other_addresses, shared_address
 from tests.support.files import zip_of
 
 
@@ -56,9 +57,20 @@ CHOOSERS = {
     "media type": lambda v: with_header("accept", f"text/{v}"),
     "API version": lambda v: with_header("X-GitHub-Api-Version", v),
     "language with a key": lambda v: with_header("Accept-Language", v, key="k"),
+    "unknown header": lambda v: with_header("X-Customer", v),
+    "unknown header in an option": lambda v: with_options(
+        "zip://a::https://h/a", https={"headers": {"X-Customer": v}}
+    ),
+    "user": lambda v: Source(f"https://{v}:secret@host/a"),
+    "user with no password": lambda v: Source(f"sftp://{v}@host/a"),
+    "user in a chain": lambda v: Source(f"zip://a::ftp://{v}:secret@host/a.zip"),
+    "user in an option": lambda v: with_options("ftp://host/a", username=v),
+    "user in a header": lambda v: with_header(
+        "Authorization", "Basic " + base64.b64encode(f"{v}:secret".encode()).decode()
+    ),
 }
 CREDENTIALS = {
-    "login": lambda v: Source(f"https://{v}:{v}@host/a"),
+    "password": lambda v: Source(f"https://me:{v}@host/a"),
     "token as a login": lambda v: Source(f"https://{v}@host/a"),
     "login of an unknown scheme": lambda v: Source(f"other://{v}:{v}@host/a"),
     "login in a chain": lambda v: Source(f"zip://a::ftp://me:{v}@host/a.zip"),
@@ -80,7 +92,7 @@ CREDENTIALS = {
     ),
     "authorization": lambda v: with_header("Authorization", v),
     "token with a choosing word": lambda v: with_header("X-Tenant-Token", v),
-    "unknown header": lambda v: with_header("X-Ticket", v),
+    "id of a request": lambda v: with_header("X-Request-Id", v),
 }
 RELEASED = {
     "540b339f32130f2f0bb73152d56bf3b0": Source(
@@ -128,7 +140,9 @@ def test_a_credential_is_not(make):
 
 @pytest.mark.parametrize("address", RELEASED)
 def test_an_address_that_was_complete_in_the_first_release_is_unchanged(address):
-    assert address_of(RELEASED[address]) == address
+    source = RELEASED[address]
+    assert address == shared_address(source)
+    assert address in (address_of(source), *other_addresses(source))
 
 
 @pytest.mark.parametrize(
@@ -168,11 +182,8 @@ def test_each_language_is_fetched_once_whatever_the_cookie(server):
     assert len(server.requests) == 2
 
 
-def test_an_unknown_header_that_the_server_varies_by_warns_and_a_key_settles_it(server):
+def test_each_value_of_an_unknown_header_is_a_file_of_its_own(server):
     url = server.add("a.txt", echoing("X-Colour"))
-    with pytest.warns(CachepipeWarning, match="X-Colour.*key=") as caught:
-        read(Source(url, headers={"X-Colour": "crimson"}))
-    assert "crimson" not in str(caught[0].message)
-    with warnings.catch_warnings(action="error"):
-        for colour in ("red", "blue"):
-            assert read(Source(url, headers={"X-Colour": colour}, key=colour)) == colour.encode()
+    for colour in ("red", "blue", "red"):
+        assert read(Source(url, headers={"X-Colour": colour})) == colour.encode()
+    assert len(server.requests) == 2

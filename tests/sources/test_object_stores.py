@@ -14,6 +14,7 @@ from cachepipe import CachepipeError, CachepipeWarning, Dataset, Pipe, Source, w
 from cachepipe.sources import servers
 from cachepipe.sources.net import hosts, transfer
 from cachepipe.sources.net.random_access import open_in_ranges
+from tests.support.checks import as_a_new_process
 from tests.support.server import sha256
 from tests.support.stores import AZURE_KEY, S3, Azure, Google
 
@@ -270,3 +271,25 @@ def test_a_refusal_by_azure_is_no_miss_of_the_remote(start, folder, monkeypatch)
     monkeypatch.setenv("CACHEPIPE_REMOTE", "az://box/team")
     with pytest.warns(CachepipeWarning, match="cannot be read"):
         assert list(lines(folder)) == ["row"]
+
+
+@every_store
+@pytest.mark.parametrize("pattern", ["*.txt", "{0..8}.txt", "{a,b,c}/{0..2}.txt"])
+def test_one_listing_checks_all_of_a_buckets_files(start, kind, pattern):
+    def rows():
+        as_a_new_process()
+        store.requests.clear()
+        url = f"{kind.protocol}://box/data/{pattern}"
+        sources = Source.glob(url) if "*" in pattern else Source.expand(url)
+        return list(Pipe(sources).download().read_lines().cache("x"))
+
+    store = start(kind)
+    names = [
+        f"data/{'abc'[n // 3]}/{n % 3}.txt" if "/" in pattern else f"data/{n}.txt" for n in range(9)
+    ]
+    for name in names:
+        store.put(name, b"old")
+    assert rows() == rows() == ["old"] * 9
+    assert len(store.requests) == 1 + (kind is Azure)  # adlfs first asks if it is a folder
+    store.put(names[-1], b"new")
+    assert rows() == ["old"] * 8 + ["new"] and store.reads == 10

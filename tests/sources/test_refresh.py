@@ -71,10 +71,11 @@ def test_the_command(folder, own_root, arguments, monkeypatch):
     (folder / "data.zip").write_bytes(zip_of({"a.txt": "a", "b.txt": "b"}))
     assert rows() == "{'a b'}\n"
     (folder / "data.zip").write_bytes(zip_of({"b.txt": "b", "c.txt": "c"}))
-    assert rows() == "{'a b'}\n"
     refresh(*arguments)
     if own_root and not arguments:
         refresh("--root", own_root)
+    if arguments:  # it has built them, so the archive is needed no more
+        (folder / "data.zip").unlink()
     assert rows() == "{'b c'}\n"
 
 

@@ -82,15 +82,32 @@ class S3(Bucket):
         if self.refusal:
             return handler.reply(self.refusal[0])
         if "list-type" in query:
-            return handler.reply(200, b"<ListBucketResult/>")
+            return handler.reply(200, self._listing(query))
         name = path.removeprefix("/box/")
         blob = self.read(name) if handler.command == "GET" else self.blobs.get(name)
         if blob is None:
             return handler.reply(404)
-        etag = f'"{hashlib.md5(blob.data).hexdigest()}"'
+        etag = self._etag(blob)
         if handler.headers.get("If-Match", etag) != etag:
             return handler.reply(412, b"<Error><Code>PreconditionFailed</Code></Error>")
         return handler.send_part(blob, {"ETag": etag})
+
+    @staticmethod
+    def _etag(blob):
+        return f'"{hashlib.md5(blob.data).hexdigest()}"'
+
+    def _listing(self, query):
+        prefix, items = query.get("prefix", ""), {}
+        for name, blob in sorted(self.blobs.copy().items()):
+            if not name.startswith(prefix):
+                continue
+            if query.get("delimiter") and "/" in name[len(prefix) :]:
+                folder = name[: name.index("/", len(prefix)) + 1]
+                items[folder] = f"<CommonPrefixes><Prefix>{folder}</Prefix></CommonPrefixes>"
+            else:
+                facts = f"<Size>{len(blob.data)}</Size><ETag>{self._etag(blob)}</ETag>"
+                items[name] = f"<Contents><Key>{name}</Key>{facts}</Contents>"
+        return f"<ListBucketResult>{''.join(items.values())}</ListBucketResult>".encode()
 
 
 class Google(Bucket):

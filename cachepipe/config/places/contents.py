@@ -248,11 +248,11 @@ class _RemoteListing(Listing):
 
         if folders.WILDCARD.search(_path_in(place.url)):
             return super()._facts_at(place)
-        sizes = remote_folders.files_at(place)
-        if "" in sizes:
-            return facts_of({place.name: sizes[""]}) | {"kind": "file"}
-        facts = facts_of(sizes) | {"kind": "folder"}
-        if names := [name for name in card.FILE_NAMES if name in sizes]:
+        found = remote_folders.files_at(place)
+        if "" in found:
+            return facts_of({place.name: found[""]}) | {"kind": "file"}
+        facts = facts_of(found) | {"kind": "folder"}
+        if names := [name for name in card.FILE_NAMES if name in found]:
             files = (replace(place, url=urls.below(place.url, name)) for name in names)
             contents = dict(zip(names, map(remote_folders.read, files), strict=True))
             facts["subsets"] = card.subsets_in(contents, urls.redacted(place.url))

@@ -15,6 +15,7 @@ from cachepipe.plan.bind import (
     BoundDataset,
     Parent,
     Settled,
+    Unchecked,
     Unknown,
     UnknownDigests,
     UnknownItems,
@@ -109,6 +110,8 @@ def get(unknown: Sequence[Unknown], settled: Settled, session: Session) -> None:
                 inputs.get_digests(each, session)
             case UnknownListing():
                 inputs.get_listing(each, session)
+            case Unchecked():
+                each.get(session.policy)
             case UnknownItems():
                 inputs.get_items(each, session)
                 settled.nodes.clear()  # its functions may have changed what the others capture
@@ -153,6 +156,8 @@ def _needed_first(bound: BoundDataset, session: Session, at_remote: bool) -> lis
     would then fill the disk, so the shard pipeline fetches each in its turn and makes the key last.
     """
     policy, chain, needed = session.policy, bound.chain, list(bound.unknown)
+    if unchecked := [each for each in needed if isinstance(each, Unchecked)]:
+        return list(unchecked)
     if not (needed and chain and policy.may_write and plan(chain).sharded):
         return needed
     if policy.keep == "all" and chain.keeps_downloads:
@@ -230,5 +235,5 @@ def _as_chosen(dataset: Parent, chosen: BoundDataset, session: Session) -> Bound
 
 def _note_change(change: SourceChanged, store: Store, session: Session) -> None:
     """A download was pruned, and its URL now has other content."""
-    Fetcher(store).remember(change.wanted, change.digest)
+    Fetcher(store).copies.remember(change.wanted, change.digest)
     session.answers.digests[store.root, change.wanted._replace(digest=None)] = change.digest

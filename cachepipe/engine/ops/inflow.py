@@ -76,6 +76,7 @@ def as_they_arrive(
 def _if_extracted(
     extract: ExtractOp, wanted: Wanted, trail: Trail, context: BuildContext
 ) -> list[Block]:
+    context.fetcher.copies.check([wanted])
     known = wanted._replace(digest=wanted.digest or context.fetcher.known_digest(wanted))
     if not (known.digest and extract.cached(identity := identity_of(known))):
         return []

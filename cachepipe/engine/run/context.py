@@ -67,7 +67,9 @@ class BuildContext:
 
     @property
     def fetcher(self) -> Fetcher:
-        return Fetcher(self.store, self.session.checks_inputs, not self.session.is_peek)
+        session = self.session
+        may_write, may_ask = not session.is_peek, session.policy.may_check
+        return Fetcher(self.store, session.checks_inputs, may_write, may_ask=may_ask)
 
     def fetcher_for(self, wanted: Wanted, download: Download | None) -> Fetcher:
         """Return a fetcher that runs the download's extraction, if any, while the file arrives."""

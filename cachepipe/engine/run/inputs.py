@@ -56,6 +56,8 @@ def get_listing(unknown: UnknownListing, session: Session) -> None:
     def list_files() -> Sequence[Source]:
         if session.remote and not session.policy.refresh:
             session.remote.pull(store, listing.reference)
+            if session.policy.may_check:
+                listing.check(store)
             if sources := listing.remembered(store):
                 return sources
         if not session.policy.may_list:
@@ -70,6 +72,8 @@ def get_digests(unknown: UnknownDigests, session: Session) -> None:
     context, sources = BuildContext(session, unknown.store), unknown.sources
     if session.policy.refresh:
         refresh_listings_of(wanted.source for wanted in sources)
+    elif session.remote:
+        _take_references(context, sources)
 
     def get(wanted: Wanted) -> None:
         is_local = urls.is_local(wanted.source.url)
@@ -102,16 +106,31 @@ def sources_without_digest(chain: Chain) -> list[Wanted]:
     return [wanted._replace(digest=None) for wanted in sources if wanted.digest == NOT_FETCHED]
 
 
+def _take_references(context: BuildContext, sources: list[Wanted]) -> None:
+    """Learn from the remote cache what these URLs led to, and check that with their servers."""
+    store, remote, asked = context.store, context.session.remote, context.session.left_to_shards
+
+    def take(wanted: Wanted) -> None:
+        assert remote and wanted.reference
+        if not store.find(wanted.reference):
+            remote.pull(store, wanted.reference)
+        elif theirs := remote.record(store, wanted.reference):
+            context.fetcher.copies.adopt(wanted, theirs.meta)
+
+    unpinned = (w for w in sources if w.reference and not urls.is_local(w.source.url))
+    unasked = [wanted for wanted in unpinned if (store.root, wanted) not in asked]
+    list(map_in_threads(take, unasked, DOWNLOADS_AT_ONCE))
+    context.fetcher.copies.check(unasked)
+
+
 def _digest_without_download(context: BuildContext, wanted: Wanted) -> str | None:
     session = context.session
     is_asked = (context.store.root, wanted) in session.left_to_shards
     if not wanted.reference or session.policy.refresh or is_asked:
         return None
-    if session.remote:
-        session.remote.pull(context.store, wanted.reference)
-        if digest := context.fetcher.known_digest(wanted):
-            return digest
-    return context.fetcher.recognized(wanted) if session.policy.may_fetch else None
+    if session.remote and (digest := context.fetcher.known_digest(wanted)):
+        return digest
+    return context.fetcher.copies.recognized(wanted) if session.policy.may_fetch else None
 
 
 def _fetched_digest(context: BuildContext, download: Download | None, wanted: Wanted) -> str:
@@ -124,9 +143,9 @@ def _fetched_digest(context: BuildContext, download: Download | None, wanted: Wa
         drops = bool(session.exchange) and (session.cleanup.drops or not context.keeps(download))
         root = None if session.exchange else context.store.root
         task = functools.partial(_digest_on_node, root, refresh, drops)
-        digest: str = session.once(key, lambda: cluster.prepare(task)(wanted).result())
-        context.fetcher.remember(wanted, digest)
-        return digest
+        digest, proof = session.once(key, lambda: cluster.prepare(task)(wanted).result())
+        context.fetcher.copies.remember(wanted, digest, proof)
+        return str(digest)
     if is_local or context.keeps(download):
         return session.once(key, lambda: file_digest(context.fetch(wanted, download)))
     fetcher = context.fetcher_for(wanted, download)
@@ -134,18 +153,22 @@ def _fetched_digest(context: BuildContext, download: Download | None, wanted: Wa
     return session.once((*key, "unkept"), identify)
 
 
-def _digest_on_node(root: Path | None, refresh: bool, drops: bool, wanted: Wanted) -> str:
+def _digest_on_node(
+    root: Path | None, refresh: bool, drops: bool, wanted: Wanted
+) -> tuple[str, dict[str, Any]]:
+    """Return a URL's digest, and the node's reference, which has its validators."""
     fetcher = Fetcher(Store(root))
-    if not drops:
-        return file_digest(fetcher.fetch(wanted, refresh=refresh))
     with closing(Scratch(spares_root=False)) as scratch:
-        return file_digest(scratch.fetch(fetcher, wanted, refresh=refresh))
+        fetch = functools.partial(scratch.fetch, fetcher) if drops else fetcher.fetch
+        digest = file_digest(fetch(wanted, refresh=refresh))
+    return digest, fetcher.copies.recalled(wanted._replace(digest=digest))
 
 
 def resolved(wanted: Wanted, download: Download, context: BuildContext) -> Wanted:
     """Return a source with its digest, which may take a download."""
     if wanted.digest:
         return wanted
+    context.fetcher.copies.check([wanted])
     if (digest := context.binder.digest(wanted)) is None:
         if not context.session.policy.may_pull:
             raise NotCached
@@ -158,6 +181,8 @@ def listed(values: Iterable[Any], context: BuildContext) -> Iterable[Any]:
     """Return the files of a listing. Any other values are returned as they are."""
     if not isinstance(values, Listing):
         return values
+    if context.session.policy.may_check:
+        values.check(context.store)
     sources = (binder := context.binder).listed(values)
     if not binder.unknown:
         return sources
@@ -173,7 +198,11 @@ def sources_of(download: Download, context: BuildContext) -> Generator[Wanted, N
         for wanted in download.resolved:
             yield from wanted.bundle or [wanted]
     elif (given := upstream.given_items) is not None:
-        yield from download.wanted(listed(given, context.at(upstream.root)), context.store)
+        given = listed(given, context.at(upstream.root))
+        if isinstance(given, list | tuple) and not context.session.is_peek:
+            remote = (each for each in given if isinstance(each, Source) or "://" in str(each))
+            context.fetcher.copies.check(download.wanted(remote, context.store))  # side by side
+        yield from download.wanted(given, context.store)
     else:
         own = BuildContext(context.session, context.store, context.inputs)
         with closing(items(upstream, own)) as made:

@@ -1,6 +1,5 @@
 """Requests at any place that fsspec knows, with ranges at those that are object stores."""
 
-import hashlib
 import itertools
 import zlib
 from collections.abc import Callable, Generator, Iterator
@@ -9,7 +8,7 @@ from typing import Any
 
 from cachepipe.sources import urls
 from cachepipe.sources.location import Location
-from cachepipe.sources.net import filesystems, objects
+from cachepipe.sources.net import filesystems, objects, validators
 from cachepipe.sources.net.transport import (
     CHANGED,
     CHUNK_BYTES,
@@ -41,7 +40,7 @@ def request(
             # Opening has asked for the details already, and each request takes a round trip.
             info = (is_store and getattr(file, "details", None)) or filesystem.info(path)
             total, version = info.get("size"), objects.version_in(info)
-            current = inner_version or version or _validator(filesystem, path, info)
+            current = inner_version or version or validators.of_file(filesystem, path, info)
             start = offset if validator in (None, current) and offset <= (total or 0) else 0
             if not is_store or total is None:
                 if start:
@@ -55,15 +54,6 @@ def request(
             if objects.is_gzip_encoded(info):
                 reply = _decoded(reply, read, place.name, as_stored)
             yield reply
-
-
-def _validator(filesystem: Any, path: str, info: objects.Info) -> str:
-    """Return `ukey`, which changes with the file. fsspec's default would ask for `info` again."""
-    from fsspec import AbstractFileSystem
-
-    if type(filesystem).ukey is AbstractFileSystem.ukey:
-        return hashlib.sha256(str(info).encode()).hexdigest()
-    return str(filesystem.ukey(path))
 
 
 def _chunks_of_file(file: Any, check: Callable[[], None] | None) -> Iterator[bytes]:

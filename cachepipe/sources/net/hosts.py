@@ -149,12 +149,15 @@ _hosts: weakref.WeakValueDictionary[tuple[str, int], Host] = weakref.WeakValueDi
 _lock = threading.Lock()
 
 
-def host_of(url: str) -> Host:
-    """Return the state of a URL's server or bucket."""
+def name_of(url: str) -> str:
+    """Return a URL's server or bucket."""
     scheme, _, rest = urls.without_login(urls.links_of(url)[-1]).partition("://")
-    name = f"{scheme}://{rest.partition('/')[0].partition('?')[0]}".lower()
+    return f"{scheme}://{rest.partition('/')[0].partition('?')[0]}".lower()
+
+
+def host_of(url: str) -> Host:
     with _lock:
-        return _hosts.setdefault((name, CONNECTIONS.value), Host())
+        return _hosts.setdefault((name_of(url), CONNECTIONS.value), Host())
 
 
 def _forget_hosts() -> None:

@@ -7,8 +7,6 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 import requests
 
-from cachepipe.errors import warn
-from cachepipe.sources import address, urls
 from cachepipe.sources.location import Location, request_options
 from cachepipe.sources.net import drive
 from cachepipe.sources.net.http_errors import explained
@@ -42,10 +40,15 @@ _SUFFIXES_OF_ENCODING = {
 
 @contextmanager
 def request(
-    place: Location, offset: int, validator: str | None, as_stored: bool
+    place: Location, offset: int, validator: str | None, as_stored: bool, unless: str | None = None
 ) -> Iterator[Reply]:
-    """With `as_stored`, Google Cloud Storage is not left to inflate a file that is named .gz."""
+    """With `as_stored`, Google Cloud Storage is not left to inflate a file that is named .gz.
+
+    `NotModified` is raised if the file's ETag is `unless`.
+    """
     headers = {"Accept-Encoding": "identity"}
+    if unless:
+        headers["If-None-Match"] = unless
     if offset:
         headers["Range"] = f"bytes={offset}-"
         if validator:
@@ -59,7 +62,6 @@ def request(
             return response, _reply(response, place.name)
 
         response, reply = ask(url)
-        _warn_of_overlooked_headers(place, response)
         head = _start_of_page(response, reply)
         if head and (form := drive.form_target(head, response.url)):
             # The form's fields are good once, so each try comes here again and has no ranges.
@@ -78,7 +80,7 @@ def request(
             if not session.has_header("Range"):
                 ranges = _ranges(place, session, response.url, headers["Accept-Encoding"], reply)
                 reply = reply._replace(ranges=ranges)
-        yield reply._replace(chunks=itertools.chain([head], reply.chunks))
+        yield reply._replace(chunks=itertools.chain([head], reply.chunks), headers=response.headers)
 
 
 def _explained(place: Location) -> AbstractContextManager[None]:
@@ -133,17 +135,6 @@ def _range_in(
         if (left := left - len(chunk)) < 0:
             raise BadRange("the server sent more than the range")
         yield chunk
-
-
-def _warn_of_overlooked_headers(place: Location, response: requests.Response) -> None:
-    if place.digest or place.key is not None:
-        return
-    if names := address.overlooked(place.headers or {}, response.headers.get("Vary", "")):
-        warn(
-            f"The server says that {urls.redacted(place.url)} depends on the header "
-            f"{' and '.join(names)}. cachepipe leaves that out, as it may be a credential, so "
-            "another value would be served this same file. Give the Source a key= for each value."
-        )
 
 
 def _start_of_page(response: requests.Response, reply: Reply) -> bytes:

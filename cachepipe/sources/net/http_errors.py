@@ -20,6 +20,7 @@ from cachepipe.sources.net.transport import (
     CannotResume,
     Forbidden,
     Interrupted,
+    NotModified,
     Refused,
 )
 
@@ -44,6 +45,8 @@ def of_status(response: requests.Response, is_home: bool, had_headers: bool) -> 
         return Refused(f"{reason}, from {_proxy_for(response.url)}; {_PROXY_LOGIN}")
     if status in _LASTING_AT_CLOUDFLARE:
         return Refused(f"{reason}: {_LASTING_AT_CLOUDFLARE[status]}")
+    if status == 304:
+        return NotModified(reason)
     if status == 416:
         return CannotResume(reason)
     return (Absent if status in (404, 410) else Refused)(reason)

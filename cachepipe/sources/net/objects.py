@@ -11,18 +11,15 @@ from typing import Any
 from cachepipe.sources import urls
 from cachepipe.sources.location import Location
 from cachepipe.sources.net import azure, filesystems
-from cachepipe.sources.net.transport import CHANGED, CannotResume
+from cachepipe.sources.net.transport import CHANGED, VERSION_FIELDS, CannotResume
 
 # Returns the bytes from a start up to an end. Raises `CannotResume` if the object has changed.
 Read = Callable[[int, int], bytes]
 Info = dict[str, Any]
 
-# Where S3, Google Cloud Storage, Azure and the Hub's buckets give an object's version.
-_VERSION_FIELDS = ("ETag", "generation", "etag", "xet_hash")
-
 
 def version_in(info: Info) -> str | None:
-    return next((str(info[name]) for name in _VERSION_FIELDS if info.get(name)), None)
+    return next((str(info[name]) for name in VERSION_FIELDS if info.get(name)), None)
 
 
 def is_gzip_encoded(info: Info) -> bool:

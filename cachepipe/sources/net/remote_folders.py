@@ -13,11 +13,11 @@ from cachepipe.sources.net.transfer import patiently
 from cachepipe.sources.net.transport import Busy, Refused
 
 T = TypeVar("T")
-Sizes = dict[str, int | None]
+Files = dict[str, dict[str, Any]]  # fsspec's details of each, by its path
 
 
-def matches(pattern: Location) -> Sizes:
-    """Return the size of each file that matches, by its path below the pattern's fixed folder."""
+def matches(pattern: Location) -> Files:
+    """Return the files that match, by their paths below the pattern's fixed folder."""
     archives = urls.around_path(pattern.url)[2]
     if "*" in archives.partition("?")[0]:
         raise CachepipeError(
@@ -25,22 +25,22 @@ def matches(pattern: Location) -> Sizes:
             "have wildcards. To read several archives, glob them and use .download().extract()."
         )
 
-    def ask() -> Sizes:
+    def ask() -> Files:
         filesystem, path = filesystems.opened_afresh(pattern)
         found = filesystem.glob(path, detail=True)
-        return _sizes(found, folders.WILDCARD.split(path)[0].rpartition("/")[0])
+        return _files(found, folders.WILDCARD.split(path)[0].rpartition("/")[0])
 
     return _asked(pattern, ask, "list", "Check the pattern.")
 
 
-def files_at(place: Location) -> Sizes:
-    """Return the size of each file below a folder. If `place` is a file, its path is empty."""
+def files_at(place: Location) -> Files:
+    """Return the files below a folder. If `place` is a file, its path is empty."""
 
-    def ask() -> Sizes:
+    def ask() -> Files:
         filesystem, path = filesystems.opened_afresh(place)
         if path and (info := filesystem.info(path))["type"] == "file":
-            return {"": info.get("size")}
-        return _sizes(filesystem.find(path, detail=True), path)
+            return {"": info}
+        return _files(filesystem.find(path, detail=True), path)
 
     return _asked(place, ask, "list", "Check the URL.")
 
@@ -62,10 +62,10 @@ def commits_of(place: Location, files: Sequence[Location]) -> Commits:
     return _asked(place, lambda: hub.commits_of(files), "list", "Check the URL.")
 
 
-def _sizes(found: dict[str, dict[str, Any]], folder: str) -> Sizes:
+def _files(found: dict[str, dict[str, Any]], folder: str) -> Files:
     # S3's console makes a folder as an empty object whose name ends in a slash.
     return {
-        name[len(folder) :].lstrip("/"): info.get("size")
+        name[len(folder) :].lstrip("/"): info
         for name, info in found.items()
         if info["type"] != "directory" and not name.endswith("/")
     }

@@ -1,7 +1,7 @@
 """What every way of fetching bytes has in common."""
 
 import os
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
@@ -12,6 +12,8 @@ CHUNK_BYTES = 2**20
 LARGE_BYTES = 8 * 2**20  # a file with less than this left to fetch stays on one connection
 CHANGED = "the file changed on the server"
 GZIP_MAGIC, GZIP_SUFFIXES = b"\x1f\x8b", (".gz", ".tgz")
+# Where S3, Google Cloud Storage, Azure and the Hub's buckets give an object's version.
+VERSION_FIELDS = ("ETag", "generation", "etag", "xet_hash")
 
 # Yields the bytes from a start up to an end. It may stop early, but never gives more.
 ReadRange = Callable[[int, int], Generator[bytes, None, None]]
@@ -35,6 +37,7 @@ class Reply(NamedTuple):
     etag: str | None = None  # also a weak one, which cannot be the validator
     ranges: Ranges | None = None
     is_transcodable: bool = False  # the server would also send these bytes inflated
+    headers: Mapping[str, str] = {}  # of an HTTP reply
 
 
 class Refused(Exception):
@@ -47,6 +50,10 @@ class Absent(Refused):
 
 class Forbidden(Refused):
     """HTTP 403. S3 also says this of a missing file, to a client that may not list the bucket."""
+
+
+class NotModified(Refused):
+    """HTTP 304: the file still has the ETag that the request named."""
 
 
 class GaveUp(Refused):

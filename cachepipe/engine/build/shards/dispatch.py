@@ -220,7 +220,7 @@ class Dispatcher:
         return self._released(shards)
 
     def _released(self, shards: list[Held]) -> list[Held]:
-        for source, shard, _ in shards:
+        for source, shard, *_ in shards:
             spent = self._sink.spent_by(shard)
             self._cleanup.release(self._job.target, source, self._context.store, spent)
         return shards

@@ -15,8 +15,8 @@ from cachepipe.plan.bind import NOT_FETCHED, Binder, BoundDataset
 from cachepipe.plan.keys import dataset_of
 from cachepipe.plan.origins import Download, identity_of
 from cachepipe.progress import Advance
-from cachepipe.sources import Wanted, urls
-from cachepipe.sources.location import address_of
+from cachepipe.sources import Fetcher, Wanted, urls
+from cachepipe.sources.freshness import subject_of
 from cachepipe.threads import checkpoint
 
 
@@ -32,9 +32,9 @@ def fill(
     sources = [
         w._replace(digest=None) if w.digest == NOT_FETCHED else w for w in job.pieces(dataset)
     ]
-    digests: dict[Wanted, str | None] = {}
-    rows = 0
-    with closing(_shards(sources, sink, Dispatcher(job, sink, context, advance))) as shards:
+    digests: dict[Wanted, Held] = {}
+    rows, dispatcher = 0, Dispatcher(job, sink, context, advance)
+    with closing(_shards(sources, sink, dispatcher, context.fetcher)) as shards:
         for wanted in sources:
             with rows_before(rows):
                 held = next(shards)
@@ -43,7 +43,7 @@ def fill(
             for op, evidence in zip(auditors, held.shard.evidence, strict=True):
                 op.count(evidence)
             if wanted.digest is None:
-                digests[wanted] = held.source.digest
+                digests[wanted] = held
             rows += held.shard.rows
     for op in auditors:
         op.finish()
@@ -51,18 +51,16 @@ def fill(
 
 
 def _shards(
-    sources: Sequence[Wanted], sink: Sink, dispatcher: Dispatcher
+    sources: Sequence[Wanted], sink: Sink, dispatcher: Dispatcher, fetcher: Fetcher
 ) -> Generator[Held, None, None]:
     """Yield each source's shard. A source that is listed twice is built once."""
     names = list(map(_name, sources))
     distinct = dict(zip(names, sources, strict=True))
     found = dict(zip(distinct, sink.find(list(distinct.values())), strict=True))
-    # An unpinned URL keeps the content of its shard, as it keeps that of a cached download.
-    held = {
-        name: each
-        for name, each in found.items()
-        if each and (distinct[name].digest or not dispatcher.refresh)
-    }
+    held = {name: each for name, each in found.items() if each and distinct[name].digest}
+    if not dispatcher.refresh:
+        by_address = {distinct[n]: each for n, each in found.items() if each and n not in held}
+        held |= {_name(wanted): by_address[wanted] for wanted in _current(by_address, fetcher)}
     missing = [
         (position, wanted, found[name])
         for position, (name, wanted) in enumerate(distinct.items())
@@ -79,24 +77,33 @@ def _shards(
             yield held[name]
 
 
+def _current(shards: dict[Wanted, Held], fetcher: Fetcher) -> list[Wanted]:
+    """Return the URLs that still give what their shards were made from, as far as servers tell."""
+    for wanted, held in shards.items():
+        fetcher.copies.adopt(wanted, held.reference or {"digest": held.source.digest})
+    fetcher.copies.check(shards)
+    return [w for w, held in shards.items() if fetcher.known_digest(w) == held.source.digest]
+
+
 def _name(wanted: Wanted) -> Hashable:
     """Sources with one name have one shard."""
     source, (digest, name) = wanted.source, identity_of(wanted)
     if urls.is_local(source.url):  # a function may ask for its path
         return digest, name, *(wanted.bundle.paths if wanted.bundle else [source.url])
-    return source.digest or address_of(source), name
+    return source.digest or subject_of(source), name
 
 
 def _with_digests(
-    dataset: BoundDataset, digests: dict[Wanted, str | None], context: BuildContext
+    dataset: BoundDataset, shards: dict[Wanted, Held], context: BuildContext
 ) -> BoundDataset:
     """Remember what each unpinned URL resolved to, and return the dataset that those give."""
     session, chain = context.session, dataset.chain
     download = chain and Download.of(chain)
     assert chain and download
+    digests = {wanted: str(held.source.digest) for wanted, held in shards.items()}
     for wanted, digest in digests.items():
-        context.fetcher.remember(wanted, str(digest))
-        session.answers.digests[context.store.root, wanted] = str(digest)
+        context.fetcher.copies.remember(wanted, digest, shards[wanted].reference)
+        session.answers.digests[context.store.root, wanted] = digest
     resolved = (
         w._replace(digest=digests[w._replace(digest=None)]) if w.digest == NOT_FETCHED else w
         for w in download.resolved

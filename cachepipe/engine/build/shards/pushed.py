@@ -7,10 +7,10 @@ reference, which says where each source's rows lie in its dataset.
 import bisect
 import itertools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -21,7 +21,7 @@ from cachepipe.errors import CachepipeError
 from cachepipe.keys import key_of
 from cachepipe.remote import Remote
 from cachepipe.remote.layout import layout_of
-from cachepipe.sources import Wanted, urls
+from cachepipe.sources import Fetcher, Wanted, urls
 from cachepipe.sources.location import address_of
 from cachepipe.sources.net.transport import Refused
 from cachepipe.store import DamagedEntry, Entry, EntryId, FileInfo, Store
@@ -53,6 +53,7 @@ class Pushed(NamedTuple):
     home: EntryId  # the entry that has its files
     parts: list[Part]
     stored_as: pa.Schema | None  # the types of those files
+    reference: Mapping[str, Any] = {}  # of an unpinned URL, with the validators of those bytes
 
 
 def slot_of(job: ShardJob, wanted: Wanted) -> EntryId:
@@ -75,7 +76,11 @@ def push_shard(remote: Remote, job: ShardJob, wanted: Wanted, entry: Entry) -> P
             f'The rows of {job.target.name} hold paths of files that keep="nothing" deletes. Put '
             "the content of those files in the rows."
         )
-    entry = entry._replace(id=slot_of(job, wanted), meta=entry.meta | {"digest": wanted.digest})
+    source = {
+        "digest": wanted.digest,
+        "reference": Fetcher(Store(job.root)).copies.recalled(wanted),
+    }
+    entry = entry._replace(id=slot_of(job, wanted), meta=entry.meta | source)
     with remote.writing() as writer:
         try:
             writer.put(entry)
@@ -89,7 +94,8 @@ def push_shard(remote: Remote, job: ShardJob, wanted: Wanted, entry: Entry) -> P
 def _of_own_entry(entry: Entry, shard: Shard) -> Pushed:
     files = (entry.files[name] for name in entry.meta["parts"])
     parts = list(zip(files, entry.meta["part_rows"], strict=True))
-    return Pushed(entry.id, entry.meta["digest"], shard, entry.id, parts, shard.type.schema)
+    digest, reference = entry.meta["digest"], entry.meta.get("reference", {})
+    return Pushed(entry.id, digest, shard, entry.id, parts, shard.type.schema, reference)
 
 
 def is_whole(remote: Remote, pushed: Pushed) -> bool:

@@ -135,4 +135,4 @@ class RemoteSink:
 
 
 def _held(wanted: Wanted, pushed: Pushed) -> Held:
-    return Held(wanted._replace(digest=pushed.digest), pushed.shard, pushed)
+    return Held(wanted._replace(digest=pushed.digest), pushed.shard, pushed, pushed.reference)

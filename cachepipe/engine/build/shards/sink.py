@@ -1,6 +1,6 @@
 """What the shard pipeline asks of the place that its shards go to."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from cachepipe.engine.build.shards.index import Shard
@@ -20,6 +20,7 @@ class Held(NamedTuple):
     source: Wanted  # with its digest
     shard: Shard
     files: Any  # where its rows are, in the sink's own terms
+    reference: Mapping[str, Any] = {}  # of its URL, if another machine may have fetched that
 
 
 class Sink(Protocol):

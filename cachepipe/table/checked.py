@@ -33,6 +33,11 @@ class CheckedTable(StoredTable):
     _checked_for: str | None = None  # the token of a build
     _reading: object = None  # keeps the entry from being pruned
 
+    @property
+    def checksums(self) -> Sequence[str]:
+        """Those of its files. Builds with the same ones have the same rows, whatever their keys."""
+        raise NotImplementedError
+
     def check(self) -> None:
         """Raise `DamagedRows` unless all rows are as they were stored."""
         raise NotImplementedError
@@ -57,6 +62,10 @@ class CheckedFiles(CheckedTable, MappedTable):
         super().__init__(files, entry.meta["shape"], entry.id.key, entry.name, reopen)
         parts = entry.meta["parts"][first : first + len(files)]
         self._checksums = [entry.files[part].checksum for part in parts]
+
+    @property
+    def checksums(self) -> Sequence[str]:
+        return self._checksums
 
     @classmethod
     def of(cls, entry: Entry, reopen: Callable[[], Any]) -> Self:

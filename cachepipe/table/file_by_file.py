@@ -103,6 +103,10 @@ class FileByFile(CheckedTable):
             columns, self.edges.item(-1), self.shape, schema, self.key, self.name, reopen
         )
 
+    @property
+    def checksums(self) -> Sequence[str]:
+        return [self._entry.files[part].checksum for part in self._entry.meta["parts"]]
+
     def _load(self, number: int) -> CheckedFiles:
         raise NotImplementedError
 

@@ -56,6 +56,7 @@ class Epochs:
 
     def read(self, skipped: int | None = None) -> Generator[Any, None, None]:
         """Yield the next pass's batches: from the place, or after the epoch's first `skipped`."""
+        self.order.compare_builds()
         if self._is_used:
             self._begin(self._place.epoch + 1)
         if skipped is not None:
@@ -88,6 +89,7 @@ class Epochs:
         They start at the epoch's start, whatever state was loaded, as `skip_first_batches` counts
         from there. So after a state from an epoch's last step, they are the next epoch's.
         """
+        self.order.compare_builds()
         was_ended = self._is_loaded and not length_hint(self._copy())
         if self._is_used or was_ended:
             self._begin(self._place.epoch + 1)

@@ -73,7 +73,7 @@ def loader(
     order = epoch_order(
         dataset, batch_size, shuffle, seed, remainder, bucket_by, max_total, weights, balance
     )
-    epochs = Epochs(RankedOrder(order, rank, world_size), Workers(source, options))
+    epochs = Epochs(RankedOrder(dataset, order, rank, world_size), Workers(source, options))
     batches = _BatchSampler(_Sampler(epochs), order.size, drop_last=False)
     return BatchLoader(source, batch_sampler=batches, collate_fn=unchanged, **options)
 

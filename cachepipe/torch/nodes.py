@@ -61,7 +61,7 @@ def as_node(
         dataset, size, shuffle, seed, remainder, bucket_by, max_total, weights, balance
     )
     fetch = source.read_row if batch_size is None else source.read
-    return DatasetNode(RankedOrder(order, rank, world_size), fetch)
+    return DatasetNode(RankedOrder(dataset, order, rank, world_size), fetch)
 
 
 class DatasetNode(BaseNode):  # type: ignore[misc]
@@ -73,6 +73,7 @@ class DatasetNode(BaseNode):  # type: ignore[misc]
 
     def reset(self, initial_state: dict[str, Any] | None = None) -> None:
         super().reset(initial_state)
+        self._order.compare_builds()
         taken, before = frameworks.items_taken(), self._batches
         if initial_state is not None:
             self._batches = self._order.at(initial_state, self._fetch, is_resume=True)

@@ -11,6 +11,7 @@ from cachepipe.pipe.dataset import Dataset, view_of
 from cachepipe.table.batch import Batch, as_tensors
 from cachepipe.table.index import Deal, as_array
 from cachepipe.table.order.epoch import Batches, EpochOrder, T
+from cachepipe.torch.agreement import require_same_builds
 from cachepipe.tracebacks import function_name
 
 Collate = Callable[[Batch], Any]
@@ -31,11 +32,13 @@ def checked_dataset(dataset: Dataset) -> Dataset:
 class RankedOrder:
     """An order for the rank that was given, or else for the one that this process has by now."""
 
-    def __init__(self, order: EpochOrder, rank: int | None, world_size: int | None) -> None:
+    def __init__(
+        self, dataset: Dataset, order: EpochOrder, rank: int | None, world_size: int | None
+    ) -> None:
         if (rank is None) != (world_size is None):
             raise ValueError("Give both rank and world_size, or neither to have them found.")
         self._order, self.has_rank = order, rank is not None
-        self._was_resumed = False
+        self._dataset, self._was_resumed = dataset, False
         if self.has_rank:
             self.change(rank=rank, world_size=world_size)
 
@@ -48,6 +51,10 @@ class RankedOrder:
             if (rank, world_size) != (self._order.rank, self._order.world_size):
                 self.change(rank=rank, world_size=world_size)
         return self._order
+
+    def compare_builds(self) -> None:
+        """Call this as a pass starts."""
+        require_same_builds(self._dataset, self.now().world_size)
 
     def first(self, epoch: int, fetch: Callable[[Deal], T]) -> Batches[T]:
         batches = self.now().batches(epoch, fetch)

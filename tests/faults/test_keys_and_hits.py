@@ -210,10 +210,12 @@ def test_a_hit_is_free(server, url, store, pinned):
     assert entries(store.root, "downloads") == entries(store.root, "extractions") == []
     before = snapshot(store.root)
     watched = """
-        import os
+        import fcntl, os
         costs = ("fcntl.", "socket.") if sys.argv[2] == "True" else "fcntl."
         def note(event, args):
-            if event.startswith(costs):
+            if event == "fcntl.flock" and args[1] == fcntl.LOCK_SH | fcntl.LOCK_NB:
+                pass  # a reader's mark for `prune`, which waits for nothing
+            elif event.startswith(costs):
                 print(event)
             elif event == "open" and str(args[0]).startswith(os.environ["CACHEPIPE_ROOT"]):
                 print(os.path.basename(args[0]), args[1])

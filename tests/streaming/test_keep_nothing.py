@@ -126,7 +126,8 @@ def test_a_killed_build_resumes_from_the_pushed_shards(server, urls, tmp_path, t
     kill.unlink()
     server.requests.clear()
     assert build("second machine") == 0
-    assert len(parsed()) == len(server.requests) == SOURCES - done
+    downloads = [request for request in server.requests if "If-None-Match" not in request.headers]
+    assert len(parsed()) == len(downloads) == SOURCES - done
     assert streamed(tmp_path) == ALL_ROWS
 
 

@@ -30,6 +30,7 @@ from cachepipe.keys.libraries import (
     extension_digest,
     home_of,
     is_compiled,
+    is_hash,
     is_library,
     is_own_function,
     is_stray_class,
@@ -417,6 +418,7 @@ class CodeWalk(ValueDigest):
             self.add_function(value.__self__)
         elif isinstance(value, types.BuiltinFunctionType | types.MethodWrapperType):
             self._mark_library(home_of(value), value.__qualname__)
+            self.trace.calls_hash |= is_hash(value)
             if not isinstance(value.__self__, types.ModuleType | None):
                 self.add_function(value.__self__)
         elif isinstance(value, property | types.DynamicClassAttribute):

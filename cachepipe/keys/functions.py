@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from cachepipe.errors import CachepipeError
@@ -80,7 +81,8 @@ class Function:
         self.fn = fn
         self.key = key
         self.ignore = _checked_names(ignore)
-        self.calls_hash = False  # known once the function is fixed
+        self.refuses_hash = False  # of text, in a build. It is known once the function is fixed
+        self._named: frozenset[str] = frozenset()  # holds the environment variables that it names
         self._bindings: Bindings | None = Bindings(fn)
         self._digest: str | None = None
         self._variables: dict[str, str] = {}  # digests of the environment's, where they count
@@ -105,7 +107,14 @@ class Function:
         digest, trace = fingerprint.hexdigest(), fingerprint.trace
         inputs = process_inputs.digests(trace, self.ignore, is_keyed=self.key is not None)
         copy._digest = key_of(digest, self.key, *version, *inputs.values())
-        copy.calls_hash = trace.calls_hash
+        copy.refuses_hash = trace.calls_hash and process_inputs.hash_seed() is None
+        is_reader = self.key is None and not trace.names.isdisjoint(("environ", "getenv"))
+        read = (
+            name.removeprefix("os.environ.") for name, _ in trace.captured if "environ." in name
+        )
+        copy._named = frozenset(read).union(
+            filter(str.isidentifier, trace.names if is_reader else ())
+        )
         copy._variables = {name: key_of(os.environ.get(name)) for name in fingerprint.variables}
         copy._checksums, copy._versions = fingerprint.parts.checksums, fingerprint.parts.versions
         copy._versions |= {label: each[:4] for label, each in inputs.items()}
@@ -164,6 +173,21 @@ class Function:
         from cachepipe.keys.replaced_values import state_of
 
         return state_of(self.fn, self.ignore)
+
+    def state_digest(self) -> object:
+        """Identify what the function captures as it is now."""
+        if self.key is None:
+            with suppress(CachepipeError):  # it has come to hold something like an open file
+                now = Fingerprint()
+                now.add_function(self.fn)
+                return now.hexdigest()
+        from cachepipe.keys.replaced_values import state_of
+
+        return state_of(self.fn, ())
+
+    def covers_variable(self, name: str) -> bool:
+        """Whether the key, the settings or `ignore=` account for this environment variable."""
+        return name in self._named or is_among(f"os.environ.{name}", self.ignore)
 
     def changed_variables(self) -> list[str]:
         """Name the captured variables whose values have changed since the digest was fixed."""

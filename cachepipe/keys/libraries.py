@@ -55,6 +55,11 @@ def is_own_function(value: object) -> bool:
     return type(value) is types.FunctionType and not is_library(home_of(value))
 
 
+def is_hash(value: object) -> bool:
+    """The name `hash` itself may stand for a check of ours during a build."""
+    return type(value) is types.BuiltinFunctionType and value.__qualname__ == "hash"
+
+
 def is_compiled(value: object) -> bool:
     """Whether `value` is a library's function that Python takes for an ordinary object."""
     np = sys.modules.get("numpy")

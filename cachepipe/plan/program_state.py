@@ -14,6 +14,7 @@ from typing import Any
 
 from cachepipe.errors import CachepipeError
 from cachepipe.keys import Function, key_of
+from cachepipe.keys.fields import is_among
 from cachepipe.plan.bind import BoundDataset, Parent
 from cachepipe.plan.nodes import Chain
 from cachepipe.store import Entry
@@ -120,7 +121,9 @@ def _replay(dataset: BoundDataset, sealed: list[str]) -> None:
 def _check_settings(dataset: BoundDataset, recorded: list[dict[str, str]]) -> None:
     for function, then in zip(_functions(dataset), recorded, strict=False):
         now = function.settings
-        if names := [name for name in now if then.get(name, now[name]) != now[name]]:
+        names = [name for name in now if then.get(name, now[name]) != now[name]]
+        unset = (name for name in then.keys() - now.keys() if name.startswith("os.environ."))
+        if names := names + sorted(name for name in unset if not is_among(name, function.ignore)):
             raise CachepipeError(
                 f"{dataset.target.name} was built with another value of {', '.join(names)}, which "
                 f"{function_name(function.fn)} captures under the same key=. If that decides the "

@@ -14,7 +14,7 @@ from cachepipe.arrow.declared import Declared
 from cachepipe.keys import key_of
 from cachepipe.plan.bind import NOT_FETCHED
 from cachepipe.plan.nodes import Chain
-from cachepipe.reads.digests import ABSENT, digest_of, ending_of
+from cachepipe.reads.digests import ABSENT, VARIABLE, digest_of, ending_of
 from cachepipe.reads.record import Reads
 from cachepipe.tracebacks import function_name
 from cachepipe.version import VERSION
@@ -63,6 +63,8 @@ def sources_in(account: MadeBy) -> list[list[str]]:
 def _shown(file: tuple[str, str]) -> tuple[str, str]:
     """Of a file with an absolute path, only the name is kept, so it cannot be compared later."""
     path, digest = file
+    if path.endswith(VARIABLE):
+        return f"${path.removesuffix(VARIABLE)}", ""
     if not os.path.isabs(path):
         return path, digest[:8]
     return os.path.basename(path.rstrip("/")) + ending_of(path), ""

@@ -7,7 +7,7 @@ from cachepipe.errors import CachepipeError
 from cachepipe.plan import provenance
 from cachepipe.plan.bind import BoundDataset
 from cachepipe.plan.variants import MOVED
-from cachepipe.reads.digests import PRESENCE
+from cachepipe.reads.digests import PRESENCE, VARIABLE
 from cachepipe.store import Entry
 from cachepipe.store.older import is_older, release_of
 from cachepipe.store.upkeep.inventory import dataset_records
@@ -66,6 +66,8 @@ def suggest_adoption(error: CachepipeError, dataset: BoundDataset) -> None:
 
 
 def _read_difference(path: str) -> str:
+    if path.endswith(VARIABLE):
+        return f"the environment variable {path.removesuffix(VARIABLE)} changed"
     if path == MOVED:
         return "local files have moved, and a function asks for their .path"
     if path.endswith(PRESENCE):

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from cachepipe.keys import Function, key_of
 from cachepipe.keys.libraries import home_of, is_users_module
-from cachepipe.reads.digests import ending_of
+from cachepipe.reads.digests import VARIABLE, ending_of
 from cachepipe.reads.record import MOST_BUILDS, Reads, ReadsLedger
 from cachepipe.sources import references
 from cachepipe.store import Entry, EntryId, Staging, Store
@@ -127,7 +127,10 @@ class Variants:
 
     def _build_of(self, key: str, reads: Reads) -> dict[str, Any]:
         facts = reads.as_json()
-        absolute = {path: digest for path, digest in reads.files.items() if os.path.isabs(path)}
+        # A variable's value could be guessed from its digest, so that is sealed too.
+        absolute = {
+            p: d for p, d in reads.files.items() if os.path.isabs(p) or p.endswith(VARIABLE)
+        }
         facts["files"] = {path: d for path, d in reads.files.items() if path not in absolute}
         private = json.dumps({"home": facts.pop("home", ""), "files": absolute}).encode()
         return {"key": key, "reads": facts, "sealed": self._sealed(key, private).hex()}

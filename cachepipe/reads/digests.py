@@ -15,6 +15,7 @@ ABSENT = "absent"
 # whether there is a file or a folder, and its digest says which.
 PRESENCE = "//"
 NOTHING = "nothing"
+VARIABLE = "/="  # after a name, in place of a path: the environment variable of that name
 
 Stamp = tuple[int, int, int, int]
 
@@ -88,6 +89,9 @@ def digest_of(path: str, *, waits: bool = True) -> str | None:
     Without `waits`, a file that has only just changed is hashed at once, and its digest is not
     remembered.
     """
+    if path.endswith(VARIABLE):
+        value = os.environ.get(path.removesuffix(VARIABLE))
+        return NOTHING if value is None else xxhash.xxh3_128_hexdigest(os.fsencode(value))
     if path.endswith(PRESENCE):
         return _presence_of(path.removesuffix(PRESENCE))
     absolute, is_listing = absolute_paths([path])[0], path.endswith("/")

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from cachepipe.reads import calls, hooks, names
+from cachepipe.reads import calls, hashes, hooks, names, variables
 from cachepipe.reads.hooks import Mode, Observer
 
 _LISTINGS = ("os.listdir", "os.scandir")
@@ -25,6 +25,9 @@ def subscribe(observer: Observer) -> None:
     with _lock:
         _install_hook()
         hooks.active.add(observer)
+        variables.start_reporting()
+        if observer.refuses_hash:
+            hashes.start_checking()
         for name, real in _TESTS.items():
             if getattr(os, name) is real:
                 setattr(os, name, _reporting(real))
@@ -34,6 +37,9 @@ def subscribe(observer: Observer) -> None:
 def unsubscribe(observer: Observer) -> None:
     with _lock:
         hooks.active.discard(observer)
+        if not hooks.active:
+            variables.stop_reporting()
+            hashes.stop_checking()
         for name, real in _TESTS.items():
             if not hooks.active and getattr(os, name) is _reporting(real):
                 setattr(os, name, real)

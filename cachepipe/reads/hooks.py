@@ -26,8 +26,11 @@ class Observer(Protocol):
 
     token: str  # names the build
     damage: Exception | None
+    refuses_hash: bool
 
     def owns_this_thread(self) -> bool: ...
+
+    def read_variable(self, name: str) -> None: ...
 
     def path_asked(self, path: str, is_in_cache: bool, folder: str | None) -> None: ...
 

@@ -10,15 +10,16 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
 
-from cachepipe.errors import CachepipeError
 from cachepipe.keys import Function
 from cachepipe.keys.hints import IMPORTED_MODULES
-from cachepipe.reads import callees, digests, hooks, memory, names
+from cachepipe.keys.libraries import is_hash
+from cachepipe.reads import callees, digests, hashes, hooks, memory, names
 from cachepipe.reads.calls import Twins
 from cachepipe.reads.digests import (
     ABSENT,
     NOTHING,
     PRESENCE,
+    VARIABLE,
     Stamp,
     ending_of,
     stamps_of,
@@ -97,6 +98,7 @@ class Observer:
         self._so_far = so_far_in(watch.token)
         self._cached = {name for each in watch.functions for name in each.hints.cached_functions}
         self.token = watch.token
+        self.refuses_hash = any(each.refuses_hash for each in watch.functions)
         self.damage: Exception | None = None  # ends the build, even if a function catches it
         self._own: set[str] = set()
         self._declared: set[str] = set()
@@ -120,7 +122,19 @@ class Observer:
         self._watch.twins.swap_in()
 
     def stand_in_for(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        if self.refuses_hash and is_hash(fn):
+            return hashes.checked_hash
         return self._watch.twins.stand_in_for(fn)
+
+    @_quietly
+    def read_variable(self, name: str) -> None:
+        path = name + VARIABLE
+        if path in self._reads.files or any(f.covers_variable(name) for f in self._watch.functions):
+            return
+        if (caller := self._caller()) and (digest := digests.digest_of(path)):
+            self._reads.add(path, digest)
+            self._so_far.held[path] = digest  # the function may keep its value
+            self._note_holders(path, digest, caller)
 
     def path_asked(self, path: str, is_in_cache: bool, folder: str | None) -> None:
         if is_in_cache:
@@ -361,17 +375,10 @@ class Observer:
             return
         files, so_far.unchecked, before = so_far.unchecked, {}, so_far.state
         if before is not None or self._watch.has_changed_state():
-            so_far.state = list(map(_state_of, self._watch.functions))
+            so_far.state = [function.state_digest() for function in self._watch.functions]
         if so_far.state != before:
             so_far.held.update(files)
             for function in keyed:  # what the others loaded enters their next key
                 memory.by_holder.setdefault((self._folder, function.digest), {}).update(files)
         if (seconds := time.monotonic() - started) > _SLOW_CHECK_SECONDS:
             so_far.next_check = started + 20 * seconds
-
-
-def _state_of(function: Function) -> object:
-    if function.key is None:
-        with suppress(CachepipeError):  # it has come to hold something like an open file
-            return Function(function.fn).digest
-    return Function(function.fn, key=0).state()

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 from types import FunctionType
 
 from cachepipe.keys import Function
-from cachepipe.reads import events, hooks, memory
+from cachepipe.reads import events, hooks
 from cachepipe.reads.calls import Twins
-from cachepipe.reads.digests import digest_of, working_folder
+from cachepipe.reads.digests import digest_of
 from cachepipe.reads.ignored import is_ignored
 from cachepipe.reads.memory import SoFar, so_far_in
 from cachepipe.reads.observer import Observer
@@ -91,8 +91,3 @@ def watching(watch: Watch | None, reads: Reads, earlier: SoFar | None = None) ->
                 observer.finish()
     if observer and observer.damage:
         raise observer.damage
-
-
-def is_known_to(cached_function: str) -> bool:
-    """Whether a watch saw this `functools.cache` function read a file."""
-    return (working_folder(), cached_function) in memory.by_holder

@@ -52,6 +52,8 @@ class PlaceFormat(RowFormat):
         stated = self.model_fields_set.intersection(_TABLE_OPTIONS)
         if unsuitable := stated.difference(self.options_of(self.format)):
             raise KeyMistake("it is for CSV and TSV files.", min(unsuitable))
+        if self.names and len(set(self.names)) < len(self.names):
+            raise KeyMistake("expected distinct names.", "names")
         return self
 
 

@@ -280,6 +280,13 @@ def test_json_documents_that_are_rows():
 def test_a_field_that_is_absent_names_the_keys():
     with pytest.raises(CachepipeError, match=r"no key 'date'.*'data'"):
         rows("a.json", json.dumps({"data": PLANTS}), field="date")
+    with pytest.raises(CachepipeError, match="holds no list"):
+        rows("b.json", json.dumps({"data": None}), field="data")
+
+
+def test_names_must_differ():
+    with pytest.raises(CachepipeError, match="distinct"):
+        rows("a.csv", "1,2\n", names=["a", "a"])
 
 
 @pytest.mark.parametrize("index", [range(11, 14), range(30, 0, -10), [11, 12, 20]])

@@ -114,6 +114,11 @@ class Documents:
             mark, line = text.next_mark(), text.line
             if key == self.field and mark == "[":
                 yield from _items(text)
+            elif key == self.field and mark != "{":
+                raise CachepipeError(
+                    f"{text.name}, line {line}: the key {key!r} holds no list or object. Set "
+                    "field= to the key of the records."
+                )
             elif key == self.field:
                 yield from self._within(text.value(), text.name, line, is_alone=True)
             elif mark == "{" and str(self.field).startswith(f"{key}."):

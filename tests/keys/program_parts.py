@@ -10,6 +10,7 @@ import tarfile
 import textwrap
 
 from tests.keys.native_parts import NATIVE_FUNCTIONS, write_file
+from tests.keys.state_parts import STATE_FUNCTIONS
 
 EDIT = re.compile(r"<<(.*?)\|(.*?)>>")
 
@@ -177,7 +178,7 @@ FUNCTIONS = {
         {},
     ),
 }
-FUNCTIONS |= NATIVE_FUNCTIONS
+FUNCTIONS |= NATIVE_FUNCTIONS | STATE_FUNCTIONS
 
 # P becomes the value of `parallel`.
 STAGES = [

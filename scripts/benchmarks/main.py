@@ -25,6 +25,7 @@ MODULES = {
     "buckets": "buckets",
     "training": "training",
     "files": "small_files",
+    "images": "image_folder",
     "samples": "samples",
     "disk": "disk",
     "ranges": "ranges",

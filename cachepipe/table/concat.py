@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from cachepipe.arrow.decode import assemble
-from cachepipe.arrow.labels import Name, has_names, names_in
+from cachepipe.arrow.labels import Name
 from cachepipe.table.index import as_array, as_run
 from cachepipe.table.parts import Part
 from cachepipe.table.shapes import ShapeCheck
@@ -37,14 +37,14 @@ def concat_views(views: Sequence[View]) -> View:
 
 
 def _check_label_names(parts: list[Part]) -> None:
-    known: dict[str, list[Name] | None] = {}
+    known: dict[str, list[Name]] = {}
     for table in dict.fromkeys(part.table for part in parts if not part.steps):
-        for field in filter(has_names, table.arrow(range(0)).schema):
-            if known.setdefault(field.name, names := names_in(field)) != names:
+        for column, names in table.label_names().items():
+            if known.setdefault(column, names) != names:
                 raise ValueError(
-                    f"These datasets number the labels in {field.name!r} differently, so one "
+                    f"These datasets number the labels in {column!r} differently, so one "
                     "number would mean two things. Give each the same names first, with "
-                    f"encode_labels({field.name!r}, names)."
+                    f"encode_labels({column!r}, names)."
                 )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cachepipe.arrow.encode import KnownRows
-from cachepipe.arrow.labels import Name, has_names, names_in
+from cachepipe.arrow.labels import Name, names_in
 from cachepipe.keys import Function
 from cachepipe.table.coding import Coding, coded_row, slot_in
 from cachepipe.table.index import as_array
@@ -72,10 +72,10 @@ def _columns_of(view: View) -> tuple[str, ...]:
 def _names_of(view: View, column: str) -> list[Name] | None:
     found, position = [], _columns_of(view).index(column)
     for number, part in enumerate(view.parts):
-        stored = part.table.arrow(range(0)).schema
+        stored = part.table.label_names()
         if not part.steps:
-            found.append(names_in(stored.field(column)))
-        elif any(map(has_names, stored)) or any(step.coded for step in part.steps):
+            found.append(stored.get(column))
+        elif stored or any(step.coded for step in part.steps):
             pieces = (piece for rows in _telling_rows(view, number) for piece in part.pieces(rows))
             found += [_names_in_piece(piece, column, position) for piece in pieces]
         else:
@@ -95,8 +95,8 @@ def _telling_rows(view: View, number: int) -> Iterator[Any]:
     index, table = as_array(view.index), view.parts[number].table
     own = index if view.owners is None else index[view.owners == number]
     chosen = set(own[:1].tolist())
-    for field in () if view.streamed else filter(has_names, table.arrow(range(0)).schema):
-        values = table.only((field.name,)).take(own)[field.name]
+    for name in () if view.streamed else table.label_names():
+        values = table.only((name,)).take(own)[name]
         listed = values.tolist() if isinstance(values, np.ndarray) else values
         chosen.update(dict(zip(listed, own.tolist(), strict=True)).values())
     return (range(row, row + 1) for row in sorted(chosen))

@@ -19,6 +19,7 @@ from cachepipe.arrow.decode import assemble
 from cachepipe.arrow.encode import encode, with_shape
 from cachepipe.arrow.infer import is_tensor
 from cachepipe.arrow.json_exchange import imported_array, imported_type
+from cachepipe.arrow.labels import Name, names_in
 from cachepipe.arrow.types import Array, CannotShare, Shape
 from cachepipe.errors import CachepipeError
 from cachepipe.table.batch import Batch
@@ -56,6 +57,11 @@ class Table:
     def only(self, names: tuple[str, ...]) -> "Table":
         check_columns(names, self.names)
         return Table({name: self.columns[name] for name in names}, self.length, self.shape)
+
+    def label_names(self) -> dict[str, list[Name]]:
+        """Return the names of each column of labels."""
+        coded = (column for column in self.columns.values() if isinstance(column, CodedColumn))
+        return {column.coding.column: list(column.coding.names) for column in coded}
 
     def coded(self, codings: tuple[Coding, ...]) -> "Table":
         """Return a table in which some columns' values are read as the numbers of labels."""
@@ -244,6 +250,9 @@ class StoredTable(Table):
         schema = self._schema
         table._schema = pa.schema([fields.get(f.name, f) for f in schema], schema.metadata)
         return table
+
+    def label_names(self) -> dict[str, list[Name]]:
+        return {f.name: names for f in self._schema if (names := names_in(f)) is not None}
 
     def _copy(self) -> Self:
         table = object.__new__(type(self))  # `copy.copy` would open the entry again.

@@ -139,6 +139,32 @@ def test_the_level_that_tells_folders_apart_is_the_label(paths, names):
     assert not names or clips.label_names("label") == names
 
 
+@pytest.mark.parametrize(
+    ("train", "test", "labels"),
+    [
+        ("seg_train/seg_train/a seg_train/seg_train/b", "seg_test/seg_test/b", [1]),
+        ("train/2020/a train/2020/b", "test/2021/a test/2021/b", [0, 1]),
+        ("train/a/images train/b/images", "test/images", [None]),
+        ("train/a train/b", "test/test", [None]),
+    ],
+)
+def test_what_lies_between_a_split_and_its_classes_is_no_class(train, test, labels):
+    pictures(*(f"{folder}/0.png" for folder in f"{train} {test}".split()))
+    held_out = load("./corpus", "test")
+    assert held_out.label_names("label") == ["a", "b"]
+    assert [row["label"] for row in held_out] == labels
+
+
+def test_a_card_orders_the_classes():
+    pictures("cat/0.png", "dog/0.png")
+    label = "{name: label, dtype: {class_label: {names: [dog, owl, cat]}}}"
+    make({"README.md": f"---\ndataset_info:\n  features: [{label}]\n---\n"})
+    assert load("./corpus").to_numpy("label").tolist() == [2, 0]
+    pictures("elk/0.png")
+    with pytest.raises(CachepipeError, match="elk is not among"):
+        load("./corpus")
+
+
 def png(shade):
     image = pytest.importorskip("PIL.Image").new("L", (2, 2), shade)
     image.save(file := io.BytesIO(), "PNG")

@@ -223,7 +223,7 @@ def _one_of(shown: str, by_format: dict[str, list[str]]) -> str:
         raise _unknown_format(shown, [path for its in by_format.values() for path in its])
     if len(by_format) > 1:
         kinds = "; ".join(f"{kind} ({listed(its, 3)})" for kind, its in by_format.items())
-        likeliest = max(readable, key=lambda format: len(by_format[format]))
+        likeliest = max(readable, key=lambda format: (len(by_format[format]), format in MEDIA))
         raise PlaceError(
             f"{shown} has files of {len(by_format)} formats: {kinds}. Choose one with "
             f"{argument('format', likeliest)}, or give a pattern of the files that you want."

@@ -60,7 +60,8 @@ def layout_of(
         metadata = [folder + path for path in tables if _describes(path, its_folders)]
         # Files that were all asked for as one split may have a class that is called train.
         has_splits = list(found) != ["train"] or all(map(splits.is_named, its_folders))
-        classes = {} if metadata else folders.classes_of(its_folders, has_splits)
+        by_split = [folders.folders_of(its) for its in found.values()]
+        classes = {} if metadata else folders.classes_of(by_split, has_splits)
         classes = {f"{folder}{name}": label for name, label in classes.items()}
     if folder:
         found = {name: [folder + path for path in its] for name, its in found.items()}

@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from cachepipe.arrow import labels
+from cachepipe.config.mistakes import PlaceError
 from cachepipe.config.places.layout import Layout
 from cachepipe.errors import CachepipeError
 from cachepipe.formats.partitions import partition_values
@@ -25,6 +26,14 @@ _NAME_COLUMN = "file_name"
 def labelled(layout: Layout, files: Pipe, name: str) -> Dataset:
     """Return a row for each file. `files` are named by their paths."""
     column, names = layout.format, sorted(set(layout.classes.values()))
+    declared = layout.subset.get("features", {}).get("label") if layout.subset else None
+    if names and isinstance(declared, list):  # the card's order decides the numbers
+        if unknown := [label for label in names if label not in declared]:
+            raise PlaceError(
+                f"The folder {unknown[0]} is not among the `class_label` names in the README's "
+                "`features`. Add it there, or give a pattern of the files in place of their folder."
+            )
+        names = declared
     fields = [pa.field(column, _FILE)]
     if names:
         fields.append(labels.with_names(pa.field("label", pa.int64()), names))

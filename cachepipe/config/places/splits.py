@@ -73,6 +73,12 @@ def below_split(folder: str) -> list[str]:
     return parts[at + 1 :]
 
 
+def repeats_split(folder: str) -> bool:
+    """Whether the part after the one that names the split names it again, as in test/test."""
+    own = _of_folder(folder, frozenset(["split"]), is_outermost=True)
+    return any(_keywords_in(part) == own for part in below_split(folder)[:1] if own)
+
+
 def _of_table(path: str, keys: frozenset[str]) -> tuple[str, ...]:
     shard = _HUB_SHARD.fullmatch(path)
     if shard and shard[1].lower() not in ("part", "shard", "data", "chunk"):

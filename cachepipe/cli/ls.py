@@ -10,6 +10,7 @@ import click
 
 from cachepipe.cli.options import command
 from cachepipe.cli.output import Report, count, counted, size, table
+from cachepipe.reads.record import unpacked
 from cachepipe.store import Entry, Store
 from cachepipe.store.foreign import PUSHED
 from cachepipe.store.older import doubt_about
@@ -115,7 +116,7 @@ def _made_by_lines(dataset: Entry) -> Iterator[str]:
         libraries = [f"{n.split()[-1]} {v}" for n, v in parts if n.startswith("the library ") and v]
         using = f", with {', '.join(libraries)}" if libraries else ""
         yield f"  function {function['name']}{using}"
-    yield from (f"  reads {path}" for path in made_by["files"])
+    yield from (f"  reads {path}" for path in unpacked(made_by["files"]))
 
 
 def _without_references(entries: Iterable[Entry]) -> tuple[Entry, ...]:

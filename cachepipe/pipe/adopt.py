@@ -16,7 +16,7 @@ from cachepipe.errors import CachepipeError
 from cachepipe.keys import key_of
 from cachepipe.plan import program_state, provenance
 from cachepipe.plan.bind import BoundDataset
-from cachepipe.reads.record import Reads, ReadsLedger
+from cachepipe.reads.record import Reads, ReadsLedger, unpacked
 from cachepipe.remote import Remote
 from cachepipe.remote.layout import layout_of
 from cachepipe.remote.push import lead_to
@@ -139,14 +139,16 @@ class Adoption:
         references = list(filter(None, found))
         builds = (build for each in references for build in each.meta.get("builds", ()))
         facts = [build["reads"] for build in builds if build["key"] == old.id.key]
-        reads = Reads(facts[0]["files"], places=facts[0].get("places")) if facts else Reads()
+        reads = (
+            Reads(unpacked(facts[0]["files"]), places=facts[0].get("places")) if facts else Reads()
+        )
         # Only the program's former key decrypts the absolute paths, but a ledger has them too.
         hashed: dict[str, str] = {}
         for each in references:
             if each.name == "stamps":
                 ledger = ReadsLedger(self._store, each.id, each.name)
                 hashed |= older.stamped_digests(each) or ledger.remembered()
-        for name, digest in old.meta.get("made_by", {}).get("files", {}).items():
+        for name, digest in unpacked(old.meta.get("made_by", {}).get("files", {})).items():
             if digest and name in reads.files:
                 continue
             paths = {path: its for path, its in hashed.items() if path.endswith(f"/{name}")}

@@ -15,7 +15,7 @@ from cachepipe.keys import key_of
 from cachepipe.plan.bind import NOT_FETCHED
 from cachepipe.plan.nodes import Chain
 from cachepipe.reads.digests import ABSENT, VARIABLE, digest_of, ending_of
-from cachepipe.reads.record import Reads
+from cachepipe.reads.record import Reads, packed, unpacked
 from cachepipe.tracebacks import function_name
 from cachepipe.version import VERSION
 
@@ -36,7 +36,7 @@ def made_by(chain: Chain, declared: Declared, reads: Reads | None = None) -> Mad
         "functions": [
             {"name": function_name(each.fn), "parts": each.parts} for each in chain.functions()
         ],
-        "files": dict(map(_shown, sorted(reads.files.items()))) if reads else {},
+        "files": packed(dict(map(_shown, sorted(reads.files.items())))) if reads else {},
         "declared": {name: key_of(value)[:8] for name, value in declared.by_argument().items()},
     }
 
@@ -71,8 +71,9 @@ def _shown(file: tuple[str, str]) -> tuple[str, str]:
 
 
 def changed_files(old: MadeBy) -> list[str]:
-    now = {path: digest_of(path) or ABSENT for path, digest in old["files"].items() if digest}
-    return [path for path, d in now.items() if d != ABSENT and d[:8] != old["files"][path]]
+    files = unpacked(old["files"])
+    now = {path: digest_of(path) or ABSENT for path, digest in files.items() if digest}
+    return [path for path, d in now.items() if d != ABSENT and d[:8] != files[path]]
 
 
 def differences(old: MadeBy, new: MadeBy) -> list[str]:

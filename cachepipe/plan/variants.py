@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from cachepipe.keys import Function, key_of
 from cachepipe.keys.libraries import home_of, is_users_module
 from cachepipe.reads.digests import VARIABLE, ending_of
-from cachepipe.reads.record import MOST_BUILDS, Reads, ReadsLedger
+from cachepipe.reads.record import MOST_BUILDS, Reads, ReadsLedger, packed, unpacked
 from cachepipe.sources import references
 from cachepipe.store import Entry, EntryId, Staging, Store
 from cachepipe.tracebacks import innermost
@@ -71,7 +71,7 @@ class Variants:
             if changed := reads.changed(now) + [MOVED] * has_moved:
                 changes.append(changed)
             # A build whose files are absent here serves only if no other matches in full.
-            elif (is_exact := now == reads.files) or not found:
+            elif (is_exact := now is reads.files or now == reads.files) or not found:
                 found = Found(EntryId(self.plain.kind, build["key"]), reads)
                 if is_exact:
                     break
@@ -131,13 +131,14 @@ class Variants:
         absolute = {
             p: d for p, d in reads.files.items() if os.path.isabs(p) or p.endswith(VARIABLE)
         }
-        facts["files"] = {path: d for path, d in reads.files.items() if path not in absolute}
-        private = json.dumps({"home": facts.pop("home", ""), "files": absolute}).encode()
+        facts["files"] = packed({p: d for p, d in reads.files.items() if p not in absolute})
+        private = json.dumps({"home": facts.pop("home", ""), "files": packed(absolute)}).encode()
         return {"key": key, "reads": facts, "sealed": self._sealed(key, private).hex()}
 
     def _reads_of(self, build: dict[str, Any]) -> Reads:
         private = json.loads(self._sealed(build["key"], bytes.fromhex(build["sealed"])))
-        files = build["reads"]["files"] | private["files"]
+        files = unpacked(build["reads"]["files"])
+        files = files | unpacked(private["files"]) if private["files"] else files
         return Reads(**{**build["reads"], "files": files, "home": private["home"]})
 
     def _sealed(self, key: str, data: bytes) -> bytes:

@@ -7,7 +7,6 @@ from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, Metho
 from cachepipe.keys.libraries import home_of, is_library, is_standard_library, is_users_module
 
 _CACHED_FUNCTION = type(functools.cache(id))
-_ROUTINES = (FunctionType, BuiltinFunctionType, MethodDescriptorType, type)
 # These call a function that they are given, perhaps in another process, or call native code.
 _GO_BETWEENS = re.compile(
     r"(builtins\.(map|filter)$|_?(functools|itertools|concurrent|multiprocessing|threading|asyncio"
@@ -15,8 +14,11 @@ _GO_BETWEENS = re.compile(
 )
 _READER = re.compile(
     r"(?<!th)read(?!y)|(?<!down)(?<!up)load|open|scan|dataset|from_?(file|pretrained|dir|path|disk)"
-    r"|file$|capture|memory_map",
+    r"|file$|capture|memory_map|(sql|execute|query)$",
     re.IGNORECASE,
+)
+_FOLDER_CHORES = re.compile(
+    r"^(ls|find|walk|i?glob)$|list|exists|dirs?$|join|path|info", re.IGNORECASE
 )
 # OpenCV answers a missing file with an empty result, so its caller may go on without that file.
 _LENIENT = re.compile(r"imread|VideoCapture")
@@ -34,8 +36,13 @@ def _inner_of(fn: object) -> str:
 
 def name_of(fn: object) -> str:
     fn = innermost(fn)
-    is_named = isinstance(fn, _ROUTINES) or "function" in type(fn).__name__  # as Cython's are
+    is_named = isinstance(fn, type) or is_routine(fn)
     return str(getattr(fn, "__name__", "")) if is_named else type(fn).__name__
+
+
+def is_routine(fn: object) -> bool:
+    """Cython, pybind11 and nanobind each have their own types of function."""
+    return "func" in (kind := type(fn).__name__) or "method" in kind
 
 
 def is_transparent(fn: object) -> bool:
@@ -56,7 +63,9 @@ def is_transparent(fn: object) -> bool:
     call = next((vars(c)["__call__"] for c in type(fn).__mro__ if "__call__" in vars(c)), None)
     if isinstance(call, FunctionType):
         return _is_seen_into(home_of(call), "")
-    return "function" not in type(fn).__name__ and _is_pythons(home_of(type(fn)), "")
+    if isinstance(fn, MethodDescriptorType):  # such as `str.upper`
+        return _is_pythons(home_of(fn.__objclass__), "")
+    return not is_routine(fn) and _is_pythons(home_of(type(fn)), "")
 
 
 def _is_seen_into(module: str, name: str) -> bool:
@@ -71,6 +80,11 @@ def _is_pythons(module: str, name: str) -> bool:
 @functools.lru_cache(maxsize=1024)
 def is_reader(name: str) -> bool:
     return _READER.search(name) is not None
+
+
+def may_read_folder(name: str) -> bool:
+    """Whether a callee that is given a folder may do more than list it or work on its name."""
+    return _FOLDER_CHORES.search(name) is None
 
 
 def is_lenient(name: str) -> bool:

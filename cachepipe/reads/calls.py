@@ -19,7 +19,7 @@ _CONTAINERS = (list, tuple, dict, bytes)
 _QUERIES = ("sql", "execute", "query")
 _WRITES_SQL = re.compile(
     r"^(commit|to_sql|executemany|executescript|backup)$"
-    r"|\b(insert|update|delete|create|replace|drop|alter|pragma)\s|^vacuum",
+    r"|\b(insert|update|delete|create|replace|drop|alter|copy|pragma)\s|^vacuum",
     re.IGNORECASE,
 )
 
@@ -70,13 +70,13 @@ def _is_notable(value: Any) -> bool:
 def _is_reader(value: Any) -> bool:
     if isinstance(value, type | _Watched) or not callable(value):
         return False
-    is_function = "function" in type(callees.innermost(value)).__name__
+    is_function = callees.is_routine(callees.innermost(value))
     is_named_so = is_function and callees.is_reader(callees.name_of(value))
     return is_named_so and not callees.is_transparent(value)
 
 
 def _is_query(fn: object) -> bool:
-    return callees.name_of(fn) in _QUERIES
+    return callees.name_of(fn).endswith(_QUERIES)
 
 
 def _prepare_with_names(fn: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -86,13 +86,15 @@ def _prepare_with_names(fn: Any, args: tuple[Any, ...], keywords: dict[str, Any]
     keywords = {name: _Watched(v) if _is_reader(v) else v for name, v in keywords.items()}
     values = [*args, *keywords.values()]
     paths = [path for value in values for path in paths_in(value)]
-    if _is_query(fn) and values and type(values[0]) is str:
-        paths += names.paths_in_query(values[0])
-    call = partial(fn, *args, **keywords)
+    call, name = partial(fn, *args, **keywords), callees.name_of(fn)
+    if _is_query(fn) and values and type(sql := values[0]) is str:
+        # A query may refer to its caller's variables, so no frame of ours may come between.
+        is_update = _WRITES_SQL.search(sql) is not None
+        _call_naming(hooks.Naming(paths + names.paths_in_query(sql), name, (), is_update), tuple)
+        return call
     if fn is partial or not paths:
         return call
     is_update = any(type(each) is str and each in ("a", "r+", "w", "c") for each in values)
-    name = callees.name_of(fn)
     naming = hooks.Naming(paths, name, paths_in(values[0]), is_update, callees.is_lenient(name))
     return partial(_call_naming, naming, call)
 

@@ -60,7 +60,7 @@ def paths_in(value: Any) -> list[str]:
             return paths_in(os.fsdecode(value))
     elif issubclass(kind, str):
         if may_be_path(value):
-            return [os.path.expanduser(str.removeprefix(value, "file://"))]
+            return [os.path.expanduser(str.removeprefix(value, "file://")).rstrip("/") or "."]
     elif issubclass(kind, PATHS):
         return [os.fsdecode(value)]
     return []
@@ -82,8 +82,8 @@ def paths_in_command(words: Iterable[Any], folder: str) -> list[str]:
             parts += lexer
         for part in dict.fromkeys([*parts, *(part.partition("=")[2] for part in parts)]):
             path = os.path.join(folder, part)
-            if part.strip("./") and (paths_in(part) or os.path.exists(path)):
-                found.append(os.path.expanduser(path))
+            if part.strip("./") and part[0] != "-" and (paths_in(part) or os.path.exists(path)):
+                found.append(os.path.expanduser(path).rstrip("/"))
     return found
 
 

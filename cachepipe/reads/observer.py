@@ -101,6 +101,7 @@ class Observer:
         self.refuses_hash = any(each.refuses_hash for each in watch.functions)
         self.damage: Exception | None = None  # ends the build, even if a function catches it
         self._own: set[str] = set()
+        self._walked: set[str] = set()
         self._declared: set[str] = set()
         self._declared_folders: set[str] = set()
         self._older_threads = set(threading.enumerate())
@@ -228,6 +229,7 @@ class Observer:
     def _before(self, naming: Naming, caller: Caller | None) -> _Named | None:
         self._settle_children()
         paths = [path for path in naming.paths if not self._is_left_out(path)]
+        paths = [path for path in paths if path not in self._walked]
         if not paths or (caller := caller or self._caller()) is None or caller.is_import:
             return None
         caller = caller._replace(
@@ -240,7 +242,9 @@ class Observer:
             if stamp is None and os.path.isdir(path):
                 # A word of a text may be a folder's name, and an option may name a cache.
                 is_spelled_out = naming.is_command or "/" in path.strip("./")
-                if path in naming.subjects and (is_reader or is_spelled_out):
+                may_read = is_spelled_out and callees.may_read_folder(naming.callee)
+                if path in naming.subjects and (is_reader or may_read):
+                    self._walked.add(path)
                     inside = [p for p in names.contents_of(path) if not self._is_left_out(p)]
                     stamps |= zip(inside, stamps_of(inside), strict=True)
                     unsure.update(() if is_reader else inside)

@@ -3,6 +3,7 @@
 import gc
 import os
 import pickle
+import re
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
@@ -18,6 +19,8 @@ from cachepipe.keys.libraries import home_of, is_standard_library, is_users_modu
 _MOST_OBJECTS = 100_000
 _COMPILERS = ("numba", "triton", "taichi", "warp")  # they read the bytecode of what they hold
 _LOOKUPS = {"getattr", "globals", "vars", "eval", "__dict__"}  # which may reach any name
+_MOST_BYTES = 2**16
+_PATH_IN_BYTES = re.compile(rb"[ -~]{1,1024}\.[A-Za-z0-9]+")
 _CONTAINERS = (dict, list, tuple, set, frozenset)
 
 
@@ -116,6 +119,9 @@ class _TextFinder(pickle.Pickler):
         if isinstance(value, str | PurePath):
             self.texts.add(str(value))
             return 0
+        if type(value) is bytes and len(value) < _MOST_BYTES:  # as Polars writes a plan
+            found = [match.decode() for match in _PATH_IN_BYTES.findall(value)]
+            self.texts.update(found, (text[1:] for text in found))  # a length may come first
         kind = type(value)
         is_array = hasattr(kind, "__dlpack__") or hasattr(kind, "__array_interface__")
         return 0 if is_array or isinstance(value, type | FunctionType | ModuleType) else None

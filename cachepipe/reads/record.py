@@ -1,6 +1,7 @@
 """What functions read during a build, a shard or a task."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any
@@ -17,6 +18,19 @@ from cachepipe.reads.digests import (
 from cachepipe.reads.ledger import Ledger
 
 MOST_BUILDS = 16  # how many builds of one plain key are listed, in a cache and in a remote
+_MOST_LISTED = 1024
+
+
+def packed(files: dict[str, str]) -> dict[str, str] | list[str]:
+    """Join many paths into one text and their digests into another, as every hit parses them."""
+    return files if len(files) <= _MOST_LISTED else ["\0".join(files), " ".join(files.values())]
+
+
+def unpacked(files: dict[str, str] | list[str]) -> dict[str, str]:
+    if isinstance(files, dict):
+        return files
+    paths, digests = files
+    return dict(zip(paths.split("\0"), digests.split(" "), strict=True))
 
 
 @dataclass
@@ -71,7 +85,7 @@ class Reads:
         A copy of a program that opens a file beside its own source opens the copy's file. The
         program may also have spelled the old path in full, so both are kept.
         """
-        moved = Reads(dict(self.files), home, self.places, self.has_cache_paths)
+        moved = Reads(self.files.copy(), home, self.places, self.has_cache_paths)
         for path, digest in self.files.items() if home != self.home else ():
             if os.path.isabs(path):
                 there = os.path.normpath(os.path.join(home, os.path.relpath(path, self.home)))
@@ -82,14 +96,14 @@ class Reads:
         """Return an earlier entry's files as inputs of this build, which must not change in it."""
         return replace(self, older_than_build=set(map(os.path.abspath, self.files)))
 
-    def changed(self, now: dict[str, str | None] | None = None) -> list[str]:
+    def changed(self, now: Mapping[str, str | None] | None = None) -> list[str]:
         """Return the files that have other content now.
 
         One that is absent here has not changed. If the code would notice, its presence is watched.
         `now` has their present digests, if a `ReadsLedger` gave them.
         """
         now = now or {path: digest_of(path) for path in self.files}
-        if now == self.files:
+        if now is self.files or now == self.files:
             return []
         return [p for p, digest in self.files.items() if now[p] not in (digest, ABSENT, None)]
 
@@ -107,17 +121,21 @@ class Reads:
 class ReadsLedger(Ledger):
     """Spares a hit from hashing the files that its functions read."""
 
-    def current(self, reads: Reads, *, may_write: bool) -> dict[str, str | None]:
+    def current(self, reads: Reads, *, may_write: bool) -> Mapping[str, str | None]:
         """Return what `digest_of` would for each of the files, at little more than a `stat`."""
-        tests = [name for name in reads.files if name[-2:] == PRESENCE]
-        names = [name for name in reads.files if name[-2:] != PRESENCE] if tests else [*reads.files]
+        names, tests = list(reads.files), []
+        if f"{PRESENCE}\0" in "\0".join([*names, ""]):
+            tests = [name for name in names if name[-2:] == PRESENCE]
+            names = [name for name in names if name[-2:] != PRESENCE]
         paths = absolute_paths(names)
-        stamps: list[Any] = stamps_of(paths)
+        stamps: list[Any] = stamps_of(names)  # a relative path is quicker to look up
         present = names
         if not all(stamps):
             present, paths = list(compress(names, stamps)), list(compress(paths, stamps))
             stamps = list(filter(None, stamps))
         found = self.hashes(paths, stamps, may_write=may_write).digests
+        if present is names and not tests and found == list(reads.files.values()):
+            return reads.files
         now: dict[str, str | None] = dict(zip(present, found, strict=True))
         presences = {name: "file" if name[:-2] in now else digest_of(name) for name in tests}
         if present is not names or not all(found):

@@ -157,7 +157,7 @@ def captured_handle():
 
 
 COUNTERS = {
-    "a folder that native code reads": lambda _: len(pq.read_table("t")),
+    "a folder that native code reads": lambda _: len(pq.read_table("t/")),
     "a list of files": lambda _: len(pq.read_table(sorted(glob.glob("t/*")))),
     "a folder that a library lists": lambda _: len(fsspec.filesystem("file").find("t")),
     "a folder given to a child": lambda _: len(subprocess.check_output(["ls", "t"]).split()),
@@ -192,6 +192,23 @@ def test_an_object_that_pickles_as_its_path():
     for count in (1, 2):
         write("t.csv", "n\n" + "0\n" * count)
         assert list(names().map(captured_handle()).cache("x")) == [count]
+
+
+def test_files_that_a_query_or_a_lazy_frame_names():
+    duckdb, polars = pytest.importorskip("duckdb"), pytest.importorskip("polars")
+
+    def query(_):
+        local = pa.table({"m": [0]})  # noqa: F841 - the query finds it in this frame
+        return duckdb.sql("select n + m from 't/*.parquet', local").fetchall()[0][0]
+
+    def collect(frame):
+        return lambda _: frame.collect()["n"][0]
+
+    os.mkdir("t")
+    for n in (1, 2):
+        pq.write_table(pa.table({"n": [n]}), "t/1.parquet")
+        assert list(names().map(query).cache("x")) == [n]
+        assert list(names().map(collect(polars.scan_parquet("t/1.parquet"))).cache("y")) == [n]
 
 
 def under_except(_):

@@ -10,6 +10,7 @@ from typing import Any
 from cachepipe.keys.bytecode import TwinMark, as_written, reach
 from cachepipe.keys.libraries import home_of, is_users_module
 from cachepipe.reads import callees, hooks, names
+from cachepipe.reads.aliases import twin_without_source
 from cachepipe.reads.names import here, paths_in
 from cachepipe.reads.reachable import reachable_from, texts_in
 from cachepipe.reads.twins import twins_of
@@ -128,19 +129,21 @@ class Twins:
 
     def __init__(self, roots: Iterable[object], sources: Mapping[str, str]) -> None:
         self._sources = sources
-        self._twins: dict[FunctionType, CodeType | None] = {}
-        self.texts: set[str] = set()  # in the functions whose source is lost
+        self._twins: dict[FunctionType, CodeType] = {}
+        self._lost: set[FunctionType] = set()  # those whose source is not to be had
+        self.texts: set[str] = set()  # in those functions
         self.add(roots)
 
     def add(self, roots: Iterable[object]) -> None:
         new = [fn for fn in reachable_from(roots).functions if fn not in self._twins]
         with _lock, hooks.declared():
             twins = twins_of(new, self._sources, _Hook)
-            self._twins |= twins
+            lost = [fn for fn in new if fn not in twins]
+            self._twins |= twins | {fn: twin_without_source(fn, _Watched) for fn in lost}
+            self._lost.update(lost)
             self._may_write_sql: bool | None = None
         # Generated methods, such as a dataclass's, have no source and call no reader.
-        lost = (fn for fn, twin in twins.items() if twin is None and "__" not in fn.__name__)
-        self.texts = self.texts | texts_in(lost)
+        self.texts = self.texts | texts_in(fn for fn in lost if "__" not in fn.__name__)
 
     @property
     def may_write_sql(self) -> bool:
@@ -153,14 +156,14 @@ class Twins:
     def swap_in(self) -> None:
         with _lock:
             for fn, twin in self._twins.items():
-                if twin is not None and fn.__code__ is as_written(twin) is not twin:
+                if fn.__code__ is as_written(twin) is not twin:
                     fn.__code__ = _swapped[fn] = twin
                 _met[id(fn.__code__)] = fn.__code__
 
     def stand_in_for(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         """Return what to call for a stage's function, so that the names in its items are seen."""
         inner = callees.innermost(fn)
-        if isinstance(inner, FunctionType) and self._twins.get(inner, True) is None:
+        if isinstance(inner, FunctionType) and inner in self._lost:
             return partial(_call_without_source, fn)
         return fn if callees.is_transparent(inner) else _Watched(fn)
 

@@ -31,6 +31,7 @@ _FLAGS = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT  # as in a notebook
 _PLAIN_METHODS = frozenset(
     name for kind in (str, bytes, list, dict, set, re.Pattern, re.Match) for name in dir(kind)
 ) - {"__init__", "__new__", "__getitem__"}
+_ANNOTATIONS = ("annotation", "returns")
 _COMPILERS = re.compile(r"jit|vectorize|compile|numba")  # decorators that read bytecode
 
 Place = tuple[str, int, int]  # a code's name, its first line, and how many before it share those
@@ -49,18 +50,17 @@ def source_of(fn: FunctionType) -> str:
 
 def twins_of(
     functions: Iterable[FunctionType], sources: Mapping[str, str], hook: MakeHook
-) -> dict[FunctionType, CodeType | None]:
+) -> dict[FunctionType, CodeType]:
     """Return each function's twin, which is its own code if no call needs the hook.
 
-    It is None if the source is lost. `sources` has some files' text, as another machine read it.
+    One whose source is lost is left out. `sources` has files' text, as another machine read it.
     """
     by_file: dict[tuple[str, int], list[FunctionType]] = defaultdict(list)
     for fn in functions:
         code = fn.__code__
         by_file[code.co_filename, code.co_flags & __future__.annotations.compiler_flag].append(fn)
-    twins: dict[FunctionType, CodeType | None] = {}
+    twins: dict[FunctionType, CodeType] = {}
     for (file, flags), group in by_file.items():
-        twins |= dict.fromkeys(group)
         with suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # they were given when the file was first compiled
             source = _parsed(sources.get(file) or source_of(group[0]), file, flags | _FLAGS)
@@ -130,6 +130,13 @@ class _Hooking(ast.NodeTransformer):
 
     visit_FunctionDef = visit_AsyncFunctionDef = visit_Lambda = _visit_function
 
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        """Leave annotations alone, since Python may keep them as text."""
+        fields = {name: vars(node).pop(name) for name in _ANNOTATIONS if name in vars(node)}
+        super().generic_visit(node)
+        vars(node).update(fields)
+        return node
+
     def visit_Call(self, node: ast.Call) -> ast.AST:
         is_skipped = self._skipped is None or _dotted(node.func) in self._skipped
         self.generic_visit(node)
@@ -181,13 +188,14 @@ def _attribute(owner: Any, name: str) -> object:
 
 
 def _with_hook(twin: CodeType, original: CodeType, hook: MakeHook) -> CodeType:
+    if (twin.co_qualname, twin.co_freevars) != (original.co_qualname, original.co_freevars):
+        raise ValueError("The compiler has put the inner functions in another order.")
     if _HOOK not in bytecode.texts(twin):
         return original
     mark = hook(original)
-    inner = (each for each in original.co_consts if isinstance(each, CodeType))
-    constants: list[object] = []
-    for each in twin.co_consts:
-        if isinstance(each, CodeType):
-            each = _with_hook(each, next(inner), hook)
-        constants.append(mark if type(each) is str and each == _HOOK else each)
+    constants = [mark if type(each) is str and each == _HOOK else each for each in twin.co_consts]
+    places = [at for at, each in enumerate(constants) if isinstance(each, CodeType)]
+    inner = [each for each in original.co_consts if isinstance(each, CodeType)]
+    for at, its_original in zip(places, inner, strict=True):
+        constants[at] = _with_hook(twin.co_consts[at], its_original, hook)
     return twin.replace(co_consts=(*constants, mark))

@@ -38,7 +38,7 @@ _BY_LIBRARY = {
             import tokenizers
             @functools.cache
             def load_N(): return tokenizers.Tokenizer.from_file("tokenizer_N.vocab")
-            def f_N(x): return x + "ab"[load_N().encode("a").ids[0]]
+            def f_N(x): return x + max(json.loads(load_N().to_str())["model"]["vocab"])
             """,
             {"tokenizer_N.vocab": "<<a|b>>"},
         ),

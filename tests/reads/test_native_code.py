@@ -39,7 +39,8 @@ def write(name, text):
 
 def watched_by(dataset):
     cachepipe.warm(dataset)
-    return set(cached_of(dataset).entry().meta["made_by"]["files"])
+    read = cached_of(dataset).entry().meta["made_by"]["files"]
+    return {name for name in read if not name.startswith("$")}  # without variables
 
 
 def text(file):
@@ -139,6 +140,9 @@ READERS = {
     "a shell": lambda: names().map(through_a_shell),
     "a shell's pattern": lambda: names().map(lambda _: subprocess.getoutput("cat d/*.txt")),
     "lost source": lambda: paths().map(eval("lambda path: text(pa.OSFile(path))")),
+    "lost source, a computed name": lambda: names().map(
+        eval("lambda name: [text(pa.memory_map(f'd/{n}.txt')) for n in name][0]")
+    ),
     "lost source, a constant": lambda: names().map(eval("lambda _: text(pa.OSFile('d/a.txt'))")),
 }
 
@@ -369,6 +373,14 @@ def test_source_that_was_edited_since_it_was_loaded_is_not_run(monkeypatch):
     del sys.modules["steps"]
     write("steps.py", "import pyarrow as pa\ndef f(x): return pa.scalar(x + '22').as_py()\n")
     assert list(names().map(steps.f).cache("x")) == ["a1"]
+
+
+def test_annotations_in_a_function_stay_as_they_were_written(monkeypatch):
+    source = "from __future__ import annotations\ndef f(g):\n def h(x: g(1)): pass\n"
+    write("noted.py", source + " return h.__annotations__['x']\n")
+    monkeypatch.syspath_prepend(os.getcwd())
+    assert list(names().map(__import__("noted").f).cache("x")) == ["g(1)"]
+    del sys.modules["noted"]
 
 
 def test_a_plugin_that_is_imported_by_name_in_a_program_given_with_c():

@@ -221,3 +221,21 @@ def test_nodes_get_the_settings_that_a_tokenizers_pickle_drops(cluster, server, 
     env = settings | {"CACHEPIPE_REMOTE": str(tmp_path / "team")}
     printed = run_python(SPLITS_SPECIAL_TOKENS, address, *urls, env=env)
     assert printed.splitlines()[-1] == repr([(False, [1, 2, 3])] * 2)
+
+
+def test_a_file_that_native_code_opens_on_a_node_is_watched(cluster, tmp_path):
+    program = """
+    import sys, cachepipe
+    sys.path.insert(0, sys.argv[1])
+    from reader import read
+    dataset = cachepipe.Pipe([sys.argv[1]] * 4).map(read, parallel=True).cache("labels")
+    status = cachepipe.warm(dataset, ray=sys.argv[2], jobs=1)[0].status
+    print(status, *{label.decode() for label in dataset})
+    """
+    source = "import pyarrow as pa\ndef read(d): return pa.OSFile(f'{d}/label.txt').read()\n"
+    (tmp_path / "reader.py").write_text(source)
+    address, settings = cluster
+    for label in ("cat", "dog"):
+        (tmp_path / "label.txt").write_text(label)
+        printed = run_python(program, tmp_path, address, env=settings)
+        assert printed.splitlines()[-1] == f"built {label}"

@@ -8,7 +8,7 @@ import importlib.util
 import os
 import sys
 import types
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -70,10 +70,12 @@ class CodeWalk(ValueDigest):
         self._namespaces: list[tuple[str, Mapping[str, object], bool]] = []
         self._parts_done: set[tuple[int, str]] = set()
         self._code_in_values: list[object] = []  # in those that `key=` replaces
+        self._narrowed: set[int] = set()  # the objects whose fields are being added
         self._subject: object = None  # the callable object at hand
         self._is_of_function = False  # and not of data, which no setting changes
 
-    def add_function(self, fn: object) -> None:
+    def add_function(self, fn: object, method: str = "__call__") -> None:
+        """If `fn` is an object, `method` is the one through which it is used."""
         self._is_of_function = self._is_of_function or not (self._trail or self._ancestors)
         label = "" if self.parts.open else f"the code of {short_name(innermost(fn))}"
         is_plain = isinstance(fn, types.FunctionType | type) and not is_library(home_of(fn))
@@ -89,6 +91,8 @@ class CodeWalk(ValueDigest):
                 if library := generators.library_of(fn):
                     self.trace.generators.add(library)  # its state counts only if it was seeded
                     return
+                if self._add_fields_of(fn, method):
+                    return
                 self.trace.captured.append(("self", fn))
                 if self._values:
                     is_named = self.parts.open and self.parts.open[-1].startswith(VARIABLE)
@@ -101,13 +105,28 @@ class CodeWalk(ValueDigest):
             except RecursionError:
                 raise self._refusal(fn, "it is nested too deeply") from None
 
+    def _add_fields_of(self, instance: object, method: str) -> bool:
+        """Add only the attributes that a method reads, if that can be told."""
+        if not self._values or id(instance) in self._ancestors or id(instance) in self._narrowed:
+            return False
+        read = list(fields.fields_read("self", instance, [(fields.Access("attribute", method),)]))
+        if read[0][1] is not type(instance):
+            return False
+        self._narrowed.add(id(instance))  # an attribute may hold a method of the same object
+        self._add_fields("self", read, None)
+        self._narrowed.remove(id(instance))
+        return True
+
     def _add_variable(self, fn: object, name: str, value: object, label: str | None = None) -> None:
         """Add what `fn` reads of one of its variables: some fields, or else all of it."""
         if self._is_ignored(name, value):
             return
         is_data = not isinstance(value, str | int | float | types.FunctionType | types.ModuleType)
         paths = fields.paths_of(fn, name) if is_data else fields.WHOLE
-        for field, part in fields.fields_read(name, value, paths):
+        self._add_fields(name, fields.fields_read(name, value, paths), label)
+
+    def _add_fields(self, name: str, read: Iterable[tuple[str, object]], label: str | None) -> None:
+        for field, part in read:
             if field != name and self._values and not self._is_ignored(field, part):
                 with self.parts.labelled(variable_label(field, part) if label is None else label):
                     self._add_all("field", [field.removeprefix(name)])
@@ -415,12 +434,14 @@ class CodeWalk(ValueDigest):
                 self.trace.wrappers.append((value, self._code))
         elif isinstance(value, types.MethodType):
             self.add(value.__func__)
-            self.add_function(value.__self__)
+            name = getattr(value.__func__, "__name__", "")
+            is_its_own = getattr(type(value.__self__), name, None) is value.__func__
+            self.add_function(value.__self__, name if is_its_own else "")
         elif isinstance(value, types.BuiltinFunctionType | types.MethodWrapperType):
             self._mark_library(home_of(value), value.__qualname__)
             self.trace.calls_hash |= is_hash(value)
             if not isinstance(value.__self__, types.ModuleType | None):
-                self.add_function(value.__self__)
+                self.add_function(value.__self__, "")
         elif isinstance(value, property | types.DynamicClassAttribute):
             for accessor in filter(None, (value.fget, value.fset, value.fdel)):
                 self.add(accessor)

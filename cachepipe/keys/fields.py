@@ -93,14 +93,16 @@ def _as_argument(steps: list[Step], load: int) -> Path:
     return (Access("argument", (steps[callee].value, load - callee - 1)),)
 
 
-def paths_of(fn: object, variable: str, calls: int = _MOST_CALLS) -> Collection[Path]:
-    """Return what one of the user's functions reads from a variable or a parameter."""
+def paths_of(
+    fn: object, variable: str, calls: int = _MOST_CALLS, default: Collection[Path] = WHOLE
+) -> Collection[Path]:
+    """Return what one of the user's functions reads from a variable, or else `default`."""
     if not (isinstance(fn, FunctionType) and is_own_function(fn) and calls):
         return WHOLE
     if any(_INDIRECT.intersection(code.co_names) for code in bytecode.with_inner(fn.__code__)):
         return WHOLE
     paths: set[Path] = set()
-    for path in paths_in(fn.__code__).get(variable, WHOLE):
+    for path in paths_in(fn.__code__).get(variable, default):
         if path and path[0].kind == "argument":
             name, position = path[0].name
             callee = fn.__globals__.get(name)
@@ -116,16 +118,56 @@ def paths_of(fn: object, variable: str, calls: int = _MOST_CALLS) -> Collection[
 def fields_read(name: str, value: object, paths: Collection[Path]) -> Iterator[tuple[str, object]]:
     """Yield the parts of `value` that `paths` lead to, or else `value` itself, each with a name."""
     below: dict[Access, set[Path]] = {}
+    paths, needs_class = _through_methods(value, paths)
     for path in paths:
         if path:
             below.setdefault(path[0], set()).add(path[1:])
     fields = {} if () in paths else {access: _field(value, access) for access in sorted(below)}
-    if not fields or any(field is _UNKNOWN for field in fields.values()):
+    if () in paths or not (fields or needs_class) or any(f is _UNKNOWN for f in fields.values()):
         yield name, value
         return
+    if needs_class:
+        yield f"{name}.{type(value).__name__}", type(value)
     for access, field in fields.items():
         ending = f".{access.name}" if access.kind == "attribute" else f"[{access.name!r}]"
         yield from fields_read(name + ending, field, below[access])
+
+
+def _through_methods(value: object, paths: Collection[Path]) -> tuple[Collection[Path], bool]:
+    """Replace each use of one of the user's methods by what that reads from `self`.
+
+    Return the paths, and whether the object's class now stands for some of them.
+    """
+    kind = type(value)
+    if issubclass(kind, type) or is_library(home_of(kind)):
+        return paths, False
+    if isinstance(kind.__getattribute__, FunctionType):
+        return WHOLE, False
+    own = getattr(value, "__dict__", {})
+    pending, found, members = list(paths), set(), set()
+    for path in pending:
+        name = path[0].name if path and path[0].kind == "attribute" else ""
+        member = inspect.getattr_static(kind, name, _UNKNOWN)
+        if type(member) is property:
+            member = member.fget
+        elif name in own or member is _UNKNOWN or (type(member) is FunctionType and path[1:]):
+            found.add(path)
+            continue
+        if is_own_function(member) and member.__code__.co_argcount:
+            pending += (
+                ()
+                if name in members
+                else paths_of(member, member.__code__.co_varnames[0], default=())
+            )
+        elif hasattr(type(member), "__get__") or name.startswith("__") or not _is_users(kind):
+            found.add(path)
+            continue
+        members.add(name)
+    return found, bool(members)
+
+
+def _is_users(kind: type) -> bool:
+    return not any(is_library(home_of(base)) for base in kind.__mro__[:-1])
 
 
 def _field(value: Any, access: Access) -> object:

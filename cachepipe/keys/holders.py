@@ -19,6 +19,7 @@ _LARGEST_ARRAY = 2**24  # bytes. Copying a larger one before every build would c
 
 class Holder:
     has_values = True  # otherwise its list is a copy of its state, to be compared by equality
+    can_go_back = True
 
     def __init__(self, owner: Any, name: str = "") -> None:
         self.owner, self.name = owner, name
@@ -77,7 +78,7 @@ class Items(Holder):
     """A list, a deque or a set."""
 
     def read(self) -> list[Any]:
-        return list(self._base.__iter__(self.owner))
+        return self.owner.copy() if type(self.owner) is list else [*self._base.__iter__(self.owner)]
 
     def write(self, content: list[Any]) -> None:
         base = self._base
@@ -104,6 +105,18 @@ class Buffer(Holder):
             array[...] = (
                 sys.modules["numpy"].frombuffer(content[0], array.dtype).reshape(array.shape)
             )
+
+
+class Count(Holder):
+    """An `itertools.count` of whole numbers, which shows its state only in its `repr`."""
+
+    has_values = can_go_back = False
+
+    def read(self) -> list[Any]:
+        return [int(repr(self.owner).removeprefix("count(").removesuffix(")"))]
+
+    def write(self, content: list[Any]) -> None:
+        deque(itertools.islice(self.owner, max(0, content[0] - self.read()[0])), maxlen=0)
 
 
 class Generator(Holder):
@@ -137,6 +150,8 @@ def holder_of(value: Any) -> Holder | None:
             return Entries(value)
         if issubclass(kind, list | set | deque):
             return Items(value)
+    if kind is itertools.count and repr(value)[6:-1].lstrip("-").isdigit():
+        return Count(value)
     if kind is bytearray:
         return Buffer(value)
     if (np := sys.modules.get("numpy")) and kind is np.ndarray:

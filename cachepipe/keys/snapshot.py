@@ -19,7 +19,7 @@ from cachepipe.keys import bytecode, cached_results, generators
 from cachepipe.keys.captured_values import SCALARS, is_config
 from cachepipe.keys.fields import is_among
 from cachepipe.keys.functions import Function
-from cachepipe.keys.holders import Entries, GlobalGenerator, Holder, Variable, holder_of
+from cachepipe.keys.holders import Entries, GlobalGenerator, Holder, Items, Variable, holder_of
 from cachepipe.keys.libraries import home_of, is_users_module
 
 
@@ -61,11 +61,17 @@ class Snapshot:
         return {id(value): path for path, value in self.objects.items()}
 
     def changes(self) -> list[Change]:
-        found = (Change(path, place, place.holder.read()) for path, place in self.places.items())
-        return [each for each in found if not is_same(each.place, each.after)]
+        return [
+            Change(path, place, after)
+            for path, place in self.places.items()
+            if not is_same(place, after := place.holder.read())
+        ]
 
     def roll_back(self) -> None:
-        for change in self.changes():
+        """Undo all changes, or none: a vocabulary must agree with the counter that numbers it."""
+        if not can_undo(changes := self.changes()):
+            return
+        for change in changes:
             change.place.holder.write(change.place.content)
         for cached, known in self._cached:
             if not known:
@@ -95,7 +101,7 @@ class Snapshot:
         self._seen.add(identity)
         if isinstance(holder, Entries) and self._ignored:
             holder = _EntriesWithout(holder.owner, name, self._ignored)
-        is_seeded = isinstance(holder, GlobalGenerator) and generators.is_seeded(holder.owner)
+        is_seeded = type(holder) is GlobalGenerator and generators.is_seeded(holder.owner)
         self.places[path] = Place(holder, content := holder.read(), name, is_seeded)
         if holder.has_values:
             self._follow(path, name, content)
@@ -115,6 +121,9 @@ class Snapshot:
 
     def _look_into(self, path: str, name: str, value: Any) -> None:
         kind = type(value)
+        if kind is dict or kind is list:  # a table may have millions
+            self._add(path, name, Entries(value) if kind is dict else Items(value))
+            return
         if holder := holder_of(value):
             self._add(holder.owner if type(holder) is GlobalGenerator else path, name, holder)
         if kind is FunctionType:
@@ -197,6 +206,10 @@ class _EntriesWithout(Entries):
             if (key in lasts and is_among(f"{self._variable}.{key}", self._ignored)) == are_ignored
             for part in (key, value)
         ]
+
+
+def can_undo(changes: list[Change]) -> bool:
+    return all(change.place.holder.can_go_back for change in changes)
 
 
 def is_same(place: Place, content: list[Any]) -> bool:

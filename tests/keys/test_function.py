@@ -135,7 +135,7 @@ def test_settings(source, names):
         ("D = {'a': list(range(10**6))}\nf = lambda x: D['a'].append(x)", {"D['a']"}),
         ("import numpy as np\nA = np.zeros(10**7)\nf = lambda x: A.fill(x)", {"A"}),
         ("class C:\n def g(s, x): s.seen.add(x)\n"
-         "c = C(); c.seen, c.lock = set(), threading.Lock()\nf = lambda x: c.g(x)", {"c"}),
+         "c = C(); c.seen, c.lock = set(), threading.Lock()\nf = lambda x: c.g(x)", {"c.seen"}),
         ("class C:\n def __call__(s, x): s.n += x\nf = C(); f.n = 0", {"self.n"}),
         ("log, N = logging.getLogger('a'), [1]\nf = lambda x: log.debug(N)", set()),
     ],

@@ -17,6 +17,14 @@ from tests.keys.programs import edited, key, running
 # In each, `n` is read and `lr` is not.
 ARGS = "A = argparse.Namespace(n={n}, lr={lr})\n"
 DICT = "C = dict(data=dict(n={n}, lr={lr}), lr={lr})\n"
+HOLDER = """
+class H:
+    END = "."
+    def __init__(s, args): s.args, s.lock = args, threading.Lock()
+    def __call__(s, x): return s.cut(x) + s.END
+    def cut(s, x): return x[:s.n] if x else s.cut("a")
+    n = property(lambda s: s.args.n)
+"""
 CONFIGS = {
     "namespace": ARGS + "f = lambda x: x[:A.n]",
     "closure": ARGS + "f = (lambda a: lambda x: [a.n for _ in x] + [lambda: a.n])(A)",
@@ -27,6 +35,9 @@ CONFIGS = {
     "get": DICT + "f = lambda x: C.get('data').get('n', 3) + C.get('other', x)",
     "dataclass": "@dataclass\nclass C: n: int = {n}; lr: int = {lr}\nc = C()\nf = lambda x: c.n",
     "class": "class C: n = {n}; lr = {lr}\nf = lambda x: C.n",
+    "method": ARGS + HOLDER + "f = H(A).__call__",
+    "callable": ARGS + HOLDER + "f = H(A)",
+    "object": ARGS + HOLDER + "h = H(A)\nf = lambda x: h.cut(x)",
     "named tuple": "c = collections.namedtuple('C', 'n lr')({n}, {lr})\nf = lambda x: c.n",
 }
 # In each, `lr` is read in a way that no field's name shows.
@@ -43,6 +54,9 @@ WHOLES = [
     DICT + "f = lambda x: (C['data']['n'], C.get('l' + x))",
     DICT + "f = lambda x: (C['data']['n'], C['data'].values())",
     "class C:\n n = property(lambda s: s.lr)\nc = C(); c.lr = {lr}\nf = lambda x: c.n",
+    "class C:\n def g(s, x): return s.h(x)\nc = C(); c.lr = {lr}; c.h = c.g\nf = c.g",
+    "class C:\n def g(s, x): return s\n def __call__(s, x): s.g(x)\nf = C(); f.lr = {lr}",
+    "class B:\n def g(s): s.lr\nclass C(B):\n def g(s): super().g()\nc = C(); c.lr = {lr}\nf = c.g",
     "class C:\n lr = {lr}\n n = classmethod(lambda c: c.lr)\nf = lambda x: C.n()",
 ]
 

@@ -85,6 +85,15 @@ def test_a_build_and_a_hit_end_as_an_uncached_run_does(source, options):
     assert run(source, **options) == (right, ["hit", "hit"])
 
 
+def test_a_counter_that_numbers_a_vocabulary_stays_in_step_with_it():
+    source = "import itertools\nV = collections.defaultdict(itertools.count().__next__)\n"
+    source += "f = lambda w: V[w]\nstate = lambda: (dict(V), V['hail'])"
+    right, _ = run(source, is_cached=False)
+    assert run(source) == (right, ["built", "built"])
+    assert run(source) == (right, ["hit", "hit"])
+    assert run(source, looks_first=True)[0] == right
+
+
 def numbered(vocabulary, words=("rain", "sun"), **options):
     return Pipe(words).map(lambda word: vocabulary.setdefault(word, len(vocabulary)), **options)
 
@@ -134,9 +143,9 @@ def test_what_is_ignored_is_in_no_key_and_is_not_restored():
 
 
 def test_a_change_that_cannot_be_replayed_is_named():
-    ids = iter([1, 2, 3])
+    ids, seen = iter([1, 2, 3]), []
     with pytest.warns(CachepipeWarning, match=r"changed ids.*ignore=\('ids',\)"):
-        len(Pipe([0]).map(lambda _: next(ids)).cache("x"))
+        len(Pipe([0]).map(lambda n: seen.append(n) or next(ids)).cache("x"))
 
 
 def interrupted(pipe):

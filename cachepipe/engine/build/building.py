@@ -26,9 +26,9 @@ def building(
     with (
         outside_binding(),
         session.cleanup.building(dataset, has_shards=plan(chain).sharded is not None),
-        function_state.building(chain) as snapshot,
+        function_state.building(chain) as start,
         store.building(dataset.id, name) as staging,
     ):
         staging.meta |= inherited
         watch = Watch.over(chain.functions())
-        yield BuildContext(session, store, watch=watch, snapshot=snapshot), staging
+        yield BuildContext(session, store, watch=watch, start=start), staging

@@ -22,8 +22,8 @@ from cachepipe.store.upkeep.inventory import holds_text, kinds_with_paths_in, re
 
 def conclude(chain: Chain, target: Target, context: BuildContext, staging: Staging) -> Reads:
     """Note in the record what made the rows, and return the files that the functions read."""
-    if context.snapshot:
-        changes = function_state.changes_since(context.snapshot, chain, target.name)
+    if context.start:
+        changes = function_state.changes_since(context.start, chain, target.name)
         program_state.note(target.name, chain, staging.meta, changes)
     reads = context.final_reads(target.name, declared=chain.sources())
     staging.meta["made_by"] = made_by(chain, target.declared, reads)

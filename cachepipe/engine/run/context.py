@@ -9,11 +9,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cachepipe.engine.run.function_state import Start
 from cachepipe.engine.run.input_cleanup import PassingSources
 from cachepipe.engine.run.session import Session
 from cachepipe.errors import CachepipeError, warn
 from cachepipe.keys import Function
-from cachepipe.keys.snapshot import Snapshot
 from cachepipe.log import log
 from cachepipe.plan.bind import Binder, N, outside_binding
 from cachepipe.plan.origins import Download
@@ -42,7 +42,7 @@ class BuildContext:
     uses_cluster: bool = False
     keeps_evidence: bool = False  # whether `Op.evidence` will be asked for
     watch: Watch | None = None  # over the files that the build's functions read
-    snapshot: Snapshot | None = None  # of the program, as a dataset's build found it
+    start: Start | None = None  # the program as a dataset's build found it
     reads: Reads = field(default_factory=Reads)
     passing: PassingSources | None = None  # releases the sources of a dataset with no shards
     keeps_extractions: bool = True  # if not, each lasts only as long as its members

@@ -2,17 +2,24 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from cachepipe.errors import CachepipeError, warn
 from cachepipe.keys import Function, changes
-from cachepipe.keys.snapshot import Change, Snapshot, is_same
+from cachepipe.keys.snapshot import Change, Snapshot, can_undo, is_same
 from cachepipe.plan.nodes import Chain, Scope
 from cachepipe.tracebacks import function_name
 
 # What uncached passes left in functions under `key=`. Their key does not tell it from the start.
 _left_behind: dict[tuple[int, str], Change] = {}  # by the holder's owner and name
 _beyond_undoing: set[tuple[str, str]] = set()  # the name and digest of what a filter was left with
+
+
+class Start(NamedTuple):
+    """The program as a build finds it."""
+
+    snapshot: Snapshot
+    changed: list[str]  # the variables that the builds of its parents changed after it was keyed
 
 
 @contextmanager
@@ -48,7 +55,7 @@ def passing(chain: Chain) -> Iterator[None]:
 
 
 @contextmanager
-def building(chain: Chain) -> Iterator[Snapshot]:
+def building(chain: Chain) -> Iterator[Start]:
     """Yield the program as a build finds it, and put it back if the build is broken off."""
     serial = _serial(chain)
     if _left_behind:
@@ -58,7 +65,7 @@ def building(chain: Chain) -> Iterator[Snapshot]:
     snapshot = Snapshot(chain.functions())
     with _noting_filters(chain, if_broken_off=True):
         try:
-            yield snapshot
+            yield Start(snapshot, _changed_variables(chain) if chain.parents() else [])
         except BaseException:
             # Functions that keep no state may be running for another dataset, in another thread.
             if serial:
@@ -68,20 +75,41 @@ def building(chain: Chain) -> Iterator[Snapshot]:
             snapshot.note_cached_results()
 
 
-def changes_since(snapshot: Snapshot, chain: Chain, name: str) -> list[Any]:
+def changes_since(start: Start, chain: Chain, name: str) -> list[Any]:
     """Return what a build changed, as JSON. Warn of what a hit cannot change in the same way."""
-    found = snapshot.changes()
-    written, lost = changes.recorded(snapshot, found)
-    for function in _serial(chain):
-        names = [] if found or function.is_ours else function.changed_variables()
-        if names := list(dict.fromkeys(names + lost * (function.key is None))):
-            warn(
-                f"While {name} was built, {function_name(function.fn)} changed {', '.join(names)}, "
-                "which is not plain data, so a hit cannot repeat that change. Keep such work out "
-                f"of a cached stage, or pass ignore={tuple(names)!r} if it does not matter."
-            )
-            break
+    found = start.snapshot.changes()
+    written, lost = changes.recorded(start.snapshot, found)
+    if not _unkeyed(chain):
+        return written
+    others = [each for each in _changed_otherwise(chain, found) if each not in start.changed]
+    if names := list(dict.fromkeys(lost + others)):
+        warn(
+            f"While {name} was built, a function changed {', '.join(names)}, which is not plain "
+            "data, so a hit cannot repeat that change. Keep such work out of a cached stage, or "
+            f"pass ignore={tuple(names)!r} if it does not matter."
+        )
     return written
+
+
+def _unkeyed(chain: Chain) -> list[Function]:
+    return [each for each in _serial(chain) if each.key is None and not each.is_ours]
+
+
+def _changed_variables(chain: Chain) -> list[str]:
+    return [name for function in _unkeyed(chain) for name in function.changed_variables()]
+
+
+def _changed_otherwise(chain: Chain, found: list[Change]) -> list[str]:
+    """Name the variables that still differ from their key when the changes found are undone."""
+    if not can_undo(found):
+        return []
+    try:
+        for change in found:
+            change.place.holder.write(change.place.content)
+        return _changed_variables(chain)
+    finally:
+        for change in found:
+            change.place.holder.write(change.after)
 
 
 def _serial(chain: Chain) -> dict[Function, bool]:

@@ -35,32 +35,38 @@ def measure(work: Path, scale: float) -> dict[str, Any]:
             bucket.put(f"data/{1000 + number}.txt", b"%d\n" % number)
         variables = os.environ | bucket.variables | {"CACHEPIPE_ROOT": str(work / "checks")}
 
-        def run(expression: str) -> tuple[int, float]:
-            """Return the requests and the CPU seconds of a new process."""
+        def run(expression: str) -> tuple[int, int, float]:
+            """Return the listings, all requests, and the CPU seconds of a new process."""
             bucket.requests.clear()
             command = [sys.executable, "-c", _TIMED.format(expression=expression, count=count)]
             seconds = float(subprocess.check_output(command, env=variables))
-            return len(bucket.requests), seconds
+            listings = sum("list-type" in request.path for request in bucket.requests)
+            return listings, len(bucket.requests), seconds
 
         run(expressions["`Source.glob`"])
         rounds = {name: [run(each) for _ in range(ROUNDS)] for name, each in expressions.items()}
     results = {
-        name: {"requests": max(n for n, _ in each), "cpu_seconds": min(s for _, s in each)}
-        for name, each in rounds.items()
+        name: {
+            "listings": max(each[0] for each in runs),
+            "requests": max(each[1] for each in runs),
+            "cpu_seconds": min(each[2] for each in runs),
+        }
+        for name, runs in rounds.items()
     }
     return {"files": count, "ways": results}
 
 
 def table(results: dict[str, Any]) -> str:
     lines = [
-        f"| A hit on {results['files']:,} unpinned files of one bucket | Requests | CPU time "
-        "| Target: one listing |",
-        "| --- | --- | --- | --- |",
+        f"| A hit on {results['files']:,} unpinned files of one bucket | Listings "
+        "| All requests | CPU time | Target: one listing |",
+        "| --- | --- | --- | --- | --- |",
     ]
     *_, peer = results["ways"].values()
     for name, way in results["ways"].items():
         ratio = way["cpu_seconds"] / peer["cpu_seconds"]
-        verdict = "" if way is peer else "met" if way["requests"] == 1 else "**missed**"
+        is_met = way["listings"] == 1 and way["requests"] < 5  # a slow listing's server is probed
+        verdict = "" if way is peer else "met" if is_met else "**missed**"
         cost = f"{way['cpu_seconds']:.2f} s ({ratio:.1f}x)"
-        lines.append(f"| {name} | {way['requests']:,} | {cost} | {verdict} |")
+        lines.append(f"| {name} | {way['listings']} | {way['requests']:,} | {cost} | {verdict} |")
     return "\n".join(lines)

@@ -192,6 +192,11 @@ def listed(values: Iterable[Any], context: BuildContext) -> Iterable[Any]:
     return binder.listed(values)
 
 
+def _is_url(item: object) -> bool:
+    url = item.url if isinstance(item, Source) else item
+    return isinstance(url, str) and not urls.is_local(url)
+
+
 def sources_of(download: Download, context: BuildContext) -> Generator[Wanted, None, None]:
     """Yield a download's sources, as the stages that make them run."""
     if (upstream := download.upstream) is None:
@@ -200,7 +205,7 @@ def sources_of(download: Download, context: BuildContext) -> Generator[Wanted, N
     elif (given := upstream.given_items) is not None:
         given = listed(given, context.at(upstream.root))
         if isinstance(given, list | tuple) and not context.session.is_peek:
-            remote = (each for each in given if isinstance(each, Source) or "://" in str(each))
+            remote = filter(_is_url, given)
             context.fetcher.copies.check(download.wanted(remote, context.store))  # side by side
         yield from download.wanted(given, context.store)
     else:

@@ -40,11 +40,12 @@ def briefly(place: Location, ask: Callable[[], T], is_alive: Callable[[], bool] 
     host = hosts.name_of(place.url)
     if time.monotonic() < _left_alone_until.get(host, 0):
         raise Silent("its server was silent just now")
-    _import_client(place.url)
+    if host not in _last_answer:
+        _load_client(place)
     started = time.monotonic()
     answer: Future[T] = in_thread(_again_if_busy, ask)
     try:
-        while not _ends_within(answer, 1 if is_alive else seconds()):
+        while not _ends_within(answer, seconds() / 2 if is_alive else seconds()):
             if not (is_alive and is_alive()) and not answer.done():
                 if _last_answer.get(host, 0) < started:
                     _left_alone_until[host] = time.monotonic() + _SECONDS_LEFT_ALONE
@@ -65,15 +66,19 @@ def or_none(place: Location, ask: Callable[[], T]) -> T | None:
         return None
 
 
-def _import_client(url: str) -> None:
+def _load_client(place: Location) -> None:
     """That can take seconds on a busy machine, which must not count as the server's silence."""
     import requests  # noqa: F401
 
-    if not urls.is_http(link := urls.links_of(url)[-1]) and not urls.is_local(link):
+    if not urls.is_http(link := urls.links_of(place.url)[-1]) and not urls.is_local(link):
         import fsspec
 
-        with suppress(ImportError, ValueError):  # asking says why
+        from cachepipe.sources.net import filesystems
+
+        with suppress(Exception):  # asking says why
             fsspec.get_filesystem_class(link.partition("://")[0])
+            if place.url.startswith(("s3://", "s3a://")):
+                filesystems.opened(place)[0].connect()  # botocore reads its models only here
 
 
 def _again_if_busy(ask: Callable[[], T]) -> T:

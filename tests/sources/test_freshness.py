@@ -275,7 +275,7 @@ def test_a_remotes_reference_is_checked_and_spares_a_download(server, folder, mo
     warm_into_remote("empty")
     assert list(Dataset.from_cache("lines")) == rows(urls, "trainer") == ["new", "same"]
     assert not list((folder / "trainer").rglob("*.txt"))
-    assert sum("If-None-Match" not in request.headers for request in server.requests) == 3
+    assert len(server.downloads) == 3
 
 
 def test_a_shard_that_a_failed_build_pushed_is_checked(server, folder, monkeypatch):

@@ -105,7 +105,7 @@ def test_the_rows_end_in_the_remote_alone(server, urls, root, team, tmp_path, pa
     assert cachepipe.warm(corpus(sources))[0].status == "fetched"
     assert list(corpus(sources)) == ALL_ROWS
     assert parsed() == list(range(SOURCES))
-    assert len(server.requests) == (0 if kind == "local" else SOURCES)
+    assert len(server.downloads) == (0 if kind == "local" else SOURCES)
 
 
 def test_a_killed_build_resumes_from_the_pushed_shards(server, urls, tmp_path, team, parsed):
@@ -126,8 +126,7 @@ def test_a_killed_build_resumes_from_the_pushed_shards(server, urls, tmp_path, t
     kill.unlink()
     server.requests.clear()
     assert build("second machine") == 0
-    downloads = [request for request in server.requests if "If-None-Match" not in request.headers]
-    assert len(parsed()) == len(downloads) == SOURCES - done
+    assert len(parsed()) == len(server.downloads) == SOURCES - done
     assert streamed(tmp_path) == ALL_ROWS
 
 

@@ -82,6 +82,11 @@ class Server(http.server.ThreadingHTTPServer):
     def pinned(self, path, data):
         return Source(self.add(path, data), digest=sha256(data))
 
+    @property
+    def downloads(self):
+        """The requests, without those that only check a copy."""
+        return [request for request in self.requests if "If-None-Match" not in request.headers]
+
     def count(self, path):
         return sum(request.path == f"/{path.lstrip('/')}" for request in self.requests)
 

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.pytorch.launch import LOOPBACK
+
 PROJECT = Path(__file__).resolve().parent.parent
 PAGES = [PROJECT / "README.md", PROJECT / "CHANGELOG.md", *sorted((PROJECT / "docs").rglob("*.md"))]
 EXAMPLE = re.compile(
@@ -38,7 +40,7 @@ def test_the_examples_run(page, tmp_path):
     done = subprocess.run(
         [sys.executable, "examples.py"],
         cwd=tmp_path,
-        env=os.environ | {"CACHEPIPE_OFFLINE": "1", "PATH": path},
+        env=os.environ | LOOPBACK | {"CACHEPIPE_OFFLINE": "1", "PATH": path},
         capture_output=True,
         text=True,
         timeout=300,

@@ -127,7 +127,7 @@ class View:
 
     @property
     def is_random(self) -> bool:
-        return any(step.rng for part in self.parts for step in part.steps)
+        return self.known_names is None and any(s.rng for part in self.parts for s in part.steps)
 
     def seeded(self, draws: Draws | None = None) -> "View":
         """Return the view with its random numbers fixed, by default as in epoch 0 of seed 0."""
@@ -143,7 +143,8 @@ class View:
         return self.select(deal.rows).seeded(deal.draws), range(len(deal.rows))
 
     def take_dealt(self, deal: Deal) -> Batch:
-        return self.take(deal.rows) if self.known_names else View.take(*self.dealt(deal))
+        view, positions = self.dealt(deal)
+        return view.take(positions)
 
     def column_pieces(self, name: str) -> Iterator[pa.Array]:
         """Yield a column in pieces. Every process gets the same values."""

@@ -6,7 +6,7 @@ from operator import length_hint
 from typing import Any
 
 from cachepipe.table.index import Deal, Index
-from cachepipe.table.order.epoch import Batches, unchanged
+from cachepipe.table.order.epoch import Batches, EpochOrder, unchanged
 from cachepipe.torch import frameworks
 from cachepipe.torch.source import BatchSource, DealtRows, RankedOrder
 from cachepipe.torch.workers import Workers
@@ -22,13 +22,14 @@ class Epochs:
         self._is_used = False  # whether the next pass is the next epoch
         self._is_loaded = False  # whether the place is a state's, and nobody has named its epoch
         self._lag = 0  # how far Lightning's count of epochs is ahead
-        self._length: tuple[object, int] = None, 0
+        self._counted: EpochOrder | None = None
+        self._length = 0
 
     def __len__(self) -> int:
-        order = self.order.now()
-        if self._length[0] is not order:
-            self._length = order, length_hint(order.batches(0, unchanged))
-        return self._length[1]
+        """Return how many batches this rank has in each epoch."""
+        if self._counted is not (order := self.order.now()):
+            self._counted, self._length = order, length_hint(order.batches(0, unchanged))
+        return self._length
 
     def accelerate(self, settings: frameworks.Accelerated) -> None:
         self.accelerated = settings
@@ -104,10 +105,8 @@ class Epochs:
                 self.mark_used()
 
     def row_numbers(self) -> Iterator[Index]:
-        """Yield the row numbers of the next pass's whole epoch, and change nothing."""
-        return (
-            deal.rows for deal in self.order.first(self._place.epoch + self._is_used, unchanged)
-        )
+        """Yield this rank's row numbers for each batch of the epoch, and change nothing."""
+        return (deal.rows for deal in self.order.first(self._place.epoch, unchanged))
 
     def mark_used(self) -> None:
         self._is_used, self._is_loaded = True, False

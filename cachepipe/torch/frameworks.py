@@ -9,6 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any
+from weakref import WeakKeyDictionary
+
+_graphs: WeakKeyDictionary[Any, object] = WeakKeyDictionary()
 
 
 def _caller(*classes: str) -> dict[str, Any]:
@@ -40,13 +43,15 @@ def is_lightning_within_epoch() -> bool:
     return done > 0 and not begins_next
 
 
-def items_taken() -> int | None:
-    """Return how many items left the graph that a `nodes.Loader` is resetting, if one is.
+def resetting_graph() -> tuple[object | None, int]:
+    """Return a token for the `nodes.Loader` that is resetting, and how many items its pass gave.
 
-    A node cannot tell by itself, since a `Prefetcher` reads from it unasked.
+    A node cannot tell that by itself, since a `Prefetcher` reads from it unasked.
     """
-    graph = _caller("torchdata.nodes.loader.LoaderIterator")
-    return graph["self"]._num_yielded if "initial_state" in graph else None
+    call = _caller("torchdata.nodes.loader.LoaderIterator")
+    if "initial_state" not in call:
+        return None, 0
+    return _graphs.setdefault(call["self"], object()), call["self"]._num_yielded
 
 
 class Accelerated:

@@ -83,9 +83,14 @@ class _Sampler(DistributedSampler[int]):
 
     def __init__(self, epochs: Epochs) -> None:
         self.epochs = epochs
+        self._counted: tuple[object, int, int] = None, 0, 0
 
     def __len__(self) -> int:
-        return sum(map(len, self.epochs.row_numbers()))
+        """Return this rank's rows in the epoch. Loops that log it ask often."""
+        key = self.epochs.order.now(), self.epochs.state_dict()["epoch"]
+        if self._counted[0] is not key[0] or self._counted[1] != key[1]:
+            self._counted = *key, sum(map(len, self.epochs.row_numbers()))
+        return self._counted[2]
 
     def __iter__(self) -> Iterator[int]:
         return (int(row) for rows in self.epochs.row_numbers() for row in rows)

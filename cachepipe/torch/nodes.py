@@ -69,21 +69,23 @@ class DatasetNode(BaseNode):  # type: ignore[misc]
         super().__init__()
         self._order, self._fetch = order, fetch
         self._batches = order.first(0, fetch)
-        self._start: dict[str, Any] | None = None  # where the graph's pass began
+        self._graph: object = None
+        self._start: dict[str, Any] = {}  # where that graph's pass began
 
     def reset(self, initial_state: dict[str, Any] | None = None) -> None:
         super().reset(initial_state)
         self._order.compare_builds()
-        taken, before = frameworks.items_taken(), self._batches
+        graph, taken = frameworks.resetting_graph()
+        before = self._batches
         if initial_state is not None:
             self._batches = self._order.at(initial_state, self._fetch, is_resume=True)
-        elif taken == 0 and self._start is not None:  # What was read was only prefetched.
+        elif graph and graph is self._graph and not taken:  # What was read was only prefetched.
             self._batches = self._order.at(self._start, self._fetch)
         else:  # A graph may reset a node several times before it reads.
             self._batches = self._order.first(before.epoch + bool(before.position), self._fetch)
         before.close()
-        if taken is not None:
-            self._start = self.get_state()
+        if graph:
+            self._graph, self._start = graph, self.get_state()
 
     def next(self) -> Any:
         return next(self._batches)

@@ -103,8 +103,8 @@ class BatchSource:
     def __getitem__(self, row: int) -> Any:
         return self._dataset[row]
 
-    def __getitems__(self, rows: DealtRows) -> Any:
-        return rows.read(self)
+    def __getitems__(self, rows: list[int]) -> Any:
+        return rows.read(self) if isinstance(rows, DealtRows) else self._dataset.__getitems__(rows)
 
     @property
     def is_streamed(self) -> bool:

@@ -109,7 +109,9 @@ def _frameworks() -> dict[str, dict[str, float]]:
         jobs = {
             "bare": partial(_drain, make()),
             "Lightning": partial(fit, make()),
-            "Fabric": partial(_drain, lightning.Fabric("cpu").setup_dataloaders(make())),
+            "Fabric": partial(
+                _drain, lightning.Fabric(accelerator="cpu").setup_dataloaders(make())
+            ),
             "accelerate": partial(_drain, accelerate.Accelerator(cpu=True).prepare(make())),
         }
         seconds = _best(jobs, time.process_time)

@@ -154,6 +154,46 @@ def test_a_prefetcher_skips_no_epoch_and_repeats_none(prefetched):
     assert flat(graph) == epochs[2]
 
 
+def test_a_node_goes_on_to_the_next_epoch_in_a_new_graph():
+    node, batches = as_node(numbered(12), 4, shuffle=True), loader(numbered(12), 4, shuffle=True)
+    assert [flat(nodes.Loader(node)) for _ in range(3)] == [flat(batches) for _ in range(3)]
+
+
+def test_a_loaders_sampler_has_its_ranks_rows():
+    batches = loader(numbered(11), 2, shuffle=True, rank=1, world_size=2)
+    batches.sampler.set_epoch(3)
+    assert (len(batches.sampler), list(batches.sampler)) == (6, flat(batches))
+
+
+def test_accelerate_moves_batches_to_its_device_also_after_skipping(monkeypatch):
+    accelerate = pytest.importorskip("accelerate")
+    monkeypatch.setenv("ACCELERATE_TORCH_DEVICE", "meta")
+    ds = Dataset.from_arrays(ids=[[1, 2], [3], [4]])
+    try:
+        accelerator = accelerate.Accelerator()
+        batches = accelerator.prepare(loader(ds, 1, num_workers=1, persistent_workers=True))
+        for each, count in (batches, 3), (accelerator.skip_first_batches(batches, 1), 2):
+            assert [batch["ids"].values.is_meta for batch in each] == [True] * count
+        [batch] = accelerator.prepare(loader(ds, 3), device_placement=[False])
+        assert not batch["ids"].values.is_meta
+        accelerator.dataloader_config.split_batches = True
+        with pytest.raises(ValueError, match="batch size of one rank"):
+            accelerator.prepare(loader(ds, 2))
+    finally:
+        accelerate.state.AcceleratorState._reset_state(reset_partial_state=True)
+
+
+def test_accelerate_skips_batches_of_a_loader_that_it_did_not_prepare():
+    accelerate = pytest.importorskip("accelerate")
+    ds = numbered(12).map(lambda row, rng: (int(rng.integers(2**40)),), rng=True)
+    unbroken, batches = (loader(ds, 4, shuffle=True, num_workers=n) for n in (0, 1))
+    try:
+        assert flat(accelerate.skip_first_batches(batches, 1)) == flat(unbroken)[4:]
+    finally:
+        accelerate.state.AcceleratorState._reset_state(reset_partial_state=True)
+    assert flat(batches) == flat(unbroken)
+
+
 def test_a_ragged_moves_like_a_tensor():
     [batch] = loader(Dataset.from_arrays(ids=[[5, 6], [], [7]]), 3)
     ids = batch["ids"]

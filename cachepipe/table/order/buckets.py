@@ -59,11 +59,17 @@ class Buckets:
                 f"The longest row has a length of {longest:,} in {self.column!r}, which is over "
                 f"max_total={max_total:,}. Raise max_total, or filter out or cut such rows."
             )
-        sizes, start = [np.zeros(0, np.int64)], 0
         ends = np.append(0, self._starts + self._counts)
-        for rows in range(min(size, len(self.shortest_first)), 0, -1):
-            fitting = ends.item(bisect.bisect(self._lengths, max_total, key=partial(mul, rows)))
-            count = max(fitting - start, 0) // rows
+
+        def fitting(rows: int) -> int:
+            """Return how many rows are short enough for a batch of `rows`."""
+            return int(ends[bisect.bisect(self._lengths, max_total, key=partial(mul, rows))])
+
+        sizes, start = [np.zeros(0, np.int64)], 0
+        while left := len(self.shortest_first) - start:
+            choices = range(1, min(size, left) + 1)
+            rows = bisect.bisect(choices, -start, key=lambda rows: rows - fitting(rows))
+            count = (fitting(rows) - start) // rows
             sizes.append(np.full(count, rows))
             start += count * rows
         return np.concatenate(sizes)

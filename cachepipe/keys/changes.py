@@ -18,7 +18,7 @@ from typing import Any
 
 from cachepipe.keys import generators
 from cachepipe.keys.captured_values import SCALARS
-from cachepipe.keys.holders import Entries, GlobalGenerator, Items, Variable, holder_of
+from cachepipe.keys.holders import Elements, Entries, GlobalGenerator, Variable, holder_of
 from cachepipe.keys.libraries import home_of, is_users_module
 from cachepipe.keys.snapshot import Change, Place, Snapshot
 
@@ -57,7 +57,7 @@ def recorded(snapshot: Snapshot, changes: list[Change]) -> tuple[list[Any], list
             if not (place.is_seeded or generators.is_seeded(place.holder.owner)):
                 continue  # restoring it would make every run draw the same numbers
             generators.note_seeded(place.holder.owner)
-        elif has_loaded and isinstance(place.holder, Items) and not _is_plain(snapshot, after):
+        elif has_loaded and isinstance(place.holder, Elements) and not _is_plain(snapshot, after):
             lost.append(place.name)
             continue
         elif has_loaded:
@@ -226,7 +226,7 @@ class _Reader:
                 kind, (option,) = _CONTAINERS[name], self.all([option])
                 arguments = {defaultdict: [option], deque: [(), option]}.get(kind, [])
                 made = self._new[number] = kind(*arguments)
-                (Entries if isinstance(made, dict) else Items)(made).write(self.all(content))
+                (Entries if isinstance(made, dict) else Elements)(made).write(self.all(content))
                 return made
             case "instance", number, path, attributes:
                 made = self._new[number] = object.__new__(self._class_at(path))

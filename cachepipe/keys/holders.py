@@ -74,7 +74,7 @@ class Entries(Holder):
         return OrderedDict if isinstance(self.owner, OrderedDict) else dict
 
 
-class Items(Holder):
+class Elements(Holder):
     """A list, a deque or a set."""
 
     def read(self) -> list[Any]:
@@ -149,7 +149,7 @@ def holder_of(value: Any) -> Holder | None:
         if issubclass(kind, dict):
             return Entries(value)
         if issubclass(kind, list | set | deque):
-            return Items(value)
+            return Elements(value)
     if kind is itertools.count and repr(value)[6:-1].lstrip("-").isdigit():
         return Count(value)
     if kind is bytearray:

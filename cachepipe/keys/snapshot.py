@@ -19,7 +19,7 @@ from cachepipe.keys import bytecode, cached_results, generators
 from cachepipe.keys.captured_values import SCALARS, is_config
 from cachepipe.keys.fields import is_among
 from cachepipe.keys.functions import Function
-from cachepipe.keys.holders import Entries, GlobalGenerator, Holder, Items, Variable, holder_of
+from cachepipe.keys.holders import Elements, Entries, GlobalGenerator, Holder, Variable, holder_of
 from cachepipe.keys.libraries import home_of, is_users_module
 
 
@@ -122,7 +122,7 @@ class Snapshot:
     def _look_into(self, path: str, name: str, value: Any) -> None:
         kind = type(value)
         if kind is dict or kind is list:  # a table may have millions
-            self._add(path, name, Entries(value) if kind is dict else Items(value))
+            self._add(path, name, Entries(value) if kind is dict else Elements(value))
             return
         if holder := holder_of(value):
             self._add(holder.owner if type(holder) is GlobalGenerator else path, name, holder)

@@ -17,6 +17,8 @@ from cachepipe.keys import Function, key_of
 from cachepipe.keys.fields import is_among
 from cachepipe.plan.bind import BoundDataset, Parent
 from cachepipe.plan.nodes import Chain
+from cachepipe.reads import memory
+from cachepipe.reads.digests import working_folder
 from cachepipe.store import Entry
 from cachepipe.tracebacks import function_name
 
@@ -116,6 +118,14 @@ def _replay(dataset: BoundDataset, sealed: list[str]) -> None:
         nonce, text = sealed
         data = _sealed(_secret(dataset.target.name, functions), nonce, base64.b64decode(text))
         changes.replay(Snapshot(functions), json.loads(zlib.decompress(data)))
+        _note_held_files(dataset, [each for each in functions if each.key is not None])
+
+
+def _note_held_files(dataset: BoundDataset, keyed: list[Function]) -> None:
+    """What was replayed may come from the build's files, which a later build will then not open."""
+    if keyed and dataset.variants and (reads := dataset.variants.find(may_write=False).reads):
+        for function in keyed:  # what the others hold enters their next key
+            memory.by_holder.setdefault((working_folder(), function.digest), {}).update(reads.files)
 
 
 def _check_settings(dataset: BoundDataset, recorded: list[dict[str, str]]) -> None:

@@ -7,6 +7,7 @@ import pytest
 
 from cachepipe import CachepipeError, CachepipeWarning, Pipe, warm
 from cachepipe.pipe.dataset import cached_of
+from cachepipe.reads import memory
 from tests.keys.programs import running
 
 pytestmark = pytest.mark.filterwarnings("error::cachepipe.CachepipeWarning")
@@ -132,6 +133,26 @@ def test_a_lazy_load_is_not_half_restored_and_the_vocabulary_beside_it_is():
             assert warm(Pipe(["rain", "sun"]).map(module.f).cache("x"))[0].status == status
             assert module.V == {"rn": 0, "sn": 1}
             assert module.f("fog") == 2
+
+
+def test_a_file_that_a_hit_restored_under_key_counts_for_the_next_build(tmp_path):
+    source = f"""
+        import pathlib
+        held = []
+        def f(_):
+            held or held.append(pathlib.Path({str(tmp_path / "words")!r}).read_text())
+            return held[0]
+    """
+
+    def program(*names):
+        memory.by_holder.clear()  # as in a new process
+        with running(source) as module:
+            return [Pipe([0]).map(module.f, key=1).cache(name)[0] for name in names]
+
+    (tmp_path / "words").write_text("old")
+    assert program("train") + program("train", "test") == ["old"] * 3
+    (tmp_path / "words").write_text("newer")
+    assert program("test") == ["newer"]
 
 
 def test_what_is_ignored_is_in_no_key_and_is_not_restored():

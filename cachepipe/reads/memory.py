@@ -5,6 +5,7 @@ opened while they were made.
 """
 
 import functools
+import threading
 from dataclasses import dataclass, field
 
 from cachepipe.reads.stack import Site
@@ -12,6 +13,7 @@ from cachepipe.reads.stack import Site
 # Files that may outlive a build, by working folder and by what holds them: a function's digest,
 # the name of a `functools.cache` function, or the table of imported modules.
 by_holder: dict[tuple[str, str], dict[str, str]] = {}
+lock = threading.RLock()  # held while a task's files are sorted into those that are held, and not
 
 
 @dataclass
@@ -22,14 +24,19 @@ class SoFar:
     through_library: dict[Site, dict[str, str]] = field(default_factory=dict)
     state: object = None  # of the functions, once it has changed
     unchecked: dict[str, str] = field(default_factory=dict)  # read since the state was looked at
+    running: dict[int, dict[str, str]] = field(default_factory=dict)  # read by unfinished tasks
     next_check: float = 0
+    check_seconds: float = 0  # what the last look cost
 
     def copy(self) -> "SoFar":
         sites = self.through_library.copy().items()
-        return SoFar(self.held | self.unchecked, {site: files.copy() for site, files in sites})
+        with lock:
+            held = self.held | self.unchecked
+        return SoFar(held, {site: files.copy() for site, files in sites})
 
     def take_in(self, earlier: "SoFar") -> None:
-        self.held = earlier.held | self.held
+        for path, digest in earlier.held.items():
+            self.held.setdefault(path, digest)
         for site, files in earlier.through_library.items():
             self.through_library.setdefault(site, {}).update(files)
 

@@ -100,7 +100,7 @@ class Observer:
         self.token = watch.token
         self.refuses_hash = any(each.refuses_hash for each in watch.functions)
         self.damage: Exception | None = None  # ends the build, even if a function catches it
-        self._own: set[str] = set()
+        self._own: dict[str, str] = {}
         self._walked: set[str] = set()
         self._declared: set[str] = set()
         self._declared_folders: set[str] = set()
@@ -111,6 +111,7 @@ class Observer:
             self._so_far.take_in(earlier)
 
     def start(self) -> None:
+        self._so_far.running[id(self)] = self._own
         twins = self._watch.twins
         twins.swap_in()
         # Without its source, a function is taken to read the files whose names it holds.
@@ -307,7 +308,7 @@ class Observer:
         if path not in self._own:
             if (digest := digests.digest_of(path, waits=False)) is None:
                 return
-            self._own.add(path)
+            self._own[path] = digest
             reads.add(path, digest)
             if caller.is_import:
                 reads.remembered.add(os.path.abspath(path))
@@ -342,14 +343,19 @@ class Observer:
         if self._spelled:
             self._after(self._spelled, False)
         self._forget_scratch_files()
-        so_far.unchecked.update({p: reads.files[p] for p in self._own if p not in so_far.held})
-        self._check_what_is_held()
+        with memory.lock:
+            # A shard in another thread may have loaded what this one used.
+            for files in so_far.running.copy().values():
+                so_far.unchecked |= {p: d for p, d in files.copy().items() if p not in so_far.held}
+            so_far.running.pop(id(self), None)
+            self._check_what_is_held()
+            in_memory = so_far.in_memory(reads.library_sites)
         earlier: dict[str, str] = {}
         for holder in (*(function.digest for function in functions), *sorted(self._cached)):
             earlier |= memory.by_holder.get((self._folder, holder), {})
         reads.remembered.update(map(os.path.abspath, earlier.keys() - reads.files.keys()))
         reads.older_than_build.update(map(os.path.abspath, self._watch.handles))
-        held = earlier | self._watch.handles | so_far.in_memory(reads.library_sites)
+        held = earlier | self._watch.handles | in_memory
         for path in sorted(held.keys() - reads.files.keys()):
             reads.add(path, held[path])
 
@@ -364,8 +370,7 @@ class Observer:
                 and absolute not in reads.older_than_build
                 and not os.path.exists(absolute)
             ):
-                self._own.discard(path)
-                del reads.files[path]
+                del self._own[path], reads.files[path]
                 self._so_far.forget(path)
 
     def _check_what_is_held(self) -> None:
@@ -373,9 +378,9 @@ class Observer:
 
         Hashing a large model after each task would be slow, so files may wait for a later check.
         """
-        so_far, started = self._so_far, time.monotonic()
+        so_far, started = self._so_far, time.thread_time()
         keyed = [function for function in self._watch.functions if function.key is not None]
-        if not so_far.unchecked or (started < so_far.next_check and not keyed):
+        if not so_far.unchecked or (time.monotonic() < so_far.next_check and not keyed):
             return
         files, so_far.unchecked, before = so_far.unchecked, {}, so_far.state
         if before is not None or self._watch.has_changed_state():
@@ -384,5 +389,8 @@ class Observer:
             so_far.held.update(files)
             for function in keyed:  # what the others loaded enters their next key
                 memory.by_holder.setdefault((self._folder, function.digest), {}).update(files)
-        if (seconds := time.monotonic() - started) > _SLOW_CHECK_SECONDS:
-            so_far.next_check = started + 20 * seconds
+        # One check may be slow for its imports, or for a garbage collection.
+        seconds = time.thread_time() - started
+        if min(seconds, so_far.check_seconds) > _SLOW_CHECK_SECONDS:
+            so_far.next_check = time.monotonic() + 20 * seconds
+        so_far.check_seconds = seconds

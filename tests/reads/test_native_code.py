@@ -412,3 +412,28 @@ def test_in_workers_only_the_shard_that_named_a_file_is_rebuilt(calls):
     assert build()[0] == "ABCDEFGHIJKL"
     write("d/K.txt", "!")
     assert build() == ("ABCDEFGHIJ!L", ["K"])
+
+
+def test_a_model_that_loads_lazily_counts_for_every_shard_and_an_items_file_for_one(calls):
+    def build():
+        model = []
+
+        def labelled(file):
+            calls(file.name)
+            if not model:
+                model.append(Path("model.txt").read_text())
+            return model[0] + native(file.name)
+
+        dataset = Pipe(letters).download().map(labelled, parallel=True, key=1).cache("x")
+        cachepipe.warm(dataset, jobs=1)
+        return list(dataset), calls.taken()
+
+    letters = list("ABCDEFGHIJKLMNOP")
+    for name in letters:
+        write(name, name), write(f"d/{name}.txt", name)
+    write("model.txt", "1")
+    assert build()[0] == [f"1{name}" for name in letters]
+    write("d/O.txt", "!")
+    assert build()[1] == ["O"]
+    write("model.txt", "2")
+    assert build()[0] == [f"2{name}".replace("O", "!") for name in letters]

@@ -12,6 +12,8 @@ from typing import Any
 
 from cachepipe.keys import bytecode, fields
 
+ALL = "<global generators>"  # in `ignore`, for a function whose every call is seeded anew
+
 _TORCH_DRAWS = frozenset(
     {"rand", "randn", "randint", "randperm", "rand_like", "randn_like", "randint_like"}
     | {"bernoulli", "multinomial", "normal", "poisson", "dropout"}

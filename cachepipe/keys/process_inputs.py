@@ -37,7 +37,7 @@ def _inputs(trace: Trace, ignored: Collection[str], is_keyed: bool) -> Iterator[
             # `key=` stands for objects, such as a model, but not for data that was read earlier.
             if results := [pair for pair in results if not is_keyed or is_plain(pair)]:
                 yield f"what {short_name(wrapper)} has cached", results
-    for library in sorted(trace.generators):
+    for library in sorted(() if generators.ALL in ignored else trace.generators):
         if generators.is_seeded(library):
             generators.note_seeded(library)
             yield f"the state of {library}'s global generator", generators.state_of(library)

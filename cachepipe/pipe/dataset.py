@@ -15,7 +15,7 @@ from cachepipe.arrow.cast import describe
 from cachepipe.arrow.declared import declare
 from cachepipe.arrow.types import Array
 from cachepipe.errors import whole_number
-from cachepipe.keys import Function
+from cachepipe.keys import Function, generators
 from cachepipe.keys.functions import Names
 from cachepipe.pipe.cached_dataset import CachedDataset, checked_target
 from cachepipe.plan.nodes import Chain
@@ -449,7 +449,10 @@ class Dataset:
                 "rng gives each row its own random numbers, so it takes no batch_size. "
                 "Draw in one map, and work on batches in another."
             )
-        step = Step(Function(fn, key, ignore), size, rng=rng)
+        function = Function(fn, key, ignore)
+        if rng == "global":
+            function.ignore += (generators.ALL,)
+        step = Step(function, size, rng=rng)
         return Dataset(self._source, (*self._steps, step), self._root)
 
     def cache(

@@ -152,6 +152,13 @@ def test_a_generator_of_its_own_is_not_the_global_one(unseeded):
     assert key(edited(source, 1)) == key(edited(source, 2))
 
 
+def test_a_map_that_seeds_each_call_does_not_depend_on_the_programs_seed(unseeded):
+    view = Pipe([0]).cache("x").map(lambda _: random.random(), rng="global")
+    for seed, status in [(1, "built"), (2, "hit")]:
+        random.seed(seed)
+        assert warm(view.cache("y"))[0].status == status
+
+
 def test_torchs_generator_counts_only_if_it_was_seeded():
     torch = pytest.importorskip("torch")
     source = "import torch\ntorch.manual_seed(§)\nf = lambda x: torch.rand(1)"

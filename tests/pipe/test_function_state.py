@@ -1,7 +1,6 @@
 """A hit leaves the program as a build would, and a look at the first items leaves no trace."""
 
 import shutil
-import threading
 
 import pytest
 
@@ -217,11 +216,8 @@ def test_a_loop_variable_is_refused_each_time(stage):
 
 
 def asked(setting, texts=None, **options):
-    lock = threading.Lock()
-
     def ask(text):
-        with lock:
-            return f"{setting}{text}"
+        return f"{setting}{text}"
 
     return (texts or Pipe(["?"])).map(ask, **{"key": 1} | options).cache("x")
 

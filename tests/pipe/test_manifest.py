@@ -68,7 +68,7 @@ def test_a_selection_is_computed_once_across_epochs_and_processes(server, tmp_pa
     assert run_python(code, *urls, calls, 2) == "a c\n" * 2
     assert snapshot(root) == before
     assert sorted(calls.read_text().split()) == ["a", "a", "b", "c", "c"]
-    assert (server.count("a.tgz"), server.count("list")) == (1, 1)
+    assert sorted(request.path for request in server.downloads) == ["/a.tgz", "/list"]
 
 
 def test_splits_and_parsers_share_one_extraction(archives, server, root):

@@ -49,7 +49,7 @@ def test_a_kill_between_a_downloads_record_and_its_rename(server, url, root, pin
 @pytest.mark.slow
 def test_sixteen_processes_on_a_root_that_does_not_exist(server, url, root):
     together(16, ON_CUE, url)
-    assert sorted(request.path[1:] for request in server.requests) == sorted(FILES)
+    assert sorted(request.path[1:] for request in server.downloads) == sorted(FILES)
     assert len(entries(root, "datasets")) == 1
     assert entries(root, "tmp") == entries(root, "shards") == []
 

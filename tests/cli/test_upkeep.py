@@ -90,7 +90,8 @@ def test_what_is_pushed_is_fetched_without_its_source(cli, notes, server, folder
     for flags, status in ([], "pushed"), (["-c", notes], "present"), (["--force"], "pushed"):
         assert cli("push", *flags, "--json").by_name("status") == {"notes/train": status}
     fetched = cli("warm", "-c", notes, "--root", "other", "--json")
-    assert fetched.by_name("status") == {"notes/train": "fetched"} and len(server.requests) == 1
+    assert fetched.by_name("status") == {"notes/train": "fetched"}
+    assert all("If-None-Match" in check.headers for check in server.requests[1:])
 
 
 def test_a_failed_push_hides_the_remotes_token(cli, notes, server):

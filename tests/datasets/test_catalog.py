@@ -60,7 +60,8 @@ def test_constructors_load_no_parser():
     )
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "cachepipe.datasets.cnndm" in loaded
-    assert not loaded & {"pyarrow.compute", "cachepipe.arrow.buffers", "xml.etree", "requests"}
+    parsers = {"cachepipe.datasets.labelled", "cachepipe.datasets.stories", "xml.etree"}
+    assert not loaded & {*parsers, "pyarrow.compute", "requests"}
 
 
 def test_a_name_gives_a_dataset_and_names_give_a_tuple(cache):

@@ -92,7 +92,7 @@ def test_the_whole_way_to_another_machine(name, cli, program, server, folder, mo
         for status in ("fetched", "hit"):
             warmed = cli("warm", word, *options, *there, "--json")
             assert warmed.by_name("status") == {"made": status}
-    assert not server.requests
+    assert not server.downloads
 
 
 def test_a_push_carries_the_url_that_the_code_has_now(cli, server, notes, folder, monkeypatch):

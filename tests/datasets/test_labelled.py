@@ -52,7 +52,7 @@ def test_equals_the_csv_module_on_a_text_file(rows, end, block):
 
 @pytest.mark.parametrize("data", [CLEAN, CLEAN[:-1], CLEAN.replace(b"\n", b"\r\n")])
 def test_regular_files_never_reach_the_csv_module(data, monkeypatch):
-    monkeypatch.delattr(csv_rows._Rows, "read")
+    monkeypatch.delattr(csv_rows.CsvReader, "_read")
     assert read(data) == read(data, 24) == ROWS
 
 

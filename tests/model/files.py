@@ -286,6 +286,7 @@ class Corpus:
     def write_manifest(self):
         names = [member.name for source in self.sources for member in source.file.members]
         chosen = [n for n in names if zlib.crc32(n.encode(), self.manifest_salt) % 4]
+        chosen = chosen or sorted(names)[:1]  # an empty manifest is refused
         Path(f"{self.name}.list").write_text("".join(f"{name}\n" for name in sorted(chosen)))
 
     def _put(self, address, old, new):

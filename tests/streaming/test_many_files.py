@@ -44,11 +44,11 @@ def test_a_hundred_thousand_local_files_open_and_are_read(root, monkeypatch):
         patch.setattr(os, "stat", lambda *a, **k: calls.append(a) or stat(*a, **k))
         ds = Dataset(_of_entry(root, entry.id.key, "many", None))
         assert (len(ds), ds.columns) == (100_000, ("n", "text"))
-    assert len(calls) < 200 and mappings(root) == 1
+    assert len(calls) < 200 and mappings(root) == 2  # one file, and the record that is held
     rows = np.random.default_rng(0).permutation(100_000)[:2500]
     assert (ds.select_columns("n").take(rows)["n"] == rows % 10).all() and ds[-1]["n"] == 9
     kept = ds[:2200].to_arrow()
-    assert len(kept) == 2200 and mappings(root) <= 2048
+    assert len(kept) == 2200 and mappings(root) <= 2048 + 1
 
 
 def test_a_dataset_of_many_files_reads_like_any_other(root):

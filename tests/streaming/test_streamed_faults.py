@@ -31,7 +31,8 @@ from tests.support.services import wait_until
 READER = """
 import sys
 from cachepipe import Dataset
-batches = Dataset.from_cache("d").stream(int(sys.argv[1]), window=2).iter_batches(20, shuffle=True)
+ds = Dataset.from_cache("d").stream(int(sys.argv[1]), window=2)
+batches = ds.iter_batches(20, shuffle=True)
 next(batches)
 print("read", flush=True)
 sys.stdin.read()
@@ -119,7 +120,7 @@ def test_processes_share_the_files_and_the_cap(bucket, reader, monkeypatch):
 
 def test_an_idle_process_lets_go_of_its_files_when_another_needs_the_room(bucket, reader, root):
     entry = bucket.put("d", even_files(12, 10))
-    idle = READER.replace("next(batches)", "batches._fetch(range(40))")
+    idle = READER.replace("next(batches)", "ds.take(range(40))")
     reader(cap := cap_for(entry, 4), idle)
     ds = Dataset.from_cache("d").stream(cap, window=2)
     assert numbers(ds[40:].iter_batches(10)) == list(range(40, 120))

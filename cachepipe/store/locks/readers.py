@@ -12,8 +12,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import pyarrow as pa
-
 from cachepipe.store.entry import RECORD
 from cachepipe.store.locks.file_holds import Hold
 
@@ -23,6 +21,8 @@ _PAUSES = (0.001, 0.01, 0)
 
 def hold_for_reading(folder: Path) -> object:
     """Keep an entry from being pruned for as long as the result lives, in forked children too."""
+    import pyarrow as pa  # a reader has it loaded, but `prune` and `verify` do not need it
+
     try:
         file = pa.memory_map(f"{folder}/{RECORD}")
     except OSError:

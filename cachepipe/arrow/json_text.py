@@ -51,10 +51,19 @@ def to_json(values: Sequence[Any]) -> pa.Array:
     if not _are_json(values):
         _check(list(values), DEEPEST_JSON + 1, is_column=True)
     try:
-        stored = pa.array(texts, types.JSON.storage_type)
+        stored = _large_strings(texts)
     except UnicodeEncodeError:
-        stored = pa.array(map(_with_surrogates_escaped, values), types.JSON.storage_type)
+        stored = _large_strings(list(map(_with_surrogates_escaped, values)))
     return pa.ExtensionArray.from_storage(types.JSON, stored)
+
+
+def _large_strings(texts: list[str | None]) -> pa.Array:
+    """`pa.array` would import pandas where it is installed."""
+    encoded = [b"" if text is None else text.encode() for text in texts]
+    cuts = np.fromiter(itertools.accumulate(map(len, encoded), initial=0), np.int64)
+    valid = np.packbits(np.diff(cuts) > 0, bitorder="little")  # no JSON text is empty
+    buffers = [pa.py_buffer(each) for each in (valid, cuts, b"".join(encoded))]
+    return pa.Array.from_buffers(types.JSON.storage_type, len(texts), buffers)
 
 
 def from_json(array: pa.Array) -> list[Any]:

@@ -1,6 +1,7 @@
 """Stamps, which show that a file has changed, and the digests of what functions read."""
 
 import os
+import posix
 import stat
 import time
 from collections.abc import Iterable
@@ -50,9 +51,10 @@ def stamps_of(paths: Iterable[str]) -> list[Stamp | None]:
 
 def has_stamp(path: str, stamp: Stamp) -> bool:
     try:
-        return stamp_of(path) == stamp
+        status = posix.stat(path)  # during a build `os.stat` is watched, which is slow
     except OSError:
         return False
+    return (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino) == stamp
 
 
 def absolute_paths(paths: list[str]) -> list[str]:

@@ -6,6 +6,7 @@ and short digests, and never a value, a URL or an absolute path.
 
 import os
 import sys
+import zlib
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -38,7 +39,30 @@ def made_by(chain: Chain, declared: Declared, reads: Reads | None = None) -> Mad
         ],
         "files": packed(dict(map(_shown, sorted(reads.files.items())))) if reads else {},
         "declared": {name: key_of(value)[:8] for name, value in declared.by_argument().items()},
+        "paths": _paths(chain) if reads is None or reads.places is not None else "",
     }
+
+
+def _paths(chain: Chain) -> str:
+    """Return a short digest of where each source is. Only a function that asks can tell."""
+    places = ("\0".join(wanted.places()) for wanted in chain.resolved())
+    return "".join(f"{zlib.crc32(os.fsencode(place)) % 16**4:04x}" for place in places)
+
+
+def _moved(old: MadeBy, new: MadeBy) -> Iterator[str]:
+    def by_source(account: MadeBy) -> dict[tuple[str, str], str]:
+        paths, sources = account["paths"], enumerate(sources_in(account))
+        return {(name, _short(digest)): paths[4 * n : 4 * n + 4] for n, (name, digest) in sources}
+
+    if old.get("paths"):
+        before, after = by_source(old), by_source(new)
+        if names := [
+            source[0] for source, path in after.items() if before.get(source, path) != path
+        ]:
+            more = len(names) - _MOST_SOURCES_NAMED
+            listed = ", ".join(names[:_MOST_SOURCES_NAMED])
+            listed += f" and {more:,} more" if more > 0 else ""
+            yield f"local files have moved ({listed}), and a function asks for their .path"
 
 
 def _packed(sources: list[list[Any]]) -> list[list[Any]] | str:
@@ -79,6 +103,7 @@ def changed_files(old: MadeBy) -> list[str]:
 def differences(old: MadeBy, new: MadeBy) -> list[str]:
     """Return a sentence for each thing that differs, with no full stop."""
     found = source_differences(old, new)
+    found += _moved(old, new)
     found += _in_parts(dict(old["inputs"]), dict(new["inputs"]))
     if has_same_stages := old["stages"] == new["stages"]:
         pairs = list(zip(old["functions"], new["functions"], strict=False))

@@ -151,3 +151,18 @@ def test_prune_keeps_the_files_whose_paths_the_first_release_stored(server):
     as_the_first_release_stored_it(paths(server))
     prune(Store())
     assert list(map(os.path.exists, paths(server))) == [True]
+
+
+def test_explain_names_the_file_that_moved_and_the_one_that_came(tmp_path):
+    def labels():
+        files = Pipe(Source.glob(f"{tmp_path}/trees/*/*.txt")).download()
+        return files.map(lambda file: file.path.parent.name).cache("labels")
+
+    for folder, name in [("elm", "1.txt"), ("oak", "2.txt")]:
+        (tmp_path / "trees" / folder).mkdir(parents=True)
+        (tmp_path / "trees" / folder / name).write_text(name)
+    assert list(labels()) == ["elm", "oak"]
+    (tmp_path / "trees/elm/1.txt").rename(tmp_path / "trees/oak/1.txt")
+    (tmp_path / "trees/oak/3.txt").write_text("3")
+    said = labels().explain()
+    assert "have moved (1.txt)" in said and "3.txt is new" in said

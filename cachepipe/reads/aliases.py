@@ -53,7 +53,7 @@ def twin_without_source(fn: FunctionType, wrap: Wrap) -> CodeType:
         value = fn.__globals__.get(name)
         if (alias := _stand_in(value, chains, wrap)) is not value:
             aliases[name] = f"{name} (watched {next(_numbers)})", value, alias
-    has_builtins = fn.__builtins__ is vars(builtins)  # type: ignore[attr-defined]
+    has_builtins = getattr(fn, "__builtins__", None) is vars(builtins)
     return _renamed(code, aliases) if aliases and has_builtins else code
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO, cast
 
 from cachepipe.errors import CachepipeError
+from cachepipe.seekable import Positioned
 
 
 def growing_sizes(most: int) -> Iterator[int]:
@@ -94,24 +95,7 @@ def temporary_copy(chunks: Iterable[bytes], archive: str) -> BinaryIO:
         ) from error
 
 
-class _Positioned(io.RawIOBase):
-    """A file of a known size that keeps its own position, so a seek touches nothing else."""
-
-    def __init__(self, size: int) -> None:
-        self._size, self._at = size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._at = max(0, offset + (0, self._at, self._size)[whence])
-        return self._at
-
-
-class _Window(_Positioned):
+class _Window(Positioned):
     def __init__(self, file: BinaryIO, start: int, size: int) -> None:
         super().__init__(size)
         self._file, self._start = file, start
@@ -152,7 +136,7 @@ class SharedFile:
         return cast(BinaryIO, _SharedReader(self))
 
 
-class _SharedReader(_Positioned):
+class _SharedReader(Positioned):
     def __init__(self, shared: SharedFile) -> None:
         super().__init__(shared.size)
         self._shared = shared

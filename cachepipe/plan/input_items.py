@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from cachepipe.arrow.decode import batch_rows
-from cachepipe.arrow.json_exchange import imported, imported_array
+from cachepipe.arrow.json_exchange import imported_array
 from cachepipe.plan.item_replay import Replay, Unsteady
 from cachepipe.sources import Listing
 from cachepipe.sources.source import LocalSources
@@ -65,8 +65,7 @@ class TableRows:
         table = self._table
         if isinstance(table, pa.Table | pa.RecordBatch):
             for batch in pa.table(table).to_batches(_ROWS_AT_ONCE):
-                plain = batch.replace_schema_metadata(None)
-                yield from batch_rows(imported(plain, lambda: "the table"))
+                yield from batch_rows(batch.replace_schema_metadata(None))
         elif hasattr(table, "iter_rows"):  # Polars
             yield from table.iter_rows(named=True)
         else:

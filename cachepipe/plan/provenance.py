@@ -49,6 +49,11 @@ def _paths(chain: Chain) -> str:
     return "".join(f"{zlib.crc32(os.fsencode(place)) % 16**4:04x}" for place in places)
 
 
+def _listed(names: list[str]) -> str:
+    more = len(names) - _MOST_SOURCES_NAMED
+    return ", ".join(names[:_MOST_SOURCES_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+
+
 def _moved(old: MadeBy, new: MadeBy) -> Iterator[str]:
     def by_source(account: MadeBy) -> dict[tuple[str, str], str]:
         paths, sources = account["paths"], enumerate(sources_in(account))
@@ -59,10 +64,7 @@ def _moved(old: MadeBy, new: MadeBy) -> Iterator[str]:
         if names := [
             source[0] for source, path in after.items() if before.get(source, path) != path
         ]:
-            more = len(names) - _MOST_SOURCES_NAMED
-            listed = ", ".join(names[:_MOST_SOURCES_NAMED])
-            listed += f" and {more:,} more" if more > 0 else ""
-            yield f"local files have moved ({listed}), and a function asks for their .path"
+            yield f"local files have moved ({_listed(names)}), and a function asks for their .path"
 
 
 def _packed(sources: list[list[Any]]) -> list[list[Any]] | str:
@@ -144,9 +146,7 @@ def _in_sources(old: list[list[str]], new: list[list[str]]) -> Iterator[str]:
         if len(names) == 1:
             yield f"the source {names[0]} {one}"
         elif names:
-            more = len(names) - _MOST_SOURCES_NAMED
-            listed = ", ".join(names[:_MOST_SOURCES_NAMED]) + f" and {more:,} more" * (more > 0)
-            yield f"the sources {listed} {many}"
+            yield f"the sources {_listed(names)} {many}"
     if before == after and old != new:
         yield "the sources are in another order"
 

@@ -15,10 +15,8 @@ import os
 import random
 import shutil
 import sys
-import tarfile
 import threading
 import time
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,6 +34,7 @@ from cachepipe.reads import ledger
 from cachepipe.sources import File
 from cachepipe.workers import executors
 from cachepipe.writer import row_writer
+from tests.support.files import tar_of, zip_of
 from tests.support.ranges import SMALL, Ranged
 from tests.support.server import Server
 
@@ -182,22 +181,6 @@ def as_parquet(rows, **options):
     return out.getvalue()
 
 
-def as_tar(members, mode="w:gz"):
-    with tarfile.open(fileobj=(out := io.BytesIO()), mode=mode) as tar:
-        for name, data in members.items():
-            info = tarfile.TarInfo(name)
-            info.size = len(data)
-            tar.addfile(info, io.BytesIO(data))
-    return out.getvalue()
-
-
-def as_zip(members):
-    with zipfile.ZipFile(out := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, data in members.items():
-            archive.writestr(name, data)
-    return out.getvalue()
-
-
 def named_content(member):
     return member.name, member.read()
 
@@ -214,7 +197,7 @@ def parquet_row_groups(rng, server):
 @scenario
 def parquet_in_archives(rng, server):
     rows = records(rng, 3000)
-    write("a.zip", as_zip({"a": as_parquet(rows, row_group_size=500, data_page_size=500)}))
+    write("a.zip", zip_of({"a": as_parquet(rows, row_group_size=500, data_page_size=500)}))
 
     def one_round():
         for layout in "packed", "files", "stream":
@@ -249,7 +232,7 @@ def json_blocks(rng, server):
 @scenario
 def ranges_with_extraction_meanwhile(rng, server):
     members = blobs(rng, 150, 6000)
-    data = as_tar(members)
+    data = tar_of(members)
     digest = f"sha256:{hashlib.sha256(data).hexdigest()}"
 
     def one_round():
@@ -263,7 +246,7 @@ def ranges_with_extraction_meanwhile(rng, server):
 @scenario
 def datasets_that_share_downloads(rng, server):
     parts = [blobs(rng, 30, 3000) for _ in range(6)]
-    packers = [as_tar, as_zip, lambda members: as_tar(members, "w")]
+    packers = [tar_of, zip_of, lambda members: tar_of(members, "w")]
     urls = [server.add(f"{n}", packers[n % 3](part)) for n, part in enumerate(parts)]
 
     def one_round():
@@ -345,7 +328,7 @@ def read_in_pieces(file):
 @scenario
 def one_member_in_many_threads(rng, server):
     members = blobs(rng, 5, 30_000) | {"large": rng.randbytes(2**20 + 1)}
-    archive = as_tar(members, "w")
+    archive = tar_of(members, "w")
     url = server.add("a.tar", archive)
 
     def read_by_all(member):
@@ -365,7 +348,7 @@ def one_member_in_many_threads(rng, server):
 def streamed_members_read_while_the_next_is_drawn(rng, server):
     """Such a read may come too late, and is then refused. It never gives other bytes."""
     members = blobs(rng, 40, 100_000)
-    write("a.tgz", as_tar(members))
+    write("a.tgz", tar_of(members))
 
     def read(member, has_begun):
         try:

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from cachepipe.arrow.buffers import is_utf8, numbers_in, pieces
-from cachepipe.arrow.types import Array
+from cachepipe.arrow.types import Array, holds_dicts
 from cachepipe.formats import bits
 from cachepipe.formats.chunks import Chunk
 from cachepipe.formats.found import AsArrow, Found
@@ -25,7 +25,6 @@ from cachepipe.formats.text.json_shapes import (
     Irregular,
     StoredTypes,
     exact_pattern,
-    holds_dicts,
     stored_pattern,
     widened,
 )

@@ -114,12 +114,8 @@ def stored_pattern(row: pa.StructType) -> str:
 
     The row writer itself fills in a row's keys, and gives a column of numbers one type.
     """
-    members = (_member(field, is_exact=holds_dicts(field.type)) for field in row)
+    members = (_member(field, is_exact=types.holds_dicts(field.type)) for field in row)
     return rf"\A(?:(?:\{{(?:(?:{'|'.join(members)}),?)*{_SPACE}\}})?\r?\n)*\z"
-
-
-def holds_dicts(kind: pa.DataType) -> bool:
-    return holds_dicts(kind.value_type) if pa.types.is_list(kind) else pa.types.is_struct(kind)
 
 
 def _value(kind: pa.DataType, is_exact: bool) -> str:

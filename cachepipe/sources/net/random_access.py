@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from typing import Any, BinaryIO
 
 from cachepipe.errors import CachepipeError
+from cachepipe.seekable import Positioned
 from cachepipe.sources import urls
 from cachepipe.sources.location import Location
 from cachepipe.sources.net.attempt import request
@@ -31,20 +32,10 @@ def open_in_ranges(place: Location) -> BinaryIO | None:
         )
 
 
-class _Ranged(io.RawIOBase):
+class _Ranged(Positioned):
     def __init__(self, url: str, read: ReadRange, size: int, connection: ExitStack) -> None:
-        self._url = url
-        self._read, self._size, self._connection, self._at = read, size, connection, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._at = max(0, offset + (0, self._at, self._size)[whence])
-        return self._at
+        super().__init__(size)
+        self._url, self._read, self._connection = url, read, connection
 
     def readinto(self, buffer: Any) -> int:
         if (end := min(self._at + len(buffer), self._size)) <= self._at:

@@ -19,11 +19,11 @@ _SMALL_DICTIONARY = 1024
 
 
 def has_dictionary(schema: pa.Schema) -> bool:
-    return any(_holds(kind, pa.types.is_dictionary) for kind in schema.types)
+    return any(types.holds(kind, pa.types.is_dictionary) for kind in schema.types)
 
 
 def is_encoded(kind: pa.DataType) -> bool:
-    return _holds(kind, types.is_encoding)
+    return types.holds(kind, types.is_encoding)
 
 
 def size_of(batch: pa.RecordBatch) -> int:
@@ -42,10 +42,10 @@ def take(values: Any, rows: Any) -> Any:
     """Return those rows of an array or a record batch, in the same types."""
     rows = types.arrow_numbers(rows) if isinstance(rows, np.ndarray) else rows
     if isinstance(values, pa.RecordBatch):
-        if not any(_holds(kind, types.is_view) for kind in values.schema.types):
+        if not any(types.holds(kind, types.is_view) for kind in values.schema.types):
             return values.take(rows)
         return _like(values, [take(column, rows) for column in values.columns])
-    if not _holds(values.type, types.is_view):
+    if not types.holds(values.type, types.is_view):
         return values.take(rows)
     if 32 * len(rows) < len(values):  # converting them all would cost more
         return concat([values[:0], *(values.slice(row, 1) for row in pa.array(rows).to_pylist())])
@@ -56,7 +56,7 @@ def concat(arrays: Sequence[pa.Array]) -> pa.Array:
     """Join arrays of one type. If their dictionaries cannot be merged, the result has none."""
     if not is_encoded(arrays[0].type):
         return pa.concat_arrays(arrays)
-    if not _holds(arrays[0].type, pa.types.is_dictionary):
+    if not types.holds(arrays[0].type, pa.types.is_dictionary):
         return compact(pa.concat_arrays(arrays))
     try:
         return pa.concat_arrays([compact(array) for array in arrays])
@@ -74,7 +74,7 @@ def concat_batches(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
 def compact(array: pa.Array) -> pa.Array:
     """Return the array without the text that only rows outside it use."""
     kind = array.type
-    if not is_encoded(kind) or _holds(kind, lambda each: getattr(each, "ordered", False)):
+    if not is_encoded(kind) or types.holds(kind, lambda each: getattr(each, "ordered", False)):
         return array
     if pa.types.is_dictionary(kind) and len(array.dictionary) <= max(len(array), _SMALL_DICTIONARY):
         return array
@@ -95,10 +95,6 @@ def serialized(batch: pa.RecordBatch) -> pa.Buffer:
 
 def deserialized(data: pa.Buffer) -> pa.RecordBatch:
     return pa.ipc.open_stream(data).read_next_batch()
-
-
-def _holds(kind: pa.DataType, is_wanted: Any) -> bool:
-    return any(map(is_wanted, types.walk(kind))) if kind.num_fields else bool(is_wanted(kind))
 
 
 def _like(batch: pa.RecordBatch, columns: list[pa.Array]) -> pa.RecordBatch:

@@ -89,9 +89,7 @@ def retyped(schema: pa.Schema, change: Callable[[pa.DataType], pa.DataType]) -> 
 
 
 def _holds_arrow_json(kind: pa.DataType) -> bool:
-    if not kind.num_fields:
-        return isinstance(kind, pa.JsonType)
-    return any(isinstance(each, pa.JsonType) for each in types.walk(kind))
+    return types.holds(kind, lambda each: isinstance(each, pa.JsonType))
 
 
 def _texts_in(array: pa.Array) -> Iterator[str]:

@@ -83,7 +83,7 @@ def are_same(values: Sequence[Any], given: Sequence[Any]) -> bool:
 
 def _holds_maps(kind: pa.DataType) -> bool:
     """New dicts under a map's name stay a map if they fit it, as no struct could join the rest."""
-    return any(map(pa.types.is_map, types.walk(kind)))
+    return types.holds(kind, pa.types.is_map)
 
 
 def is_passed_on(values: Sequence[Any], given: Sequence[Any], kind: pa.DataType) -> bool:

@@ -104,8 +104,13 @@ def is_json(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.OpaqueType) and bool(kind == JSON)
 
 
+def holds(kind: pa.DataType, test: Callable[[pa.DataType], object]) -> bool:
+    """Whether the type, or any that is nested in it, passes `test`."""
+    return any(map(test, walk(kind))) if kind.num_fields else bool(test(kind))
+
+
 def holds_json(kind: pa.DataType) -> bool:
-    return any(map(is_json, walk(kind)))
+    return holds(kind, is_json)
 
 
 def without_inferred_mark(field: pa.Field) -> pa.Field:
@@ -125,7 +130,7 @@ def is_dict(kind: pa.DataType) -> bool:
 
 
 def holds_dicts(kind: pa.DataType) -> bool:
-    return any(map(is_dict, walk(kind)))
+    return holds(kind, is_dict)
 
 
 def is_view(kind: pa.DataType) -> bool:
@@ -308,7 +313,7 @@ def without_nulls(array: pa.Array) -> pa.Array:
 
 
 def _holds_views(kind: pa.DataType) -> bool:
-    return any(is_view(getattr(each, "storage_type", each)) for each in walk(kind))
+    return holds(kind, lambda each: is_view(getattr(each, "storage_type", each)))
 
 
 def make_struct(fields: list[pa.Field], children: list[pa.Array], nulls: Array) -> pa.Array:

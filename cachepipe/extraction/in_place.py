@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -15,7 +16,7 @@ from cachepipe.formats.archives.names import FilepathFn, collision, place_member
 from cachepipe.reads.digests import Stamp, stamp_of
 from cachepipe.reads.hooks import declared, note_path_asked
 from cachepipe.sources import digests, lfs
-from cachepipe.sources.file import check_stamp, file_digest, path_of, read_if_unchanged
+from cachepipe.sources.file import file_digest, local_stamps, path_of, read_if_unchanged
 from cachepipe.sources.local.folder_source import Folder, files_of
 from cachepipe.store import EntryId
 
@@ -102,8 +103,10 @@ class FolderMember(Member):
             "as it is now."
         )
 
-    def _check_unchanged(self) -> None:
-        check_stamp(self._path, self._stamp)
+
+@local_stamps.register
+def _own_stamp(member: FolderMember) -> Iterable[tuple[str, Stamp]]:
+    return [(member._path, member._stamp)]
 
 
 class FolderExtraction(Extraction):

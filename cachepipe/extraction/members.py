@@ -277,6 +277,11 @@ class _HeldMember(StreamedMember):
         return io.BytesIO(self._data)
 
 
+def lasting(item: Any) -> Any:
+    """Return the item, read into memory if it is a streamed member, which would soon expire."""
+    return item._in_memory() if isinstance(item, StreamedMember) else item
+
+
 def _no_pointer(name: str, data: bytes) -> bytes:
     """An archive of a Git repository, as a forge makes one, has pointers for its large files."""
     if b"oid sha256:" in data and lfs.is_pointer(data):

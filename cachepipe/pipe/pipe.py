@@ -13,7 +13,7 @@ import pyarrow as pa
 from cachepipe.arrow.declared import declare
 from cachepipe.arrow.json_exchange import table_with_json
 from cachepipe.errors import did_you_mean, whole_number
-from cachepipe.extraction.members import StreamedMember
+from cachepipe.extraction.members import lasting
 from cachepipe.keys import Function
 from cachepipe.keys.functions import Names
 from cachepipe.pipe.cached_dataset import CachedDataset, absolute_root, checked_target
@@ -100,10 +100,7 @@ class Pipe(PipeOfLines):
         with ShortTracebacks(), for_peeking() as use:
             items = _items(self._chain, use)
             with closing(items):
-                return [
-                    item._in_memory() if isinstance(item, StreamedMember) else item
-                    for item in itertools.islice(items, count)
-                ]
+                return list(map(lasting, itertools.islice(items, count)))
 
     def download(self, *, keep: bool = True) -> "Pipe":
         """Give each source as a verified file: `name`, `size`, `path`, `open()`, `read()`.

@@ -14,6 +14,7 @@ from cachepipe.plan.nodes import Chain, Origin, Scope, Stage, call_text
 from cachepipe.plan.stages import Extract
 from cachepipe.reads.hooks import observer
 from cachepipe.sources import File, Listing, Source, Wanted, urls
+from cachepipe.sources.file import local_stamps
 from cachepipe.sources.local import folder_source, many_files
 from cachepipe.sources.location import address_of, note_use
 from cachepipe.sources.source import LocalSources, as_source
@@ -60,7 +61,7 @@ class Items(Origin):
     def places(self) -> list[str]:
         values = self.values if isinstance(self.values, tuple) else ()
         files = (item for item in values if isinstance(item, File | FolderMember))
-        return [str(file._path) for file in files if file._stamp]
+        return [path for file in files for path, _ in local_stamps(file)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

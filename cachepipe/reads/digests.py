@@ -1,10 +1,11 @@
 """Stamps, which show that a file has changed, and the digests of what functions read."""
 
+import operator
 import os
 import posix
 import stat
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import xxhash
@@ -24,13 +25,15 @@ Stamp = tuple[int, int, int, int]
 known: dict[str, tuple[Stamp, str]] = {}
 
 
-def stamp_of(path: str | Path | int) -> Stamp:
-    """Return (size, mtime, ctime, inode), to detect a changed file.
+# A stamp detects a changed file. ctime catches tools that restore mtime, and the inode catches a
+# retargeted symlink.
+as_stamp: Callable[[os.stat_result], Stamp] = operator.attrgetter(
+    "st_size", "st_mtime_ns", "st_ctime_ns", "st_ino"
+)
 
-    ctime catches tools that restore mtime, and the inode catches a retargeted symlink.
-    """
-    status = os.stat(path)
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+def stamp_of(path: str | Path | int) -> Stamp:
+    return as_stamp(posix.stat(path))  # during a build `os.stat` is watched, which is slow
 
 
 def stamps_of(paths: Iterable[str]) -> list[Stamp | None]:
@@ -43,7 +46,7 @@ def stamps_of(paths: Iterable[str]) -> list[Stamp | None]:
             stamps.append(None)
             continue
         if stat.S_ISREG(status.st_mode) or path[-1] == "/":
-            stamps.append((status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
+            stamps.append(as_stamp(status))
         else:
             stamps.append(None)
     return stamps
@@ -51,10 +54,9 @@ def stamps_of(paths: Iterable[str]) -> list[Stamp | None]:
 
 def has_stamp(path: str, stamp: Stamp) -> bool:
     try:
-        status = posix.stat(path)  # during a build `os.stat` is watched, which is slow
+        return stamp_of(path) == stamp
     except OSError:
         return False
-    return (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino) == stamp
 
 
 def absolute_paths(paths: list[str]) -> list[str]:
@@ -103,7 +105,7 @@ def digest_of(path: str, *, waits: bool = True) -> str | None:
             return None
         if not status.st_size and path.endswith("-wal"):  # SQLite's readers leave an empty log
             return ABSENT
-        stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+        stamp = as_stamp(status)
         if (before := known.get(absolute)) and before[0] == stamp:
             return before[1]
         is_settled = waits or time.time_ns() - stamp[2] > 2 * 10**9

@@ -4,9 +4,11 @@ What only cachepipe asks of a file is a function here, so that `File` shows user
 documented members.
 """
 
+import functools
 import io
 import os
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -75,11 +77,6 @@ class File:
     def __cachepipe_key__(self) -> object:
         return (self._digest, self.name)
 
-    def _check_unchanged(self) -> None:
-        """Refuse what was made from a local file if that changed after it was hashed."""
-        if self._stamp:
-            check_stamp(str(self._path), self._stamp)
-
 
 class HashedFile(File):
     """One of many local files. For a small one, making a `Path` takes as long as reading it."""
@@ -128,6 +125,12 @@ def path_of(file: File) -> Path:
 def stamp_when_hashed(file: File) -> Stamp | None:
     """Only a file that is used in place has one."""
     return file._stamp
+
+
+@functools.singledispatch
+def local_stamps(file: object) -> Iterable[tuple[str, Stamp]]:
+    """Return the user's own files that an item stands for, each as it stood when it was hashed."""
+    return [(file._location(), file._stamp)] if isinstance(file, File) and file._stamp else []
 
 
 def is_pinned(file: File) -> bool:

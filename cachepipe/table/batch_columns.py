@@ -94,7 +94,7 @@ def _as_arrow(values: list[Any], to_arrow: Callable[[list[Any]], pa.Array]) -> p
         array = to_arrow(values)
     except (Misfit, RecursionError):
         return None
-    has_dicts = types.holds_json(array.type) or "struct<" in str(array.type)
+    has_dicts = types.holds_json(array.type) or types.holds(array.type, pa.types.is_struct)
     return None if has_dicts else array
 
 

@@ -18,7 +18,7 @@ from cachepipe.engine.run.item_locations import OneFile, Trail
 from cachepipe.limits import DOWNLOADS_AT_ONCE
 from cachepipe.plan.origins import Download, identity_of
 from cachepipe.sources import File, Wanted, urls
-from cachepipe.sources.file import check_stamp
+from cachepipe.sources.file import local_stamps
 from cachepipe.sources.local.folder_source import Folder, is_folder_digest
 from cachepipe.sources.local.many_files import stamped_as_drawn
 from cachepipe.threads import in_order, in_thread
@@ -56,7 +56,7 @@ def _download(node: Download, context: BuildContext) -> OriginBlocks:
         return blocks
 
     def at_hand(files: list[File], stop: int) -> Future[list[Block]]:
-        context.files_in_place.add(_AllOf(files))
+        context.stamps.update(*map(local_stamps, files))
         trail = Trail.of(_Named([file.name for file in files]), range(len(files)), stop - 1)
         ready: Future[list[Block]] = Future()
         ready.set_result([Block(files, trail)])
@@ -103,17 +103,6 @@ class _Named(NamedTuple):
 
     def name(self, position: int) -> str:
         return self.names[position]
-
-
-class _AllOf:
-    """Local files to check when a build ends. It keeps less of them than a `File` does."""
-
-    def __init__(self, files: list[File]) -> None:
-        self._stamps = [(file._location(), file._stamp) for file in files if file._stamp]
-
-    def _check_unchanged(self) -> None:
-        for path, stamp in self._stamps:
-            check_stamp(path, stamp)
 
 
 def _is_folder(wanted: Wanted) -> bool:

@@ -13,11 +13,11 @@ from cachepipe.engine.run.blocks import Block, MemberBlock, StreamedBlock
 from cachepipe.engine.run.context import BuildContext
 from cachepipe.engine.run.item_locations import MembersAt, OneMember, Trail
 from cachepipe.extraction.broken_links import broken_links_in
-from cachepipe.extraction.in_place import FolderExtraction, FolderMember
+from cachepipe.extraction.in_place import FolderExtraction
 from cachepipe.extraction.members import Extraction
 from cachepipe.plan import keys
 from cachepipe.plan.stages import Extract
-from cachepipe.sources.file import File, stamp_when_hashed
+from cachepipe.sources.file import local_stamps
 from cachepipe.sources.local.folder_source import Folder, Names, files_of
 from cachepipe.store import Entry, Staging
 from cachepipe.table.index import Index
@@ -58,7 +58,7 @@ class ExtractOp(Op):
 
     def folder_members(self, folder: Folder, trail: Trail) -> Block:
         """Return a folder's files, which are the same under every layout."""
-        self._context.files_in_place.add(folder)
+        self._context.stamps.update(local_stamps(folder))
         extraction = FolderExtraction.of(folder, self._filepath_fn)
         names = files_of(folder).names
         positions: Index = range(len(names))
@@ -78,10 +78,7 @@ class ExtractOp(Op):
             from cachepipe.extraction.unpack import write_files, write_pack
 
             file = get(context)
-            if isinstance(file, FolderMember) or (
-                isinstance(file, File) and stamp_when_hashed(file)
-            ):
-                context.files_in_place.add(file)  # a stage before this one may have fetched it
+            context.stamps.update(local_stamps(file))  # an earlier stage may have fetched it
             staging.meta["layout"] = layout
             followers = context.session.followers
             if followers.hand_over(context.store, file, self.node, staging, context.reads):

@@ -9,7 +9,7 @@ from cachepipe.engine.ops.base import Op, runs
 from cachepipe.engine.run.blocks import Block
 from cachepipe.engine.run.item_locations import Trail
 from cachepipe.errors import CachepipeError
-from cachepipe.extraction.members import Member, StreamedMember
+from cachepipe.extraction.members import Member, StreamedMember, lasting
 from cachepipe.plan.table_stages import Group
 from cachepipe.reads.hooks import calls_user_code
 from cachepipe.tracebacks import function_name, note_call
@@ -97,7 +97,7 @@ class GroupOp(Op):
                 firsts.append(index)
             if field in group.members or field == KEY:
                 raise _field_taken(group, field, block.where(index))
-            group.members[field] = member._in_memory() if is_streamed else member
+            group.members[field] = lasting(member) if is_streamed else member
         if firsts:
             self._trails.append(block.trail.take(firsts))
 

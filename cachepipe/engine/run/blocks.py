@@ -18,7 +18,7 @@ from cachepipe.arrow.passed_on import Fields, fields_to_keep
 from cachepipe.arrow.types import Array
 from cachepipe.arrow.weight import weight
 from cachepipe.engine.run.item_locations import Trail
-from cachepipe.extraction.members import Members
+from cachepipe.extraction.members import Members, lasting
 
 _BLOCK_BYTES = 2**20
 _BLOCK_ITEMS = 2048
@@ -183,7 +183,7 @@ class StreamedBlock(Block):
     is_fleeting = True
 
     def lasting(self) -> Block:
-        return Block([member._in_memory() for member in self.content], self.trail)
+        return Block(list(map(lasting, self.content)), self.trail)
 
 
 def block_of(rows: list[Any] | pa.RecordBatch, trail: Trail) -> Block:

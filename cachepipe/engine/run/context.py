@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from cachepipe.engine.run.function_state import Start
 from cachepipe.engine.run.input_cleanup import PassingSources
@@ -19,10 +19,18 @@ from cachepipe.plan.bind import Binder, N, outside_binding
 from cachepipe.plan.origins import Download
 from cachepipe.plan.policy import NotCached
 from cachepipe.plan.variants import Found, Variants
+from cachepipe.reads.digests import Stamp
 from cachepipe.reads.record import Reads
 from cachepipe.reads.watch import Watch, watching
 from cachepipe.sources import Fetcher, File, Source, Wanted, urls
-from cachepipe.sources.file import entry_of, file_digest, is_pinned, known_as
+from cachepipe.sources.file import (
+    check_stamp,
+    entry_of,
+    file_digest,
+    is_pinned,
+    known_as,
+    local_stamps,
+)
 from cachepipe.sources.net.transport import Refused
 from cachepipe.store import Entry, EntryId, Staging, Store
 
@@ -37,7 +45,7 @@ class BuildContext:
     session: Session
     store: Store
     inputs: list[EntryId] = field(default_factory=list)
-    files_in_place: set[Any] = field(default_factory=set)  # each has `_check_unchanged`
+    stamps: set[tuple[str, Stamp]] = field(default_factory=set)  # of the local files that it read
     # Whether parallel stages may leave this machine, which files in its cache cannot.
     uses_cluster: bool = False
     keeps_evidence: bool = False  # whether `Op.evidence` will be asked for
@@ -111,8 +119,7 @@ class BuildContext:
         raise NotCached
 
     def note_input(self, wanted: Wanted, file: File) -> None:
-        if entry_of(file) is None:
-            self.files_in_place.add(file)
+        self.stamps.update(local_stamps(file))
         self.inputs += filter(None, [entry_of(file), wanted.reference])
 
     def ensure(
@@ -229,8 +236,8 @@ class BuildContext:
         return reads.without(changed.keys() - reads.remembered - reads.missed)
 
     def check_unchanged(self) -> None:
-        for file in self.files_in_place:
-            file._check_unchanged()
+        for path, stamp in self.stamps:
+            check_stamp(path, stamp)
 
     def sign_off(self, staging: Staging) -> None:
         self.check_unchanged()

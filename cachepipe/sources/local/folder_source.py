@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import os
 import zlib
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +14,7 @@ from cachepipe.errors import CachepipeError
 from cachepipe.reads.digests import Stamp
 from cachepipe.reads.hooks import declared, note_path_asked, observer
 from cachepipe.sources.digests import stand_in
-from cachepipe.sources.file import File, check_stamp
+from cachepipe.sources.file import File, local_stamps, path_of
 from cachepipe.sources.local import folders
 from cachepipe.sources.local.files import LFS_POINTER, FolderLedger
 from cachepipe.sources.location import path_as_given
@@ -49,11 +50,12 @@ class Folder(File):
             "files, or list some of them with Source.glob."
         )
 
-    def _check_unchanged(self) -> None:
-        """A file that was added meanwhile is in neither the key nor the rows, so it is no fault."""
-        folder = str(self._path)
-        for name, stamp in zip(self._contents.names, self._contents.stamps, strict=True):
-            check_stamp(f"{folder}/{name}", stamp)
+
+@local_stamps.register
+def _stamps_within(folder: Folder) -> Iterable[tuple[str, Stamp]]:
+    """A file that was added meanwhile is in neither the key nor the rows, so it is no fault."""
+    top, contents = str(path_of(folder)), files_of(folder)
+    return zip([f"{top}/{name}" for name in contents.names], contents.stamps, strict=True)
 
 
 def files_of(folder: Folder) -> Contents:

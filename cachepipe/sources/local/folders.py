@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cachepipe.errors import CachepipeError
-from cachepipe.reads.digests import Stamp
+from cachepipe.reads.digests import Stamp, as_stamp
 from cachepipe.store import Store
 from cachepipe.threads import checkpoint
 
@@ -79,8 +79,7 @@ def _regular_files(folder: str, names: list[str]) -> list[tuple[str, Stamp]]:
         for name in names:
             status = os.stat(name, dir_fd=descriptor)  # quicker than looking up the whole path
             if stat.S_ISREG(status.st_mode):
-                stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
-                files.append((f"{folder}/{name}", stamp))
+                files.append((f"{folder}/{name}", as_stamp(status)))
     except OSError as error:
         raise _unreadable(f"{folder}/{name}", error) from error
     finally:

@@ -1,7 +1,7 @@
 """The built-in datasets, with torchtext's names, arguments and rows.
 
 A dataset is its `facts` (files, columns and row counts) and a recipe, which makes a pipe for one
-`part`, or split. `constructor` joins the two into the public function, and `catalog` lists them.
+`request`, or split. `constructor` joins the two into the public function, and `catalog` lists them.
 Parsers are versioned, so that their keys outlive edits. The other modules hold one family each.
 """
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from cachepipe.datasets.constructor import Constructor, constructor
 from cachepipe.datasets.facts import Facts, File, file_at, on_drive
-from cachepipe.datasets.part import Part
+from cachepipe.datasets.request import Request
 from cachepipe.keys import versioned
 from cachepipe.pipe import Pipe
 
@@ -24,14 +24,14 @@ def labelled_rows(file: Any) -> Iterator[Any]:
     return read_labelled(file)
 
 
-def _bare_csv(part: Part) -> Pipe:
-    return part.download().flat_map(labelled_rows)
+def _bare_csv(request: Request) -> Pipe:
+    return request.download().flat_map(labelled_rows)
 
 
-def _archived_csv(folder: str, part: Part) -> Pipe:
+def _archived_csv(folder: str, request: Request) -> Pipe:
     # Streamed: an extracted copy would double gigabytes, and take as long to write as to inflate.
-    name = f"{folder}/{part.split}.csv"
-    return part.member(part.download(), name, [name], "stream").flat_map(labelled_rows)
+    name = f"{folder}/{request.split}.csv"
+    return request.member(request.download(), name, [name], "stream").flat_map(labelled_rows)
 
 
 def _archived(
@@ -71,8 +71,8 @@ def label_review(named_line: tuple[str, str]) -> list[tuple[int, str]]:
     return [(_SENTIMENTS[name.split("/")[1]], line)] if line else []
 
 
-def _reviews(part: Part) -> Pipe:
-    reviews = part.download().extract(review_path).filter(partial(is_in, part.split))
+def _reviews(request: Request) -> Pipe:
+    reviews = request.download().extract(review_path).filter(partial(is_in, request.split))
     return reviews.read_lines(with_name=True).flat_map(label_review)
 
 

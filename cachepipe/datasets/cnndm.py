@@ -7,7 +7,7 @@ from typing import Any
 
 from cachepipe.datasets.constructor import choose, constructor
 from cachepipe.datasets.facts import Facts, file_at, on_drive
-from cachepipe.datasets.part import Part
+from cachepipe.datasets.request import Request
 from cachepipe.keys import versioned
 from cachepipe.pipe import Manifest, Pipe
 
@@ -73,18 +73,18 @@ def is_complete(row: dict[str, str]) -> bool:
     return bool(row["article"] and row["abstract"])
 
 
-def _summaries(part: Part, *, style: str = "torchtext") -> Pipe:
+def _summaries(request: Request, *, style: str = "torchtext") -> Pipe:
     choose("style", style, ("torchtext", "huggingface"))
     separator = " " if style == "torchtext" else "\n"
     rows = (
-        part.download(*_ARCHIVES)
+        request.download(*_ARCHIVES)
         .extract(story_path)
-        .filter_by_manifest(Manifest(part.source(_URL_LISTS[part.split]), name_fn=story_name))
+        .filter_by_manifest(Manifest(request.source(_URL_LISTS[request.split]), name_fn=story_name))
         .map(partial(parse, separator), batch_size=_BATCH_SIZE, parallel=True)
     )
     if style == "torchtext":
         return rows
-    part.rows, part.variant = _HUGGINGFACE_ROWS[part.split], (style,)
+    request.rows, request.variant = _HUGGINGFACE_ROWS[request.split], (style,)
     return rows.filter(is_complete, parallel=True)
 
 

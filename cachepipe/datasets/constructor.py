@@ -6,12 +6,12 @@ from typing import Any, Protocol, cast, overload
 
 from cachepipe.datasets.facts import Facts
 from cachepipe.datasets.identity import Identity
-from cachepipe.datasets.part import Part, Place, Sources
+from cachepipe.datasets.request import AnyPath, Request, Sources
 from cachepipe.errors import did_you_mean
 from cachepipe.keys.rule_triggers import IDENTITY_ATTRIBUTE
 from cachepipe.pipe import Dataset, Pipe
 
-PipeFactory = Callable[..., Pipe]  # takes a Part, and the dataset's own arguments as keywords only
+PipeFactory = Callable[..., Pipe]  # takes a Request, and the dataset's own arguments as keywords
 
 _ARGUMENTS = {
     "root": "The cache's folder. The default is `CACHEPIPE_ROOT`.",
@@ -33,13 +33,13 @@ class Constructor(Protocol):
     facts: Facts
 
     @overload
-    def __call__(self, root: Place | None, split: str, *args: Any, **kwargs: Any) -> Dataset: ...
+    def __call__(self, root: AnyPath | None, split: str, *args: Any, **kwargs: Any) -> Dataset: ...
     @overload
-    def __call__(self, root: Place | None = None, *, split: str, **kwargs: Any) -> Dataset: ...
+    def __call__(self, root: AnyPath | None = None, *, split: str, **kwargs: Any) -> Dataset: ...
     @overload
     def __call__(
         self,
-        root: Place | None = None,
+        root: AnyPath | None = None,
         split: tuple[str, ...] | list[str] = ...,
         *args: Any,
         **kwargs: Any,
@@ -50,7 +50,7 @@ class UnsplitConstructor(Protocol):
     __name__: str
     facts: Facts
 
-    def __call__(self, root: Place | None = None, *args: Any, **kwargs: Any) -> Dataset: ...
+    def __call__(self, root: AnyPath | None = None, *args: Any, **kwargs: Any) -> Dataset: ...
 
 
 def constructor(facts: Facts, recipe: PipeFactory) -> Constructor:
@@ -87,7 +87,7 @@ def _function(facts: Facts, recipe: PipeFactory) -> Callable[..., Dataset | tupl
         return datasets(**signature.bind(*args, **kwargs).arguments)
 
     def datasets(
-        root: Place | None = None,
+        root: AnyPath | None = None,
         split: str | Sequence[str] = facts.splits if facts.takes_split else facts.splits[0],
         sources: Sources | None = None,
         sample: bool = False,
@@ -102,8 +102,8 @@ def _function(facts: Facts, recipe: PipeFactory) -> Callable[..., Dataset | tupl
 
         def one(name: str) -> Dataset:
             choose(f"{facts.name} split", name, facts.splits)
-            part = Part(facts, name, root, sources or {}, sample)
-            return part.cache(recipe(part, **own))
+            request = Request(facts, name, root, sources or {}, sample)
+            return request.cache(recipe(request, **own))
 
         return one(split) if isinstance(split, str) else tuple(map(one, split))
 

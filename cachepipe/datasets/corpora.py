@@ -4,7 +4,7 @@ from functools import partial
 
 from cachepipe.datasets.constructor import choose, constructor, unsplit_constructor
 from cachepipe.datasets.facts import Facts, File, file_at
-from cachepipe.datasets.part import Part
+from cachepipe.datasets.request import Request
 from cachepipe.keys import versioned
 from cachepipe.pipe import Pipe
 
@@ -34,29 +34,29 @@ def with_language(language: str, line: str) -> tuple[str, str]:
     return language, line
 
 
-def _penn_treebank(part: Part) -> Pipe:
-    return part.download().read_lines().map(stripped)
+def _penn_treebank(request: Request) -> Pipe:
+    return request.download().read_lines().map(stripped)
 
 
-def _wikitext(folder: str, part: Part) -> Pipe:
+def _wikitext(folder: str, request: Request) -> Pipe:
     members = {split: f"{folder}/wiki.{split}.tokens" for split in ("train", "valid", "test")}
-    file = part.member(part.download(), members[part.split], members.values())
+    file = request.member(request.download(), members[request.split], members.values())
     return file.read_lines().map(with_line_end)
 
 
-def _streamed_lines(part: Part) -> Pipe:
-    return part.download().extract(layout="stream").read_lines()
+def _streamed_lines(request: Request) -> Pipe:
+    return request.download().extract(layout="stream").read_lines()
 
 
 def _cc100_file(language: str) -> File:
     return file_at(f"http://data.statmt.org/cc-100/{language}.txt.xz", None)
 
 
-def _cc100(part: Part, *, language_code: str = "en") -> Pipe:
+def _cc100(request: Request, *, language_code: str = "en") -> Pipe:
     choose("language_code", language_code, _CC100_LANGUAGES.split())
-    part.files = (_cc100_file(language_code),)
-    part.variant = () if language_code == "en" else (language_code,)
-    return _streamed_lines(part).map(partial(with_language, language_code))
+    request.files = (_cc100_file(language_code),)
+    request.variant = () if language_code == "en" else (language_code,)
+    return _streamed_lines(request).map(partial(with_language, language_code))
 
 
 CC100 = unsplit_constructor(

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from types import FunctionType, MethodType
 from typing import Any
 
-from cachepipe.datasets import part
+from cachepipe.datasets import request
 from cachepipe.datasets.facts import Facts
 from cachepipe.datasets.sample_digests import SAMPLE_DIGESTS
 from cachepipe.keys import bytecode, key_of
@@ -37,7 +37,7 @@ class Identity:
             [(file.name, file.digest) for file in facts.files],
             SAMPLE_DIGESTS.get(facts.name),
             (arguments, recipe.__kwdefaults__),
-            sorted(set(_versions([recipe, *vars(part).values()], set()))),
+            sorted(set(_versions([recipe, *vars(request).values()], set()))),
         )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from cachepipe.datasets.constructor import constructor
 from cachepipe.datasets.facts import Facts, file_at
-from cachepipe.datasets.part import Part
+from cachepipe.datasets.request import Request
 from cachepipe.errors import CachepipeError
 from cachepipe.keys import versioned
 from cachepipe.pipe import Pipe
@@ -33,8 +33,8 @@ def questions(named_document: tuple[str, Any]) -> Iterator[tuple[str, str, list[
         ) from None
 
 
-def _questions(part: Part) -> Pipe:
-    return part.download().read_json(with_name=True).flat_map(questions)
+def _questions(request: Request) -> Pipe:
+    return request.download().read_json(with_name=True).flat_map(questions)
 
 
 SQuAD1 = constructor(

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from cachepipe.datasets.part import Part
+from cachepipe.datasets.request import Request
 from cachepipe.errors import CachepipeError
 from cachepipe.keys import versioned
 from cachepipe.pipe import Pipe
@@ -30,10 +30,10 @@ class Table(NamedTuple):
     quoted: bool = False
     no_label: str | None = None  # rows whose first field is this are left out
 
-    def recipe(self, part: Part) -> Pipe:
-        file = part.download()
+    def recipe(self, request: Request) -> Pipe:
+        file = request.download()
         if self.members:
-            file = part.member(file, self.members[part.split], self.members.values())
+            file = request.member(file, self.members[request.split], self.members.values())
         rows = file.read_csv(
             skip=int(self.header),
             delimiter="\t",
@@ -43,7 +43,7 @@ class Table(NamedTuple):
         )
         if self.no_label:
             rows = rows.filter(partial(has_label, self.no_label))
-        fields = self.test_fields if self.test_fields and part.split == "test" else self.fields
+        fields = self.test_fields if self.test_fields and request.split == "test" else self.fields
         return rows.map(partial(pick_fields, fields))
 
 

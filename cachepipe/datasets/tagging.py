@@ -7,7 +7,7 @@ from typing import Any
 
 from cachepipe.datasets.constructor import constructor
 from cachepipe.datasets.facts import Facts, file_at
-from cachepipe.datasets.part import Part
+from cachepipe.datasets.request import Request
 from cachepipe.errors import CachepipeError
 from cachepipe.keys import versioned
 from cachepipe.pipe import Pipe
@@ -43,12 +43,14 @@ def _token(line: str, separator: str, name: str, number: int) -> list[str]:
     return fields
 
 
-def _chunks(part: Part) -> Pipe:
-    return part.download().extract(layout="stream").flat_map(partial(sentences, " "))
+def _chunks(request: Request) -> Pipe:
+    return request.download().extract(layout="stream").flat_map(partial(sentences, " "))
 
 
-def _parts_of_speech(part: Part) -> Pipe:
-    file = part.member(part.download(), _UDPOS_MEMBERS[part.split], _UDPOS_MEMBERS.values())
+def _parts_of_speech(request: Request) -> Pipe:
+    file = request.member(
+        request.download(), _UDPOS_MEMBERS[request.split], _UDPOS_MEMBERS.values()
+    )
     return file.flat_map(partial(sentences, "\t"))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from cachepipe.datasets.constructor import choose, constructor
 from cachepipe.datasets.facts import Facts, File, file_at
-from cachepipe.datasets.part import Part
+from cachepipe.datasets.request import Request
 from cachepipe.errors import CachepipeError
 from cachepipe.keys import versioned
 from cachepipe.pipe import Pipe
@@ -21,11 +21,11 @@ _SETS_2016 = ("dev2010", "tst2010", "tst2011", "tst2012", "tst2013", "tst2014")
 _TALK_TAGS = "url keywords talkid description reviewer translator title speaker doc /doc"
 
 
-def _languages(part: Part, pair: object, known: Sequence[tuple[str, ...]]) -> tuple[str, ...]:
+def _languages(request: Request, pair: object, known: Sequence[tuple[str, ...]]) -> tuple[str, ...]:
     if not isinstance(pair, tuple | list) or tuple(pair) not in known:
         choices = ", ".join(map(str, known))
         raise ValueError(f"There is no language_pair {pair!r}. Choose from: {choices}.")
-    part.variant = () if tuple(pair) == ("de", "en") else tuple(pair)
+    request.variant = () if tuple(pair) == ("de", "en") else tuple(pair)
     return tuple(pair)
 
 
@@ -35,11 +35,13 @@ def is_filled(pair: tuple[str, str]) -> bool:
     return any(pair)
 
 
-def _multi30k(part: Part, *, language_pair: Sequence[str] = ("de", "en")) -> Pipe:
-    stem = "val" if part.split == "valid" else part.split
-    languages = _languages(part, language_pair, [("de", "en"), ("en", "de")])
+def _multi30k(request: Request, *, language_pair: Sequence[str] = ("de", "en")) -> Pipe:
+    stem = "val" if request.split == "valid" else request.split
+    languages = _languages(request, language_pair, [("de", "en"), ("en", "de")])
     names = [f"{stem}.{language}" for language in languages]
-    source, target = (part.member(part.download(), name, names).read_lines() for name in names)
+    source, target = (
+        request.member(request.download(), name, names).read_lines() for name in names
+    )
     return source.zip(target).filter(is_filled)
 
 
@@ -73,7 +75,7 @@ def segments(file: Any) -> list[str]:
 
 
 def _talks(
-    part: Part, inner: Pipe, languages: tuple[str, ...], sets: list[str], chosen: str
+    request: Request, inner: Pipe, languages: tuple[str, ...], sets: list[str], chosen: str
 ) -> Pipe:
     """Pair the lines of the `chosen` set, from the archive inside IWSLT's archive."""
 
@@ -82,39 +84,43 @@ def _talks(
         return [f"{stem}.{'-'.join(languages)}.{language}{suffix}" for language in languages]
 
     among = [name for stem in ["train.tags", *sets] for name in names(stem)]
-    stem, parse = ("train.tags", transcript_lines) if part.split == "train" else (chosen, segments)
-    source, target = (part.member(inner, name, among).flat_map(parse) for name in names(stem))
+    stem, parse = (
+        ("train.tags", transcript_lines) if request.split == "train" else (chosen, segments)
+    )
+    source, target = (request.member(inner, name, among).flat_map(parse) for name in names(stem))
     return source.zip(target)
 
 
 def _iwslt2016(
-    part: Part,
+    request: Request,
     *,
     language_pair: Sequence[str] = ("de", "en"),
     valid_set: str = "tst2013",
     test_set: str = "tst2014",
 ) -> Pipe:
-    languages = _languages(part, language_pair, _PAIRS_2016)
+    languages = _languages(request, language_pair, _PAIRS_2016)
     sets = [name for name in _SETS_2016 if name != "tst2014" or "cs" not in languages]
-    chosen = valid_set if part.split == "valid" else test_set
+    chosen = valid_set if request.split == "valid" else test_set
     choose("valid_set", valid_set, _SETS_2016)
     choose("test_set", test_set, _SETS_2016)
-    if part.split != "train":
-        choose(f"{'-'.join(languages)} {part.split}_set", chosen, sets)
-        if chosen != {"valid": "tst2013", "test": "tst2014"}[part.split]:
-            part.variant += (chosen,)
+    if request.split != "train":
+        choose(f"{'-'.join(languages)} {request.split}_set", chosen, sets)
+        if chosen != {"valid": "tst2013", "test": "tst2014"}[request.split]:
+            request.variant += (chosen,)
     archives = [f"{'-'.join(pair)}.tgz" for pair in _PAIRS_2016]
-    inner = part.member(part.download(), f"{'-'.join(languages)}.tgz", archives)
+    inner = request.member(request.download(), f"{'-'.join(languages)}.tgz", archives)
     stems = [f"IWSLT16.TED.{name}" for name in sets]
-    return _talks(part, inner, languages, stems, f"IWSLT16.TED.{chosen}")
+    return _talks(request, inner, languages, stems, f"IWSLT16.TED.{chosen}")
 
 
-def _iwslt2017(part: Part, *, language_pair: Sequence[str] = ("de", "en")) -> Pipe:
-    languages = _languages(part, language_pair, _PAIRS_2017)
+def _iwslt2017(request: Request, *, language_pair: Sequence[str] = ("de", "en")) -> Pipe:
+    languages = _languages(request, language_pair, _PAIRS_2017)
     archive = "DeEnItNlRo-DeEnItNlRo.tgz"
-    inner = part.member(part.download(), archive, [archive])
+    inner = request.member(request.download(), archive, [archive])
     valid, test = "IWSLT17.TED.dev2010", "IWSLT17.TED.tst2010"
-    return _talks(part, inner, languages, [valid, test], valid if part.split == "valid" else test)
+    return _talks(
+        request, inner, languages, [valid, test], valid if request.split == "valid" else test
+    )
 
 
 Multi30k = constructor(

@@ -57,27 +57,27 @@ def reach(code: CodeType) -> Reach:
         # Text may name an attribute or a variable, as in getattr(settings, "size").
         attributes.update(_texts_in(block.co_consts))
         read.update(text for text in _texts_in(block.co_consts) if text.startswith("__"))
-        steps = [step for step in dis.get_instructions(block) if step.opname != "EXTENDED_ARG"]
-        for at, step in enumerate(steps):
-            if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-                names.add(step.argval)
-            elif step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-                read.add(step.argval)
-                if step.argval == "_tokenizer" and not steps[at - 1].argrepr.endswith("self"):
+        listing = [instr for instr in dis.get_instructions(block) if instr.opname != "EXTENDED_ARG"]
+        for at, instr in enumerate(listing):
+            if instr.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+                names.add(instr.argval)
+            elif instr.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+                read.add(instr.argval)
+                if instr.argval == "_tokenizer" and not listing[at - 1].argrepr.endswith("self"):
                     attributes.add(BACKEND)
-            elif step.opname == "IMPORT_NAME":
-                imports.append((step.argval, steps[at - 1].argval or (), steps[at - 2].argval))
+            elif instr.opname == "IMPORT_NAME":
+                imports.append((instr.argval, listing[at - 1].argval or (), listing[at - 2].argval))
     return Reach(sorted(names), sorted(attributes), imports, read)
 
 
 def assigned_variables(code: CodeType) -> set[str]:
     """Return the globals and the variables of enclosing functions that `code` assigns."""
     return {
-        step.argval
+        instr.argval
         for block in with_inner(code)
-        for step in dis.get_instructions(block)
-        if step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL")
-        or (step.opname in ("STORE_DEREF", "DELETE_DEREF") and step.argval in code.co_freevars)
+        for instr in dis.get_instructions(block)
+        if instr.opname in ("STORE_GLOBAL", "DELETE_GLOBAL")
+        or (instr.opname in ("STORE_DEREF", "DELETE_DEREF") and instr.argval in code.co_freevars)
     }
 
 
@@ -85,14 +85,14 @@ def imported_as(code: CodeType) -> Iterator[tuple[str, str]]:
     """Yield each variable that an import statement assigns, with the dotted name that it gets."""
     for block in with_inner(code):
         module = name = ""
-        for step in dis.get_instructions(block):
-            if step.opname == "IMPORT_NAME":
-                module, name = step.argval, step.argval.partition(".")[0]
-            elif step.opname == "IMPORT_FROM":
-                is_alias = module.endswith(f".{step.argval}")  # as in `import a.b as c`
-                name = module if is_alias else f"{module}.{step.argval}"
-            elif name and step.opname.startswith("STORE_"):
-                yield step.argval if isinstance(step.argval, str) else step.argval[0], name
+        for instr in dis.get_instructions(block):
+            if instr.opname == "IMPORT_NAME":
+                module, name = instr.argval, instr.argval.partition(".")[0]
+            elif instr.opname == "IMPORT_FROM":
+                is_alias = module.endswith(f".{instr.argval}")  # as in `import a.b as c`
+                name = module if is_alias else f"{module}.{instr.argval}"
+            elif name and instr.opname.startswith("STORE_"):
+                yield instr.argval if isinstance(instr.argval, str) else instr.argval[0], name
                 name = ""
 
 

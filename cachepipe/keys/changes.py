@@ -20,7 +20,7 @@ from cachepipe.keys import generators
 from cachepipe.keys.captured_values import SCALARS
 from cachepipe.keys.holders import Elements, Entries, GlobalGenerator, Variable, holder_of
 from cachepipe.keys.libraries import home_of, is_users_module
-from cachepipe.keys.snapshot import Change, Place, Snapshot
+from cachepipe.keys.snapshot import Change, Saved, Snapshot
 
 _CONTAINERS: dict[str, Any] = {
     kind.__name__: kind for kind in (list, set, dict, Counter, OrderedDict, defaultdict, deque)
@@ -52,21 +52,21 @@ def recorded(snapshot: Snapshot, changes: list[Change]) -> tuple[list[Any], list
     """
     has_loaded = not all(_is_plain(snapshot, change.after) for change in changes)
     writer, written, lost = _Writer(snapshot), [], []
-    for path, place, after in changes:
-        if isinstance(place.holder, GlobalGenerator):
-            if not (place.is_seeded or generators.is_seeded(place.holder.owner)):
+    for path, saved, after in changes:
+        if isinstance(saved.holder, GlobalGenerator):
+            if not (saved.is_seeded or generators.is_seeded(saved.holder.owner)):
                 continue  # restoring it would make every run draw the same numbers
-            generators.note_seeded(place.holder.owner)
-        elif has_loaded and isinstance(place.holder, Elements) and not _is_plain(snapshot, after):
-            lost.append(place.name)
+            generators.note_seeded(saved.holder.owner)
+        elif has_loaded and isinstance(saved.holder, Elements) and not _is_plain(snapshot, after):
+            lost.append(saved.name)
             continue
         elif has_loaded:
-            after = _without_loads(snapshot, path, place, after)
-        kept = sum(itertools.takewhile(bool, map(operator.is_, place.content, after)))
-        if isinstance(place.holder.owner, set):
+            after = _without_loads(snapshot, path, saved, after)
+        kept = sum(itertools.takewhile(bool, map(operator.is_, saved.content, after)))
+        if isinstance(saved.holder.owner, set):
             kept = 0  # another process has another order
-        if not kept == len(after) == len(place.content):
-            written.append([path, _digest(place), kept, writer.all(after[kept:])])
+        if not kept == len(after) == len(saved.content):
+            written.append([path, _digest(saved), kept, writer.all(after[kept:])])
     return written, lost
 
 
@@ -78,16 +78,16 @@ def replay(snapshot: Snapshot, written: list[Any]) -> None:
             values = reader.all(tail)
         except _NotPlain:  # under `key=`, the program may have other objects than it had
             continue
-        if (place := snapshot.places.get(path)) and _digest(place) == start:
-            place.holder.write(place.content[:kept] + values)
-            if isinstance(place.holder, GlobalGenerator):
-                generators.note_seeded(place.holder.owner)
+        if (saved := snapshot.saved.get(path)) and _digest(saved) == start:
+            saved.holder.write(saved.content[:kept] + values)
+            if isinstance(saved.holder, GlobalGenerator):
+                generators.note_seeded(saved.holder.owner)
 
 
-def _digest(place: Place) -> str:
+def _digest(saved: Saved) -> str:
     """Identify a holder's content. What is nested in it has holders of its own."""
-    holder, content = place.holder, place.content
-    if isinstance(holder, GlobalGenerator) and not place.is_seeded:
+    holder, content = saved.holder, saved.content
+    if isinstance(holder, GlobalGenerator) and not saved.is_seeded:
         return _UNSEEDED
     texts = list(map(_text_of, content)) if holder.has_values else [repr(content)]
     text = "\n".join(sorted(texts) if isinstance(holder.owner, set) else texts)
@@ -110,20 +110,20 @@ def _is_plain(snapshot: Snapshot, values: list[Any]) -> bool:
     return True
 
 
-def _without_loads(snapshot: Snapshot, path: str, place: Place, after: list[Any]) -> list[Any]:
+def _without_loads(snapshot: Snapshot, path: str, saved: Saved, after: list[Any]) -> list[Any]:
     """Leave out what was loaded, and what says so: a flag alone would stop it from being loaded."""
 
     def kept(old: list[Any], new: list[Any]) -> list[Any]:
         was_unset = not old or old[0] is None or old[0] is False
         return old if was_unset or not _is_plain(snapshot, new) else new
 
-    if isinstance(place.holder, Variable):
-        return kept(place.content, after)
-    if not isinstance(place.holder, Entries):
+    if isinstance(saved.holder, Variable):
+        return kept(saved.content, after)
+    if not isinstance(saved.holder, Entries):
         return after
     if not path.endswith(".attributes") and _is_plain(snapshot, after):
         return after
-    old = {k: [v] for k, v in zip(place.content[::2], place.content[1::2], strict=True)}
+    old = {k: [v] for k, v in zip(saved.content[::2], saved.content[1::2], strict=True)}
     pairs = [(k, kept(old.get(k, []), [v])) for k, v in zip(after[::2], after[1::2], strict=True)]
     return [
         part

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from cachepipe.keys import bytecode
 from cachepipe.keys.captured_values import attributes_of
-from cachepipe.keys.instructions import VARIABLE_LOADS, Step, steps_of
+from cachepipe.keys.instructions import VARIABLE_LOADS, Instruction, listing_of
 from cachepipe.keys.libraries import home_of, is_library, is_own_function
 
 
@@ -40,57 +40,59 @@ def paths_in(code: CodeType) -> Mapping[str, set[Path]]:
     """Return all that `code` reads from each variable. Variables of one name are not told apart."""
     found: dict[str, set[Path]] = {}
     for block in bytecode.with_inner(code):
-        steps, cells = list(steps_of(block)), (*block.co_cellvars, *block.co_freevars)
-        for at, step in enumerate(steps):
-            if not step.op.startswith("LOAD_") or step.op in _NOT_VARIABLES:
+        listing, cells = list(listing_of(block)), (*block.co_cellvars, *block.co_freevars)
+        for at, instr in enumerate(listing):
+            if not instr.op.startswith("LOAD_") or instr.op in _NOT_VARIABLES:
                 continue
-            if step.op == "LOAD_FAST" and step.value in cells:
+            if instr.op == "LOAD_FAST" and instr.value in cells:
                 continue  # it goes into the closure of an inner block
-            found.setdefault(step.value, set()).add(_path_from(steps, at))
+            found.setdefault(instr.value, set()).add(_path_from(listing, at))
     return found
 
 
-def _path_from(steps: list[Step], load: int) -> Path:
+def _path_from(listing: list[Instruction], load: int) -> Path:
     path, at = [], load + 1
     while True:
-        ops = [step.op for step in steps[at : at + 4]]
-        if ops[:2] == ["LOAD_CONST", "BINARY_SUBSCR"] and type(steps[at].value) is str:
-            path.append(Access("item", steps[at].value))
+        ops = [instr.op for instr in listing[at : at + 4]]
+        if ops[:2] == ["LOAD_CONST", "BINARY_SUBSCR"] and type(listing[at].value) is str:
+            path.append(Access("item", listing[at].value))
             at += 2
-        elif length := _length_of_get(steps[at : at + 4]):
-            path.append(Access("get", steps[at + 1].value))
+        elif length := _length_of_get(listing[at : at + 4]):
+            path.append(Access("get", listing[at + 1].value))
             at += length
         elif ops[0] == "LOAD_ATTR":
-            path.append(Access("attribute", steps[at].value))
+            path.append(Access("attribute", listing[at].value))
             at += 1
         else:
-            return tuple(path) or _as_argument(steps, load)
+            return tuple(path) or _as_argument(listing, load)
 
 
-def _length_of_get(steps: list[Step]) -> int:
-    """Return the number of steps in `.get("name")` or `.get("name", default)`, or else 0."""
-    if steps[0][:2] != ("LOAD_ATTR", "get") or steps[1].op != "LOAD_CONST":
+def _length_of_get(listing: list[Instruction]) -> int:
+    """Return the number of instructions in `.get("name")` or `.get("name", default)`, or else 0."""
+    if listing[0][:2] != ("LOAD_ATTR", "get") or listing[1].op != "LOAD_CONST":
         return 0
-    if type(steps[1].value) is not str:
+    if type(listing[1].value) is not str:
         return 0
-    if steps[2][:2] == ("CALL", 1):
+    if listing[2][:2] == ("CALL", 1):
         return 3
-    return 4 if steps[2].op in _SIMPLE_LOADS and steps[3][:2] == ("CALL", 2) else 0
+    return 4 if listing[2].op in _SIMPLE_LOADS and listing[3][:2] == ("CALL", 2) else 0
 
 
-def _as_argument(steps: list[Step], load: int) -> Path:
+def _as_argument(listing: list[Instruction], load: int) -> Path:
     """Recognise `helper(row, args)`: a global that is called with variables and literals alone."""
     call = load
-    while steps[call].op in _SIMPLE_LOADS:
+    while listing[call].op in _SIMPLE_LOADS:
         call += 1
-    if steps[call].op != "CALL" or steps[call].has_keywords:
+    if listing[call].op != "CALL" or listing[call].has_keywords:
         return ()
-    callee = call - steps[call].value - 1
-    if not 0 <= callee < load or steps[callee].op != "LOAD_GLOBAL":
+    callee = call - listing[call].value - 1
+    if not 0 <= callee < load or listing[callee].op != "LOAD_GLOBAL":
         return ()
-    if any(step.is_target or step.op not in _SIMPLE_LOADS for step in steps[callee + 1 : call]):
+    if any(
+        instr.is_target or instr.op not in _SIMPLE_LOADS for instr in listing[callee + 1 : call]
+    ):
         return ()
-    return (Access("argument", (steps[callee].value, load - callee - 1)),)
+    return (Access("argument", (listing[callee].value, load - callee - 1)),)
 
 
 def paths_of(

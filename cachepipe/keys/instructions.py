@@ -25,7 +25,7 @@ _TAKES = {
 }
 
 
-class Step(NamedTuple):
+class Instruction(NamedTuple):
     op: str
     value: Any
     takes: int | None  # None if the instruction is not understood
@@ -33,7 +33,7 @@ class Step(NamedTuple):
     has_keywords: bool = False  # of a call
 
 
-def steps_of(code: CodeType) -> Iterator[Step]:
+def listing_of(code: CodeType) -> Iterator[Instruction]:
     is_target = has_keywords = False
     for each in dis.get_instructions(code):
         is_target = is_target or each.is_jump_target
@@ -45,16 +45,16 @@ def steps_of(code: CodeType) -> Iterator[Step]:
             op, value = ("BINARY_SUBSCR", None) if each.argrepr == "[]" else (op, each.argrepr)
         if op.count("_FAST") == 2:  # two instructions in one, as in STORE_FAST_LOAD_FAST
             for verb, name in zip(re.findall("LOAD|STORE", op), value, strict=True):
-                yield Step(f"{verb}_FAST", name, _TAKES.get(f"{verb}_FAST"), is_target)
+                yield Instruction(f"{verb}_FAST", name, _TAKES.get(f"{verb}_FAST"), is_target)
                 is_target = False
         elif op in ("CALL", "CALL_KW"):  # the callee, its arguments, and perhaps their names
-            yield Step("CALL", value, 1 + value + (op == "CALL_KW"), is_target, has_keywords)
+            yield Instruction("CALL", value, 1 + value + (op == "CALL_KW"), is_target, has_keywords)
             has_keywords = False
         elif op in ("BUILD_STRING", "BUILD_LIST", "BUILD_TUPLE", "BUILD_MAP"):
-            yield Step(op, value, 2 * value if op == "BUILD_MAP" else value, is_target)
+            yield Instruction(op, value, 2 * value if op == "BUILD_MAP" else value, is_target)
         elif op == "FORMAT_VALUE" and each.arg:  # with a conversion or a format, as in {x!r:>5}
-            yield Step("FORMAT_WITH_SPEC", value, None, is_target)
+            yield Instruction("FORMAT_WITH_SPEC", value, None, is_target)
         else:
-            yield Step(op, value, _TAKES.get(op), is_target)
+            yield Instruction(op, value, _TAKES.get(op), is_target)
         is_target = False
-    yield Step("END", None, None, False)
+    yield Instruction("END", None, None, False)

@@ -45,10 +45,10 @@ def is_library(module: str) -> bool:
         return False
     if spec.origin in ("built-in", "frozen"):
         return True
-    place = PurePath(spec.origin or next(iter(spec.submodule_search_locations or ()), ""))
-    if not {"site-packages", "dist-packages"}.isdisjoint(place.parts):
+    location = PurePath(spec.origin or next(iter(spec.submodule_search_locations or ()), ""))
+    if not {"site-packages", "dist-packages"}.isdisjoint(location.parts):
         return True
-    return top in sys.stdlib_module_names and place.is_relative_to(sys.base_prefix)
+    return top in sys.stdlib_module_names and location.is_relative_to(sys.base_prefix)
 
 
 def is_own_function(value: object) -> bool:
@@ -86,10 +86,10 @@ def _name_of(scope: dict[str, Any]) -> str:
 
 @functools.cache
 def _is_stray(module: str, file: str) -> bool:
-    place = PurePath(file)
-    if not {"site-packages", "dist-packages"}.isdisjoint(place.parts):
+    location = PurePath(file)
+    if not {"site-packages", "dist-packages"}.isdisjoint(location.parts):
         return False
-    if module.partition(".")[0] == "cachepipe" or place.is_relative_to(_STANDARD_LIBRARY):
+    if module.partition(".")[0] == "cachepipe" or location.is_relative_to(_STANDARD_LIBRARY):
         return False
     return os.path.isfile(file) and is_library(module)
 

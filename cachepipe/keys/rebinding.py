@@ -83,9 +83,9 @@ class Bindings:
 
     def _rebound_names(self) -> list[str]:
         changed = [
-            (fn, name, place, old, new)
-            for fn, name, place, old in self._noted
-            if (new := _read(place, name)) is not old and new is not _UNBOUND
+            (fn, name, scope, old, new)
+            for fn, name, scope, old in self._noted
+            if (new := _read(scope, name)) is not old and new is not _UNBOUND
             if old is not None  # which only held the place of a value that comes later
         ]
         if not changed:
@@ -93,9 +93,9 @@ class Bindings:
         assigned = {n for fn in self._functions for n in bytecode.assigned_variables(fn.__code__)}
         names = {
             name
-            for fn, name, place, old, new in changed
+            for fn, name, scope, old, new in changed
             # `co_names`, which was cheap to note, holds attributes as well as globals.
-            if place is not fn.__globals__ or name in bytecode.reach(fn.__code__).globals
+            if scope is not fn.__globals__ or name in bytecode.reach(fn.__code__).globals
             if name not in assigned and not self._is_harmless(name, old, new)
         }
         return sorted(names)
@@ -130,11 +130,11 @@ class Bindings:
     def _note_function(self, fn: FunctionType) -> Iterator[object]:
         self._functions.append(fn)
         names = {name for code in bytecode.with_inner(fn.__code__) for name in code.co_names}
-        places: list[tuple[str, Any]] = [(name, fn.__globals__) for name in names]
-        places += zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True)
-        for name, place in places:
-            if (value := _read(place, name)) is not _UNBOUND:
-                self._noted.append((fn, name, place, value))
+        scopes: list[tuple[str, Any]] = [(name, fn.__globals__) for name in names]
+        scopes += zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True)
+        for name, scope in scopes:
+            if (value := _read(scope, name)) is not _UNBOUND:
+                self._noted.append((fn, name, scope, value))
                 self._note_config(fn, name, value)
                 yield value
         parameters = fn.__code__.co_varnames[: fn.__code__.co_argcount]
@@ -175,11 +175,11 @@ def _is_within(option: str, field: str) -> bool:
     return option == field or option.startswith((f"{field}.", f"{field}["))
 
 
-def _read(place: CellType | dict[str, Any], name: str) -> object:
-    if isinstance(place, dict):
-        return place.get(name, _UNBOUND)
+def _read(scope: CellType | dict[str, Any], name: str) -> object:
+    if isinstance(scope, dict):
+        return scope.get(name, _UNBOUND)
     try:
-        return place.cell_contents
+        return scope.cell_contents
     except ValueError:
         return _UNBOUND
 

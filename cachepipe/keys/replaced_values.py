@@ -74,18 +74,19 @@ class Uses:
                 self._note(Block(fn, code), new_object)
 
     def _note(self, block: Block, new_object: tuple[str, ...]) -> None:
-        steps = block.steps
-        for at, step in enumerate(steps):
-            if step.op == "STORE_ATTR" and steps[at - 1].value not in new_object:
-                self._attributes.add(step.value)
-            elif step.op == "LOAD_ATTR" and step.value in _MUTATORS:
+        listing = block.listing
+        for at, instr in enumerate(listing):
+            if instr.op == "STORE_ATTR" and listing[at - 1].value not in new_object:
+                self._attributes.add(instr.value)
+            elif instr.op == "LOAD_ATTR" and instr.value in _MUTATORS:
                 self._containers.update(block.names_in(at - 1))
-            elif step.op in _WRITES:
+            elif instr.op in _WRITES:
                 # `table[key] += 1` loads the table before it copies the operands.
                 end = at
-                if steps[at - 1].op == "SWAP":
+                if listing[at - 1].op == "SWAP":
                     end = (
-                        max(n for n in range(1, at) if steps[n].op == steps[n - 1].op == "COPY") - 1
+                        max(n for n in range(1, at) if listing[n].op == listing[n - 1].op == "COPY")
+                        - 1
                     )
                 self._containers.update(block.names_in(block.start_of(end - 1) - 1))
 

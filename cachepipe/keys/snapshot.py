@@ -23,7 +23,7 @@ from cachepipe.keys.holders import Elements, Entries, GlobalGenerator, Holder, V
 from cachepipe.keys.libraries import home_of, is_users_module
 
 
-class Place(NamedTuple):
+class Saved(NamedTuple):
     holder: Holder
     content: list[Any]
     name: str  # of the variable that leads to it
@@ -32,7 +32,7 @@ class Place(NamedTuple):
 
 class Change(NamedTuple):
     path: str
-    place: Place
+    saved: Saved
     after: list[Any]
 
 
@@ -43,7 +43,7 @@ class Snapshot:
     """
 
     def __init__(self, functions: Iterable[Function]) -> None:
-        self.places: dict[str, Place] = {}
+        self.saved: dict[str, Saved] = {}
         self.objects: dict[str, object] = {}  # all but numbers and texts, by their paths
         self._cached: list[tuple[Any, set[object]]] = []  # each with the arguments that it knew
         self._seen: set[object] = set()
@@ -62,9 +62,9 @@ class Snapshot:
 
     def changes(self) -> list[Change]:
         return [
-            Change(path, place, after)
-            for path, place in self.places.items()
-            if not is_same(place, after := place.holder.read())
+            Change(path, saved, after)
+            for path, saved in self.saved.items()
+            if not is_same(saved, after := saved.holder.read())
         ]
 
     def roll_back(self) -> None:
@@ -72,7 +72,7 @@ class Snapshot:
         if not can_undo(changes := self.changes()):
             return
         for change in changes:
-            change.place.holder.write(change.place.content)
+            change.saved.holder.write(change.saved.content)
         for cached, known in self._cached:
             if not known:
                 cached.cache_clear()
@@ -102,7 +102,7 @@ class Snapshot:
         if isinstance(holder, Entries) and self._ignored:
             holder = _EntriesWithout(holder.owner, name, self._ignored)
         is_seeded = type(holder) is GlobalGenerator and generators.is_seeded(holder.owner)
-        self.places[path] = Place(holder, content := holder.read(), name, is_seeded)
+        self.saved[path] = Saved(holder, content := holder.read(), name, is_seeded)
         if holder.has_values:
             self._follow(path, name, content)
 
@@ -209,13 +209,13 @@ class _EntriesWithout(Entries):
 
 
 def can_undo(changes: list[Change]) -> bool:
-    return all(change.place.holder.can_go_back for change in changes)
+    return all(change.saved.holder.can_go_back for change in changes)
 
 
-def is_same(place: Place, content: list[Any]) -> bool:
-    if not place.holder.has_values:
-        return place.content == content
-    return len(place.content) == len(content) and all(map(operator.is_, place.content, content))
+def is_same(saved: Saved, content: list[Any]) -> bool:
+    if not saved.holder.has_values:
+        return saved.content == content
+    return len(saved.content) == len(content) and all(map(operator.is_, saved.content, content))
 
 
 def _slots_of(kind: type) -> Iterator[str]:

@@ -57,9 +57,9 @@ def _earlier(state: Words, count: int) -> Words:
 def _has_short_key(states: Words) -> bool:
     """Undo the two passes of `init_by_array`, and look for a word of the key that comes again."""
     words = states[:, 2 : 2 * _LONGEST_KEY + 6]
-    places = np.arange(3, 2 * _LONGEST_KEY + 6, dtype=np.uint32)
-    first_pass = (words[:, 1:] + places) ^ _spread(words[:, :-1], 1566083941)
-    key = first_pass[:, 1:] - (_unkeyed()[places[1:]] ^ _spread(first_pass[:, :-1], 1664525))
+    positions = np.arange(3, 2 * _LONGEST_KEY + 6, dtype=np.uint32)
+    first_pass = (words[:, 1:] + positions) ^ _spread(words[:, :-1], 1566083941)
+    key = first_pass[:, 1:] - (_unkeyed()[positions[1:]] ^ _spread(first_pass[:, :-1], 1664525))
     return bool(((key[:, 1:] == key[:, :1]).sum(axis=1) >= 2).any())
 
 
@@ -70,6 +70,6 @@ def _spread(words: Words, factor: int) -> Words:
 @functools.cache
 def _unkeyed() -> Words:
     words = [19650218]
-    for place in range(1, _N):
-        words.append((1812433253 * (words[-1] ^ (words[-1] >> 30)) + place) % 2**32)
+    for position in range(1, _N):
+        words.append((1812433253 * (words[-1] ^ (words[-1] >> 30)) + position) % 2**32)
     return np.array(words, np.uint32)

@@ -62,14 +62,14 @@ def _chains_in(code: CodeType) -> dict[str, set[Chain]]:
     chains: dict[str, set[Chain]] = defaultdict(set)
     others: set[str] = set()
     for block in bytecode.with_inner(code):
-        steps = [step for step in dis.get_instructions(block) if step.opname != "EXTENDED_ARG"]
-        for at, step in enumerate(steps):
-            if step.opname == "LOAD_GLOBAL":
-                after = itertools.islice(steps, at + 1, None)
+        listing = [instr for instr in dis.get_instructions(block) if instr.opname != "EXTENDED_ARG"]
+        for at, instr in enumerate(listing):
+            if instr.opname == "LOAD_GLOBAL":
+                after = itertools.islice(listing, at + 1, None)
                 reads = itertools.takewhile(lambda each: each.opname in _ATTRIBUTE_READS, after)
-                chains[step.argval].add(tuple(each.argval for each in reads))
-            elif step.opcode in dis.hasname:
-                others.add(step.argval)
+                chains[instr.argval].add(tuple(each.argval for each in reads))
+            elif instr.opcode in dis.hasname:
+                others.add(instr.argval)
     return {name: chains[name] for name in chains.keys() - others}
 
 

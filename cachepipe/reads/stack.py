@@ -84,14 +84,14 @@ def _is_guarded(code: CodeType, offset: int, may_raise: bool) -> bool:
         if entry is None:
             break
         offset = entry.target
-        steps = [step.opname for step in listing if step.offset >= offset]
-        steps = steps[: [*steps, "RERAISE"].index("RERAISE")]
-        if steps[:1] != ["PUSH_EXC_INFO"] or ("RAISE_VARARGS" in steps and not may_raise):
+        opnames = [instr.opname for instr in listing if instr.offset >= offset]
+        opnames = opnames[: [*opnames, "RERAISE"].index("RERAISE")]
+        if opnames[:1] != ["PUSH_EXC_INFO"] or ("RAISE_VARARGS" in opnames and not may_raise):
             continue
-        if "WITH_EXCEPT_START" in steps[:2]:
+        if "WITH_EXCEPT_START" in opnames[:2]:
             if "suppress" in code.co_names:
                 return True
-        elif steps[1:2] == ["POP_TOP"] or {"CHECK_EXC_MATCH", "CHECK_EG_MATCH"} & {*steps}:
+        elif opnames[1:2] == ["POP_TOP"] or {"CHECK_EXC_MATCH", "CHECK_EG_MATCH"} & {*opnames}:
             return True
     return False
 

@@ -34,7 +34,7 @@ _PLAIN_METHODS = frozenset(
 _ANNOTATIONS = ("annotation", "returns")
 _COMPILERS = re.compile(r"jit|vectorize|compile|numba")  # decorators that read bytecode
 
-Place = tuple[str, int, int]  # a code's name, its first line, and how many before it share those
+CodeId = tuple[str, int, int]  # a code's name, its first line, and how many before it share those
 # By each function's first line, the callees that are known not to need the hook.
 Skipped = frozenset[tuple[int, frozenset[str]]]
 MakeHook = Callable[[CodeType], bytecode.TwinMark]
@@ -74,17 +74,17 @@ class _Source:
         tree = ast.parse(text)
         callees = (_dotted(node.func) for node in ast.walk(tree) if isinstance(node, ast.Call))
         self._callees = set(filter(None, callees))
-        self._places = {code: place for place, code in self._compiled(tree).items()}
+        self._code_ids = {code: code_id for code_id, code in self._compiled(tree).items()}
         # A notebook compiles each statement alone, and a module's name then gives other bytecode.
         tree.body = [
             node for node in tree.body if not isinstance(node, ast.Import | ast.ImportFrom)
         ]
-        self._places |= {code: place for place, code in self._compiled(tree).items()}
-        self._twins: dict[Skipped, dict[Place, CodeType]] = {}
+        self._code_ids |= {code: code_id for code_id, code in self._compiled(tree).items()}
+        self._twins: dict[Skipped, dict[CodeId, CodeType]] = {}
 
     def twins_of(self, group: list[FunctionType], hook: MakeHook) -> dict[FunctionType, CodeType]:
         codes = {fn: bytecode.as_written(fn.__code__) for fn in group}
-        codes = {fn: code for fn, code in codes.items() if code in self._places}
+        codes = {fn: code for fn, code in codes.items() if code in self._code_ids}
         methods = {fn.__name__ for fn in codes}
         skipped: dict[int, frozenset[str]] = {}
         for fn, code in codes.items():
@@ -94,13 +94,13 @@ class _Source:
             tree = _Hooking(skipped).visit(ast.parse(self._text))
             self._twins[key] = self._compiled(ast.fix_missing_locations(tree))
         return {
-            fn: _with_hook(self._twins[key][self._places[code]], code, hook)
+            fn: _with_hook(self._twins[key][self._code_ids[code]], code, hook)
             for fn, code in codes.items()
         }
 
-    def _compiled(self, tree: ast.Module) -> dict[Place, CodeType]:
+    def _compiled(self, tree: ast.Module) -> dict[CodeId, CodeType]:
         module = compile(tree, self._file, "exec", self._flags, dont_inherit=True)
-        codes: dict[Place, CodeType] = {}
+        codes: dict[CodeId, CodeType] = {}
         before: Counter[tuple[str, int]] = Counter()
         for code in bytecode.with_inner(module):
             start = code.co_qualname, code.co_firstlineno
@@ -194,8 +194,8 @@ def _with_hook(twin: CodeType, original: CodeType, hook: MakeHook) -> CodeType:
         return original
     mark = hook(original)
     constants = [mark if type(each) is str and each == _HOOK else each for each in twin.co_consts]
-    places = [at for at, each in enumerate(constants) if isinstance(each, CodeType)]
+    positions = [at for at, each in enumerate(constants) if isinstance(each, CodeType)]
     inner = [each for each in original.co_consts if isinstance(each, CodeType)]
-    for at, its_original in zip(places, inner, strict=True):
+    for at, its_original in zip(positions, inner, strict=True):
         constants[at] = _with_hook(twin.co_consts[at], its_original, hook)
     return twin.replace(co_consts=(*constants, mark))

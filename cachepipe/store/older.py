@@ -39,6 +39,7 @@ _LOST_ROWS = r"(extract\(|filter_by_manifest\(|flat_map\(|batch_size=).* \| .*ba
 
 # Each module that pickles name and that is gone, with the one that has its names now.
 _FORMER_MODULES = {
+    "cachepipe.datasets.part": "cachepipe.datasets.request",
     "cachepipe.pipe.members": "cachepipe.extraction.members",
     "cachepipe.pipe.plan": "cachepipe.plan",
     "cachepipe.pipe.recipe": "cachepipe.pipe.cached_dataset",

@@ -49,8 +49,8 @@ def passing(chain: Chain) -> Iterator[None]:
         finally:
             for change in snapshot.changes() if not has_ended or any(keyed.values()) else ():
                 earlier = _left_behind.get(identity := _identity(change))
-                if earlier and is_same(change.place, earlier.after):
-                    change = change._replace(place=earlier.place)
+                if earlier and is_same(change.saved, earlier.after):
+                    change = change._replace(saved=earlier.saved)
                 _left_behind[identity] = change
 
 
@@ -105,11 +105,11 @@ def _changed_otherwise(chain: Chain, found: list[Change]) -> list[str]:
         return []
     try:
         for change in found:
-            change.place.holder.write(change.place.content)
+            change.saved.holder.write(change.saved.content)
         return _changed_variables(chain)
     finally:
         for change in found:
-            change.place.holder.write(change.after)
+            change.saved.holder.write(change.after)
 
 
 def _serial(chain: Chain) -> dict[Function, bool]:
@@ -125,14 +125,14 @@ def _serial(chain: Chain) -> dict[Function, bool]:
 
 
 def _identity(change: Change) -> tuple[int, str]:
-    return id(change.place.holder.owner), change.place.holder.name
+    return id(change.saved.holder.owner), change.saved.holder.name
 
 
 def _undo_passes(functions: list[Function]) -> None:
-    for path, place in Snapshot(functions).places.items():
-        left = _left_behind.pop(_identity(Change(path, place, [])), None)
-        if left and is_same(place, left.after):  # otherwise the program has reset it
-            place.holder.write(left.place.content)
+    for path, saved in Snapshot(functions).saved.items():
+        left = _left_behind.pop(_identity(Change(path, saved, [])), None)
+        if left and is_same(saved, left.after):  # otherwise the program has reset it
+            saved.holder.write(left.saved.content)
 
 
 def _keyed_filters(chain: Chain) -> list[Function]:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from cachepipe.keys import rule_triggers
 from cachepipe.keys.rules.annotations import Types
 from cachepipe.keys.rules.classes import class_extras
-from cachepipe.keys.rules.functions import function_extras, lambda_places, wrapper_extras
+from cachepipe.keys.rules.functions import function_extras, lambda_names, wrapper_extras
 from cachepipe.keys.trace import Extra, Trace
 
 Found = Iterator[tuple[object, Extra, bool]]  # its owner, itself, whether code counts there
@@ -43,7 +43,7 @@ def _found(trace: Trace, types: Types) -> Found:
     for fn, has_code in trace.functions:
         yield from ((fn, extra, has_code) for extra in function_extras(fn, trace, types))
         if not has_code:
-            yield from ((fn, extra, False) for extra in lambda_places(fn, trace))
+            yield from ((fn, extra, False) for extra in lambda_names(fn, trace))
     for names, extra in trace.if_named:
         if trace.names.issuperset(names):
             yield extra.value, extra, True

@@ -88,11 +88,11 @@ def _context_settings(context: object) -> Iterator[object]:
         yield kind
     methods = [each for base in kind.__mro__ for each in vars(base).values()]
     noted = {
-        step.argval
+        instr.argval
         for method in methods
         if isinstance(method, FunctionType) and method.__name__ != "__init__"
-        for step in dis.get_instructions(method)
-        if step.opname == "STORE_ATTR"
+        for instr in dis.get_instructions(method)
+        if instr.opname == "STORE_ATTR"
     }
     init = kind.__init__
     parameters = inspect.signature(init).parameters if isinstance(init, FunctionType) else {}
@@ -109,17 +109,17 @@ def _is_constant(value: object) -> bool:
     return is_scalar or type(value).__name__ == "dtype" or is_own_function(value)
 
 
-def lambda_places(fn: FunctionType, trace: Trace) -> Iterator[Extra]:
+def lambda_names(fn: FunctionType, trace: Trace) -> Iterator[Extra]:
     """A version replaces a lambda's code, and it has no name, so say where it was picked from."""
     used = [name for name, value in trace.captured if value is fn]
     if fn.__name__ != "<lambda>" or not used:
         return
-    places: list[object] = []
+    homes: list[object] = []
     for name, value in sorted(fn.__globals__.items()):
         if value is fn and name not in used and not name.startswith("_"):
-            places.append(name)
+            homes.append(name)
         elif type(value) in (dict, list, tuple) and len(value) <= 1000 and name[0] != "_":
             entries = value.items() if isinstance(value, dict) else enumerate(value)
-            places += [(name, key) for key, entry in entries if entry is fn]
-    if places:
-        yield Extra(f"{used[0]}'s origin", places)
+            homes += [(name, key) for key, entry in entries if entry is fn]
+    if homes:
+        yield Extra(f"{used[0]}'s origin", homes)

@@ -40,8 +40,8 @@ def looked_up(trace: Trace) -> Found:
     }
     for fn, has_code in trace.functions:
         for block in blocks_of(fn):
-            for at, step in enumerate(block.steps):
-                if step.op in _LOADS and (name := aliases.get(step.value, step.value)) in wanted:
+            for at, instr in enumerate(block.listing):
+                if instr.op in _LOADS and (name := aliases.get(instr.value, instr.value)) in wanted:
                     for owner, extra in _Lookup(trace, block, at).extras(name):
                         yield owner, extra, has_code
     yield from _module_parts_without_a_reader(trace)
@@ -89,7 +89,7 @@ class _Lookup:
 
     def extras(self, reader: str) -> Reached:
         scope = self._block.fn.__globals__
-        is_builtin = self._block.steps[self._at].op == "LOAD_GLOBAL"
+        is_builtin = self._block.listing[self._at].op == "LOAD_GLOBAL"
         if reader == "query" or (reader in ("eval", "exec", "globals") and not is_builtin):
             yield from self._in_queries(scope)
         elif reader in ("eval", "exec"):
@@ -222,7 +222,7 @@ class _Lookup:
 
     def _variables(self, reader: str) -> set[str]:
         """The whole environment differs in every shell, so only names with a clue count."""
-        following = [step.op for step in self._block.steps[self._at + 1 : self._at + 3]]
+        following = [instr.op for instr in self._block.listing[self._at + 1 : self._at + 3]]
         if following == ["LOAD_CONST", "STORE_SUBSCR"]:
             return set()  # as in `os.environ["NAME"] = value`
         prefix = self._argument(0) if reader == "getenv" else self._key()[0]
@@ -246,7 +246,7 @@ class _Lookup:
             return False
         block, first = self._block, self._arguments[0]
         return (
-            block.steps[first].op in ("BUILD_LIST", "LIST_EXTEND")
+            block.listing[first].op in ("BUILD_LIST", "LIST_EXTEND")
             or isinstance(block.constant(first), list | tuple)
             or block.method_called(first) == "split"
         )
@@ -271,11 +271,11 @@ def _passed_around(trace: Trace) -> list[ModuleType]:
     for fn, _ in trace.functions:
         imported: dict[str, str] = {}
         for block in blocks_of(fn):
-            for step, after in zip(block.steps, block.steps[1:], strict=False):
-                if step.op in _LOADS and (after.op != "LOAD_ATTR" or after.value in _OPENERS):
-                    bare.add(step.value)
-                elif step.op in ("IMPORT_NAME", "IMPORT_FROM") and after.op.startswith("STORE"):
-                    imported[after.value] = step.value.rpartition(".")[2]
+            for instr, after in zip(block.listing, block.listing[1:], strict=False):
+                if instr.op in _LOADS and (after.op != "LOAD_ATTR" or after.value in _OPENERS):
+                    bare.add(instr.value)
+                elif instr.op in ("IMPORT_NAME", "IMPORT_FROM") and after.op.startswith("STORE"):
+                    imported[after.value] = instr.value.rpartition(".")[2]
         bare.update(name for alias, name in imported.items() if alias in bare)
     other_uses = Counter(trace.module_uses)
     for name, value in (*trace.captured, *trace.imported):

@@ -9,7 +9,7 @@ from types import CodeType, FunctionType
 from typing import NamedTuple
 
 from cachepipe.keys import bytecode
-from cachepipe.keys.instructions import VARIABLE_LOADS, steps_of
+from cachepipe.keys.instructions import VARIABLE_LOADS, listing_of
 
 UNKNOWN = object()
 
@@ -37,21 +37,21 @@ class Block:
 
     def __init__(self, fn: FunctionType, code: CodeType) -> None:
         self.fn, self.code = fn, code
-        self.steps = list(steps_of(code))
+        self.listing = list(listing_of(code))
         self._operands: dict[int, list[int]] = {}
         stack: list[int] = []
-        for at, step in enumerate(self.steps):
-            if step.is_target or step.takes is None or step.takes > len(stack):
+        for at, instr in enumerate(self.listing):
+            if instr.is_target or instr.takes is None or instr.takes > len(stack):
                 stack.clear()
-            if step.takes is not None:
-                if step.takes <= len(stack):
-                    self._operands[at] = [stack.pop() for _ in range(step.takes)][::-1]
+            if instr.takes is not None:
+                if instr.takes <= len(stack):
+                    self._operands[at] = [stack.pop() for _ in range(instr.takes)][::-1]
                 stack.append(at)
 
     def used_by(self, at: int, op: str) -> tuple[int, list[int]] | None:
         """If an `op` takes this value first, return its result and its other operands."""
         for user, operands in self._operands.items():
-            if operands[:1] == [at] and self.steps[user].op == op:
+            if operands[:1] == [at] and self.listing[user].op == op:
                 return user, operands[1:]
         return None
 
@@ -65,15 +65,15 @@ class Block:
         """Return `self` and `counts` for the value of `self.counts[word]`."""
         names = []
         while True:
-            if self.steps[at].op in (*VARIABLE_LOADS, "LOAD_ATTR"):
-                names.append(self.steps[at].value)
+            if self.listing[at].op in (*VARIABLE_LOADS, "LOAD_ATTR"):
+                names.append(self.listing[at].value)
             if not (operands := self._operands.get(at)):
                 return names
             at = operands[0]
 
     def key_in(self, mapping: int) -> tuple[int, int] | None:
         """Return the result and the key, if a value is followed by `[key]` or `.get(key)`."""
-        if self.steps[mapping + 1][:2] in (("LOAD_ATTR", "get"), ("LOAD_ATTR", "setdefault")):
+        if self.listing[mapping + 1][:2] in (("LOAD_ATTR", "get"), ("LOAD_ATTR", "setdefault")):
             found = self.used_by(mapping + 1, "CALL")
         else:
             found = self.used_by(mapping, "BINARY_SUBSCR")
@@ -81,15 +81,19 @@ class Block:
 
     def is_only_called(self, at: int) -> bool:
         """Whether a value is called at once, or put in a variable that is only called or tested."""
-        if (after := self.steps[at + 1]).op != "STORE_FAST":
+        if (after := self.listing[at + 1]).op != "STORE_FAST":
             return self.used_by(at, "CALL") is not None
-        uses = [n for n, step in enumerate(self.steps) if step[:2] == ("LOAD_FAST", after.value)]
+        uses = [
+            n for n, instr in enumerate(self.listing) if instr[:2] == ("LOAD_FAST", after.value)
+        ]
         tests = ("POP_JUMP", "TO_BOOL")
-        return all(self.used_by(n, "CALL") or self.steps[n + 1].op.startswith(tests) for n in uses)
+        return all(
+            self.used_by(n, "CALL") or self.listing[n + 1].op.startswith(tests) for n in uses
+        )
 
     def constant(self, at: int) -> object:
         """Return a literal, or a captured variable that the function does not assign."""
-        op, value, *_ = self.steps[at]
+        op, value, *_ = self.listing[at]
         fn = self.fn
         if op == "LOAD_CONST":
             return value
@@ -105,25 +109,25 @@ class Block:
 
     def method_called(self, at: int) -> str | None:
         """Return "split" for the value of `line.split()`."""
-        if self.steps[at].op != "CALL" or at not in self._operands:
+        if self.listing[at].op != "CALL" or at not in self._operands:
             return None
-        callee = self.steps[self._operands[at][0]]
+        callee = self.listing[self._operands[at][0]]
         return callee.value if callee.op == "LOAD_ATTR" else None
 
     def prefix(self, at: int) -> Prefix:
-        step, operands = self.steps[at], self._operands.get(at)
+        instr, operands = self.listing[at], self._operands.get(at)
         if type(text := self.constant(at)) is str:
             return Prefix(text, is_whole=True)
         if not operands:
             return Prefix()
-        if step.op in ("BUILD_STRING", "FORMAT_VALUE") or step[:2] == ("BINARY_OP", "+"):
+        if instr.op in ("BUILD_STRING", "FORMAT_VALUE") or instr[:2] == ("BINARY_OP", "+"):
             joined = ""
             for part in map(self.prefix, operands):
                 joined += part.text
                 if not part.is_whole:
                     return Prefix(joined)
             return Prefix(joined, is_whole=True)
-        if step[:2] == ("BINARY_OP", "%"):
+        if instr[:2] == ("BINARY_OP", "%"):
             return Prefix(self.prefix(operands[0]).text.partition("%")[0])
         if self.method_called(at) == "format" and (template := self._operands.get(operands[0])):
             return Prefix(self.prefix(template[0]).text.partition("{")[0])

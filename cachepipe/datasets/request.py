@@ -1,4 +1,4 @@
-"""One split of a built-in dataset, as its recipe sees it: where its files come from."""
+"""A request for one split of a built-in dataset. It tells the recipe where the files come from."""
 
 import dataclasses
 import os
@@ -17,17 +17,17 @@ from cachepipe.sources.local.files import left_by_hand
 from cachepipe.sources.location import as_final
 from cachepipe.store import Store
 
-Place = str | os.PathLike[str]
-Sources = Mapping[str, Place | Source]
+AnyPath = str | os.PathLike[str]
+Sources = Mapping[str, AnyPath | Source]
 
 _SAMPLES = os.path.join(os.path.dirname(__file__), "samples")
 
 
-class Part:
+class Request:
     """A recipe draws its files from this, and corrects the facts that its arguments change."""
 
     def __init__(
-        self, facts: Facts, split: str, root: Place | None, sources: Sources, sample: bool
+        self, facts: Facts, split: str, root: AnyPath | None, sources: Sources, sample: bool
     ) -> None:
         self.split = split
         self.files = facts.files
@@ -49,11 +49,11 @@ class Part:
         if not names:
             return _pinned(file) if file.digest else self._unpinned(file)
         given = self._sources[names[0]]
-        place = given if isinstance(given, Source) else Source(os.fspath(given))
-        if place.digest in (None, *(each.digest for each in file.packings)):
-            return _moved(file, place)
+        location = given if isinstance(given, Source) else Source(os.fspath(given))
+        if location.digest in (None, *(each.digest for each in file.packings)):
+            return _moved(file, location)
         self._is_catalog_data = False
-        return dataclasses.replace(place, name=file.name)
+        return dataclasses.replace(location, name=file.name)
 
     def _unpinned(self, file: File) -> Source:
         """Prefer a copy that torchtext finished, unless cachepipe has downloaded the file."""
@@ -112,11 +112,11 @@ def _pinned(file: File) -> Source:
     return as_final(source)
 
 
-def _moved(file: File, place: Source) -> Source:
-    """Look for the pinned bytes at `place` alone. Either packing will do, under one key."""
-    repacks = [_moved(file.repack, place)] if file.repack else []
-    mirrors = (*place.mirrors, *repacks)
-    return dataclasses.replace(place, digest=file.digest, name=file.name, mirrors=mirrors)
+def _moved(file: File, location: Source) -> Source:
+    """Look for the pinned bytes at `location` alone. Either packing will do, under one key."""
+    repacks = [_moved(file.repack, location)] if file.repack else []
+    mirrors = (*location.mirrors, *repacks)
+    return dataclasses.replace(location, digest=file.digest, name=file.name, mirrors=mirrors)
 
 
 def _sample(dataset: str, file: File) -> Source:

@@ -24,26 +24,26 @@ _AT_ONCE = 8
 _SECONDS_BEFORE_RETRY = 0.5
 
 
-class _Place(NamedTuple):
+class _Address(NamedTuple):
     dataset: str
     source: Source
     size: int | None  # what the catalog says
 
 
 def check_sources(choices: list[Choice], root: Path, sample: bool) -> list[Check]:
-    places: dict[tuple[str, str], _Place] = {}
+    addresses: dict[tuple[str, str], _Address] = {}
     for choice in choices:
-        for place in _places_of(choice, root, sample):
-            key = place.dataset, place.source.url
-            first = places.setdefault(key, place)
-            if first.size != place.size:  # either of two packings may be there
-                places[key] = first._replace(size=None)
-    if any(is_barred(url) for _, url in places):
+        for address in _addresses_of(choice, root, sample):
+            key = address.dataset, address.source.url
+            first = addresses.setdefault(key, address)
+            if first.size != address.size:  # either of two packings may be there
+                addresses[key] = first._replace(size=None)
+    if any(is_barred(url) for _, url in addresses):
         raise CachepipeError("--sources asks the network, and CACHEPIPE_OFFLINE is set. Unset it.")
-    return list(map_in_threads(_check, places.values(), _AT_ONCE))
+    return list(map_in_threads(_check, addresses.values(), _AT_ONCE))
 
 
-def _places_of(choice: Choice, root: Path, sample: bool) -> Iterator[_Place]:
+def _addresses_of(choice: Choice, root: Path, sample: bool) -> Iterator[_Address]:
     sizes = choice.sizes_by_digest
     try:
         sources = choice.open(root, sample).sources()
@@ -56,31 +56,31 @@ def _places_of(choice: Choice, root: Path, sample: bool) -> Iterator[_Place]:
         for each in (source, *source.mirrors):
             # The file's name, and not its mirror's, tells whether a web page is what is wanted.
             named = replace(each, name=source.name)
-            yield _Place(choice.name, named, sizes.get(each.digest or source.digest))
+            yield _Address(choice.name, named, sizes.get(each.digest or source.digest))
 
 
-def _check(place: _Place) -> Check:
+def _check(address: _Address) -> Check:
     started = time.perf_counter()
-    status, detail = _verdict(place)
-    shown = urls.redacted(place.source.url)
-    return Check(place.dataset, shown, status, detail, time.perf_counter() - started)
+    status, detail = _verdict(address)
+    shown = urls.redacted(address.source.url)
+    return Check(address.dataset, shown, status, detail, time.perf_counter() - started)
 
 
-def _verdict(place: _Place) -> tuple[Status, str]:
-    if is_folder(place.source):
+def _verdict(address: _Address) -> tuple[Status, str]:
+    if is_folder(address.source):
         return "ok", "a folder"
     try:
-        head, total = _start_with_retry(place.source)
+        head, total = _start_with_retry(address.source)
     except pages.StrayPage as error:
         return "page", str(error)
     except (Refused, Interrupted, CachepipeError) as error:
         return "dead", str(error)
-    if pages.is_stray_page(place.source.name, head):
+    if pages.is_stray_page(address.source.name, head):
         return "page", "a web page came in place of the file"
-    if not head and not is_listed_as_empty(place.source):
+    if not head and not is_listed_as_empty(address.source):
         return "dead", "it is empty"
-    if total and place.size and total != place.size:
-        return "changed", f"it has {total:,} bytes, where the pinned file has {place.size:,}"
+    if total and address.size and total != address.size:
+        return "changed", f"it has {total:,} bytes, where the pinned file has {address.size:,}"
     return "ok", size(total) if total else "size not given"
 
 

@@ -1,8 +1,8 @@
 """The built-in datasets, with torchtext's names, arguments and rows.
 
-A dataset is its `facts` (files, columns and row counts) and a recipe, which makes a pipe for one
-`request`, or split. `constructor` joins the two into the public function, and `catalog` lists them.
-Parsers are versioned, so that their keys outlive edits. The other modules hold one family each.
+A dataset is its `facts` (files, columns and row counts) and a recipe, which makes a pipe for the
+split of a `request`. `constructor` joins the two into the public function, and `catalog` lists
+them. Parsers are versioned, so that their keys outlive edits. Each other module holds one family.
 """
 
 from cachepipe.datasets.classification import (

@@ -157,7 +157,7 @@ class Adoption:
             reads.files = reads.files | paths
         if changed := reads.changed():
             raise self._refusal(f"{changed[0]}, which a function read, has changed")
-        if reads.places not in (None, key_of(self._chain.places())):
+        if reads.places not in (None, key_of(self._chain.local_paths())):
             raise self._refusal("local files have moved, and a function asked for their .path")
         return reads
 

@@ -41,7 +41,7 @@ def dataset_of(target: Target, bound: Chain, binder: Binder) -> BoundDataset:
     """Return the dataset of a chain that `binder` has bound."""
     store, policy = binder.store, binder.policy
     plain = dataset_id(target.name, bound, target.declared)
-    variants = Variants.of(store, plain, bound.functions(), bound.places)
+    variants = Variants.of(store, plain, bound.functions(), bound.local_paths)
     found = Found(plain)
     if variants and not (binder.unknown or policy.by_address):
         found = variants.find(may_write=policy.may_write)
@@ -94,4 +94,4 @@ def source_key(wanted: Wanted) -> str:
 def shards_id(name: str, chain: Chain, declared: Declared) -> EntryId:
     """Return the entry that holds the shards of `chain` until their dataset is published."""
     stored = _how_stored(chain.walk(), declared)
-    return EntryId("shards", key_of("indexed shards", name, chain, chain.places(), *stored))
+    return EntryId("shards", key_of("indexed shards", name, chain, chain.local_paths(), *stored))

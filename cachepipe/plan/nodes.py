@@ -73,7 +73,7 @@ class Node:
         """Return the sources of a bound node, each with its digest."""
         return []
 
-    def places(self) -> list[str]:
+    def local_paths(self) -> list[str]:
         """Return where a bound node's local files are, as the program spelled it."""
         sources = (wanted.source for wanted in self.resolved_sources())
         return [path_as_given(source) for source in sources if urls.is_local(source.url)]
@@ -201,8 +201,8 @@ class Chain:
     def resolved(self) -> list[Wanted]:
         return [wanted for node in self.walk() for wanted in node.resolved_sources()]
 
-    def places(self) -> list[str]:
-        return [place for each in self.chains() for place in each.origin.places()]
+    def local_paths(self) -> list[str]:
+        return [place for each in self.chains() for place in each.origin.local_paths()]
 
     def parents(self) -> list[object]:
         return [parent for node in self.walk() for parent in node.parents()]

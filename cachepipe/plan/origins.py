@@ -58,7 +58,7 @@ class Items(Origin):
     def other_inputs(self) -> list[tuple[str, str]]:
         return [("the list of items", str(self.digest)[:4])]
 
-    def places(self) -> list[str]:
+    def local_paths(self) -> list[str]:
         values = self.values if isinstance(self.values, tuple) else ()
         files = (item for item in values if isinstance(item, File | FolderMember))
         return [path for file in files for path, _ in local_stamps(file)]
@@ -155,10 +155,10 @@ class Download(Origin):
     def resolved_sources(self) -> list[Wanted]:
         return list(self.resolved)
 
-    def places(self) -> list[str]:
+    def local_paths(self) -> list[str]:
         if isinstance(self.resolved, ManySources):
-            return self.resolved.places()
-        return [place for wanted in self.resolved for place in wanted.places()]
+            return self.resolved.local_paths()
+        return [place for wanted in self.resolved for place in wanted.local_paths()]
 
     def outline(self) -> str:
         return f"download() | {self.extraction.outline()}" if self.extraction else "download()"

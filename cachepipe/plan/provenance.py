@@ -45,8 +45,8 @@ def made_by(chain: Chain, declared: Declared, reads: Reads | None = None) -> Mad
 
 def _paths(chain: Chain) -> str:
     """Return a short digest of where each source is. Only a function that asks can tell."""
-    places = ("\0".join(wanted.places()) for wanted in chain.resolved())
-    return "".join(f"{zlib.crc32(os.fsencode(place)) % 16**4:04x}" for place in places)
+    local_paths = ("\0".join(wanted.local_paths()) for wanted in chain.resolved())
+    return "".join(f"{zlib.crc32(os.fsencode(place)) % 16**4:04x}" for place in local_paths)
 
 
 def _listed(names: list[str]) -> str:

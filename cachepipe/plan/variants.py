@@ -35,7 +35,7 @@ class Variants:
     store: Store
     plain: EntryId
     home: str
-    places: Callable[[], list[str]]  # of the local sources, as the program spelled them
+    local_paths: Callable[[], list[str]]  # of the local sources, as the program spelled them
 
     @classmethod
     def of(
@@ -43,11 +43,11 @@ class Variants:
         store: Store,
         plain: EntryId,
         functions: list[Function],
-        places: Callable[[], list[str]] = list,
+        local_paths: Callable[[], list[str]] = list,
     ) -> "Variants | None":
         """Return None if all the functions are cachepipe's own, which read only their items."""
         watched = [function for function in functions if not function.is_ours]
-        return cls(store, plain, _home_folder(watched), places) if watched else None
+        return cls(store, plain, _home_folder(watched), local_paths) if watched else None
 
     @property
     def reference(self) -> EntryId:
@@ -66,7 +66,7 @@ class Variants:
         found = None
         for build in builds:
             reads = self._reads_of(build).seen_from(self.home)
-            has_moved = reads.places is not None and reads.places != key_of(self.places())
+            has_moved = reads.places is not None and reads.places != key_of(self.local_paths())
             now = ledger.current(reads, may_write=may_write)
             if changed := reads.changed(now) + [MOVED] * has_moved:
                 changes.append(changed)
@@ -90,7 +90,7 @@ class Variants:
     def id_for(self, reads: Reads, looked_up: EntryId) -> EntryId:
         """A build has the plain key if nothing was read, and that key was looked up."""
         reads.home = self.home
-        reads.places = None if reads.places is None else key_of(self.places())
+        reads.places = None if reads.places is None else key_of(self.local_paths())
         if looked_up == self.plain and not reads.files and reads.places is None:
             return self.plain
         files = sorted((self._portable(path), digest) for path, digest in reads.files.items())

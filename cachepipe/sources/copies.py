@@ -14,8 +14,8 @@ from cachepipe.log import log
 from cachepipe.sources import freshness, references, urls
 from cachepipe.sources.file import stored_name
 from cachepipe.sources.location import address_of, other_addresses, shared_address
+from cachepipe.sources.mirrors import locations_of
 from cachepipe.sources.net.transport import is_barred
-from cachepipe.sources.places import places_of
 from cachepipe.sources.source import Source
 from cachepipe.sources.wanted import Wanted, download_id, reference_to
 from cachepipe.store import Entry, Store
@@ -49,8 +49,8 @@ class Copies(NamedTuple):
         checks.check(copies)
         for (wanted, entry), copy in zip(unchecked, copies, strict=True):
             # Only with a validator does the next change show for certain.
-            validator = self._known.validator(copy.place)
-            if validator and not copy.validators and self._known.verdict(copy.place, entry.meta):
+            validator = self._known.validator(copy.location)
+            if validator and not copy.validators and self._known.verdict(copy.location, entry.meta):
                 with suppress(CachepipeError):  # the cache may be read-only
                     self.remember(wanted, copy.digest, {"validators": [validator]})
 
@@ -66,18 +66,18 @@ class Copies(NamedTuple):
         return self._known.verdict(self._origin(wanted, facts), facts)
 
     def _origin(self, wanted: Wanted, facts: freshness.Facts) -> Source:
-        """Return the place that gave a copy, since no other knows its validators."""
-        places = places_of(wanted, self.store.root) if "mirror" in facts else ()
-        return next((p for p in places if address_of(p) == facts["mirror"]), wanted.source)
+        """Return the location that gave a copy, since no other knows its validators."""
+        locations = locations_of(wanted, self.store.root) if "mirror" in facts else ()
+        return next((p for p in locations if address_of(p) == facts["mirror"]), wanted.source)
 
-    def _copy(self, wanted: Wanted, place: Source, reference: Entry) -> "Copy":
+    def _copy(self, wanted: Wanted, location: Source, reference: Entry) -> "Copy":
         from cachepipe.sources.net.checks import Copy
 
         meta, name = reference.meta, wanted.source.name
-        if meta.get("mirror") not in (None, address_of(place)):  # that mirror is no longer given
+        if meta.get("mirror") not in (None, address_of(location)):  # that mirror is no longer given
             reference = reference._replace(meta={"digest": meta["digest"]})
         folder = self.store.folder(download_id(meta["digest"], name))
-        return Copy(place, reference, folder / stored_name(name), self._known)
+        return Copy(location, reference, folder / stored_name(name), self._known)
 
     def recognized(self, wanted: Wanted) -> str | None:
         """Return and remember the digest of a copy from another address, if it is this file.

@@ -1,4 +1,4 @@
-"""From a source to a file on this machine: the cache first, then each place in order."""
+"""From a source to a file on this machine: the cache first, then each location in order."""
 
 import functools
 import os
@@ -14,9 +14,9 @@ from cachepipe.sources.copies import Copies
 from cachepipe.sources.file import File, file_digest, known_as, stored_name
 from cachepipe.sources.local import files, folder_source
 from cachepipe.sources.location import address_of, servers_of, shared_address
+from cachepipe.sources.mirrors import locations_of
 from cachepipe.sources.net import pages
 from cachepipe.sources.net.transport import CHUNK_BYTES, Refused, is_barred
-from cachepipe.sources.places import places_of
 from cachepipe.sources.source import Source
 from cachepipe.sources.wanted import SourceChanged, Wanted, download_id
 from cachepipe.store import Entry, Store
@@ -35,33 +35,33 @@ def _not_followed(_: "Partial") -> AbstractContextManager[Callable[[File], None]
 
 
 class _Tries:
-    """The tries at a source's places, and why each of them failed."""
+    """The tries at a source's locations, and why each of them failed."""
 
     def __init__(self) -> None:
         self.failures: list[str] = []
 
-    def among(self, places: Iterator[Source]) -> Iterator[Source]:
-        for place in places:
-            if is_barred(place.url):
-                self._note(place, "not tried, because CACHEPIPE_OFFLINE is set")
+    def among(self, locations: Iterator[Source]) -> Iterator[Source]:
+        for location in locations:
+            if is_barred(location.url):
+                self._note(location, "not tried, because CACHEPIPE_OFFLINE is set")
             else:
-                yield place
+                yield location
 
     @contextmanager
-    def at(self, place: Source) -> Iterator[None]:
-        """A refusal ends only this block, so that the next place is tried."""
-        watch, shown = Stopwatch(), urls.redacted(place.url)
-        log.debug("trying %s for %s", shown, place.name)
+    def at(self, location: Source) -> Iterator[None]:
+        """A refusal ends only this block, so that the next location is tried."""
+        watch, shown = Stopwatch(), urls.redacted(location.url)
+        log.debug("trying %s for %s", shown, location.name)
         try:
             yield
         except Refused as refusal:
             log.debug("%s failed after %s: %s", shown, watch, refusal)
-            self._note(place, refusal)
+            self._note(location, refusal)
         else:
-            log.debug("got %s from %s in %s", place.name, shown, watch)
+            log.debug("got %s from %s in %s", location.name, shown, watch)
 
-    def _note(self, place: Source, reason: object) -> None:
-        self.failures.append(f"  {urls.redacted(place.url)}: {reason}")
+    def _note(self, location: Source, reason: object) -> None:
+        self.failures.append(f"  {urls.redacted(location.url)}: {reason}")
 
 
 class Fetcher(NamedTuple):
@@ -105,7 +105,7 @@ class Fetcher(NamedTuple):
         found = None if refresh else self.at_hand(wanted)
         if found:
             log.debug("hit: download %s", source.name)
-        found = found or self._from_first_place(wanted, refresh)
+        found = found or self._from_first_location(wanted, refresh)
         digest = source.digest or file_digest(found)
         if wanted.digest not in (None, digest):
             raise SourceChanged(wanted, digest)
@@ -121,7 +121,7 @@ class Fetcher(NamedTuple):
     def cached(self, wanted: Wanted) -> File | None:
         source = wanted.source
         if source.digest:
-            candidates = [place.digest for place in (source, *source.mirrors)]
+            candidates = [location.digest for location in (source, *source.mirrors)]
         elif urls.is_local(source.url):
             return wanted.as_hashed()
         else:
@@ -139,8 +139,8 @@ class Fetcher(NamedTuple):
     ) -> Generator[bytes, None, None]:
         """Yield a source's bytes as they arrive, and store nothing. Its end checks its digest.
 
-        A later place takes over from one that fails, if it starts with the bytes given so far.
-        `opened` is told the place and the size that it declares, before any of its bytes is given.
+        A later location takes over from one that fails, if it starts with the bytes given so far.
+        `opened` is told the location and the size that it declares, before any of its bytes come.
         """
         from cachepipe.sources.net.stream import Given, checked
 
@@ -149,93 +149,97 @@ class Fetcher(NamedTuple):
                 raise SourceChanged(wanted, digest)
 
         given, tries = Given(_OTHER_START), _Tries()
-        for place in tries.among(places_of(wanted, self.store.root)):
-            with tries.at(place):
+        for location in tries.among(locations_of(wanted, self.store.root)):
+            with tries.at(location):
                 given.rewind()
-                sized = functools.partial(opened, place)
-                with closing(self._chunks_at(place, sized, in_ranges)) as chunks:
-                    yield from filter(None, map(given.fresh, checked(place, chunks, check_digest)))
+                sized = functools.partial(opened, location)
+                with closing(self._chunks_at(location, sized, in_ranges)) as chunks:
+                    yield from filter(
+                        None, map(given.fresh, checked(location, chunks, check_digest))
+                    )
                 given.check_end()
                 return
         raise self._error(wanted, tries)
 
     def _chunks_at(
-        self, place: Source, sized: Callable[[int | None], None], in_ranges: bool
+        self, location: Source, sized: Callable[[int | None], None], in_ranges: bool
     ) -> Generator[bytes, None, None]:
         from cachepipe.sources.net.stream import stream
 
-        if urls.is_local(place.url) and place.digest:  # a wrong copy must not give any byte
-            file = self.in_place(place)
+        if urls.is_local(location.url) and location.digest:  # a wrong copy must not give any byte
+            file = self.in_place(location)
             sized(file.size)
             with file.open() as opened:
                 yield from iter(lambda: opened.read(CHUNK_BYTES), b"")
         else:
-            is_pinned = bool(place.digest)
+            is_pinned = bool(location.digest)
             yield from stream(
-                place, is_pinned=is_pinned, in_ranges=in_ranges, shows_progress=True, sized=sized
+                location, is_pinned=is_pinned, in_ranges=in_ranges, shows_progress=True, sized=sized
             )
 
-    def _from_first_place(self, wanted: Wanted, refresh: bool) -> File:
+    def _from_first_location(self, wanted: Wanted, refresh: bool) -> File:
         tries = _Tries()
-        for place in tries.among(places_of(wanted, self.store.root)):
-            with tries.at(place):
+        for location in tries.among(locations_of(wanted, self.store.root)):
+            with tries.at(location):
                 # A local mirror of an unpinned URL is copied into the cache, where its digest finds
                 # it.
-                if urls.is_local(place.url) and (place.digest or urls.is_local(wanted.source.url)):
-                    return self.in_place(place)
-                return self._download(wanted, place, refresh)
+                if urls.is_local(location.url) and (
+                    location.digest or urls.is_local(wanted.source.url)
+                ):
+                    return self.in_place(location)
+                return self._download(wanted, location, refresh)
         raise self._error(wanted, tries)
 
-    def in_place(self, place: Source) -> File:
+    def in_place(self, location: Source) -> File:
         """Return a local file or folder where it lies. Raises `Refused`."""
         from cachepipe.sources.net.transfer import fault_of
 
-        if os.path.isdir(place.url):
-            if place.digest:
+        if os.path.isdir(location.url):
+            if location.digest:
                 raise Refused("it is a folder, and only a file can have a digest")
             return folder_source.read_folder(
-                self.store, place.url, place.name, hashes=self.may_write
+                self.store, location.url, location.name, hashes=self.may_write
             )
-        path = Path(place.url)
-        if self.may_write or place.digest:
-            algorithm = digests.algorithm_of(place.digest)
+        path = Path(location.url)
+        if self.may_write or location.digest:
+            algorithm = digests.algorithm_of(location.digest)
             digest, stamp = files.digest(self.store, path, algorithm, may_write=self.may_write)
         else:
             digest, stamp = files.without_hashing(self.store, path)
-        file = File(place.name, stamp[0], path, digest, _stamp=stamp)
+        file = File(location.name, stamp[0], path, digest, _stamp=stamp)
         with file.open() as stream:
-            if fault := fault_of(place, digest, file.size, stream.read(pages.HEAD_BYTES)):
+            if fault := fault_of(location, digest, file.size, stream.read(pages.HEAD_BYTES)):
                 raise Refused(fault)
         return file
 
-    def _download(self, wanted: Wanted, place: Source, refresh: bool) -> File:
+    def _download(self, wanted: Wanted, location: Source, refresh: bool) -> File:
         from cachepipe.sources.net import validators
         from cachepipe.sources.net.partial import partial_download
         from cachepipe.sources.net.transfer import transfer
 
         name, reference = wanted.source.name, wanted.reference
-        goal = reference or download_id(str(place.digest), name)
-        store, algorithm = self.into or self.store, digests.algorithm_of(place.digest)
+        goal = reference or download_id(str(location.digest), name)
+        store, algorithm = self.into or self.store, digests.algorithm_of(location.digest)
         with store.lock(goal, name):
             if not refresh and (found := self.cached(wanted)):
                 return found
-            is_chained = bool(reference) and validators.is_chained(place)
-            before = validators.look(place) if is_chained else None
+            is_chained = bool(reference) and validators.is_chained(location)
+            before = validators.look(location) if is_chained else None
             with (
                 partial_download(store, goal.key, name, algorithm) as partial,
                 self.follow(partial) as hand_on,
             ):
-                transfer(place, partial)
+                transfer(location, partial)
                 partial.finish()
                 partial.staging.meta["digest"] = digest = partial.digest
                 entry = store.publish(partial.staging, download_id(digest, name))
                 hand_on(file := _file_in(entry, name))
             if reference:
-                own = validators.of_download(place, partial.version)
+                own = validators.of_download(location, partial.version)
                 validator = (before and before.validator) if is_chained else own
                 proof: dict[str, Any] = {"validators": [validator] if validator else []}
-                if address_of(place) != address_of(wanted.source):
-                    proof["mirror"] = address_of(place)
+                if address_of(location) != address_of(wanted.source):
+                    proof["mirror"] = address_of(location)
                 self.copies.remember(wanted, digest, None if is_chained and not before else proof)
         return file
 

@@ -36,26 +36,26 @@ class Findings:
         self.listings: dict[str, str | None] = {}  # `summary_of` each, by its reference's key
         self.changed_listings: dict[str, dict[str, Any]] = {}  # until they are stored
 
-    def verdict(self, place: Location, facts: Facts) -> bool | None:
+    def verdict(self, location: Location, facts: Facts) -> bool | None:
         """Return whether the copy that `facts` describe serves, or None if that must be asked."""
         if facts.get("validators") == []:  # its server gave none
             return True
-        if (subject := subject_of(place)) in self.validators:
+        if (subject := subject_of(location)) in self.validators:
             validator = self.validators[subject]
             if validator is None or validator in facts.get("validators", ()):
                 return True
         return self.verdicts.get((subject, facts["digest"]))
 
-    def note(self, place: Location, validator: str | None, digest: str, *, serves: bool) -> None:
-        self.verdicts[subject := subject_of(place), digest] = serves
+    def note(self, location: Location, validator: str | None, digest: str, *, serves: bool) -> None:
+        self.verdicts[subject := subject_of(location), digest] = serves
         if validator:
             self.validators[subject] = validator
 
-    def validator(self, place: Location) -> str | None:
-        return self.validators.get(subject_of(place))
+    def validator(self, location: Location) -> str | None:
+        return self.validators.get(subject_of(location))
 
     def note_validators(self, told: Iterable[tuple[Location, str | None]]) -> None:
-        self.validators.update({subject_of(place): validator for place, validator in told})
+        self.validators.update({subject_of(location): validator for location, validator in told})
 
     def copy(self) -> "Findings":
         copied = Findings()
@@ -92,12 +92,12 @@ def may_change(source: Location) -> bool:
     return not (_COMMIT_IN_URL.search(source.url) or any(map(_COMMIT.fullmatch, versions)))
 
 
-def subject_of(place: Location) -> str:
+def subject_of(location: Location) -> str:
     """Two tokens share an address, but a server may give each another file. So each is checked."""
-    if not (place.headers or "@" in place.url):
-        return address_of(place)
-    headers = {name: repr(value) for name, value in (place.headers or {}).items()}
-    return address_of(place) + summary_of({"url": place.url, "headers": headers})
+    if not (location.headers or "@" in location.url):
+        return address_of(location)
+    headers = {name: repr(value) for name, value in (location.headers or {}).items()}
+    return address_of(location) + summary_of({"url": location.url, "headers": headers})
 
 
 def summary_of(facts: Facts) -> str:

@@ -126,9 +126,9 @@ def other_addresses(source: Location) -> list[str]:
     """
     if urls.is_local(source.url):
         return []
-    places = [*(replace(source, url=url) for url in source._formerly), source]
+    locations = [*(replace(source, url=url) for url in source._formerly), source]
     derivations = (address_of, shared_address, _written_address)
-    found = [derive(place) for place in places for derive in derivations]
+    found = [derive(location) for location in locations for derive in derivations]
     own = found[-3]
     return [each for each in dict.fromkeys(found) if each != own]
 

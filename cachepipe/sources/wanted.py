@@ -31,10 +31,10 @@ class Wanted(NamedTuple):
         """The entry of a resolved source, unless it came from a mirror with another digest."""
         return download_id(str(self.digest), self.source.name)
 
-    def places(self) -> list[str]:
+    def local_paths(self) -> list[str]:
         """Return where its local files are, as the program spelled it."""
         if self.bundle:
-            return self.bundle.places()
+            return self.bundle.local_paths()
         return [path_as_given(self.source)] if urls.is_local(self.source.url) else []
 
     def as_hashed(self) -> File | None:
@@ -97,22 +97,22 @@ class ManySources(Sequence[Wanted]):
                 pairs.firsts[at], pairs.seconds[at] = identity_of(other)
         return pairs
 
-    def places(self) -> list[str]:
+    def local_paths(self) -> list[str]:
         """Return each local source's path as given, with one `relpath` for each folder."""
         prefixes: dict[tuple[str, str], str] = {}
-        places = []
+        local_paths = []
         for path, base, other in zip(self.paths, self.bases, self.others, strict=True):
             if other:
-                places += other.places()
+                local_paths += other.local_paths()
             elif base is None:
-                places.append(path)
+                local_paths.append(path)
             else:
                 folder, _, name = path.rpartition("/")
                 if (folder, base) not in prefixes:
                     relative = os.path.relpath(folder or "/", base)
                     prefixes[folder, base] = "" if relative == "." else f"{relative}/"
-                places.append(prefixes[folder, base] + name)
-        return places
+                local_paths.append(prefixes[folder, base] + name)
+        return local_paths
 
 
 def _wanted(

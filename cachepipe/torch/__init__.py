@@ -1,7 +1,7 @@
 """Datasets in PyTorch's loaders, and in torchdata's nodes. It needs the extra `torch`.
 
 `loaders` and `nodes` both take an epoch's order from the dataset, and their batches from `source`.
-A loader's place is kept by `epochs`, its batches come through `workers`, and `frameworks` has what
+A loader's position is in `epochs`, its batches come through `workers`, and `frameworks` has what
 is known of the libraries that drive it.
 """
 

@@ -1,4 +1,4 @@
-"""A loader's place in its epochs, which moves as batches are handed over."""
+"""A loader's position in its epochs, which moves as batches are handed over."""
 
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing, nullcontext
@@ -18,9 +18,9 @@ class Epochs:
     def __init__(self, order: RankedOrder, workers: Workers) -> None:
         self.order, self.workers = order, workers
         self.accelerated: frameworks.Accelerated | None = None
-        self._place = order.first(0, unchanged)
+        self._cursor = order.first(0, unchanged)
         self._is_used = False  # whether the next pass is the next epoch
-        self._is_loaded = False  # whether the place is a state's, and nobody has named its epoch
+        self._is_loaded = False  # whether the cursor is a state's, and nobody has named its epoch
         self._lag = 0  # how far Lightning's count of epochs is ahead
         self._counted: EpochOrder | None = None
         self._length = 0
@@ -36,7 +36,7 @@ class Epochs:
         self.order.change(is_gathered=settings.gathers)
 
     def set_epoch(self, epoch: int) -> None:
-        if self._is_used or epoch != self._place.epoch:
+        if self._is_used or epoch != self._cursor.epoch:
             self._begin(epoch)
         self._is_loaded = False
 
@@ -44,45 +44,45 @@ class Epochs:
         if frameworks.is_fabric_counting():
             return
         if self._is_loaded and frameworks.is_lightning_within_epoch():
-            self._lag = max(epoch - self._place.epoch, 0)
+            self._lag = max(epoch - self._cursor.epoch, 0)
         else:
             self.set_epoch(max(epoch - self._lag, 0))
 
     def state_dict(self) -> dict[str, Any]:
-        return self._place.state_dict() | ({"lag": self._lag} if self._lag else {})
+        return self._cursor.state_dict() | ({"lag": self._lag} if self._lag else {})
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         self._move_to(self.order.at(state_dict, unchanged, is_resume=True))
         self._is_loaded, self._lag = True, state_dict.get("lag", 0)
 
     def read(self, skipped: int | None = None) -> Generator[Any, None, None]:
-        """Yield the next pass's batches: from the place, or after the epoch's first `skipped`."""
+        """Yield the next pass's batches: from the cursor, or after the epoch's first `skipped`."""
         self.order.compare_builds()
         if self._is_used:
-            self._begin(self._place.epoch + 1)
+            self._begin(self._cursor.epoch + 1)
         if skipped is not None:
-            self._begin(self._place.epoch)
-        self._move_to(place := self._copy())
-        place.check_remainder()
+            self._begin(self._cursor.epoch)
+        self._move_to(cursor := self._copy())
+        cursor.check_remainder()
         for _ in range(skipped or 0):
-            place.skip()
+            cursor.skip()
         accelerated, in_flight = self.accelerated, self.workers.in_flight
         order = self.order.now()
-        with closing(place), accelerated.in_pass() if accelerated else nullcontext():
-            place.fetch_ahead(in_flight, start=False)
+        with closing(cursor), accelerated.in_pass() if accelerated else nullcontext():
+            cursor.fetch_ahead(in_flight, start=False)
             batches = self.workers.read(self._copy())
-            place.fetch_ahead(in_flight)
+            cursor.fetch_ahead(in_flight)
             for batch in batches:
-                rows_left = order.length - place.position
-                place.skip()
-                place.fetch_ahead(in_flight)
-                self._is_used |= place is self._place
+                rows_left = order.length - cursor.position
+                cursor.skip()
+                cursor.fetch_ahead(in_flight)
+                self._is_used |= cursor is self._cursor
                 if accelerated:
-                    accelerated.end_of_dataloader = not length_hint(place)
+                    accelerated.end_of_dataloader = not length_hint(cursor)
                     accelerated.remainder = rows_left if order.pads_at_end else 0
                 yield accelerated.moved(batch) if accelerated else batch
-        if place is self._place:
-            self._begin(place.epoch + 1)
+        if cursor is self._cursor:
+            self._begin(cursor.epoch + 1)
 
     def tickets(self) -> Iterator["Ticket"]:
         """Yield a ticket for each batch of the next epoch, for a loader that a framework made.
@@ -93,8 +93,8 @@ class Epochs:
         self.order.compare_builds()
         was_ended = self._is_loaded and not length_hint(self._copy())
         if self._is_used or was_ended:
-            self._begin(self._place.epoch + 1)
-        epoch = self._place.epoch
+            self._begin(self._cursor.epoch + 1)
+        epoch = self._cursor.epoch
         deals = self.order.first(epoch, unchanged)
         with closing(reading := _Reading(self)):
             for number, deal in enumerate(deals):
@@ -106,20 +106,20 @@ class Epochs:
 
     def row_numbers(self) -> Iterator[Index]:
         """Yield this rank's row numbers for each batch of the epoch, and change nothing."""
-        return (deal.rows for deal in self.order.first(self._place.epoch, unchanged))
+        return (deal.rows for deal in self.order.first(self._cursor.epoch, unchanged))
 
     def mark_used(self) -> None:
         self._is_used, self._is_loaded = True, False
 
     def _copy(self) -> Batches[Deal]:
-        return self.order.at(self._place.state_dict(), unchanged)
+        return self.order.at(self._cursor.state_dict(), unchanged)
 
     def _begin(self, epoch: int) -> None:
         self._move_to(self.order.first(epoch, unchanged))
 
-    def _move_to(self, place: Batches[Deal]) -> None:
-        self._place.close()
-        self._place, self._is_used, self._is_loaded = place, False, False
+    def _move_to(self, cursor: Batches[Deal]) -> None:
+        self._cursor.close()
+        self._cursor, self._is_used, self._is_loaded = cursor, False, False
 
 
 class _Reading:

@@ -36,7 +36,7 @@ def _files(facts: Facts) -> dict[str | None, File]:
     return {None: next((p for p in file.packings if p.url.startswith(on_drive(""))), file)}
 
 
-def _old_place(file: File) -> tuple[str, str | None]:
+def _old_source(file: File) -> tuple[str, str | None]:
     if file.name in _OLD_PLACES:
         return _OLD_PLACES[file.name]
     digits = _CNNDM_MD5.get(file.name) or str(file.digest).partition(":")[2]
@@ -45,9 +45,9 @@ def _old_place(file: File) -> tuple[str, str | None]:
 
 def _module(facts: Facts) -> ModuleType:
     module = ModuleType(f"{__package__}.{facts.name.lower()}", facts.summary)
-    places = {key: _old_place(file) for key, file in _files(facts).items()}
+    sources = {key: _old_source(file) for key, file in _files(facts).items()}
     for index, constant in enumerate(("URL", "MD5")):
-        values = {key: place[index] for key, place in places.items()}
+        values = {key: place[index] for key, place in sources.items()}
         setattr(module, constant, values.get(None, values))
     return module
 
@@ -60,7 +60,7 @@ def overwritten_sources(facts: Facts, arguments: Mapping[str, Any]) -> dict[str,
     module, found = MODULES[facts.name], {}
     given = arguments.get("sources") or {}
     for key, file in _files(facts).items():
-        old_url, old_hash = _old_place(file)
+        old_url, old_hash = _old_source(file)
         url = _constant(module, "URL", key, old_url)
         digits = _constant(module, "MD5", key, old_hash)
         if (url, digits) == (old_url, old_hash):

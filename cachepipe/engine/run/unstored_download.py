@@ -28,7 +28,7 @@ class Arriving(File):
     For a peek it reads ahead no further than it must, over one connection.
     """
 
-    _place: Source | None  # the one that is being read
+    _location_read: Source | None  # the one that is being read
     _total: int | None  # the size that it declares
     _chunks: "_ReadAhead"
     _is_peek: bool
@@ -39,15 +39,15 @@ class Arriving(File):
     def start(cls, fetcher: Fetcher, wanted: Wanted, *, is_peek: bool) -> "Arriving":
         file = object.__new__(cls)
 
-        def opened(place: Source, total: int | None) -> None:
-            vars(file).update(_place=place, _total=total)
+        def opened(location: Source, total: int | None) -> None:
+            vars(file).update(_location_read=location, _total=total)
 
         vars(file).update(
             name=wanted.source.name,
             # Content that nobody has hashed yet must not share a key with any other.
             _digest=wanted.digest or f"unknown:{os.urandom(16).hex()}",
             _is_pinned=bool(wanted.source.digest),
-            _place=None,
+            _location_read=None,
             _total=None,
             _is_peek=is_peek,
             _reopen=functools.partial(cls.start, fetcher, wanted, is_peek=is_peek),
@@ -75,7 +75,7 @@ class Arriving(File):
         if not (self._is_peek and self._chunks.first().startswith(_INDEXED_AT_END)):
             return None
         is_large = (self._total or 0) >= LARGE_BYTES
-        if is_large and self._place and (file := open_in_ranges(self._place)):
+        if is_large and self._location_read and (file := open_in_ranges(self._location_read)):
             self._chunks.close()
             return file
         return None

@@ -46,37 +46,37 @@ class Crowded(Busy):
 
 
 def request(
-    place: Location, offset: int = 0, validator: str | None = None, *, as_stored: bool = True
+    location: Location, offset: int = 0, validator: str | None = None, *, as_stored: bool = True
 ) -> AbstractContextManager[Reply]:
     """Ask once for the bytes from `offset` on. Raises `Refused` or `Interrupted`."""
-    if urls.is_hub_file(place.url):
+    if urls.is_hub_file(location.url):
         from cachepipe.sources.net import hub
 
-        place = hub.over_http(place)
-    if urls.is_http(place.url):
+        location = hub.over_http(location)
+    if urls.is_http(location.url):
         from cachepipe.sources.net import http
 
-        return http.request(place, offset, validator, as_stored)
+        return http.request(location, offset, validator, as_stored)
     from cachepipe.sources.net import fsspec_files
 
-    return fsspec_files.request(place, offset, validator, as_stored)
+    return fsspec_files.request(location, offset, validator, as_stored)
 
 
-def origin_of(place: Location) -> str:
+def origin_of(location: Location) -> str:
     """Unsynced bytes may have holes after a power cut, or when seen from another machine.
 
     Only a digest would show them, so a validator holds under one running kernel alone.
     """
-    return f"{address_of(place)}@{owner.boot()}"
+    return f"{address_of(location)}@{owner.boot()}"
 
 
 class Download:
-    """What the tries at one place share."""
+    """What the tries at one location share."""
 
-    def __init__(self, place: Location, received: Received, *, is_pinned: bool) -> None:
-        self.place, self.received = place, received
+    def __init__(self, location: Location, received: Received, *, is_pinned: bool) -> None:
+        self.location, self.received = location, received
         self.is_pinned = is_pinned  # whether a checksum of the whole will expose mixed versions
-        self.host, self._rank = hosts.host_of(place.url), hosts.first_rank()
+        self.host, self._rank = hosts.host_of(location.url), hosts.first_rank()
         self.in_ranges = self.as_stored = True
         self.is_transcodable = False
 
@@ -111,7 +111,7 @@ class Download:
         offset = received.size - overlap
         try:
             reply = stack.enter_context(
-                request(self.place, offset, condition, as_stored=self.as_stored)
+                request(self.location, offset, condition, as_stored=self.as_stored)
             )
         except Busy as error:
             self.host.pause(error.wait or 0)
@@ -123,7 +123,7 @@ class Download:
             if offset and (reply.total is None or reply.total != known.total):
                 # It may be another file, or the rest of this one under the status of a whole.
                 raise CannotResume("the transfer broke off, and the server does not resume it")
-            version = Version(origin_of(self.place), reply.total, reply.validator, reply.etag)
+            version = Version(origin_of(self.location), reply.total, reply.validator, reply.etag)
             received.restart(version)
             return reply, reply.chunks
         if reply.start != offset:

@@ -21,7 +21,7 @@ _BUCKETS = ("s3://", "s3a://", "gs://", "gcs://", "az://", "abfs://", "abfss://"
 
 
 class Copy(NamedTuple):
-    place: Location  # where it came from
+    location: Location  # where it came from
     reference: Entry
     path: Path  # where it lies, unless it was pruned
     findings: freshness.Findings
@@ -36,40 +36,42 @@ class Copy(NamedTuple):
         return self.reference.meta.get("validators", ())  # type: ignore[no-any-return]
 
     def is_unchecked(self) -> bool:
-        return self.findings.verdict(self.place, self.reference.meta) is None
+        return self.findings.verdict(self.location, self.reference.meta) is None
 
 
 def check(copies: Sequence[Copy]) -> None:
     """Give each of one cache's copies a verdict in its findings."""
     buckets = defaultdict(list)
     for copy in copies:
-        url = copy.place.url
+        url = copy.location.url
         if url.startswith(_BUCKETS) and not {"?", "#"} & set(url) and "::" not in url:
-            buckets["/".join(url.split("/")[:3]), repr(copy.place.storage_options)].append(copy)
+            buckets["/".join(url.split("/")[:3]), repr(copy.location.storage_options)].append(copy)
     list(map_in_threads(_list_together, buckets.values(), _AT_ONCE))
     list(map_in_threads(_check, filter(Copy.is_unchecked, copies), _AT_ONCE))
 
 
 def _list_together(copies: list[Copy]) -> None:
     """Take the validators of a bucket's files from one listing. If it fails, each is asked for."""
-    with freshness.turn(hosts.name_of(copies[0].place.url)):
+    with freshness.turn(hosts.name_of(copies[0].location.url)):
         known = copies[0].findings
-        places = [c.place for c in copies if freshness.subject_of(c.place) not in known.validators]
-        if len(places) >= _LEAST_LISTED:
-            infos = patience.or_none(places[0], lambda: _listed(places)) or ()
-            told = zip(places, map(validators.in_info, infos), strict=False)
-            known.note_validators((place, each) for place, each in told if each)
+        locations = [
+            c.location for c in copies if freshness.subject_of(c.location) not in known.validators
+        ]
+        if len(locations) >= _LEAST_LISTED:
+            infos = patience.or_none(locations[0], lambda: _listed(locations)) or ()
+            told = zip(locations, map(validators.in_info, infos), strict=False)
+            known.note_validators((location, each) for location, each in told if each)
 
 
-def _listed(places: list[Location]) -> list[dict[str, Any]]:
+def _listed(locations: list[Location]) -> list[dict[str, Any]]:
     from fsspec.asyn import sync
 
     from cachepipe.sources.net import filesystems
 
     def listing() -> list[dict[str, Any]]:
-        filesystem, first = filesystems.opened_afresh(places[0])
+        filesystem, first = filesystems.opened_afresh(locations[0])
         folder = first.removesuffix(paths[0]).rstrip("/")
-        most = patience.seconds() + _LISTING_SECONDS_A_FILE * len(places)
+        most = patience.seconds() + _LISTING_SECONDS_A_FILE * len(locations)
         # A timeout here ends the listing, which a thread's could not.
         if any("/" in path for path in paths):
             found = sync(filesystem.loop, filesystem._find, folder, detail=True, timeout=most)
@@ -78,47 +80,47 @@ def _listed(places: list[Location]) -> list[dict[str, Any]]:
             found = {info["name"]: info for info in files}
         return [found.get(f"{folder}/{path}", {}) for path in paths]
 
-    names = [place.url.partition("://")[2] for place in places]
+    names = [location.url.partition("://")[2] for location in locations]
     start = len(os.path.commonpath([name.rpartition("/")[0] for name in names])) + 1
     paths = [name[start:] for name in names]
-    return patience.briefly(places[0], listing, lambda: is_answering(places[0]))
+    return patience.briefly(locations[0], listing, lambda: is_answering(locations[0]))
 
 
-def is_answering(place: Location) -> bool:
+def is_answering(location: Location) -> bool:
     """Whether a file's server says anything of it, if only that it is gone."""
     from cachepipe.sources.net import filesystems
 
     def ask() -> None:
-        filesystem, path = filesystems.opened(place)
+        filesystem, path = filesystems.opened(location)
         filesystem.info(path)
 
     try:
-        patience.briefly(place, ask)
+        patience.briefly(location, ask)
     except Exception as error:  # each file system has errors of its own
         return not isinstance(error, patience.Silent)
     return True
 
 
 def _check(copy: Copy) -> None:
-    place, subject = copy.place, freshness.subject_of(copy.place)
-    with freshness.turn(subject), hosts.host_of(place.url).slot(hosts.first_rank()):
+    location, subject = copy.location, freshness.subject_of(copy.location)
+    with freshness.turn(subject), hosts.host_of(location.url).slot(hosts.first_rank()):
         if not copy.is_unchecked():
             return
-        seen = validators.look(place, next(iter(copy.validators), None), samples=_samples(copy))
+        seen = validators.look(location, next(iter(copy.validators), None), samples=_samples(copy))
         if seen and seen.validator and not _serves(copy, seen):
-            again = validators.look_again(place, seen)
+            again = validators.look_again(location, seen)
             if again is None or again.validator == seen.validator:
-                log.info("%s has changed", urls.redacted(place.url))
-                copy.findings.note(place, seen.validator, copy.digest, serves=False)
+                log.info("%s has changed", urls.redacted(location.url))
+                copy.findings.note(location, seen.validator, copy.digest, serves=False)
                 return
             seen = None  # a validator that differs each time says nothing
-        copy.findings.note_validators([(place, seen.validator if seen else None)])
-        copy.findings.note(place, None, copy.digest, serves=True)
+        copy.findings.note_validators([(location, seen.validator if seen else None)])
+        copy.findings.note(location, None, copy.digest, serves=True)
 
 
 def _samples(copy: Copy) -> bool:
     """A web server sends the first bytes anyway, if there is no validator to give it."""
-    return not copy.validators and urls.is_http(copy.place.url)
+    return not copy.validators and urls.is_http(copy.location.url)
 
 
 def _serves(copy: Copy, seen: Seen) -> bool:
@@ -134,7 +136,7 @@ def _serves(copy: Copy, seen: Seen) -> bool:
 
 def is_same_file(copy: Copy) -> bool:
     """Whether a copy that may be another login's is shown to be this one's file."""
-    seen = validators.look(copy.place, samples=True)
+    seen = validators.look(copy.location, samples=True)
     if seen is None:
         return False
     is_same = _has_same_bytes(copy, seen)
@@ -144,7 +146,7 @@ def is_same_file(copy: Copy) -> bool:
         is_older = not seen.modified or seen.modified <= copy.reference.created
         is_same = bool(seen.sample and is_older and copy.path.exists()) or has_checksum(copy)
     if is_same:
-        copy.findings.note(copy.place, seen.validator, copy.digest, serves=True)
+        copy.findings.note(copy.location, seen.validator, copy.digest, serves=True)
     return is_same
 
 
@@ -164,8 +166,8 @@ def _has_same_bytes(copy: Copy, seen: Seen) -> bool | None:
 
 
 def has_checksum(copy: Copy) -> bool:
-    if urls.is_http(copy.place.url):
+    if urls.is_http(copy.location.url):
         return False
     from cachepipe.sources.net import checksums
 
-    return checksums.agree(copy.place, copy.digest, copy.path if copy.path.exists() else None)
+    return checksums.agree(copy.location, copy.digest, copy.path if copy.path.exists() else None)

@@ -19,26 +19,26 @@ from cachepipe.threads import checkpoint
 _PART_SIZES = (8, 5, 16, 50, 15, 10, 32, 64, 100, 128, 256, 512)
 
 
-def agree(place: Location, digest: str, path: Path | None) -> bool:
+def agree(location: Location, digest: str, path: Path | None) -> bool:
     """`digest` is that of a copy, and `path` is where it lies unless it was pruned.
 
     It is False if the store has no checksum to compare, or cannot be asked.
     """
     with suppress(Refused, Interrupted, OSError):
-        if urls.is_hub_file(place.url):
+        if urls.is_hub_file(location.url):
             from cachepipe.sources.net import hub
 
-            etag = patiently(place, lambda: hub.etag_of(place))
+            etag = patiently(location, lambda: hub.etag_of(location))
             return digest == f"sha256:{etag}" or bool(path and etag and _is_git_blob(path, etag))
-        if path and len(urls.links_of(place.url)) == 1:
-            info = patiently(place, lambda: _info(place))
+        if path and len(urls.links_of(location.url)) == 1:
+            info = patiently(location, lambda: _info(location))
             return info.get("size") == path.stat().st_size and _is_object(path, info)
     return False
 
 
-def _info(place: Location) -> Any:
-    with filesystems.explained(place):
-        filesystem, path = filesystems.opened_afresh(place)
+def _info(location: Location) -> Any:
+    with filesystems.explained(location):
+        filesystem, path = filesystems.opened_afresh(location)
         return filesystem.info(path)
 
 

@@ -1,4 +1,4 @@
-"""Opening and listing any place that fsspec knows, and explaining its errors."""
+"""Opening and listing any location that fsspec knows, and explaining its errors."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -33,28 +33,28 @@ _REQUIREMENTS = {
 _last_servers: dict[str, list[str]] = {}  # what the environment chose at each protocol's last use
 
 
-def opened(place: Location, **more_options: Any) -> tuple[Any, str]:
+def opened(location: Location, **more_options: Any) -> tuple[Any, str]:
     """Return the file system of a URL, and the path within it."""
-    if hub_revision(place):  # the Hub's file system takes that option, and then ignores it
-        resolved = opened_on_hub(place)[1]
-        root = commits.root_of(urls.links_of(place.url)[-1], resolved.path_in_repo)
-        place = commits.at(place, {root: quote(resolved.revision, safe="")})
-    options = environment.filled_in(place.storage_options or {}) | more_options
-    _forget_other_servers(place.url, options)
-    return fsspec.url_to_fs(place.url, **options)  # type: ignore[no-any-return]
+    if hub_revision(location):  # the Hub's file system takes that option, and then ignores it
+        resolved = opened_on_hub(location)[1]
+        root = commits.root_of(urls.links_of(location.url)[-1], resolved.path_in_repo)
+        location = commits.at(location, {root: quote(resolved.revision, safe="")})
+    options = environment.filled_in(location.storage_options or {}) | more_options
+    _forget_other_servers(location.url, options)
+    return fsspec.url_to_fs(location.url, **options)  # type: ignore[no-any-return]
 
 
-def opened_afresh(place: Location) -> tuple[Any, str]:
+def opened_afresh(location: Location) -> tuple[Any, str]:
     """Like `opened`, but the file system forgets what it has seen of its files."""
-    filesystem, path = opened(place)
+    filesystem, path = opened(location)
     filesystem.invalidate_cache()
     return filesystem, path
 
 
-def opened_on_hub(place: Location) -> tuple[Any, Any]:
+def opened_on_hub(location: Location) -> tuple[Any, Any]:
     """Return the Hub's file system, and the repository, revision and path that it resolves."""
-    revision, place = hub_revision(place), innermost(place) or place
-    filesystem, path = opened(commits.without_revision_option(place))
+    revision, location = hub_revision(location), innermost(location) or location
+    filesystem, path = opened(commits.without_revision_option(location))
     with suppress(FileNotFoundError):
         return filesystem, filesystem.resolve_path(path, revision=revision)
     filesystem.invalidate_cache()  # it may remember a refusal from before the user logged in
@@ -78,14 +78,16 @@ def _forget_other_servers(url: str, options: Mapping[str, Any]) -> None:
         _last_servers[chain] = now
 
 
-def innermost(place: Location) -> Location | None:
+def innermost(location: Location) -> Location | None:
     """Return the last link of a chained URL as a source of its own, unless it has no path."""
-    links = urls.links_of(place.url)
+    links = urls.links_of(location.url)
     protocol, _, path = links[-1].partition("://")
     if len(links) == 1 or not path:
         return None
-    options = dict(servers.links_with_options(place.url, place.storage_options or {}))[protocol]
-    return replace(place, url=links[-1], storage_options=options)
+    options = dict(servers.links_with_options(location.url, location.storage_options or {}))[
+        protocol
+    ]
+    return replace(location, url=links[-1], storage_options=options)
 
 
 def protocols_of(filesystem: Any) -> tuple[str, ...]:
@@ -99,20 +101,20 @@ def is_object_store(filesystem: Any) -> bool:
 
 
 @contextmanager
-def explained(place: Location) -> Iterator[None]:
+def explained(location: Location) -> Iterator[None]:
     """Turn a file system's errors into those of a transfer."""
     try:
         yield
     except (CachepipeError, Interrupted, Refused):
         raise
     except Exception as error:  # each file system has errors of its own
-        raise failure_of(error, place) from None
+        raise failure_of(error, location) from None
 
 
-def failure_of(error: Exception, place: Location) -> Interrupted | Refused:
+def failure_of(error: Exception, location: Location) -> Interrupted | Refused:
     if isinstance(error, FileNotFoundError):
         return Absent("no such file")
-    reason = f"{type(error).__name__}: {reason_for(error, place)}"
+    reason = f"{type(error).__name__}: {reason_for(error, location)}"
     status, headers = _answer_in(error)
     if status and (passing := statuses.passing(status, headers, reason)):
         return passing
@@ -146,13 +148,15 @@ def _answer_in(error: Exception) -> tuple[int, Mapping[str, str]]:
     return 0, {}
 
 
-def reason_for(error: Exception, place: Location) -> str:
+def reason_for(error: Exception, location: Location) -> str:
     """Return a library's message with no secret in it, and with the package that it lacks."""
     # Azure's goes on with the whole reply, which may quote the request's signature.
     text = str(error).partition("\nRequestId:")[0].partition("\nContent:")[0]
-    reason = environment.without_values(text, place.storage_options or {})
-    reason = " ".join(urls.scrubbed(reason.replace(place.url, urls.redacted(place.url))).split())
-    protocol = urls.links_of(place.url)[-1].partition("://")[0]
+    reason = environment.without_values(text, location.storage_options or {})
+    reason = " ".join(
+        urls.scrubbed(reason.replace(location.url, urls.redacted(location.url))).split()
+    )
+    protocol = urls.links_of(location.url)[-1].partition("://")[0]
     if isinstance(error, ImportError) and protocol in _REQUIREMENTS:
         reason += f' (run: pip install "{_REQUIREMENTS[protocol]}")'
     return reason

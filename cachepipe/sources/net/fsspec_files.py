@@ -1,4 +1,4 @@
-"""Requests at any place that fsspec knows, with ranges at those that are object stores."""
+"""Requests at any location that fsspec knows, with ranges at those that are object stores."""
 
 import itertools
 import zlib
@@ -28,13 +28,13 @@ _LARGEST_RANGE = 16 * 2**20  # a request to an object store takes long to start
 
 @contextmanager
 def request(
-    place: Location, offset: int, validator: str | None, as_stored: bool
+    location: Location, offset: int, validator: str | None, as_stored: bool
 ) -> Iterator[Reply]:
     """With `as_stored`, a gzip-encoded object is inflated unless it is named .gz."""
-    with filesystems.explained(place):
-        inner_version, check = objects.under_chain(place)
-        filesystem, path = filesystems.opened_afresh(place)
-        is_store = filesystems.is_object_store(filesystem) and len(urls.links_of(place.url)) == 1
+    with filesystems.explained(location):
+        inner_version, check = objects.under_chain(location)
+        filesystem, path = filesystems.opened_afresh(location)
+        is_store = filesystems.is_object_store(filesystem) and len(urls.links_of(location.url)) == 1
         # With its read-ahead, an object store's file would fetch much that the ranges fetch too.
         with filesystem.open(path, "rb", **{"cache_type": "none"} if is_store else {}) as file:
             # Opening has asked for the details already, and each request takes a round trip.
@@ -47,12 +47,12 @@ def request(
                     file.seek(start)
                 yield Reply(start, total, current, _chunks_of_file(file, check))
                 return
-            read = objects.reader(place, filesystem, path, file, info)
+            read = objects.reader(location, filesystem, path, file, info)
             reply = Reply(start, total, current, _chunks_of_object(read, start, total))
             if total - start >= LARGE_BYTES:
-                reply = reply._replace(ranges=_ranges(place, filesystem, path, info))
+                reply = reply._replace(ranges=_ranges(location, filesystem, path, info))
             if objects.is_gzip_encoded(info):
-                reply = _decoded(reply, read, place.name, as_stored)
+                reply = _decoded(reply, read, location.name, as_stored)
             yield reply
 
 
@@ -108,18 +108,21 @@ def _inflated(chunks: Iterator[bytes]) -> Iterator[bytes]:
         raise Refused("it is labelled as gzip-encoded, and is cut short")
 
 
-def _ranges(place: Location, filesystem: Any, path: str, info: objects.Info) -> Ranges:
+def _ranges(location: Location, filesystem: Any, path: str, info: objects.Info) -> Ranges:
     @contextmanager
     def connect(checks_version: bool) -> Iterator[ReadRange]:
-        with filesystems.explained(place), filesystem.open(path, "rb", cache_type="none") as file:
+        with (
+            filesystems.explained(location),
+            filesystem.open(path, "rb", cache_type="none") as file,
+        ):
             opened = objects.version_in(getattr(file, "details", {}))
             if opened not in (None, objects.version_in(info)):
                 raise BadRange(CHANGED)
-            read_object = objects.reader(place, filesystem, path, file, info)
+            read_object = objects.reader(location, filesystem, path, file, info)
 
             def read(start: int, end: int) -> Generator[bytes, None, None]:
                 try:
-                    with filesystems.explained(place):
+                    with filesystems.explained(location):
                         chunk = read_object(start, end)
                 except CannotResume as error:
                     raise BadRange(str(error)) from None

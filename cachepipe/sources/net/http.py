@@ -40,7 +40,11 @@ _SUFFIXES_OF_ENCODING = {
 
 @contextmanager
 def request(
-    place: Location, offset: int, validator: str | None, as_stored: bool, unless: str | None = None
+    location: Location,
+    offset: int,
+    validator: str | None,
+    as_stored: bool,
+    unless: str | None = None,
 ) -> Iterator[Reply]:
     """With `as_stored`, Google Cloud Storage is not left to inflate a file that is named .gz.
 
@@ -53,13 +57,13 @@ def request(
         headers["Range"] = f"bytes={offset}-"
         if validator:
             headers["If-Range"] = validator
-    url = drive.direct_url(place.url)
-    with _explained(place), Session(place, url) as session, ExitStack() as stack:
+    url = drive.direct_url(location.url)
+    with _explained(location), Session(location, url) as session, ExitStack() as stack:
 
         def ask(target: str) -> tuple[requests.Response, Reply]:
             stack.close()
             response = stack.enter_context(session.stream_from(target, headers))
-            return response, _reply(response, place.name)
+            return response, _reply(response, location.name)
 
         response, reply = ask(url)
         head = _start_of_page(response, reply)
@@ -71,20 +75,20 @@ def request(
                 raise Interrupted("Google Drive answered its own form with the form again")
         else:
             may_ask = as_stored and not session.has_header("Accept-Encoding")
-            if may_ask and _is_inflated_by_server(response, place.name):
+            if may_ask and _is_inflated_by_server(response, location.name):
                 head = head or next(reply.chunks, b"")
                 if not head.startswith(GZIP_MAGIC):  # or it was a gzip file, compressed again
                     headers["Accept-Encoding"] = "gzip"
                     response, reply = ask(url)
                     head, reply = b"", reply._replace(is_transcodable=True)
             if not session.has_header("Range"):
-                ranges = _ranges(place, session, response.url, headers["Accept-Encoding"], reply)
+                ranges = _ranges(location, session, response.url, headers["Accept-Encoding"], reply)
                 reply = reply._replace(ranges=ranges)
         yield reply._replace(chunks=itertools.chain([head], reply.chunks), headers=response.headers)
 
 
-def _explained(place: Location) -> AbstractContextManager[None]:
-    return explained(request_options(place).get("timeout"))
+def _explained(location: Location) -> AbstractContextManager[None]:
+    return explained(request_options(location).get("timeout"))
 
 
 def _is_inflated_by_server(response: requests.Response, name: str) -> bool:
@@ -96,7 +100,7 @@ def _is_inflated_by_server(response: requests.Response, name: str) -> bool:
     )
 
 
-def _ranges(place: Location, first: Session, url: str, encoding: str, reply: Reply) -> Ranges:
+def _ranges(location: Location, first: Session, url: str, encoding: str, reply: Reply) -> Ranges:
     """Ranges go to `url`, where the redirects ended, as a site may count each request to itself."""
     etag = reply.etag if reply.etag == reply.validator else None
 
@@ -107,14 +111,14 @@ def _ranges(place: Location, first: Session, url: str, encoding: str, reply: Rep
             if checks_version and etag:
                 headers["If-Range"] = etag
             try:
-                with _explained(place), session.stream_from(url, headers) as response:
+                with _explained(location), session.stream_from(url, headers) as response:
                     if checks_version and response.headers.get("ETag") != etag:
                         raise BadRange(CHANGED)
-                    yield from _range_in(response, place.name, start, end, reply.total)
+                    yield from _range_in(response, location.name, start, end, reply.total)
             except CannotResume as error:
                 raise BadRange(str(error)) from None
 
-        with Session(place, drive.direct_url(place.url)) as session:
+        with Session(location, drive.direct_url(location.url)) as session:
             session.cookies.update(first.cookies)
             yield read
 

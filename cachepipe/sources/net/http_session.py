@@ -33,11 +33,11 @@ class Session(requests.Session):
     `Cookie` at any redirect, and sends every other header on to other hosts.
     """
 
-    def __init__(self, place: Location, url: str) -> None:
+    def __init__(self, location: Location, url: str) -> None:
         super().__init__()
         self._home = url
-        self._private = requests.structures.CaseInsensitiveDict(request_headers(place))
-        self._options = {"timeout": limits.TIMEOUT.value, **request_options(place)}
+        self._private = requests.structures.CaseInsensitiveDict(request_headers(location))
+        self._options = {"timeout": limits.TIMEOUT.value, **request_options(location)}
         self._login = self._options.pop("auth", None)
         if not (self._login or self._private.get("Authorization")):
             login = requests.utils.get_auth_from_url(url)

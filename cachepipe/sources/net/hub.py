@@ -12,10 +12,10 @@ from cachepipe.sources.location import Location, request_headers
 from cachepipe.sources.net import commits, filesystems
 
 
-def over_http(place: Location) -> Location:
+def over_http(location: Location) -> Location:
     """Return the same file as an HTTP source. Raises `Refused` or `Interrupted`."""
-    with filesystems.explained(place):
-        filesystem, found = filesystems.opened_on_hub(place)
+    with filesystems.explained(location):
+        filesystem, found = filesystems.opened_on_hub(location)
         from huggingface_hub import hf_hub_url
         from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
@@ -27,25 +27,25 @@ def over_http(place: Location) -> Location:
             endpoint=filesystem.endpoint,
         )
         headers = build_hf_headers(token=filesystem.token)
-    return replace(place, url=url, headers=headers, storage_options=None)
+    return replace(location, url=url, headers=headers, storage_options=None)
 
 
-def etag_of(place: Location) -> str | None:
+def etag_of(location: Location) -> str | None:
     """Return the SHA-256 of a large file, or the Git hash of a small one."""
-    file = over_http(place)
-    with filesystems.explained(place):
+    file = over_http(location)
+    with filesystems.explained(location):
         from huggingface_hub import get_hf_file_metadata
 
         return get_hf_file_metadata(file.url, token=False, headers=request_headers(file)).etag
 
 
-def commits_of(places: Sequence[Location]) -> commits.Commits:
+def commits_of(locations: Sequence[Location]) -> commits.Commits:
     """Ask once for each repository and revision where it stands. Raises the library's errors."""
     found: commits.Commits = {}
-    for place in places:
-        link = urls.links_of(place.url)[-1]
+    for location in locations:
+        link = urls.links_of(location.url)[-1]
         if urls.is_hub_file(link) and not commits.root_in(link, found):
-            filesystem, resolved = filesystems.opened_on_hub(place)
+            filesystem, resolved = filesystems.opened_on_hub(location)
             from huggingface_hub import HfApi
             from huggingface_hub.constants import HF_HUB_ETAG_TIMEOUT
 

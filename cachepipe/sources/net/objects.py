@@ -28,13 +28,13 @@ def is_gzip_encoded(info: Info) -> bool:
     return "gzip" in (info.get("contentEncoding") or of_azure or "").lower()
 
 
-def reader(place: Location, filesystem: Any, path: str, file: Any, info: Info) -> Read:
+def reader(location: Location, filesystem: Any, path: str, file: Any, info: Info) -> Read:
     """Return a reader of the stored bytes that `info` describes. `file` is open at `path`."""
     version, protocols = version_in(info), filesystems.protocols_of(filesystem)
     if version and "abfs" in protocols:
         return _unless_replaced(azure.reader(filesystem, path, version, is_gzip_encoded(info)))
     if version and "gs" in protocols:
-        return _unless_replaced(_at_google(place, filesystem, path, info))
+        return _unless_replaced(_at_google(location, filesystem, path, info))
     # s3fs sends the ETag that a file was opened with in each of its requests.
     check = None if "s3" in protocols else _check_of(filesystem, path, version)
 
@@ -48,14 +48,14 @@ def reader(place: Location, filesystem: Any, path: str, file: Any, info: Info) -
     return _unless_replaced(read)
 
 
-def under_chain(place: Location) -> tuple[str | None, Callable[[], None] | None]:
+def under_chain(location: Location) -> tuple[str | None, Callable[[], None] | None]:
     """Return the version of the object that a chained URL ends in, and a check that it stands."""
-    if not (inner := filesystems.innermost(place)) or urls.is_http(inner.url):
+    if not (inner := filesystems.innermost(location)) or urls.is_http(inner.url):
         return None, None
     filesystem, path = filesystems.opened(inner)
     if not filesystems.is_object_store(filesystem):
         return None, None
-    if (outer := urls.around_path(place.url)[1]).startswith("dir://"):
+    if (outer := urls.around_path(location.url)[1]).startswith("dir://"):
         path = f"{path.rstrip('/')}/{outer.removeprefix('dir://')}"
     filesystem.invalidate_cache()
     try:
@@ -74,7 +74,7 @@ def _check_of(filesystem: Any, path: str, version: str | None) -> Callable[[], N
     return check if version else None
 
 
-def _at_google(place: Location, filesystem: Any, path: str, info: Info) -> Read:
+def _at_google(location: Location, filesystem: Any, path: str, info: Info) -> Read:
     generation = version_in(info)
     names_it = "generation" in inspect.signature(filesystem.url).parameters  # older gcsfs cannot
     check = None if names_it else _check_of(filesystem, path, generation)
@@ -82,7 +82,7 @@ def _at_google(place: Location, filesystem: Any, path: str, info: Info) -> Read:
     if is_gzip_encoded(info):
         # A request that accepts gzip gets a range of the stored bytes, for us to inflate.
         session = {**filesystem.session_kwargs, "auto_decompress": False}
-        client = filesystems.opened(place, session_kwargs=session)[0]
+        client = filesystems.opened(location, session_kwargs=session)[0]
 
     def read(start: int, end: int) -> bytes:
         data: bytes = client.cat_file(path, start=start, end=end, generation=generation)

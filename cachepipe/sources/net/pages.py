@@ -16,7 +16,7 @@ _ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst")
 
 
 class StrayPage(Refused):
-    """The place answers with a page that says why it will not give the file."""
+    """The location answers with a page that says why it will not give the file."""
 
 
 def is_stray_page(name: str, head: bytes) -> bool:

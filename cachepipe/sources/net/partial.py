@@ -40,7 +40,7 @@ class Restarted(Exception):
 
 
 class Abandoned(Exception):
-    """The place failed, or its file did not verify. Another mirror has a `Partial` of its own."""
+    """The location failed, or its file did not verify. Another mirror has its own `Partial`."""
 
 
 class Partial:

@@ -32,16 +32,18 @@ def seconds() -> float:
     return min(_MOST_SECONDS, limits.TIMEOUT.value)
 
 
-def briefly(place: Location, ask: Callable[[], T], is_alive: Callable[[], bool] | None = None) -> T:
+def briefly(
+    location: Location, ask: Callable[[], T], is_alive: Callable[[], bool] | None = None
+) -> T:
     """Return what `ask` gives, or raise `Silent` after a few seconds.
 
     A long call, such as a listing, is waited for as long as `is_alive` says that its server is.
     """
-    host = hosts.name_of(place.url)
+    host = hosts.name_of(location.url)
     if time.monotonic() < _left_alone_until.get(host, 0):
         raise Silent("its server was silent just now")
     if host not in _last_answer:
-        _load_client(place)
+        _load_client(location)
     started = time.monotonic()
     answer: Future[T] = in_thread(_again_if_busy, ask)
     try:
@@ -56,29 +58,29 @@ def briefly(place: Location, ask: Callable[[], T], is_alive: Callable[[], bool] 
     return answer.result()
 
 
-def or_none(place: Location, ask: Callable[[], T]) -> T | None:
+def or_none(location: Location, ask: Callable[[], T]) -> T | None:
     try:
         return ask()
     except Exception as error:  # each file system has errors of its own
         reason = urls.scrubbed(str(error)) if type(error).__module__.startswith("cachepipe") else ""
-        shown = urls.redacted(place.url)
+        shown = urls.redacted(location.url)
         log.info("could not check %s: %s", shown, reason or type(error).__name__)
         return None
 
 
-def _load_client(place: Location) -> None:
+def _load_client(location: Location) -> None:
     """That can take seconds on a busy machine, which must not count as the server's silence."""
     import requests  # noqa: F401
 
-    if not urls.is_http(link := urls.links_of(place.url)[-1]) and not urls.is_local(link):
+    if not urls.is_http(link := urls.links_of(location.url)[-1]) and not urls.is_local(link):
         import fsspec
 
         from cachepipe.sources.net import filesystems
 
         with suppress(Exception):  # asking says why
             fsspec.get_filesystem_class(link.partition("://")[0])
-            if place.url.startswith(("s3://", "s3a://")):
-                filesystems.opened(place)[0].connect()  # botocore reads its models only here
+            if location.url.startswith(("s3://", "s3a://")):
+                filesystems.opened(location)[0].connect()  # botocore reads its models only here
 
 
 def _again_if_busy(ask: Callable[[], T]) -> T:

@@ -15,20 +15,20 @@ _BUFFER_BYTES = 2**18
 _TRIES = 3
 
 
-def open_in_ranges(place: Location) -> BinaryIO | None:
+def open_in_ranges(location: Location) -> BinaryIO | None:
     """Return the file's unverified bytes as a seekable file, or None if ranges do not work."""
     with ExitStack() as connection:
         try:
-            with request(place) as reply:
+            with request(location) as reply:
                 ranges, size = reply.ranges, reply.total
-            if not (ranges and size and (place.digest or ranges.has_strong_validator)):
+            if not (ranges and size and (location.digest or ranges.has_strong_validator)):
                 return None
             read = connection.enter_context(ranges.connect(ranges.has_strong_validator))
             b"".join(read(size - 1, size))
         except (Interrupted, Refused):
             return None
         return io.BufferedReader(
-            _Ranged(place.url, read, size, connection.pop_all()), _BUFFER_BYTES
+            _Ranged(location.url, read, size, connection.pop_all()), _BUFFER_BYTES
         )
 
 

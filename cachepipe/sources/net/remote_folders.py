@@ -33,33 +33,33 @@ def matches(pattern: Location) -> Files:
     return _asked(pattern, ask, "list", "Check the pattern.")
 
 
-def files_at(place: Location) -> Files:
-    """Return the files below a folder. If `place` is a file, its path is empty."""
+def files_at(location: Location) -> Files:
+    """Return the files below a folder. If `location` is a file, its path is empty."""
 
     def ask() -> Files:
-        filesystem, path = filesystems.opened_afresh(place)
+        filesystem, path = filesystems.opened_afresh(location)
         if path and (info := filesystem.info(path))["type"] == "file":
             return {"": info}
         return _files(filesystem.find(path, detail=True), path)
 
-    return _asked(place, ask, "list", "Check the URL.")
+    return _asked(location, ask, "list", "Check the URL.")
 
 
-def read(place: Location) -> bytes:
+def read(location: Location) -> bytes:
     """Return a small file that describes a folder. It is not cached."""
 
     def ask() -> bytes:
-        filesystem, path = filesystems.opened_afresh(place)
+        filesystem, path = filesystems.opened_afresh(location)
         return bytes(filesystem.cat_file(path))
 
-    return _asked(place, ask, "read", "Check that you have access to it.")
+    return _asked(location, ask, "read", "Check that you have access to it.")
 
 
-def commits_of(place: Location, files: Sequence[Location]) -> Commits:
+def commits_of(location: Location, files: Sequence[Location]) -> Commits:
     """Return where the branches stand that the files of a place on the Hub are on."""
     from cachepipe.sources.net import hub
 
-    return _asked(place, lambda: hub.commits_of(files), "list", "Check the URL.")
+    return _asked(location, lambda: hub.commits_of(files), "list", "Check the URL.")
 
 
 def _files(found: dict[str, dict[str, Any]], folder: str) -> Files:
@@ -71,24 +71,24 @@ def _files(found: dict[str, dict[str, Any]], folder: str) -> Files:
     }
 
 
-def _asked(place: Location, ask: Callable[[], T], verb: str, advice: str) -> T:
+def _asked(location: Location, ask: Callable[[], T], verb: str, advice: str) -> T:
     def once() -> T:
         try:
             return ask()
         except Exception as error:
-            if isinstance(failure := filesystems.failure_of(error, place), Busy):
+            if isinstance(failure := filesystems.failure_of(error, location), Busy):
                 raise failure from None
             raise
 
     try:
-        return patiently(place, once)
+        return patiently(location, once)
     except Exception as error:  # each file system has errors of its own
-        reason = filesystems.reason_for(error, place).rstrip(".")
+        reason = filesystems.reason_for(error, location).rstrip(".")
         if isinstance(error, FileNotFoundError):
             reason = f"not found: {reason}"
-        if place.url.startswith("hf://") and "gated" in reason:
+        if location.url.startswith("hf://") and "gated" in reason:
             advice = "Ask for access on its page, and give that account's token in HF_TOKEN."
         ending = "" if isinstance(error, ImportError | Refused) else f" {advice}"
         raise CachepipeError(
-            f"Cannot {verb} {urls.redacted(place.url)}: {reason}.{ending}"
+            f"Cannot {verb} {urls.redacted(location.url)}: {reason}.{ending}"
         ) from None

@@ -18,7 +18,7 @@ _LARGEST_PAGE = 4 * 2**20
 
 
 def stream(
-    place: Location,
+    location: Location,
     *,
     is_pinned: bool = False,
     in_ranges: bool = True,
@@ -36,7 +36,7 @@ def stream(
         sized: Is told the size that the server declares, before the first byte is given.
     """
     tally = _Tally()
-    download = Download(place, tally, is_pinned=is_pinned)
+    download = Download(location, tally, is_pinned=is_pinned)
     download.in_ranges = in_ranges
     chunks = with_retries(download)
     with closing(metered(download, chunks) if shows_progress else chunks) as chunks:
@@ -49,13 +49,13 @@ def stream(
 
 
 def checked(
-    place: Location, chunks: Iterator[bytes], check_digest: Callable[[str], None]
+    location: Location, chunks: Iterator[bytes], check_digest: Callable[[str], None]
 ) -> Iterator[bytes]:
     """Pass a file's bytes on, and check them at their end.
 
     A small file or a web page is held back until then, so that a mirror can still be tried.
     """
-    hasher, held = digests.hasher(digests.algorithm_of(place.digest)), bytearray()
+    hasher, held = digests.hasher(digests.algorithm_of(location.digest)), bytearray()
     head, size, is_held = b"", 0, True
     for chunk in chunks:
         hasher.update(chunk)
@@ -65,20 +65,22 @@ def checked(
             continue
         held += chunk
         head = bytes(held[: pages.HEAD_BYTES])
-        if size >= (_LARGEST_PAGE if pages.is_stray_page(place.name, head) else pages.HEAD_BYTES):
+        if size >= (
+            _LARGEST_PAGE if pages.is_stray_page(location.name, head) else pages.HEAD_BYTES
+        ):
             is_held = False
             yield bytes(held)
             held.clear()
     digest = f"{hasher.name}:{hasher.hexdigest()}"
-    if fault := fault_of(place, digest, size, head):
-        raise Refused(fault) if is_held else _unsound(place, fault)
+    if fault := fault_of(location, digest, size, head):
+        raise Refused(fault) if is_held else _unsound(location, fault)
     check_digest(digest)
     yield bytes(held)
 
 
-def _unsound(place: Location, fault: str) -> CachepipeError:
+def _unsound(location: Location, fault: str) -> CachepipeError:
     return CachepipeError(
-        f"{place.name} from {urls.redacted(place.url)} failed its check: {fault}. With "
+        f"{location.name} from {urls.redacted(location.url)} failed its check: {fault}. With "
         "download(keep=False) that shows only at the file's end, so do not trust the items that "
         "came from it. Nothing of it was cached. Check the digest, or leave out keep=False: the "
         "file is then verified before it is read, and its mirrors are tried."

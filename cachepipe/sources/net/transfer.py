@@ -1,4 +1,4 @@
-"""Getting all of a file's bytes from one place: retries, waits, and the final checks."""
+"""Getting all of a file's bytes from one location: retries, waits, and the final checks."""
 
 import random
 import time
@@ -29,52 +29,52 @@ _FIRST_WAIT_SECONDS = 0.2
 _RATE_LIMIT_FACTOR = 40  # the waits then add up to at least a minute, which is a common window
 
 
-def transfer(place: Location, partial: Partial, *, allow_pointer: bool = False) -> None:
-    """Fill `partial` with the bytes that `place` should have, or raise `Refused`.
+def transfer(location: Location, partial: Partial, *, allow_pointer: bool = False) -> None:
+    """Fill `partial` with the bytes that `location` should have, or raise `Refused`.
 
     `allow_pointer` lets a Git LFS pointer pass, for a caller that has no way to pin one.
     """
     address, total, validator, _ = partial.version
-    if address != origin_of(place):
+    if address != origin_of(location):
         validator = None
-        partial.version = Version(origin_of(place), total)
-    if not (place.digest or validator):
+        partial.version = Version(origin_of(location), total)
+    if not (location.digest or validator):
         partial.restart(Version())  # nothing could tell whether the file changed since then
-    download = Download(place, partial, is_pinned=place.digest is not None)
+    download = Download(location, partial, is_pinned=location.digest is not None)
     _complete(download, partial)
-    if place.digest not in (None, partial.digest) and not partial.is_whole_try:
+    if location.digest not in (None, partial.digest) and not partial.is_whole_try:
         download.in_ranges = False
         partial.restart(Version())
         _complete(download, partial)
-    if place.digest not in (None, partial.digest) and download.is_transcodable:
+    if location.digest not in (None, partial.digest) and download.is_transcodable:
         download.as_stored = False  # the pin may be that of the inflated bytes
         partial.restart(Version())
         _complete(download, partial)
     head = partial.peek(0, pages.HEAD_BYTES)
     if allow_pointer and lfs.is_pointer(head):
         return
-    if fault := fault_of(place, partial.digest, partial.size, head):
+    if fault := fault_of(location, partial.digest, partial.size, head):
         partial.restart(Version())
         raise Refused(fault)
 
 
-def fault_of(place: Location, digest: str, size: int, head: bytes) -> str | None:
+def fault_of(location: Location, digest: str, size: int, head: bytes) -> str | None:
     """Say why a complete file is not the one that was asked for."""
-    if digest == place.digest:
+    if digest == location.digest:
         return None
-    if pages.is_stray_page(place.name, head):
+    if pages.is_stray_page(location.name, head):
         return "a web page came in place of the file (if a page is wanted, name it *.html)"
     if lfs.is_pointer(head):
-        return f"{lfs.explanation(place.url)} (if the pointer is wanted, give its digest)"
-    if place.digest:
-        return f"expected the digest {place.digest}, but its {size:,} bytes have {digest}"
-    if size == 0 and not urls.is_local(place.url) and not is_listed_as_empty(place):
+        return f"{lfs.explanation(location.url)} (if the pointer is wanted, give its digest)"
+    if location.digest:
+        return f"expected the digest {location.digest}, but its {size:,} bytes have {digest}"
+    if size == 0 and not urls.is_local(location.url) and not is_listed_as_empty(location):
         return "the reply was empty: 0 bytes came (give a digest if the file really is empty)"
     return None
 
 
 def _complete(download: Download, partial: Partial) -> None:
-    chunks = with_retries(download, lambda: partial.digest == download.place.digest)
+    chunks = with_retries(download, lambda: partial.digest == download.location.digest)
     with closing(metered(download, chunks)) as chunks:
         for chunk in chunks:
             partial.write(chunk)
@@ -84,7 +84,7 @@ def metered(
     download: Download, chunks: Generator[bytes, None, None]
 ) -> Generator[bytes, None, None]:
     """Show the progress of a download, anew after each restart."""
-    received, label, shown = download.received, f"download {download.place.name}", None
+    received, label, shown = download.received, f"download {download.location.name}", None
     with closing(chunks), ExitStack() as meter:
         for chunk in chunks:
             if shown != received.setbacks:
@@ -123,47 +123,47 @@ def with_retries(
                 received.restart(Version())
             if isinstance(error, Crowded) and excuses:
                 excuses -= 1
-                _wait(download.place, reason, 1, error)
+                _wait(download.location, reason, 1, error)
             elif received.size > furthest:
                 furthest, stalls, setbacks = received.size, 0, 0
             elif received.setbacks > setbacks_before:
                 setbacks += 1
-                _back_off(download.place, reason, setbacks, error)
+                _back_off(download.location, reason, setbacks, error)
             elif received.size > size_before:
                 stalls = 0
             else:
                 stalls += 1
-                _back_off(download.place, reason, stalls, error)
+                _back_off(download.location, reason, stalls, error)
 
 
-def patiently(place: Location, ask: Callable[[], T]) -> T:
+def patiently(location: Location, ask: Callable[[], T]) -> T:
     """Make a call that is no download, such as a listing, and wait while its server is busy."""
-    host, failures = hosts.host_of(place.url), 0
+    host, failures = hosts.host_of(location.url), 0
     while True:
         host.wait_out_pause()
         try:
             return ask()
         except Busy as error:
             failures += 1
-            _back_off(place, str(error), failures, error)
+            _back_off(location, str(error), failures, error)
 
 
-def _back_off(place: Location, reason: str, failures: int, error: Interrupted) -> None:
+def _back_off(location: Location, reason: str, failures: int, error: Interrupted) -> None:
     if failures == _TRIES_WITHOUT_PROGRESS:
         raise GaveUp(f"{reason}; gave up after {failures} tries with no progress") from None
-    _wait(place, reason, failures, error)
+    _wait(location, reason, failures, error)
 
 
-def _wait(place: Location, reason: str, failures: int, error: Interrupted) -> None:
+def _wait(location: Location, reason: str, failures: int, error: Interrupted) -> None:
     wait = _FIRST_WAIT_SECONDS * 2 ** (failures - 1) * random.uniform(0.5, 1)
     if error.wait or isinstance(error, RateLimited):
         wait = error.wait or wait * _RATE_LIMIT_FACTOR
         if wait > hosts.LONGEST_WAIT_SECONDS:
             raise GaveUp(f"{reason}; the server asks for a wait of {wait:.0f} s") from None
         why = "as the server asks" if error.wait else "for its rate limit"
-        progress.say(f"{place.name}: {reason}; waiting {wait:.0f} s {why}")
+        progress.say(f"{location.name}: {reason}; waiting {wait:.0f} s {why}")
         # The next try waits there, with every other to that host.
-        hosts.host_of(place.url).pause(wait)
+        hosts.host_of(location.url).pause(wait)
         return
     until = time.monotonic() + wait
     while (left := until - time.monotonic()) > 0:

@@ -41,11 +41,11 @@ class Reply(NamedTuple):
 
 
 class Refused(Exception):
-    """This place will not give the file. The reason holds no secret."""
+    """This location will not give the file. The reason holds no secret."""
 
 
 class Absent(Refused):
-    """The place answers, and has no such file."""
+    """The location answers, and has no such file."""
 
 
 class Forbidden(Refused):
@@ -57,7 +57,7 @@ class NotModified(Refused):
 
 
 class GaveUp(Refused):
-    """The place failed too many times in a row, or asks for too long a wait."""
+    """The location failed too many times in a row, or asks for too long a wait."""
 
 
 class Interrupted(Exception):

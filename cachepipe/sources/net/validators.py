@@ -31,9 +31,9 @@ class Seen(NamedTuple):
     is_dated_now: bool = False  # whether its validator may be just the time of the request
 
 
-def of_download(place: Location, version: Version) -> str | None:
+def of_download(location: Location, version: Version) -> str | None:
     """Return the validator that came with a download's bytes."""
-    if not _is_web(place):
+    if not _is_web(location):
         return version.validator and version.validator.strip('"')
     if version.etag:
         return version.etag.removeprefix("W/")
@@ -59,70 +59,70 @@ def of_file(filesystem: Any, path: str, info: Mapping[str, Any]) -> str:
     return str(filesystem.ukey(path))
 
 
-def is_chained(place: Location) -> bool:
+def is_chained(location: Location) -> bool:
     """Such a file has the validator of the chain's last link, which is far quicker to ask for."""
-    return _asked_for(place) is not place
+    return _asked_for(location) is not location
 
 
-def look(place: Location, known: str | None = None, *, samples: bool = False) -> Seen | None:
+def look(location: Location, known: str | None = None, *, samples: bool = False) -> Seen | None:
     """Return None if the server does not give the file within a few seconds.
 
     `known` is a validator that spares the server sending any of the file, if it still holds.
     """
-    asked = _asked_for(place)
+    asked = _asked_for(location)
 
     def ask() -> Seen:
         seen = _on_web(asked, known, samples) if _is_web(asked) else _in_file_system(asked, samples)
-        return seen if asked is place else seen._replace(size=None, sample=None)
+        return seen if asked is location else seen._replace(size=None, sample=None)
 
-    return patience.or_none(place, lambda: patience.briefly(asked, ask))
+    return patience.or_none(location, lambda: patience.briefly(asked, ask))
 
 
-def look_again(place: Location, first: Seen) -> Seen | None:
+def look_again(location: Location, first: Seen) -> Seen | None:
     """Ask a second time, late enough for a validator that is only the time to have moved."""
     if first.is_dated_now:
         time.sleep(1)
-    return look(place, first.validator)
+    return look(location, first.validator)
 
 
-def _asked_for(place: Location) -> Location:
-    if len(links := urls.links_of(place.url)) == 1 or any(x.startswith("dir://") for x in links):
-        return place
+def _asked_for(location: Location) -> Location:
+    if len(links := urls.links_of(location.url)) == 1 or any(x.startswith("dir://") for x in links):
+        return location
     from cachepipe.sources.net import filesystems
 
     if urls.is_local(links[-1]):
-        inner: Location | None = replace(place, url=links[-1], storage_options=None)
+        inner: Location | None = replace(location, url=links[-1], storage_options=None)
     else:
-        inner = filesystems.innermost(place)
-    return replace(inner, name=urls.file_name(inner.url)) if inner else place
+        inner = filesystems.innermost(location)
+    return replace(inner, name=urls.file_name(inner.url)) if inner else location
 
 
-def _is_web(place: Location) -> bool:
-    return urls.is_http(place.url) or urls.is_hub_file(place.url)
+def _is_web(location: Location) -> bool:
+    return urls.is_http(location.url) or urls.is_hub_file(location.url)
 
 
-def _on_web(place: Location, known: str | None, samples: bool) -> Seen:
+def _on_web(location: Location, known: str | None, samples: bool) -> Seen:
     """It is a GET, since a signed URL holds for no other method."""
     from cachepipe.sources.net import http
 
-    if urls.is_hub_file(place.url):
+    if urls.is_hub_file(location.url):
         from cachepipe.sources.net import hub
 
-        place = hub.over_http(place)
+        location = hub.over_http(location)
     etag = known if known and known.startswith('"') else None
     try:
-        with http.request(place, 0, None, as_stored=True, unless=etag) as reply:
+        with http.request(location, 0, None, as_stored=True, unless=etag) as reply:
             head = b""
             for chunk in reply.chunks:
                 if len(head := head + chunk) >= (SAMPLE_BYTES if samples else 1):
                     break
     except NotModified:
         return Seen(etag)
-    if pages.is_stray_page(place.name, head) or not (head or is_listed_as_empty(place)):
+    if pages.is_stray_page(location.name, head) or not (head or is_listed_as_empty(location)):
         raise Refused("a web page or an empty reply came in place of the file")
     modified, now = (_http_time(reply.headers.get(name)) for name in ("Last-Modified", "Date"))
     return Seen(
-        of_download(place, Version("", reply.total, reply.validator, reply.etag)),
+        of_download(location, Version("", reply.total, reply.validator, reply.etag)),
         reply.total,
         modified,
         head[:SAMPLE_BYTES] if samples else None,
@@ -130,11 +130,11 @@ def _on_web(place: Location, known: str | None, samples: bool) -> Seen:
     )
 
 
-def _in_file_system(place: Location, samples: bool) -> Seen:
+def _in_file_system(location: Location, samples: bool) -> Seen:
     from cachepipe.sources.net import filesystems, objects
 
-    with filesystems.explained(place):
-        filesystem, path = filesystems.opened_afresh(place)
+    with filesystems.explained(location):
+        filesystem, path = filesystems.opened_afresh(location)
         info = filesystem.info(path)
         size = None if objects.is_gzip_encoded(info) else info.get("size")
         modified, sample = _seconds(_first(info, _TIME_FIELDS)), None

@@ -49,10 +49,10 @@ class Weights:
         return random.permutation(ends.searchsorted(points))
 
     def in_strata(self, rows: Array, depths: Array | float) -> Array:
-        """Cut `rows` into as many strata of equal weight, and return a place in `rows` from each.
+        """Cut `rows` into as many strata of equal weight, and return a position from each.
 
         `depths` say how far into each stratum, above 0 and up to 1.
         """
         ends = self.values[rows].cumsum()
-        places: Array = ends.searchsorted((np.arange(len(rows)) + depths) / len(rows) * ends[-1])
-        return places
+        positions: Array = ends.searchsorted((np.arange(len(rows)) + depths) / len(rows) * ends[-1])
+        return positions

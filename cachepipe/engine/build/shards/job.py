@@ -116,7 +116,7 @@ class ShardJob:
         return keys.shards_id(self.target.name, self.chain(sources), self.target.declared)
 
     def place_of(self, wanted: Wanted) -> str:
-        return key_of(self.chain([wanted]).places())
+        return key_of(self.chain([wanted]).local_paths())
 
     def build_alone(self, sources: Sequence[Wanted], earlier: SoFar | None) -> tuple[Entry, Reads]:
         """Build in a session of its own, with no workers."""

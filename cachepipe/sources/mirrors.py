@@ -1,4 +1,4 @@
-"""The places that may give a source's file, in the order in which they are tried."""
+"""The locations that may give a source's file, in the order in which they are tried."""
 
 import os
 from collections.abc import Iterator
@@ -11,12 +11,12 @@ from cachepipe.sources.source import Source
 from cachepipe.sources.wanted import Wanted
 
 
-def places_of(wanted: Wanted, root: Path) -> Iterator[Source]:
+def locations_of(wanted: Wanted, root: Path) -> Iterator[Source]:
     """`root` is the cache's, where a copy may have been left by hand."""
     source, folder = wanted.source, wanted.folder
     declared = [
-        replace(place, name=source.name, digest=place.digest or source.digest, mirrors=())
-        for place in (source, *source.mirrors)
+        replace(location, name=source.name, digest=location.digest or source.digest, mirrors=())
+        for location in (source, *source.mirrors)
     ]
     if urls.is_local(source.url):
         yield declared.pop(0)
@@ -25,8 +25,10 @@ def places_of(wanted: Wanted, root: Path) -> Iterator[Source]:
             return
     # A copy may be of any of the packings that its mirrors have, under any of their names.
     packings = (source, *source.mirrors)
-    pins = dict.fromkeys(place.digest or source.digest for place in packings)
-    names = dict.fromkeys(place.name for place in packings if place.digest or place is source)
+    pins = dict.fromkeys(location.digest or source.digest for location in packings)
+    names = dict.fromkeys(
+        location.name for location in packings if location.digest or location is source
+    )
     mirror = os.environ.get("CACHEPIPE_MIRROR")
     copies: list[str] = []
     if source.digest:

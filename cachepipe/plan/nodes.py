@@ -102,6 +102,12 @@ class Stage(Node):
     sees_whole_stream: ClassVar[bool] = False
 
     @property
+    def may_change_count(self) -> bool:
+        """Whether it may give more or fewer items than it takes."""
+        is_map = bool(self.functions()) and self.scope is not Scope.SOURCE
+        return self.expands or self.drops_items or self.only_selects or not is_map
+
+    @property
     def gives_evidence(self) -> bool:
         """Whether its op leaves evidence with each shard, for a later build to judge or count."""
         return self.needs_evidence
@@ -137,6 +143,16 @@ class Origin(Node):
 
     # Whether it may call functions that keep state, apart from those of its inputs.
     keeps_state: ClassVar[bool] = False
+    # Whether it gives an item for each of its first input's, and not those of all its inputs.
+    follows_first_input: ClassVar[bool] = False
+
+    @property
+    def drops_items(self) -> bool:
+        return False
+
+    def input_count(self) -> int | None:
+        """Return how many items, rows or files a bound origin starts from, if that is known."""
+        return None
 
     @property
     def given_items(self) -> Iterable[Any] | None:

@@ -42,6 +42,9 @@ class Items(Origin):
     def given_items(self) -> Iterable[Any]:
         return self.values
 
+    def input_count(self) -> int | None:
+        return len(self.values) if isinstance(self.values, Sized) else None
+
     def bind(self, binder: Binder) -> Self:
         fingerprint = Fingerprint()
         values = binder.listed(self.values) if isinstance(self.values, Listing) else self.values
@@ -132,6 +135,11 @@ class Download(Origin):
         binder.used += ledgers
         return replace(node, upstream=None, resolved=resolved)
 
+    def input_count(self) -> int:
+        if isinstance(self.resolved, ManySources):
+            return len(self.resolved)
+        return sum(len(wanted.bundle or [wanted]) for wanted in self.resolved)
+
     def feeding(self, stage: Stage) -> Self:
         return replace(self, consumer=stage)
 
@@ -195,6 +203,8 @@ class Concat(Origin):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Zip(Origin):
+    follows_first_input = True
+
     def __cachepipe_key__(self) -> tuple[object, ...]:
         return ("zip",)
 
@@ -237,6 +247,12 @@ class DatasetRows(Origin):
 
     def parents(self) -> list[object]:
         return [] if isinstance(self.parent, View) else [self.parent]
+
+    def input_count(self) -> int | None:
+        if isinstance(self.parent, View):
+            return len(self.parent)
+        entry = self.bound_parent and self.bound_parent.find()
+        return entry.meta["rows"] if entry else None
 
     def views(self) -> list[View]:
         return [self.parent] if isinstance(self.parent, View) else []

@@ -132,6 +132,12 @@ class Join(Origin):
     many: bool
     missing: IfMissing
 
+    follows_first_input = True
+
+    @property
+    def drops_items(self) -> bool:
+        return self.missing == "skip"
+
     def __cachepipe_key__(self) -> tuple[object, ...]:
         return ("join", self.on, self.other_on, self.many, self.missing)
 

@@ -14,7 +14,6 @@ from cachepipe.arrow.schema import RowConflict, RowType, check_depth, conform, r
 from cachepipe.arrow.sparse import SparseKeys
 from cachepipe.arrow.types import READ_KEY
 from cachepipe.arrow.weight import weight
-from cachepipe.progress import Advance
 from cachepipe.store import Staging
 from cachepipe.threads import checkpoint
 from cachepipe.writer.row_files import RowFile, RowFiles, may_stay, same_fields, same_schema
@@ -76,9 +75,8 @@ class RowWriter:
     """Infers the rows' types as they come. Files written before a type widened are rewritten."""
 
     def __init__(
-        self, staging: Staging, declared: Declared, file_bytes: int, advance: Advance | None = None
+        self, staging: Staging, declared: Declared, file_bytes: int, may_warn: bool = False
     ) -> None:
-        self._advance = advance or (lambda rows: None)
         self.staging, self.declared, self.file_bytes = staging, declared, file_bytes
         self.files = RowFiles(staging, file_bytes)
         self.type = RowType()
@@ -88,8 +86,8 @@ class RowWriter:
         self._items_bytes = 0
         self._usual: _Usual | None = None
         self._locations = RowLocations()
-        # A worker's writer has no `advance`. The process that gets its rows gives the warning.
-        self._sparse = SparseKeys(declared.typed_names, may_warn=advance is not None)
+        # A worker's writer may not warn. The process that gets its rows gives the warning.
+        self._sparse = SparseKeys(declared.typed_names, may_warn=may_warn)
 
     @property
     def rows(self) -> int:
@@ -98,8 +96,7 @@ class RowWriter:
     def add(self, rows: list[Any] | pa.RecordBatch, where: Where | None = None) -> None:
         """`where` names the file and line that a row came from, by its index in `rows`."""
         checkpoint()
-        self._advance(count := len(rows))
-        if not count:
+        if not (count := len(rows)):
             return
         known = (rows.names, rows.fields) if isinstance(rows, KnownRows) else (None, {})
         if known != (self._items.names, self._items.fields) or not isinstance(rows, list):
@@ -136,7 +133,6 @@ class RowWriter:
         self._locations.extend(written.locations, self._encoded)
         folder = self.staging.folder
         for file in written.files:
-            self._advance(file.rows)
             is_kept = file.info.size >= min(_SMALLEST_KEPT_FILE, self.file_bytes // 2)
             for batch in read_batches(folder / file.name):
                 with self._at(self._encoded):

@@ -3,6 +3,7 @@
 import logging
 import os
 import stat
+import time
 import traceback
 
 import pytest
@@ -73,6 +74,7 @@ def test_a_name_is_escaped_in_progress(capsys, monkeypatch, is_terminal):
     monkeypatch.setattr("sys.stderr.isatty", lambda: is_terminal)
     with progress.meter(NAME, "B") as advance:
         advance(1)
+        time.sleep(0.6)
     assert is_harmless(capsys.readouterr().err.replace("\r", ""))
 
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from cachepipe.engine.run import function_state
 from cachepipe.engine.run.context import BuildContext
 from cachepipe.engine.run.session import Session
+from cachepipe.engine.run.tally import Tally
 from cachepipe.plan import program_state
 from cachepipe.plan.bind import BoundDataset, outside_binding
 from cachepipe.plan.nodes import Chain
@@ -31,4 +32,4 @@ def building(
     ):
         staging.meta |= inherited
         watch = Watch.over(chain.functions())
-        yield BuildContext(session, store, watch=watch, start=start), staging
+        yield BuildContext(session, store, watch=watch, start=start, tally=Tally(chain)), staging

@@ -27,6 +27,7 @@ def conclude(chain: Chain, target: Target, context: BuildContext, staging: Stagi
         program_state.note(target.name, chain, staging.meta, changes)
     reads = context.final_reads(target.name, declared=chain.sources())
     staging.meta["made_by"] = made_by(chain, target.declared, reads)
+    staging.meta["stages"] = context.tally.report()
     context.sign_off(staging)
     return reads
 

@@ -10,8 +10,10 @@ from cachepipe.engine.build.shards.job import ShardJob
 from cachepipe.engine.build.shards.local_sink import LocalSink
 from cachepipe.engine.run import scheduler
 from cachepipe.engine.run.context import BuildContext
+from cachepipe.engine.run.estimates import PassProgress
 from cachepipe.engine.run.input_cleanup import PassingSources
 from cachepipe.engine.run.session import Session
+from cachepipe.engine.run.tally import with_distinct_nodes
 from cachepipe.errors import CachepipeError
 from cachepipe.limits import FILE_BYTES
 from cachepipe.log import Stopwatch, log
@@ -93,16 +95,16 @@ def _cannot_be_built(dataset: BoundDataset, session: Session) -> CachepipeError:
 def _build(
     dataset: BoundDataset, chain: Chain, session: Session, check: bool
 ) -> tuple[BoundDataset, Entry, Status]:
+    chain = with_distinct_nodes(chain)
     store, target, schedule = dataset.store, dataset.target, plan(chain)
     log.info("schedule of %s: %s", target.name, schedule)
     entry: Entry | None = None
     spent: list[EntryId] = []
     with building(dataset, chain, session) as (context, staging):
-        with progress.meter(target.name, " rows") as advance:
-            if schedule.sharded and schedule.sharded.resolved:
-                dataset, entry, spent = _write_by_shards(dataset, context, staging, advance, check)
-            else:
-                _write_in_one_pass(target, chain, context, staging, advance)
+        if schedule.sharded and schedule.sharded.resolved:
+            dataset, entry, spent = _write_by_shards(dataset, context, staging, check)
+        else:
+            _write_in_one_pass(target, chain, context, staging)
         status: Status = "hit" if entry else "built"
         entry = entry or _publish(dataset, context, staging)
     for shards in spent:
@@ -117,7 +119,6 @@ def _write_by_shards(
     dataset: BoundDataset,
     context: BuildContext,
     staging: Staging,
-    advance: progress.Advance,
     check: bool,
 ) -> tuple[BoundDataset, Entry | None, list[EntryId]]:
     """Return the dataset with its key, any entry which that finds, and the `shards` entries."""
@@ -126,7 +127,7 @@ def _write_by_shards(
         scratch = stack.enter_context(dataset.store.staging(dataset.id.key)).folder
         auditors = job.auditors(context, stack)
         sink = LocalSink(job, dataset, auditors, context, scratch)
-        keyed = pipeline.fill(sink, dataset, job, auditors, context, advance)
+        keyed = pipeline.fill(sink, dataset, job, auditors, context)
         if dataset.unknown:
             context.session.claim(keyed.store, [keyed.id])
             if entry := keyed.find(check=check):  # the URLs have the content that they had
@@ -137,14 +138,17 @@ def _write_by_shards(
 
 
 def _write_in_one_pass(
-    target: Target, chain: Chain, context: BuildContext, staging: Staging, advance: progress.Advance
+    target: Target, chain: Chain, context: BuildContext, staging: Staging
 ) -> None:
     session = context.session
     context.passing = PassingSources.of(session.cleanup, target, chain)
     context.uses_cluster = session.ray is not None and not chain.sources()
     if session.ray and not context.uses_cluster:
         progress.say(f"building {target.name} here and not on Ray, as {plan(chain).reason}")
-    with RowWriter(staging, target.declared, FILE_BYTES.value, advance) as writer:
+    with (
+        progress.showing(target.name, " rows", PassProgress(chain, context.tally)),
+        RowWriter(staging, target.declared, FILE_BYTES.value, may_warn=True) as writer,
+    ):
         with watching(context.watch, context.reads):
             scheduler.write(chain, context, writer)
         shape = writer.finish().shape

@@ -7,7 +7,6 @@ import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
-from cachepipe import progress
 from cachepipe.arrow.schema import RowType
 from cachepipe.engine.build import checks
 from cachepipe.engine.build.building import building
@@ -94,8 +93,8 @@ def _build(dataset: BoundDataset, session: Session) -> tuple[BoundDataset, Entry
     ):
         job = ShardJob.of(dataset, context)
         sink, inner = RemoteSink(job, remote, store, session), context.at(chain.root)
-        with ExitStack() as stack, progress.meter(target.name, " rows") as advance:
-            dataset = pipeline.fill(sink, dataset, job, job.auditors(inner, stack), inner, advance)
+        with ExitStack() as stack:
+            dataset = pipeline.fill(sink, dataset, job, job.auditors(inner, stack), inner)
         assert dataset.chain is not None
         reads = checks.conclude(dataset.chain, target, context, staging)
         if variants := dataset.variants:

@@ -32,6 +32,10 @@ class Op:
         """Give what is still held, at the end of the input."""
         return ()
 
+    def worked_on(self) -> float | None:
+        """For progress: how many of its items are done, if not all. Another thread asks."""
+        return None
+
     def finish(self) -> None:
         """Make the checks that need the whole input. One shard is not the whole."""
 

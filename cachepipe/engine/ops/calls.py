@@ -1,6 +1,8 @@
 """The ops that call the user's functions. They need no cache, so a worker can run them."""
 
 import itertools
+import operator
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -30,6 +32,14 @@ class CallOp(Op):
     def __init__(self, node: Call, context: object) -> None:
         node.function.check_environment()
         self._function, self._gather = node.function, Gatherer()
+        self._countdown = itertools.repeat(True, sys.maxsize)
+
+    def _counting(self, items: Iterable[Any]) -> Iterator[Any]:
+        """Count the items as they are drawn, with no step of Python for each."""
+        return itertools.compress(items, self._countdown)
+
+    def worked_on(self) -> float | None:
+        return (sys.maxsize - operator.length_hint(self._countdown)) or None
 
     def _imported(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         return imported(batch, lambda: f"a batch from {function_name(self._function.fn)}")
@@ -76,7 +86,7 @@ class MapOp(CallOp):
     def _results(self, block: Block, items: Iterable[Any]) -> Iterator[Any]:
         # With map(), a stray StopIteration would pass for the end. A generator makes it an error.
         fn = watched(self._function.fn)
-        for index, item in enumerate(items):
+        for index, item in enumerate(self._counting(items)):
             try:
                 result = fn(item)
             except Exception as error:
@@ -129,7 +139,7 @@ class FilterOp(CallOp):
         What the function does to an item is not kept. Rows held as Arrow give it a copy anyway.
         """
         fn, is_held = watched(self._function.fn), isinstance(block.content, list)
-        for index, item in enumerate(items):
+        for index, item in enumerate(self._counting(items)):
             try:
                 if not fn(unshared(item) if is_held else item):
                     continue
@@ -160,7 +170,7 @@ class FlatMapOp(CallOp):
     def _flattened(self, block: Block, items: Iterable[Any], indices: list[int]) -> Iterator[Any]:
         """Yield every result, and append the index of the item that gave it to `indices`."""
         fn = watched(self._function.fn)
-        for index, item in enumerate(items):
+        for index, item in enumerate(self._counting(items)):
             try:  # a generator function runs, and raises, only in the inner loop
                 results = fn(item)
                 for result in [results] if isinstance(results, pa.RecordBatch) else results:

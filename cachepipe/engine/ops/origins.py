@@ -73,7 +73,8 @@ def _dataset_rows(node: DatasetRows, context: BuildContext) -> OriginBlocks:
                 yield from _blocks_of_view(node, view, RowsOf(node.parent.name))
         return
     else:
-        view = _rows_of(node.parent, node.bound_parent, context)
+        with context.tally.paused():  # a cold parent's build has its own record
+            view = _rows_of(node.parent, node.bound_parent, context)
         container = RowsOf(node.parent.name)
     yield from _blocks_of_view(node, view, container)
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from cachepipe.engine.ops.base import Consumer, Op, as_file, runs
 from cachepipe.engine.ops.read_batches import arrow_for, dict_rows, list_rows, value_rows
+from cachepipe.engine.ops.read_position import ReadPosition
 from cachepipe.engine.run.blocks import Block
 from cachepipe.engine.run.context import BuildContext
 from cachepipe.engine.run.item_locations import Inside, Trail
@@ -33,10 +34,15 @@ class ReadOp(Op):
         self._node, self._threads = node, context.session.cores.jobs
         self._read = _reader_named(node.reader)
         self._arrow: AsArrow | None = None
+        self._progress: tuple[int, ReadPosition | None] = 0, None  # files read, and the next one
         self._types = (node.columns and node.columns.types) or ()  # of the file being read
         self._gives_lists = node.reader == "read_csv" and not (
             node.columns or node.options["header"]
         )
+
+    def worked_on(self) -> float:
+        finished, position = self._progress
+        return finished + (position.share() if position else 0)
 
     def feeds(self, consumer: Consumer) -> None:
         self._arrow = arrow_for(consumer, self._node, self._gives_lists, self._threads)
@@ -46,12 +52,16 @@ class ReadOp(Op):
         for index, item in enumerate(block.items()):
             file = as_file(item, node.reader)
             place = Inside(_NOUNS.get(node.reader, "line"), block.trail.slice(index, index + 1))
+            finished, position = self._progress[0], ReadPosition(file, node.seeks)
+            self._progress = finished, position
             with (
                 self._opened(file, place) as stream,
                 closing(self._found_on(stream, file.name)) as founds,
             ):
                 for rows, lines in founds:
+                    position.passed(lines)
                     yield self._block(rows, file.name, Trail.of(place, lines, block.trail.source))
+            self._progress = finished + 1, None
 
     def _block(self, rows: list[Any] | pa.RecordBatch, file: str, trail: Trail) -> Block:
         name = file if self._node.with_name else None

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from cachepipe.engine.run.function_state import Start
 from cachepipe.engine.run.input_cleanup import PassingSources
 from cachepipe.engine.run.session import Session
+from cachepipe.engine.run.tally import Tally
 from cachepipe.errors import CachepipeError, warn
 from cachepipe.keys import Function
 from cachepipe.log import log
@@ -52,6 +53,7 @@ class BuildContext:
     watch: Watch | None = None  # over the files that the build's functions read
     start: Start | None = None  # the program as a dataset's build found it
     reads: Reads = field(default_factory=Reads)
+    tally: Tally = field(default_factory=Tally)  # counts nothing, unless a dataset is built
     passing: PassingSources | None = None  # releases the sources of a dataset with no shards
     keeps_extractions: bool = True  # if not, each lasts only as long as its members
     is_input: bool = False  # whether it makes a manifest or the like, as even a bare pass may

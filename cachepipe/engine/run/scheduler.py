@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from cachepipe.arrow.declared import Declared
 from cachepipe.engine.ops.base import Consumer, Op, OriginBlocks, origin_blocks, push, stage_op
+from cachepipe.engine.ops.counted import CountedOp, counted, counted_origin
 from cachepipe.engine.run.batcher import Batcher
 from cachepipe.engine.run.blocks import Block
 from cachepipe.engine.run.context import BuildContext
@@ -52,7 +53,8 @@ def run(
         first = segments[0].stages[0] if segments else last
         origin = chain.origin if running else chain.origin.before(chain.stages)
         origin = origin if first is None or isinstance(first, Declared) else origin.feeding(first)
-        running.append(_Running(origin_blocks(origin, context), context, count, first))
+        blocks = counted_origin(origin_blocks(origin, context), chain.origin, context.tally)
+        running.append(_Running(blocks, context, count, first))
 
     try:
         declared = writer.declared if writer else None
@@ -110,8 +112,9 @@ def _ops(
         if segment.batch_size:
             yield _BatchOp(segment.batch_size, segment.batches_span_sources)
         if segment.is_parallel:
-            yield ParallelOp(segment, context, writer if segment is segments[-1] else None)
+            to = writer if segment is segments[-1] else None
+            yield CountedOp(ParallelOp(segment, context, to), None, context.tally)
         else:
             op = stage_op(segment.stages[0], context)
             op.feeds(consumer)
-            yield op
+            yield counted(op, segment.stages[0], context.tally)

@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from cachepipe.arrow.declared import Declared
 from cachepipe.arrow.schema import rows_before
 from cachepipe.engine.ops.base import Op, push, stage_op
+from cachepipe.engine.ops.counted import counted
 from cachepipe.engine.run.blocks import Block
 from cachepipe.engine.run.context import BuildContext
+from cachepipe.engine.run.tally import Counts, Tally
 from cachepipe.plan.nodes import Stage
 from cachepipe.plan.planner import Segment
 from cachepipe.reads.record import Reads
@@ -53,17 +55,23 @@ class _Result(NamedTuple):
     reads: Reads
     items: int
     seconds: float
+    counts: Counts
 
 
 def _work(
     stages: tuple[Stage, ...], to: _Destination | None, watch: Watch | None, blocks: list[Block]
 ) -> _Result:
-    started, reads = time.perf_counter(), Reads()
-    results = push(blocks, [stage_op(stage, None) for stage in stages])
+    started, reads, tally = time.perf_counter(), Reads(), Tally(stages)
+    results = push(blocks, _ops(stages, tally))
     # If the task has no watch, keep the current one: a user's function may be iterating this pipe.
     with watching(watch, reads) if watch else nullcontext():
         output = list(results) if to is None else _written(results, to)
-    return _Result(output, reads, sum(map(len, blocks)), time.perf_counter() - started)
+    seconds = time.perf_counter() - started
+    return _Result(output, reads, sum(map(len, blocks)), seconds, tally.counts(stages))
+
+
+def _ops(stages: tuple[Stage, ...], tally: Tally) -> list[Op]:
+    return [counted(stage_op(stage, None), stage, tally) for stage in stages]
 
 
 def _written(blocks: Iterator[Block], to: _Destination) -> Written:
@@ -92,7 +100,7 @@ class ParallelOp(Op):
 
     @functools.cached_property
     def _ops_here(self) -> list[Op]:
-        return [stage_op(stage, None) for stage in self._segment.stages]
+        return _ops(self._segment.stages, self._context.tally)
 
     @functools.cached_property
     def _submit(self) -> "Submit":
@@ -143,6 +151,7 @@ class ParallelOp(Op):
             self._sent.popleft()
             checkpoint()
             self._context.reads.update(result.reads)
+            self._context.tally.add(self._segment.stages, result.items, result.counts)
             self._sizer.learn(result.items, result.seconds)
             if not isinstance(result.output, Written):
                 yield from result.output

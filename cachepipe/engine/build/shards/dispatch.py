@@ -14,10 +14,10 @@ from cachepipe.engine.build.shards.sink import Deliver, Held, Sink
 from cachepipe.engine.ops.download import prefetch
 from cachepipe.engine.run import inputs
 from cachepipe.engine.run.context import BuildContext
+from cachepipe.engine.run.estimates import ShardsProgress
 from cachepipe.engine.run.tasks import TaskSizer
 from cachepipe.errors import CachepipeError
 from cachepipe.limits import DOWNLOADS_AT_ONCE
-from cachepipe.progress import Advance
 from cachepipe.reads.memory import SoFar
 from cachepipe.reads.record import Reads
 from cachepipe.sources import Fetcher, Wanted
@@ -66,16 +66,18 @@ def _in_worker(job: ShardJob, deliver: Deliver, task: _Task) -> _Delivered | Non
 
 
 class Dispatcher:
-    """It adds what the shards read to `context`, and tells `advance` of their rows."""
+    """It adds what the shards read to `context`, and tells `progress` of each."""
 
-    def __init__(self, job: ShardJob, sink: Sink, context: BuildContext, advance: Advance) -> None:
+    def __init__(
+        self, job: ShardJob, sink: Sink, context: BuildContext, progress: ShardsProgress
+    ) -> None:
         self.name, self.refresh = job.target.name, context.session.policy.refresh
-        self._job, self._sink, self._context, self._advance = job, sink, context, advance
+        self._job, self._sink, self._context, self._progress = job, sink, context, progress
         self._session, self._cleanup = context.session, context.session.cleanup
         self._lock = threading.Lock()
 
     def count_as_kept(self, held: Held) -> None:
-        self._advance(held.shard.rows)
+        self._progress.finished(held.source, held.shard.rows, held.shard.counts)
         if held.shard.reads:
             self._add_reads(self._job.reads_of(held.shard))
 
@@ -136,7 +138,7 @@ class Dispatcher:
         """Build one shard in this process, which hands its parallel stages to the workers."""
 
         def build() -> tuple[Entry, Reads]:
-            return self._job.build(self._session, [wanted], reads := Reads(), self._advance), reads
+            return self._job.build(self._session, [wanted], reads := Reads(), may_warn=True), reads
 
         receipt, reads = self._sink.deliver(self._job, [wanted], build)
         self._add_reads(reads)
@@ -216,11 +218,11 @@ class Dispatcher:
     def _received(self, delivered: _Delivered) -> list[Held]:
         self._add_reads(delivered.reads)
         shards = self._sink.receive(delivered.sources, delivered.receipt)
-        self._advance(sum(held.shard.rows for held in shards))
         return self._released(shards)
 
     def _released(self, shards: list[Held]) -> list[Held]:
         for source, shard, *_ in shards:
+            self._progress.finished(source, shard.rows, shard.counts)
             spent = self._sink.spent_by(shard)
             self._cleanup.release(self._job.target, source, self._context.store, spent)
         return shards

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from cachepipe.arrow.schema import RowType
+from cachepipe.engine.run.tally import Counts
 from cachepipe.store import DamagedEntry, Entry, EntryId, FileInfo, Staging
 
 _EVIDENCE = "shards.bin"
@@ -23,6 +24,7 @@ class Shard:
     inputs: tuple[EntryId, ...]
     evidence: tuple[bytes, ...]  # from each op that gives any
     reads: dict[str, Any]  # as `Reads.as_json` gives them
+    counts: Counts | None = None  # of its origin and stages. Release 0.2.0 kept none
 
     @property
     def stop(self) -> int:
@@ -49,6 +51,7 @@ def write_index(staging: Staging, family: str, shards: list[Shard]) -> None:
             "inputs": shard.inputs,
             "evidence": list(map(len, shard.evidence)),
             "reads": reads.setdefault(json.dumps(shard.reads), len(reads)),
+            "counts": shard.counts,
         }
         for shard in shards
     ]
@@ -86,7 +89,8 @@ def read_index(entry: Entry, family: str) -> list[Shard]:
         inputs = tuple(EntryId(*pair) for pair in each["inputs"])
         source, start, rows, size = (each[name] for name in ("source", "start", "rows", "size"))
         reads = index["reads"][each["reads"]]
-        shards.append(Shard(source, start, rows, size, kind, inputs, its_evidence, reads))
+        counts = each.get("counts")
+        shards.append(Shard(source, start, rows, size, kind, inputs, its_evidence, reads, counts))
     return shards
 
 

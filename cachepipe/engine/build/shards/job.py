@@ -16,7 +16,9 @@ from cachepipe.engine.build.shards.index import Shard, read_index, write_index
 from cachepipe.engine.ops.base import Op, stage_op
 from cachepipe.engine.run import scheduler
 from cachepipe.engine.run.context import BuildContext
+from cachepipe.engine.run.estimates import reporting
 from cachepipe.engine.run.session import Session
+from cachepipe.engine.run.tally import Tally
 from cachepipe.keys import key_of
 from cachepipe.limits import FILE_BYTES
 from cachepipe.plan import keys
@@ -24,7 +26,6 @@ from cachepipe.plan.bind import BoundDataset, Target
 from cachepipe.plan.nodes import Chain, Stage
 from cachepipe.plan.origins import Download
 from cachepipe.plan.policy import Keep, Policy
-from cachepipe.progress import Advance
 from cachepipe.reads.memory import SoFar
 from cachepipe.reads.record import Reads
 from cachepipe.reads.watch import Watch, watching
@@ -58,6 +59,7 @@ class ShardJob:
     # stops a later build from getting that job, with what it remembers of a cache since changed.
     once: Once
     keep: Keep  # for a node with a root of its own, whose inputs the driver cannot drop
+    progress_folder: Path | None = None  # where a shard that takes long tells how far it is
     token: str = field(default_factory=lambda: os.urandom(8).hex())
 
     @classmethod
@@ -133,7 +135,7 @@ class ShardJob:
         session: Session,
         sources: Sequence[Wanted],
         reads: Reads,
-        advance: Advance | None = None,
+        may_warn: bool = False,
         earlier: SoFar | None = None,
     ) -> Entry:
         """Publish the sources' shards, and add to `reads` what their functions read and wrote."""
@@ -149,7 +151,7 @@ class ShardJob:
                 try:
                     with rows_before(start):
                         shard, batches, written = self._parse(
-                            wanted, context, staging, advance, earlier
+                            wanted, context, staging, may_warn, earlier
                         )
                 except Exception:
                     if shards:  # the next run need not parse these again
@@ -168,14 +170,19 @@ class ShardJob:
         wanted: Wanted,
         context: BuildContext,
         staging: Staging,
-        advance: Advance | None,
+        may_warn: bool,
         earlier: SoFar | None,
     ) -> tuple[Shard, list[pa.RecordBatch], list[RowFile]]:
         """Return a source's rows in files of their own or, if they are few, as batches."""
         evidence: list[bytes] = []
-        with RowWriter(staging, self.target.declared, self.file_bytes, advance) as writer:
-            with watching(self.watch, context.reads, earlier):
-                scheduler.write(self.chain([wanted]), context, writer, evidence)
+        chain = self.chain([wanted])
+        context.tally = tally = Tally(chain)
+        with RowWriter(staging, self.target.declared, self.file_bytes, may_warn) as writer:
+            with (
+                reporting(self.progress_folder, wanted, chain, tally),
+                watching(self.watch, context.reads, earlier),
+            ):
+                scheduler.write(chain, context, writer, evidence)
             writer.encode_held()
             batches = writer.files.take_unwritten()
             written = writer.finish().files
@@ -188,7 +195,7 @@ class ShardJob:
         shard = Shard(
             source, 0, writer.rows, size, writer.type, inputs, (*evidence,), reads.as_json()
         )
-        return shard, batches, written
+        return replace(shard, counts=tally.counts()), batches, written
 
     def _publish(
         self, store: Store, files: RowFiles, sources: Sequence[Wanted], shards: list[Shard]

@@ -1,20 +1,21 @@
 """The shard pipeline: look for each source's shard, build the rest, and then make the key."""
 
 from collections.abc import Generator, Hashable, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 
+from cachepipe import progress
 from cachepipe.arrow.schema import rows_before
 from cachepipe.engine.build.shards.dispatch import Dispatcher
 from cachepipe.engine.build.shards.job import ShardJob
 from cachepipe.engine.build.shards.sink import Held, Sink
 from cachepipe.engine.ops.base import Op
 from cachepipe.engine.run.context import BuildContext
+from cachepipe.engine.run.estimates import ShardsProgress
 from cachepipe.log import log
 from cachepipe.plan.bind import NOT_FETCHED, Binder, BoundDataset
 from cachepipe.plan.keys import dataset_of
 from cachepipe.plan.origins import Download, identity_of
-from cachepipe.progress import Advance
 from cachepipe.sources import Fetcher, Wanted, urls
 from cachepipe.sources.freshness import subject_of
 from cachepipe.threads import checkpoint
@@ -26,20 +27,26 @@ def fill(
     job: ShardJob,
     auditors: list[Op],
     context: BuildContext,
-    advance: Advance,
 ) -> BoundDataset:
     """Give `sink` every shard of the dataset, in order. Return the dataset, now with its key."""
     sources = [
         w._replace(digest=None) if w.digest == NOT_FETCHED else w for w in job.pieces(dataset)
     ]
     digests: dict[Wanted, Held] = {}
-    rows, dispatcher = 0, Dispatcher(job, sink, context, advance)
-    with closing(_shards(sources, sink, dispatcher, context.fetcher)) as shards:
+    assert dataset.chain is not None
+    nodes, rows = list(dataset.chain.walk()), 0
+    with ExitStack() as stack:
+        folder = stack.enter_context(dataset.store.staging(dataset.id.key)).folder
+        measure = ShardsProgress(dataset.chain, sources, folder)
+        stack.enter_context(progress.showing(job.target.name, " rows", measure))
+        dispatcher = Dispatcher(replace(job, progress_folder=folder), sink, context, measure)
+        shards = stack.enter_context(closing(_shards(sources, sink, dispatcher, context.fetcher)))
         for wanted in sources:
             with rows_before(rows):
                 held = next(shards)
             checkpoint()
             sink.add(held)
+            context.tally.add(nodes, 0, held.shard.counts)
             for op, evidence in zip(auditors, held.shard.evidence, strict=True):
                 op.count(evidence)
             if wanted.digest is None:

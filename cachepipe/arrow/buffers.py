@@ -1,6 +1,7 @@
 """Arrow arrays over NumPy's, and back. `pa.array` and `to_numpy` would import pandas."""
 
 import itertools
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 
 from cachepipe.arrow.types import Array, arrow_numbers, bitmap
 
+_MOST_VALUES = 2**13
 _MOST_JOINED_TEXT = 2**18  # past this, the second copy costs more than `pa.array` does
 
 
@@ -84,3 +86,21 @@ def plain_strings(values: Sequence[Any], kind: pa.DataType) -> pa.Array | None:
         return None
     buffers = [None, pa.py_buffer(cuts.astype(np.int32)), pa.py_buffer(data)]
     return pa.Array.from_buffers(kind, len(values), buffers)
+
+
+def array_of(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+    """Return text, floats, ints or bools, and None, as `pa.array` does.
+
+    A few are converted here, which is slower, but saves a small job the import of pandas.
+    """
+    if len(values) > _MOST_VALUES or "pandas" in sys.modules:
+        return pa.array(values, kind)
+    is_valid = np.array([value is not None for value in values], bool)
+    validity = None if is_valid.all() else is_valid
+    if kind != pa.string():
+        dtype = {pa.bool_(): np.bool_, pa.float64(): np.float64, pa.int64(): np.int64}[kind]
+        return arrow_numbers(np.array([0 if v is None else v for v in values], dtype), validity)
+    if sum(map(len, filter(None, values))) > _MOST_JOINED_TEXT:
+        return pa.array(values, kind)
+    encoded = [b"" if value is None else str.encode(value) for value in values]
+    return pieces(b"".join(encoded), np.cumsum([0, *map(len, encoded)]), validity)

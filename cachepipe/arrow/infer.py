@@ -24,7 +24,7 @@ import numpy as np
 import pyarrow as pa
 
 from cachepipe.arrow import types
-from cachepipe.arrow.buffers import plain_strings
+from cachepipe.arrow.buffers import array_of, plain_strings
 from cachepipe.arrow.cast import cast, common_scalar
 from cachepipe.arrow.json_text import to_json
 from cachepipe.arrow.sparse import refuse_sparse_dicts
@@ -144,7 +144,7 @@ def _scalars(values: Sequence[Any], kinds: set[type]) -> pa.Array:
 
 
 def _bools(values: Sequence[Any], kinds: set[type]) -> pa.Array:
-    return pa.array(values, pa.bool_())
+    return array_of(values, pa.bool_())
 
 
 def _strings(
@@ -153,7 +153,7 @@ def _strings(
     is_plain = kinds in ({bytes}, {str}) and None not in values
     if is_plain and (array := plain_strings(values, small)) is not None:
         return array
-    array = pa.array(values, small)
+    array = array_of(values, small) if small == pa.string() else pa.array(values, small)
     return pa.array(values, large) if isinstance(array, pa.ChunkedArray) else array
 
 
@@ -172,14 +172,13 @@ def _numbers(values: Sequence[Any], kinds: set[type]) -> pa.Array:
     if issubclass(kind, np.generic):
         return pa.array(values, pa.from_numpy_dtype(kind))
     if issubclass(kind, float):
-        return pa.array(values, pa.float64())
+        return array_of(values, pa.float64())
     with contextlib.suppress(OverflowError, TypeError):  # one is None, or too large
         return types.arrow_numbers(np.fromiter(values, np.int64, len(values)))
-    for whole in (pa.int64(), pa.uint64()):
-        try:
-            return pa.array(values, whole)
-        except (OverflowError, pa.ArrowInvalid):
-            continue
+    with contextlib.suppress(OverflowError, pa.ArrowInvalid):
+        return array_of(values, pa.int64())
+    with contextlib.suppress(OverflowError, pa.ArrowInvalid):
+        return pa.array(values, pa.uint64())
     raise Misfit("the integers do not fit in 64 bits; store them as text")
 
 

@@ -2,12 +2,15 @@
 
 import functools
 import multiprocessing
+import os
 import pickle
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
 from typing import Any, Protocol
 
 from cachepipe.errors import warn
@@ -18,6 +21,7 @@ from cachepipe.workers.shipping import Delivery, run_shipped, ship, ship_task
 Submit = Callable[[Any], Future[Any]]
 
 _MOST_DEFAULT_JOBS = 16  # each worker holds about 100 MB, and by then the disk sets the pace
+_CGROUP = Path("/sys/fs/cgroup")
 _SECONDS_BEFORE_WORKERS = 0.2  # about half of what it takes to start them
 _CPU_SECONDS_OF_LARGE_INPUT = 0.5  # a slow network or a small file takes less
 
@@ -104,6 +108,16 @@ def _done_here(task: Callable[[Any], Any], argument: Any) -> Future[Any]:
 
 
 def _default_jobs() -> int:
-    import loky  # its count heeds the process's affinity, and a container's CPU quota
+    if sys.platform == "linux" and "LOKY_MAX_CPU_COUNT" not in os.environ and not _has_cpu_quota():
+        return min(len(os.sched_getaffinity(0)), _MOST_DEFAULT_JOBS)
+    import loky  # its count heeds a container's quota, but its import is a tenth of a small build
 
     return min(int(loky.cpu_count()), _MOST_DEFAULT_JOBS)
+
+
+def _has_cpu_quota() -> bool:
+    for name, unlimited in ("cpu.max", "max"), ("cpu/cpu.cfs_quota_us", "-1"):  # cgroup v2 and v1
+        with suppress(OSError):
+            if not (_CGROUP / name).read_text().startswith(unlimited):
+                return True
+    return False

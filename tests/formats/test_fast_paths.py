@@ -269,3 +269,29 @@ def test_keys_that_are_data_never_become_columns(monkeypatch):
     assert all(is_json(block.rows["spans"].type) for block in blocks)
     kinds = kinds_of_blocks(read_jsonl, lines, monkeypatch, arrow=arrow, columns=columns)
     assert set(kinds) == {pa.RecordBatch}
+
+
+SAME_DICT = r'{"id": 1, "m": {"a": 1.0, "id": [{"é": ":\\", "a long name": "\":{"}]}, "b": 2}'
+
+
+@pytest.mark.parametrize("is_for_storing", [False, True])
+@pytest.mark.parametrize(
+    ("old", "new", "stays_arrow"),
+    [
+        ("1.0", "1.00", True),
+        ("1.0", "1e2", True),
+        ('"a":', '"a" :', True),
+        ("é", r"\u00e9", True),
+        ("1.0", "1", False),
+        ('"a": 1.0, ', "", False),
+        (r'"é": ":\\", "a long name": "\":{"', '"a long name": "", "é": ""', False),
+        ('"m": {"a": 1.0, ', r'"\u006d": {', False),
+        ("[{", "[{}, {", False),
+    ],
+)
+def test_one_dict_that_differs_is_seen(old, new, stays_arrow, is_for_storing):
+    data = "\n".join([*[SAME_DICT] * 3, SAME_DICT.replace(old, new), SAME_DICT, ""]).encode()
+    fast = blocks_or_error(read_jsonl, data, {"arrow": AsArrow(1, is_for_storing)})
+    shown = as_stored if is_for_storing else as_text
+    assert shown(fast) == shown(blocks_or_error(read_jsonl, data, {}))
+    assert [isinstance(rows, pa.RecordBatch) for rows, _ in fast] == [stays_arrow]

@@ -6,6 +6,7 @@ keys are data. It gives up a chunk at any value that does not fit, and Python re
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,21 +14,14 @@ import pyarrow as pa
 import pyarrow.json
 
 from cachepipe.arrow.buffers import is_utf8, numbers_in, pieces
-from cachepipe.arrow.types import Array, holds_dicts
+from cachepipe.arrow.types import Array, holds_dicts, with_inferred_mark
 from cachepipe.formats import bits
 from cachepipe.formats.chunks import Chunk
 from cachepipe.formats.found import AsArrow, Found
 from cachepipe.formats.text.column_casts import json_batch
 from cachepipe.formats.text.column_types import ANY
 from cachepipe.formats.text.columns import JsonColumns
-from cachepipe.formats.text.json_shapes import (
-    Depths,
-    Irregular,
-    StoredTypes,
-    exact_pattern,
-    stored_pattern,
-    widened,
-)
+from cachepipe.formats.text.json_shapes import Depths, Irregular, StoredTypes, widened
 
 _LF, _CR, _OPEN, _CLOSE = b"\n\r{}"
 # Numbers that Python refuses, and Arrow does not.
@@ -39,7 +33,7 @@ _NOT_FLOATS = r"[:,\[]\s*(?:-0|-?[0-9]{16,})[\s,\]}]"
 class _Known(NamedTuple):
     row: pa.StructType
     ignores_others: bool  # whether the keys that `columns` leaves out are missing from `row`
-    depths: Depths = ()  # if a column is known to be stored as JSON, `row` is not used
+    depths: Depths = ()  # the columns that are known to be stored as JSON are not in `row`
 
 
 class JsonParser:
@@ -78,21 +72,19 @@ class JsonParser:
         if not all(type(value) is dict for value in values):
             return known
         if self._stored and (depths := self._stored.learn(values)) and self._wants_json(depths):
-            return known._replace(depths=depths)
-        try:
+            plain = [name for name, depth in depths if depth is None]
+            known = known._replace(row=_only(known.row, plain), depths=depths)
+        if known.depths:
+            values = _rows_with(values, [name for name, depth in known.depths if depth is None])
+        with suppress(Irregular):
             if not known.ignores_others:
-                return _Known(widened(known.row, values), ignores_others=False)
-        except Irregular:
-            pass
-        if self._columns is None:
-            return known
-        names = [name for name, _ in self._columns.types]
-        wanted = [{name: value[name] for name in names if name in value} for value in values]
-        try:
-            row = pa.struct([field for field in known.row if field.name in names])
-            return _Known(widened(row, wanted), ignores_others=True)
-        except Irregular:
-            return known
+                return known._replace(row=widened(known.row, values))
+        with suppress(Irregular):
+            if self._columns:
+                names = [name for name, _ in self._columns.types]
+                row = widened(_only(known.row, names), _rows_with(values, names))
+                return known._replace(row=row, ignores_others=True)
+        return known
 
     def _wants_json(self, depths: Depths) -> bool:
         names = {name for name, depth in depths if depth is not None}
@@ -104,40 +96,32 @@ class JsonParser:
             return None
         if (lines := _lines_of_objects(data)) is None:
             return None
+        as_json: dict[str, pa.Array] = {}
         if known.depths:
-            batch = self._with_json(data, known.depths)
-            return (
-                Found(batch, lines + (chunk.line - 1))
-                if batch and len(batch) == len(lines)
-                else None
-            )
+            from cachepipe.formats.text.json_irregular import sliced
+
+            if not (parts := is_utf8(data) and sliced(data, known.depths)):
+                return None
+            as_json, data = parts
         # Where Arrow skips a value, it checks neither its text nor its numbers.
         if known.ignores_others and (not is_utf8(data) or _matches(data, _NOT_PYTHONS)):
             return None
-        whole = _read(data, known)
-        if whole is None or len(whole) != len(lines):
+        plain = _read(data, known)
+        if plain is None or len(plain) != len(lines):
             return None
-        has_odd_floats = any(map(_has_odd_floats, whole.columns))
+        has_odd_floats = any(map(_has_odd_floats, plain.columns))
         if has_odd_floats and _matches(data, f"{_NOT_PYTHONS}|{_NOT_FLOATS}"):
             return None
+        whole = _with_json(plain, as_json, known.depths) if as_json else plain
         batch = json_batch(whole, self._columns) if self._columns else whole
         if batch is None or not self._arrow.allows(batch.schema.names):
             return None
         if self._must_be_exact(batch):
-            if not _matches(data, exact_pattern(known.row)):
+            if as_json or not _hides_nothing(data, plain, in_rows=True):
                 return None
-        elif self._has_inferred_dicts(batch) and not _matches(data, stored_pattern(known.row)):
+        elif self._has_inferred_dicts(batch) and not _hides_nothing(data, plain, in_rows=False):
             return None
         return Found(batch, lines + (chunk.line - 1))
-
-    def _with_json(self, data: bytes, depths: Depths) -> pa.RecordBatch | None:
-        from cachepipe.formats.text.json_irregular import batch_of
-
-        batch = batch_of(data, depths) if is_utf8(data) else None
-        if batch and self._columns:
-            batch = json_batch(batch, self._columns)
-            batch = None if batch is None or self._must_be_exact(batch) else batch
-        return batch if batch and self._arrow.allows(batch.schema.names) else None
 
     def _must_be_exact(self, batch: pa.RecordBatch) -> bool:
         """Whether it matters that Arrow hides absent keys, their order, and 1 among floats."""
@@ -148,13 +132,32 @@ class JsonParser:
         may_lack = self._columns.may_lack and self._arrow.is_for_storing
         if not may_lack and any(column.null_count for column in untyped):
             return True
-        hides_nothing = (pa.string(), pa.int64(), pa.bool_())
-        return not self._arrow.is_for_storing and any(c.type not in hides_nothing for c in untyped)
+        plain = (pa.string(), pa.int64(), pa.bool_())
+        return not self._arrow.is_for_storing and any(c.type not in plain for c in untyped)
 
     def _has_inferred_dicts(self, batch: pa.RecordBatch) -> bool:
         """Whether the row writer would store a column as JSON if its dicts were irregular."""
         inferred = (field for field in batch.schema if field.name not in self._arrow.typed_names)
         return any(holds_dicts(field.type) for field in inferred)
+
+
+def _only(row: pa.StructType, names: list[str]) -> pa.StructType:
+    wanted = set(names)
+    return pa.struct([field for field in row if field.name in wanted])
+
+
+def _rows_with(rows: list[dict[str, Any]], names: list[str]) -> list[dict[str, Any]]:
+    return [{name: row[name] for name in names if name in row} for row in rows]
+
+
+def _with_json(
+    plain: pa.RecordBatch, as_json: dict[str, pa.Array], depths: Depths
+) -> pa.RecordBatch:
+    """Return both kinds of column, in the order in which the file first had them."""
+    arrays = dict(zip(plain.schema.names, plain.columns, strict=True)) | as_json
+    fields = [pa.field(name, arrays[name].type) for name, _ in depths if name in arrays]
+    schema = pa.schema(with_inferred_mark(f) if f.name in as_json else f for f in fields)
+    return pa.RecordBatch.from_arrays([arrays[name] for name in schema.names], schema=schema)
 
 
 def _lines_of_objects(data: bytes) -> Array | None:
@@ -188,15 +191,37 @@ def _read(data: bytes, known: _Known) -> pa.RecordBatch | None:
 
 def _has_odd_floats(array: pa.Array) -> bool:
     """Whether it holds a float that may have been spelled in a way that Python reads otherwise."""
-    for floats in _floats_in(array):
+    for floats in map(_numbers, _floats_in(array)):
         if not (np.abs(floats) < 2**53).all() or np.signbit(floats[floats == 0]).any():
             return True
     return False
 
 
-def _floats_in(array: pa.Array) -> Iterator[Array]:
+def _hides_nothing(data: bytes, batch: pa.RecordBatch, *, in_rows: bool) -> bool:
+    """Whether the dicts in `batch` have the keys and the kinds of number that the text gave them.
+
+    Rows need not, for the row writer: it fills in their keys, and gives a column one type.
+    """
+    from cachepipe.formats.text.json_marks import Marks
+
+    marks = Marks(data)
+    if not marks.has_all_keys(pa.struct(batch.schema), in_rows=in_rows):
+        return False
+    columns = [column for column in batch.columns if in_rows or holds_dicts(column.type)]
+    floats = [array for column in columns for array in _floats_in(column)]
+    if not any((np.floor(numbers) == numbers).any() for numbers in map(_numbers, floats)):
+        return True
+    count = sum(len(array) - array.null_count for array in floats)
+    return bool(marks.float_count(1 if in_rows else 2) == count)
+
+
+def _numbers(floats: pa.Array) -> Array:
+    return numbers_in(floats, np.float64)
+
+
+def _floats_in(array: pa.Array) -> Iterator[pa.Array]:
     if pa.types.is_float64(array.type):
-        yield numbers_in(array, np.float64)
+        yield array
     elif pa.types.is_list(array.type):
         yield from _floats_in(array.values)
     elif pa.types.is_struct(array.type):
@@ -209,7 +234,4 @@ def _matches(data: bytes, pattern: str) -> bool:
     import pyarrow.compute as pc
 
     whole = pieces(data, np.array([0, len(data)])).view(pa.binary())
-    try:
-        return bool(pc.match_substring_regex(whole, pattern).true_count)
-    except pa.ArrowInvalid:  # the pattern of a very wide row is too large to compile
-        return False
+    return bool(pc.match_substring_regex(whole, pattern).true_count)

@@ -14,35 +14,33 @@ import numpy as np
 import pyarrow as pa
 
 from cachepipe.arrow import types
-from cachepipe.arrow.buffers import pieces
-from cachepipe.arrow.infer import infer
 from cachepipe.arrow.json_text import DEEPEST_JSON
 from cachepipe.formats.text.json_shapes import Depths
 
 _NULL = b"null"
 _OPENING, _CLOSING, _BRACKET_TO_BRACE = ord("{"), ord("}"), 0x20
-_encode = msgspec.json.Encoder().encode
+_encoder = msgspec.json.Encoder()
 
 
-def batch_of(data: bytes, depths: Depths) -> pa.RecordBatch | None:
-    """Return the columns that the row writer would make, or None to leave it to that."""
-    fields, arrays = [], []
+def sliced(data: bytes, depths: Depths) -> tuple[dict[str, pa.Array], bytes] | None:
+    """Return the JSON columns and the lines without them, or None to leave all to Python."""
+    columns = {}
     try:
         rows = _row_decoder(depths).decode_lines(data)
         for number, (name, depth) in enumerate(depths):
-            values = list(map(attrgetter(f"f{number}"), rows))
-            arrays.append(array := infer(values) if depth is None else _texts(values, depth))
-            field = pa.field(name, array.type)
-            fields.append(types.with_inferred_mark(field) if types.is_json(array.type) else field)
-    except (msgspec.MsgspecError, types.Misfit, ValueError, RecursionError):
+            if depth is not None:
+                columns[name] = _texts(list(map(attrgetter(field := f"f{number}"), rows)), depth)
+                for row in rows:
+                    setattr(row, field, msgspec.UNSET)
+    except (msgspec.MsgspecError, ValueError, RecursionError):
         return None
-    return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields))
+    return columns, _encoder.encode_lines(rows)
 
 
 @functools.lru_cache(16)
 def _row_decoder(depths: Depths) -> "msgspec.json.Decoder[Any]":
     fields: list[Any] = [
-        (f"f{number}", Any, None) if depth is None else (f"f{number}", msgspec.Raw, _NULL)
+        (f"f{number}", msgspec.Raw, msgspec.UNSET if depth is None else _NULL)
         for number, (_, depth) in enumerate(depths)
     ]
     keys = {f"f{number}": name for number, (name, _) in enumerate(depths)}
@@ -67,17 +65,20 @@ def _as_python_writes(text: str) -> msgspec.Raw:
 
 def _texts(raws: list[Any], depth: int) -> pa.Array:
     # One value is alive at a time, so the garbage collector has nothing to walk.
-    texts = list(map(_encode, map(_value_decoder(depth).decode, raws)))
+    texts = list(map(_encoder.encode, map(_value_decoder(depth).decode, raws)))
     is_valid = np.fromiter(map(_NULL.__ne__, texts), bool, len(texts))
     if not is_valid.all():
         texts = [b"" if text == _NULL else text for text in texts]
-    data, cuts = b"".join(texts), np.cumsum([0, *map(len, texts)])
+    data = b"".join(texts)
+    cuts = np.append(0, np.fromiter(map(len, texts), np.int64, len(texts)).cumsum())
     openings = np.flatnonzero(np.frombuffer(data, np.uint8) | _BRACKET_TO_BRACE == _OPENING)
     may_be_deep = np.flatnonzero(np.diff(openings.searchsorted(cuts)) >= DEEPEST_JSON)
-    if cuts[-1] >= 2**31 or _depth_of(b"".join(texts[row] for row in may_be_deep)) >= DEEPEST_JSON:
-        raise ValueError("too large or too deep")
-    strings = pieces(data, cuts, None if is_valid.all() else is_valid)
-    return pa.ExtensionArray.from_storage(types.JSON, strings.cast(types.JSON.storage_type))
+    if _depth_of(b"".join(texts[row] for row in may_be_deep)) >= DEEPEST_JSON:
+        raise ValueError("too deep")
+    validity = None if is_valid.all() else types.bitmap(is_valid)
+    buffers = [validity, pa.py_buffer(cuts), pa.py_buffer(data)]
+    strings = pa.Array.from_buffers(types.JSON.storage_type, len(texts), buffers)
+    return pa.ExtensionArray.from_storage(types.JSON, strings)
 
 
 def _depth_of(text: bytes) -> int:

@@ -1,6 +1,5 @@
-"""The Arrow type that holds some JSON values, and the text that decodes to just that type."""
+"""The Arrow type that holds some JSON values, and the columns that will be stored as JSON."""
 
-import json
 from contextlib import suppress
 from itertools import chain
 from types import NoneType
@@ -19,15 +18,6 @@ _SCALARS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.boo
 _MOST_DEPTH = 24
 # Every key costs memory in every row. Past this many for each that is present, the keys are data.
 _MOST_KEYS_FOR_EACH_PRESENT = 16
-
-_SPACE = "[ \t]*"
-_TOKENS = {
-    pa.null(): "null",
-    pa.string(): r'"(?:[^"\\]|\\.)*"',
-    pa.int64(): "-?[0-9]+",
-    pa.float64(): "-?[0-9]+[.eE][-+.eE0-9]*|NaN|-?Infinity",
-    pa.bool_(): "true|false",
-}
 
 
 class Irregular(Exception):
@@ -99,47 +89,3 @@ def _widened_struct(
         values = [each.get(key) for each in dicts]
         fields[key] = widened(fields.get(key, pa.null()), values, depth + 1)
     return pa.struct(fields)
-
-
-def exact_pattern(row: pa.StructType) -> str:
-    """Return a regular expression for lines that have every key, in order, and no 1 for 1.0.
-
-    It is for text that is known to be valid JSON, so it does not check tokens closely.
-    """
-    return rf"\A(?:(?:{_object(row)})?\r?\n)*\z"
-
-
-def stored_pattern(row: pa.StructType) -> str:
-    """Return one for lines that may lack keys, and hold 1 for 1.0, except within a nested dict.
-
-    The row writer itself fills in a row's keys, and gives a column of numbers one type.
-    """
-    members = (_member(field, is_exact=types.holds_dicts(field.type)) for field in row)
-    return rf"\A(?:(?:\{{(?:(?:{'|'.join(members)}),?)*{_SPACE}\}})?\r?\n)*\z"
-
-
-def _value(kind: pa.DataType, is_exact: bool) -> str:
-    if pa.types.is_list(kind):
-        pattern = rf"\[{_SPACE}(?:{_value(kind.value_type, is_exact)},?)*\]"
-    elif pa.types.is_struct(kind):
-        pattern = _object(kind)
-    elif kind == pa.float64() and not is_exact:
-        pattern = f"{_TOKENS[kind]}|{_TOKENS[pa.int64()]}"
-    else:
-        pattern = _TOKENS[kind]
-    return f"{_SPACE}(?:{pattern}|null){_SPACE}"
-
-
-def _object(kind: pa.StructType) -> str:
-    members = (_member(field, is_exact=True) for field in kind)
-    return rf"\{{{','.join(members) or _SPACE}\}}"
-
-
-def _member(field: pa.Field, *, is_exact: bool) -> str:
-    return f"{_SPACE}{_key(field.name)}{_SPACE}:{_value(field.type, is_exact)}"
-
-
-def _key(name: str) -> str:
-    spellings = {json.dumps(name, ensure_ascii=is_ascii).encode() for is_ascii in (True, False)}
-    escaped = ("".join(f"\\x{byte:02x}" for byte in spelling) for spelling in sorted(spellings))
-    return f"(?:{'|'.join(escaped)})"

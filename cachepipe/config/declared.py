@@ -84,7 +84,7 @@ def _rows(entry: DeclaredEntry, files: Pipe, name: str) -> Dataset:
     if entry.label is not None:
         encoding = entry.encoding if "encoding" in entry.model_fields_set else None
         return files.map(partial(labelled_row, encoding, entry.label), parallel=True).cache(name)
-    return formats.dataset_of(entry, files, name)
+    return formats.dataset_of(entry.reading(is_place=False), files, name)
 
 
 def _files(

@@ -6,12 +6,11 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from cachepipe.config.formats import QUOTING
 from cachepipe.errors import did_you_mean
 from cachepipe.formats.text.column_types import TYPES
 from cachepipe.sources import digests, urls
 from cachepipe.sources.environment import FromEnvironment
-
-QUOTING = {"QUOTE_MINIMAL": 0, "QUOTE_NONE": 3}  # the csv module's
 
 _EXPECTED = {
     "string_type": "text in quotes",

@@ -50,7 +50,7 @@ def is_place(name: str | os.PathLike[str]) -> bool:
 
 
 def at_place(place: str | os.PathLike[str]) -> Choice:
-    from cachepipe.config.places.dataset import function_of  # which loads pydantic
+    from cachepipe.config.places.dataset import function_of
 
     text = os.fspath(place)
     if text.endswith(".toml") and urls.is_local(text):

@@ -21,6 +21,7 @@ from cachepipe.config.fields import (
     one_of,
     text_means,
 )
+from cachepipe.config.formats import TABLE_OPTIONS, Reading
 from cachepipe.errors import did_you_mean
 
 _CSV_OPTIONS = (
@@ -179,6 +180,14 @@ class RowFormat(TomlTable):
     skipinitialspace: bool | None = None
     strict: bool | None = None
 
+    def reading(self, *, is_place: bool) -> Reading:
+        options = {*OPTIONS_BY_FORMAT[self.format], *TABLE_OPTIONS}
+        fields = {"json_columns" if name == "json" else name for name in options}
+        stated = self.model_dump(
+            include=fields, by_alias=True, exclude_unset=True, exclude_none=True
+        )
+        return Reading(self.format, stated, is_place)
+
     @model_validator(mode="after")
     def _options_suit_format(self) -> Self:
         options = {option for each in OPTIONS_BY_FORMAT.values() for option in each}
@@ -203,6 +212,35 @@ class RowFormat(TomlTable):
                 "name the columns. Or, to take all that the first line names, set header = true.",
                 "columns",
             )
+        return self
+
+
+class PlaceFormat(RowFormat):
+    """How the files of a place are read. What is not stated is worked out from the files.
+
+    The added options are for CSV and TSV, and mean what they do to `pandas.read_csv`.
+    """
+
+    names: Names | None = None  # with a stated `header`, they replace the header's
+    usecols: Names | None = None
+    dtype: Columns | None = None  # the types of some columns; those of the others are inferred
+    header_row: Annotated[int, Field(ge=0)] = 0  # pandas' header=N
+    skip_blank_lines: bool = True
+    na_values: Names | None = None
+    keep_default_na: bool = True
+
+    @staticmethod
+    def options_of(format: str) -> tuple[str, ...]:
+        return (*OPTIONS_BY_FORMAT[format], *(TABLE_OPTIONS if format in ("csv", "tsv") else ()))
+
+    @model_validator(mode="after")
+    def _names_columns(self) -> Self:
+        """It replaces the check of a TOML definition, as a place's columns need no names."""
+        stated = self.model_fields_set.intersection(TABLE_OPTIONS)
+        if unsuitable := stated.difference(self.options_of(self.format)):
+            raise KeyMistake("it is for CSV and TSV files.", min(unsuitable))
+        if self.names and len(set(self.names)) < len(self.names):
+            raise KeyMistake("expected distinct names.", "names")
         return self
 
 

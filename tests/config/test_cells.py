@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from cachepipe import CachepipeError, Pipe, load
-from cachepipe.config.formats import PlaceFormat, dataset_of
+from cachepipe.config.formats import Reading, dataset_of
 from cachepipe.engine.ops import read_place
 from cachepipe.formats import chunks, found
 from cachepipe.formats.text import csv_inference
@@ -256,7 +256,7 @@ def test_types_fit_other_files_and_each_is_surveyed_once(monkeypatch):
 
     def split(own, *others):
         files, rest = Pipe([own]).download(), Pipe(list(others)).download()
-        return dataset_of(PlaceFormat(format="csv"), files, own[2], others=rest)
+        return dataset_of(Reading("csv"), files, own[2], others=rest)
 
     assert_same(split(*paths), [{"x": "1", "y": 1.0, "z": None}])
     assert_same(split(*reversed(paths)), [{"x": "2b", "y": 0.5, "z": 3, "w": 4}])

@@ -14,7 +14,8 @@ import pytest
 
 import cachepipe
 from cachepipe import CachepipeError, Pipe
-from cachepipe.config.formats import PlaceFormat, dataset_of
+from cachepipe.config.formats import dataset_of
+from cachepipe.config.schema import PlaceFormat
 from cachepipe.formats import chunks, found
 from cachepipe.formats.text import json_lines
 from cachepipe.writer.row_writer import RowWriter
@@ -249,7 +250,7 @@ def test_a_carriage_return_inside_a_field():
 
 
 def inferred(*contents, **options):
-    options = PlaceFormat(format="csv", header=True, **options)
+    options = PlaceFormat(format="csv", header=True, **options).reading(is_place=True)
     return list(dataset_of(options, files(*contents), "a"))
 
 

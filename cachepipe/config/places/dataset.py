@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cachepipe.config import formats
-from cachepipe.config.formats import PlaceFormat
+from cachepipe.config.formats import Reading
 from cachepipe.config.mistakes import PlaceError
 from cachepipe.config.places import kinds, media, names, options
 from cachepipe.config.places.card import defaults_among
@@ -115,7 +115,7 @@ class _Maker:
                 return with_all
         return self._table(stated, split, together, name)
 
-    def _table(self, stated: PlaceFormat, split: str, together: list[str], name: str) -> Dataset:
+    def _table(self, stated: Reading, split: str, together: list[str], name: str) -> Dataset:
         others = [each for each in dict.fromkeys(together) if each != split]
         files = self._files([split], "rows")
         for_types = self._files(others, "types") if others and stated.infers_types else None

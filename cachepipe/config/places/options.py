@@ -1,12 +1,10 @@
 """How a place's files are read: by the caller's arguments, and otherwise by its card."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from pydantic import ValidationError
-
-from cachepipe.config.fields import QUOTING, explained
-from cachepipe.config.formats import PlaceFormat
+from cachepipe.config.formats import QUOTING, Reading
 from cachepipe.config.mistakes import PlaceError
 from cachepipe.config.places.card import Subset
 from cachepipe.config.places.kinds import FORMATS
@@ -18,6 +16,8 @@ _OWN_ARGUMENTS = ("subset", "format", "storage_options")
 def check(subset: object, format: object, given: Mapping[str, Any]) -> None:
     """Refuse what is wrong whatever the place holds, before it is listed."""
     for name in given:
+        from cachepipe.config.schema import PlaceFormat
+
         if name not in PlaceFormat.known_keys():
             known = [*_OWN_ARGUMENTS, *PlaceFormat.known_keys()]
             hint = did_you_mean({"sep": "delimiter"}.get(name, name), known)
@@ -37,13 +37,25 @@ def refuse_any(shown: str, format: str, given: Mapping[str, Any]) -> None:
         raise PlaceError(f"{shown}: {name}: the format {format!r} takes no options.{advice}")
 
 
-def of_files(
-    shown: str, format: str, subset: Subset | None, given: Mapping[str, Any]
-) -> PlaceFormat:
-    declared = {"blank_lines": "keep", **(subset["options"] if subset else {})}
+def of_files(shown: str, format: str, subset: Subset | None, given: Mapping[str, Any]) -> Reading:
+    declared = dict(subset["options"]) if subset else {}
     features = subset.get("features", {}) if subset else {}
     if types := {name: kind for name, kind in features.items() if isinstance(kind, str)}:
-        declared["dtype"] = types
+        declared |= {"dtype": types} if format in ("csv", "tsv") else {}
+    defaults = {"blank_lines": "keep"} if format == "lines" else {}
+    if not (declared or given):
+        return Reading(format, defaults)
+    return _checked(shown, format, defaults | declared, given)
+
+
+def _checked(
+    shown: str, format: str, declared: Mapping[str, Any], given: Mapping[str, Any]
+) -> Reading:
+    from pydantic import ValidationError  # its import takes longer than a hit
+
+    from cachepipe.config.fields import explained
+    from cachepipe.config.schema import PlaceFormat
+
     suitable = PlaceFormat.options_of(format)
     options = {name: value for name, value in declared.items() if name in suitable}
     options |= {
@@ -53,7 +65,7 @@ def of_files(
         if options.get("quoting") == constant:
             options["quoting"] = spelling
     try:
-        return PlaceFormat.model_validate({"format": format, **options})
+        return PlaceFormat.model_validate({"format": format, **options}).reading(is_place=True)
     except ValidationError as error:
         found = (explained(mistake) for mistake in error.errors())
         lines = (f"{shown}: {'.'.join(map(str, keys))}: {text}" for keys, text in found)
@@ -61,11 +73,14 @@ def of_files(
 
 
 def apart_from_folders(
-    options: PlaceFormat, partitions: Mapping[str, str]
-) -> tuple[dict[str, str], PlaceFormat]:
+    options: Reading, partitions: Mapping[str, str]
+) -> tuple[dict[str, str], Reading]:
     """Return the types of the wanted columns that folders give, and the options for the rest."""
-    stated = {**(options.dtype or {}), **(options.columns or {})}
-    wanted = options.columns or options.usecols or partitions
+    stated, usecols = (
+        options.stated.get("dtype", {}) | options.columns,
+        options.stated.get("usecols"),
+    )
+    wanted = options.columns or usecols or partitions
     own = {
         name: (stated.get(name) or kind).removesuffix("?")
         for name, kind in partitions.items()
@@ -74,19 +89,19 @@ def apart_from_folders(
     rest: dict[str, Any] = {}
     if options.columns:
         rest["columns"] = {n: kind for n, kind in options.columns.items() if n not in own}
-    if options.usecols:
-        rest["usecols"] = [name for name in options.usecols if name not in own]
+    if usecols:
+        rest["usecols"] = [name for name in usecols if name not in own]
     if not all(rest.values()):
         raise PlaceError(
             f"Only the folders' names hold {', '.join(own)}. Also name a column of the files."
         )
-    return own, options.model_copy(update=rest)
+    return own, replace(options, stated={**options.stated, **rest})
 
 
-def declared_labels(subset: Subset | None, options: PlaceFormat) -> dict[str, list[str]]:
+def declared_labels(subset: Subset | None, options: Reading) -> dict[str, list[str]]:
     """Return the names of each `class_label` in a card. A Parquet file states its own."""
     if subset is None or options.format not in ("csv", "tsv", "jsonl"):
         return {}
-    typed = {name for name, kind in (options.columns or {}).items() if kind}
+    typed = {name for name, kind in options.columns.items() if kind}
     features = subset.get("features", {}).items()
     return {name: kind for name, kind in features if isinstance(kind, list) and name not in typed}

@@ -25,7 +25,8 @@ def conclude(chain: Chain, target: Target, context: BuildContext, staging: Stagi
     if context.start:
         changes = function_state.changes_since(context.start, chain, target.name)
         program_state.note(target.name, chain, staging.meta, changes)
-    reads = context.final_reads(target.name, declared=chain.sources())
+    declared = chain.sources() if context.reads.files else ()  # thousands take a while to list
+    reads = context.final_reads(target.name, declared)
     staging.meta["made_by"] = made_by(chain, target.declared, reads)
     staging.meta["stages"] = context.tally.report()
     context.sign_off(staging)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from cachepipe.table.batch import Batch as Batch
     from cachepipe.table.graphs import collate_graphs as collate_graphs
     from cachepipe.table.ragged import Ragged as Ragged
+    from cachepipe.this_worker import worker_index as worker_index
 
 # Names load on first use, so that `cachepipe --help` and the pytest plugin do not wait for Arrow.
 _HOMES = {
@@ -43,6 +44,7 @@ _HOMES = {
     "mix": "pipe.mixing",
     "versioned": "keys",
     "warm": "pipe.warm",
+    "worker_index": "this_worker",
 }
 
 if not TYPE_CHECKING:

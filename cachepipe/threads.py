@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Hashable, Iterable
 from concurrent.futures import Future, wait
 from contextlib import nullcontext
-from contextvars import ContextVar
+from contextvars import Context, ContextVar, copy_context
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
@@ -55,6 +55,13 @@ def checkpoint() -> None:
     """Call this often in long loops: it is where a cancelled thread stops."""
     if any(signal.is_set() for signal in _stop_signals.get()):
         raise Cancelled
+
+
+def context_until(stopped: threading.Event) -> Context:
+    """Copy the caller's context. In the copy, `checkpoint` also heeds this event."""
+    context = copy_context()
+    context.run(_stop_signals.set, (*_stop_signals.get(), stopped))
+    return context
 
 
 class _ThreadFuture(Future[Result]):

@@ -1,6 +1,7 @@
 """Reporting an exception from a user's function, with a note and a short traceback."""
 
 import functools
+import inspect
 from types import TracebackType
 
 from cachepipe.errors import printable
@@ -30,6 +31,26 @@ def function_name(fn: object) -> str:
     fn = innermost(fn)
     name = getattr(fn, "__name__", None)
     return name if isinstance(name, str) else type(fn).__name__
+
+
+def is_async(fn: object) -> bool:
+    """Whether it is an `async def`, or an object whose `__call__` is."""
+    fn = innermost(fn)
+    return any(
+        inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each)
+        for each in (fn, getattr(type(fn), "__call__", None))  # noqa: B004
+    )
+
+
+def refuse_awaitable(result: object, fn: object) -> None:
+    """Refuse what a plain function, such as a lambda, got from an `async def` and returned."""
+    if inspect.isawaitable(result) or inspect.isasyncgen(result):
+        if inspect.iscoroutine(result):
+            result.close()  # or Python warns as well
+        raise TypeError(
+            f"{function_name(fn)} returned {type(result).__name__!r}, which nothing awaits here. "
+            "Give it to a Pipe's map, map_batches, flat_map or filter, with concurrency=N."
+        )
 
 
 def note_call(error: BaseException, fn: object, where: str) -> None:

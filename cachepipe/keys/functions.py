@@ -15,7 +15,7 @@ from cachepipe.keys.hints import Hints
 from cachepipe.keys.labels import short_digest, variable_in
 from cachepipe.keys.libraries import home_of
 from cachepipe.keys.rebinding import Bindings
-from cachepipe.tracebacks import function_name, innermost
+from cachepipe.tracebacks import function_name, innermost, is_async
 
 # In the digest of every user's function. Raise it when builds begin to notice more of what
 # functions depend on, since the earlier builds may then be stale.
@@ -75,9 +75,22 @@ class Function:
 
     ignore: tuple[str, ...] = ()
 
-    def __init__(self, fn: Callable[..., Any], key: object = None, ignore: Names = ()) -> None:
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        key: object = None,
+        ignore: Names = (),
+        *,
+        is_awaited: bool = False,
+    ) -> None:
         if not callable(fn):
             raise TypeError(f"Expected a function, but got {fn!r}.")
+        if not is_awaited and is_async(fn):
+            raise TypeError(
+                f"{function_name(fn)} is an async function, which cannot be awaited here. Only a "
+                "Pipe's map, map_batches, flat_map and filter take one, as in "
+                "Pipe(dataset).map(fn).cache(name)."
+            )
         self.fn = fn
         self.key = key
         self.ignore = _checked_names(ignore)

@@ -31,7 +31,7 @@ from cachepipe.table.parts import Step
 from cachepipe.table.selection import check_columns
 from cachepipe.table.tables import table_of_arrays
 from cachepipe.table.view import View
-from cachepipe.tracebacks import note_call
+from cachepipe.tracebacks import note_call, refuse_awaitable
 
 _IN_BATCHES = "Read it with iter_batches, or some of its rows with take(indices)."
 
@@ -403,7 +403,9 @@ class Dataset:
         mask = []
         for position, row in enumerate(self._view.seeded()):
             try:
-                mask.append(bool(fn(row)))
+                if type(verdict := fn(row)) is not bool:
+                    refuse_awaitable(verdict, fn)
+                mask.append(bool(verdict))
             except Exception as error:
                 note_call(error, fn, self._view.where(position))
                 raise

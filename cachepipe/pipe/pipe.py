@@ -3,7 +3,16 @@
 import itertools
 import numbers
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncIterable,
+    Awaitable,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import closing
 from dataclasses import replace
 from typing import Any, get_args
@@ -17,6 +26,7 @@ from cachepipe.extraction.members import lasting
 from cachepipe.keys import Function
 from cachepipe.keys.functions import Names
 from cachepipe.pipe.cached_dataset import CachedDataset, absolute_root, checked_target
+from cachepipe.pipe.call_options import call_of
 from cachepipe.pipe.dataset import Dataset, chain_from
 from cachepipe.pipe.manifest import Manifest, PipeOfLines
 from cachepipe.pipe.use import Use, captured, for_iterating, for_peeking
@@ -300,7 +310,8 @@ class Pipe(PipeOfLines):
         batch_size: int | None = None,
         key: object = None,
         ignore: Names = (),
-        parallel: bool = False,
+        parallel: bool | int = False,
+        concurrency: int | None = None,
     ) -> "Pipe":
         """Give `fn(item)` for each item.
 
@@ -318,16 +329,23 @@ class Pipe(PipeOfLines):
                 timestamp, a token or a memo. They enter no key, and a hit does not restore them.
             parallel: Says that `fn` keeps no state. It then runs on all cores, and each source's
                 rows are kept as a shard, so that a new source costs only itself. It changes neither
-                the rows nor the key.
+                the rows nor the key. A number over 1 runs it in at most so many workers and never
+                in this process, so a model that it loads at its first call is loaded once in each
+                worker. See `worker_index`. The number 1 runs it in this process alone.
+            concurrency: Says that `fn` keeps no state, and keeps so many calls in flight, as for a
+                slow API. They run in threads, or as tasks if `fn` is an `async def`, for which the
+                default is 64. With `parallel` they are shared among the workers. The order is kept,
+                and it is in no key.
 
         Example:
             >>> list(Pipe(["rain", "sun"]).map(len, parallel=True))
             [4, 3]
         """
+        call = call_of(fn, key, ignore, parallel, concurrency)
         if batch_size is None:
-            return self._then(Map(Function(fn, key, ignore), parallel))
+            return self._then(Map(**call))
         size = whole_number("batch_size", batch_size, 1)
-        return self._then(BatchedMap(Function(fn, key, ignore), parallel, size))
+        return self._then(BatchedMap(**call, size=size))
 
     def map_batches(
         self,
@@ -337,7 +355,8 @@ class Pipe(PipeOfLines):
         arrow: bool = False,
         key: object = None,
         ignore: Names = (),
-        parallel: bool = False,
+        parallel: bool | int = False,
+        concurrency: int | None = None,
     ) -> "Pipe":
         """Call a function on the columns of each batch, and give the rows that it returns as dicts.
 
@@ -350,7 +369,8 @@ class Pipe(PipeOfLines):
             arrow: Give `fn` a `pyarrow.RecordBatch` in place of a `Batch`.
             key: Identifies the values that `fn` captures, where they cannot be fingerprinted.
             ignore: As for `map`.
-            parallel: Says that `fn` keeps no state, so that it may run in other processes.
+            parallel: As for `map`.
+            concurrency: As for `map`. It counts batches.
 
         Example:
             >>> rows = Pipe([{"n": 1}, {"n": 2}])
@@ -358,15 +378,17 @@ class Pipe(PipeOfLines):
             [{'double': 2}, {'double': 4}]
         """
         size = whole_number("batch_size", batch_size, 1)
-        return self._then(MapBatches(Function(fn, key, ignore), parallel, size, bool(arrow)))
+        call = call_of(fn, key, ignore, parallel, concurrency)
+        return self._then(MapBatches(**call, size=size, arrow=bool(arrow)))
 
     def flat_map(
         self,
-        fn: Callable[[Any], Iterable[Any]],
+        fn: Callable[[Any], Iterable[Any] | AsyncIterable[Any] | Awaitable[Iterable[Any]]],
         *,
         key: object = None,
         ignore: Names = (),
-        parallel: bool = False,
+        parallel: bool | int = False,
+        concurrency: int | None = None,
     ) -> "Pipe":
         """Give all the items that `fn` makes of each item.
 
@@ -376,12 +398,14 @@ class Pipe(PipeOfLines):
             key: As for `map`.
             ignore: As for `map`.
             parallel: As for `map`.
+            concurrency: As for `map`.
 
         Example:
             >>> list(Pipe(["rain or", "sun"]).flat_map(str.split))
             ['rain', 'or', 'sun']
         """
-        return self._then(FlatMap(Function(fn, key, ignore), parallel))
+        call = call_of(fn, key, ignore, parallel, concurrency, may_yield=True)
+        return self._then(FlatMap(**call))
 
     def filter(
         self,
@@ -389,7 +413,8 @@ class Pipe(PipeOfLines):
         *,
         key: object = None,
         ignore: Names = (),
-        parallel: bool = False,
+        parallel: bool | int = False,
+        concurrency: int | None = None,
     ) -> "Pipe":
         """Give the items for which `fn` is true. It is lazy, unlike `Dataset.filter`.
 
@@ -398,12 +423,13 @@ class Pipe(PipeOfLines):
             key: As for `map`.
             ignore: As for `map`.
             parallel: As for `map`.
+            concurrency: As for `map`.
 
         Example:
             >>> list(Pipe(range(5)).filter(lambda n: n % 2))
             [1, 3]
         """
-        return self._then(Filter(Function(fn, key, ignore), parallel))
+        return self._then(Filter(**call_of(fn, key, ignore, parallel, concurrency)))
 
     def unique(
         self, by: Selector | None = None, *, key: object = None, ignore: Names = ()

@@ -100,6 +100,8 @@ class Stage(Node):
     takes_arrow: ClassVar[bool] = False
     # Whether its scope is `ALL` by its nature, and not because a function may keep state.
     sees_whole_stream: ClassVar[bool] = False
+    # Whether `processes` and `calls_in_flight` hold for each node of a cluster, and not for all.
+    spreads_on_cluster: ClassVar[bool] = False
 
     @property
     def may_change_count(self) -> bool:
@@ -129,6 +131,16 @@ class Stage(Node):
     @property
     def batch_size(self) -> int | None:
         """The size of the blocks that the stage must be given, if it takes batches."""
+        return None
+
+    @property
+    def processes(self) -> int | None:
+        """The most processes that may run it, if it states that. With 1, it is the caller's."""
+        return None
+
+    @property
+    def calls_in_flight(self) -> int | None:
+        """How many calls it makes at once in all processes, if its op holds items to do that."""
         return None
 
     @property

@@ -49,12 +49,19 @@ def plan(chain: Chain) -> Schedule:
             reason = reason or f"{stage} is not parallel=True"
         elif stage.batch_size and spans_sources:
             reason = reason or f"{stage} takes batches of several sources"
-        if stage.scope is Scope.ITEM and segments and (last := segments[-1]).is_parallel:
+        if segments and _may_join(stage, last := segments[-1]):
             stages = (*last.stages, stage)
             segments[-1] = Segment(stages, True, last.batch_size, last.batches_span_sources)
         else:
             segments.append(Segment((stage,), is_parallel, stage.batch_size, spans_sources))
     return Schedule(tuple(segments), None if reason else downloads, reason)
+
+
+def _may_join(stage: Stage, segment: Segment) -> bool:
+    before = segment.stages[-1]
+    if stage.calls_in_flight or before.calls_in_flight:  # each has its own number of workers
+        return False
+    return stage.scope is Scope.ITEM and segment.is_parallel and stage.processes == before.processes
 
 
 def _no_sources(chain: Chain) -> str:

@@ -1,6 +1,7 @@
 """The nodes that turn a chain's items into others."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 from cachepipe.keys import Function
@@ -51,7 +52,9 @@ class Call(Stage):
     """A stage that calls the user's function."""
 
     function: Function
-    parallel: bool  # not in the key: it changes where rows are made, and not which
+    # These two are not in the key: they change where and when rows are made, and not which.
+    parallel: bool | int
+    concurrency: int | None = field(default=None, kw_only=True)
 
     method: ClassVar[str]  # its name in `Pipe`, and in the key
 
@@ -60,7 +63,8 @@ class Call(Stage):
 
     def __str__(self) -> str:
         name = function_name(self.function.fn)
-        return call_text(self.method, name, batch_size=self.batch_size, parallel=self.parallel)
+        options = {"parallel": self.parallel, "concurrency": self.concurrency}
+        return call_text(self.method, name, batch_size=self.batch_size, **options)
 
     def outline(self) -> str:
         return call_text(self.method, "...", batch_size=self.batch_size)
@@ -71,9 +75,25 @@ class Call(Stage):
 
     @property
     def scope(self) -> Scope:
-        if not self.parallel:
+        if not (self.parallel or self.concurrency):
             return Scope.ALL
         return Scope.BATCH if self.batch_size else Scope.ITEM
+
+    @property
+    def processes(self) -> int | None:
+        return None if self.parallel is True else self.parallel or 1
+
+    @property
+    def calls_in_flight(self) -> int | None:
+        return self.concurrency
+
+    @property
+    def lane_limit(self) -> int | None:
+        """How many of the calls in flight may be of one lane."""
+        return None
+
+    def lane_of(self, item: object) -> Hashable:
+        return None
 
     def bind(self, binder: "Binder") -> Self:
         return replace(self, function=self.function.fixed())

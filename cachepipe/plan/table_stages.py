@@ -42,6 +42,7 @@ class MapBatches(BatchedMap):
 
     def __str__(self) -> str:
         options = {"batch_size": self.size, "arrow": self.arrow, "parallel": self.parallel}
+        options["concurrency"] = self.concurrency or 0
         return call_text(self.method, _shown(self.function), **options)
 
     def outline(self) -> str:

@@ -51,6 +51,9 @@ class Observer(Protocol):
 
 CALL_SITES: set[CodeType] = set()
 observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
+# The observer for which this context runs nothing but a user's function. The tasks and threads that
+# inherit it have no call site in their stacks.
+in_users_call: ContextVar[Observer | None] = ContextVar("in_users_call", default=None)
 active: set[Observer] = set()  # in all threads
 _NOT_SET: Any = object()
 
@@ -72,6 +75,11 @@ def calls_user_code(fn: F) -> F:
     """Mark a function of ours, so that files opened beneath it are taken for the user's."""
     CALL_SITES.add(fn.__code__)
     return fn
+
+
+def enter_users_call() -> None:
+    """Take all that this context opens from now on for the user's."""
+    in_users_call.set(observer.get())
 
 
 def watched(fn: Callable[..., Any]) -> Callable[..., Any]:

@@ -275,7 +275,8 @@ class Observer:
                 self._record(path, mode, caller)
 
     def _caller(self) -> Caller | None:
-        return caller_of(sys._getframe(), is_users_thread=hooks.observer.get() is not self)
+        is_users = hooks.observer.get() is not self or hooks.in_users_call.get() is self
+        return caller_of(sys._getframe(), is_users_thread=is_users)
 
     def _is_left_out(self, path: str, mode: Mode = "read") -> bool:
         absolute = os.path.abspath(path)

@@ -1,14 +1,15 @@
 """A Ray cluster as an executor. Scheduling, and retries after a worker's death, are Ray's own."""
 
 import pickle
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from cachepipe import progress
+from cachepipe import progress, this_worker
 from cachepipe.errors import CachepipeError, warn
-from cachepipe.workers.executors import Submit
+from cachepipe.workers.executors import Executor, Submit, refusing_unsendable
 from cachepipe.workers.shipping import Delivery, run_shipped, ship, ship_task
 
 
@@ -36,7 +37,8 @@ class RayCluster:
             shipped = ship_task(task)
         except (pickle.PicklingError, TypeError) as error:
             # A computed name could mean many globals, and the function may need none of them.
-            shipped = ship_task(task, follows_computed_names=False)
+            with refusing_unsendable():
+                shipped = ship_task(task, follows_computed_names=False)
             warn(
                 "A function chooses a global or a module by a computed name, and Ray's workers "
                 f"get only those that it names outright, as pickling failed: {error}"
@@ -45,16 +47,66 @@ class RayCluster:
 
         def submit(argument: Any) -> Future[Any]:
             sent = ship(argument)
-            return Delivery(_Running(self._ray, self._run.remote(stored, sent.data)), shipped, sent)
+            return Delivery(self._start(stored, sent.data), shipped, sent)
 
         return submit
 
     def standing_by(self) -> AbstractContextManager[None]:
         return nullcontext()  # Ray's workers are already there
 
+    def team(self, size: int) -> Executor:
+        return _Actors(self._ray, size)
+
     def close(self) -> None:
         if self._is_our_connection:
             self._ray.shutdown()
+
+    def _start(self, task: Any, argument: bytes) -> Future[Any]:
+        return _Running(self._ray, self._run.remote(task, argument))
+
+
+class _Actors(RayCluster):
+    """Numbered workers. A node's have consecutive numbers, one for each GPU, or else each core."""
+
+    def __init__(self, ray: Any, size: int) -> None:
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        self._ray, self.jobs = ray, size
+        kind = "GPU" if ray.cluster_resources().get("GPU") else "CPU"
+        alive = [node for node in ray.nodes() if node["Alive"]]
+        places = [n["NodeID"] for n in alive for _ in range(int(n["Resources"].get(kind, 0)))]
+        # They reserve nothing, or the other stages' tasks could wait for ever. Older releases
+        # of Ray hide the GPUs from such an actor unless they are told not to.
+        sees_gpus = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
+        actor = ray.remote(num_cpus=0, max_restarts=3, max_task_retries=3)(_Actor)
+        self._actors = []
+        for index in range(size):
+            node = places[index % len(places)] if places else alive[0]["NodeID"]
+            options = {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=True)}
+            options |= {"runtime_env": sees_gpus} if kind == "GPU" else {}
+            self._actors.append(actor.options(**options).remote(index, size))
+        self._tasks: list[set[Future[Any]]] = [set() for _ in range(size)]
+        self._lock = threading.Lock()
+
+    def close(self) -> None:
+        for actor in self._actors:
+            self._ray.kill(actor)
+
+    def _start(self, task: Any, argument: bytes) -> Future[Any]:
+        with self._lock:
+            index = min(range(self.jobs), key=lambda each: len(self._tasks[each]))
+            running = _Running(self._ray, self._actors[index].run.remote(task, argument))
+            self._tasks[index].add(running)
+        running.add_done_callback(self._tasks[index].discard)
+        return running
+
+
+class _Actor:
+    def __init__(self, index: int, count: int) -> None:
+        this_worker.become(index, count)
+
+    def run(self, task: bytes, argument: bytes) -> bytes:
+        return _run_on_node(task, argument)
 
 
 class _Running(Future[Any]):

@@ -13,7 +13,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
-from cachepipe.errors import warn
+from cachepipe.errors import CachepipeError, warn
 from cachepipe.threads import Cancelled, in_thread
 from cachepipe.workers.pool import Workers
 from cachepipe.workers.shipping import Delivery, run_shipped, ship, ship_task
@@ -34,6 +34,9 @@ class Executor(Protocol):
 
     def standing_by(self) -> AbstractContextManager[None]:
         """Enter this while the first of a task's arguments is being made."""
+
+    def team(self, size: int) -> "Executor":
+        """Return so many numbered workers of their own, which do every task that they are given."""
 
     def close(self) -> None: ...
 
@@ -94,8 +97,46 @@ class Processes:
         finally:
             has_input.set()
 
+    def team(self, size: int) -> Executor:
+        return _Team(size, threads=max(1, _default_jobs() // size))
+
     def close(self) -> None:
         self._workers.close()
+
+
+class _Team(Processes):
+    """Processes that leave nothing to the caller, so that it never loads what they load."""
+
+    def __init__(self, size: int, threads: int) -> None:
+        if multiprocessing.current_process().daemon:
+            raise CachepipeError(
+                "A stage with parallel=N needs worker processes, and a daemon process, such as a "
+                "DataLoader's worker, cannot have any. Warm the dataset first, or use parallel=1."
+            )
+        self.jobs, self._workers = size, Workers(size, threads)
+
+    def prepare(self, task: Callable[[Any], Any]) -> Submit:
+        with refusing_unsendable():
+            shipped = ship_task(task)
+
+        def submit(argument: Any) -> Future[Any]:
+            with refusing_unsendable():
+                sent = ship(argument)
+            work = self._workers.submit(run_shipped, shipped.data, sent.data)
+            return Delivery(work, shipped, sent)
+
+        return submit
+
+
+@contextmanager
+def refusing_unsendable() -> Iterator[None]:
+    try:
+        yield
+    except (pickle.PicklingError, TypeError) as error:
+        raise CachepipeError(
+            f"A stage's function or items cannot be sent to its workers: {error}. Make a client or "
+            "a model at its first use, as in a functools.cache function, or use parallel=1."
+        ) from error
 
 
 def _done_here(task: Callable[[Any], Any], argument: Any) -> Future[Any]:

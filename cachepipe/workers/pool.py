@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import importlib
+import itertools
 import os
 import signal
 import sys
@@ -12,13 +13,11 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from cachepipe import progress
+from cachepipe import progress, this_worker
 from cachepipe.threads import Cancelled, in_thread
 from cachepipe.workers.failures import reporting_dead_workers
 
 _DEFAULT_ENVIRONMENT = {
-    "OMP_NUM_THREADS": "1",  # there is already a worker for each core
-    "OPENBLAS_NUM_THREADS": "1",
     # Otherwise glibc hands each batch's buffers back to the kernel, and the next faults them in
     # again.
     "MALLOC_MMAP_THRESHOLD_": str(16 * 2**20),
@@ -27,10 +26,23 @@ _DEFAULT_ENVIRONMENT = {
 _PR_SET_PDEATHSIG = 1
 
 
+class _NextNumber:
+    """Loads as 0, then as 1, and so on. Each worker's arguments are pickled as it is started."""
+
+    def __init__(self) -> None:
+        self._numbers = itertools.count()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (next(self._numbers),)
+
+
 class Workers:
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, threads: int = 1) -> None:
+        """`threads` is each worker's share of the cores."""
         self.is_closed = False
         self._count = count
+        shares = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
+        self._environment = _DEFAULT_ENVIRONMENT | shares
         self._pool: Any = None
         # Linux ends a worker when the *thread* that started it ends. So all are started from this
         # one thread, which lasts as long as they are wanted.
@@ -50,9 +62,10 @@ class Workers:
             if self.is_closed:
                 raise Cancelled
             if self._pool is None:
-                env = {name: os.getenv(name, ours) for name, ours in _DEFAULT_ENVIRONMENT.items()}
+                env = {name: os.getenv(name, ours) for name, ours in self._environment.items()}
+                arguments_of_set_up = os.getpid(), _NextNumber(), self._count
                 self._pool = loky.ProcessPoolExecutor(
-                    self._count, initializer=_set_up, initargs=(os.getpid(),), env=env
+                    self._count, initializer=_set_up, initargs=arguments_of_set_up, env=env
                 )
             submitted = self._launcher.submit(self._pool.submit, fn, *arguments)
             return submitted.result()  # type: ignore[no-any-return]
@@ -93,13 +106,14 @@ def _end_with(parent: int) -> None:
     in_thread(watch)  # for other systems, and for a parent that has ended already
 
 
-def _set_up(parent: int) -> None:
+def _set_up(parent: int, index: int, count: int) -> None:
     from loky import process_executor
 
     # Where psutil is installed, loky takes 300 MB of growth for a leak and replaces the worker. The
     # next one would load the same model again, and be replaced in its turn.
     process_executor._USE_PSUTIL = False
     _end_with(parent)
+    this_worker.become(index, count)
     progress.hide_meters()
     gc.set_threshold(50_000)  # a batch is many objects and few cycles
     for library in ("numpy", "pyarrow"):  # every task needs them

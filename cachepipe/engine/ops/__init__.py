@@ -3,6 +3,7 @@
 from cachepipe.engine.ops import (  # noqa: F401
     batches,
     calls,
+    concurrent,
     download,
     extract,
     group,

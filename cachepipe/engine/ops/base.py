@@ -79,6 +79,13 @@ def push(blocks: Iterable[Block], ops: Sequence[Op]) -> Generator[Block, None, N
                 pending.close()
 
 
+def push_all(blocks: Iterable[Block], ops: Sequence[Op]) -> Generator[Block, None, None]:
+    """Like `push`, but also yield what the ops hold back."""
+    yield from push(blocks, ops)
+    for at, op in enumerate(ops):
+        yield from push(op.flush(), ops[at + 1 :])
+
+
 def runs(node: type) -> Callable[[Factory], Factory]:
     """Register a stage's op, or an origin's generator. Either takes the node and a context."""
 
@@ -89,8 +96,19 @@ def runs(node: type) -> Callable[[Factory], Factory]:
     return register
 
 
+class Concurrently:
+    """Stands in the table for every stage that has calls in flight."""
+
+
 def stage_op(stage: Stage, context: BuildContext | None) -> Op:
-    """A parallel stage gets no context, as it may run on another machine."""
+    """A parallel stage gets no context in a worker, which may be on another machine."""
+    if stage.calls_in_flight:
+        return _OPS[Concurrently](stage, context)  # type: ignore[no-any-return]
+    return plain_op(stage, context)
+
+
+def plain_op(stage: Stage, context: BuildContext | None) -> Op:
+    """Return the op that makes one call at a time."""
     return _OPS[type(stage)](stage, context)  # type: ignore[no-any-return]
 
 

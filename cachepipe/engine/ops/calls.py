@@ -4,7 +4,7 @@ import itertools
 import operator
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +25,7 @@ from cachepipe.plan.item_copies import unshared
 from cachepipe.plan.stages import BatchedMap, Call, Filter, FlatMap, Map
 from cachepipe.reads.hooks import calls_user_code, watched
 from cachepipe.table.parts import call_on_batch
-from cachepipe.tracebacks import function_name, note_call
+from cachepipe.tracebacks import function_name, note_call, refuse_awaitable
 
 
 class CallOp(Op):
@@ -45,6 +45,13 @@ class CallOp(Op):
         return imported(batch, lambda: f"a batch from {function_name(self._function.fn)}")
 
 
+class Yielded(NamedTuple):
+    """A result of a generator that has gone on since, with the copies that `keep` would make."""
+
+    as_returned: Any
+    copy: Any
+
+
 class _Input:
     """A block whose items a function is about to get. It makes the blocks of the results."""
 
@@ -58,6 +65,9 @@ class _Input:
 
     def keep(self, result: Any) -> Any:
         """Return a copy of a result, which the function may go on to edit, or give again."""
+        if type(result) is Yielded:
+            self._as_returned += [result.as_returned] if self._given else []
+            return result.copy
         if self._given:  # passed-on values are found by identity, which a copy of them loses
             self._as_returned.append(result.copy() if type(result) is dict else result)
         return unshared(result)
@@ -141,8 +151,10 @@ class FilterOp(CallOp):
         fn, is_held = watched(self._function.fn), isinstance(block.content, list)
         for index, item in enumerate(self._counting(items)):
             try:
-                if not fn(unshared(item) if is_held else item):
+                if not (verdict := fn(unshared(item) if is_held else item)):
                     continue
+                if verdict is not True:
+                    refuse_awaitable(verdict, self._function.fn)
             except Exception as error:
                 note_call(error, self._function.fn, block.where(index))
                 raise

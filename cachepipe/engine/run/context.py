@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from cachepipe.engine.run.function_state import Start
 from cachepipe.engine.run.input_cleanup import PassingSources
@@ -34,9 +33,6 @@ from cachepipe.sources.file import (
 )
 from cachepipe.sources.net.transport import Refused
 from cachepipe.store import Entry, EntryId, Staging, Store
-
-if TYPE_CHECKING:
-    from cachepipe.workers.executors import Executor
 
 
 @dataclass(eq=False, repr=False)
@@ -70,10 +66,6 @@ class BuildContext:
         """Bind a node that has functions and no sources."""
         with outside_binding():
             return node.bind(self.binder)
-
-    @property
-    def executor(self) -> "Executor":
-        return (self.uses_cluster and self.session.cluster) or self.session.cores
 
     @property
     def fetcher(self) -> Fetcher:

@@ -1,10 +1,11 @@
 """What builds that run side by side share: workers, the remote cache, and work done once."""
 
 import os
+import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -15,6 +16,7 @@ from cachepipe.engine.run.input_cleanup import InputCleanup
 from cachepipe.engine.run.scratch import Scratch
 from cachepipe.errors import CachepipeError
 from cachepipe.plan.bind import Answers
+from cachepipe.plan.nodes import Stage
 from cachepipe.plan.policy import Policy
 from cachepipe.remote import Remote, team_cache
 from cachepipe.sources import Wanted
@@ -45,6 +47,7 @@ class Session:
         self.warming = warming  # the names of the datasets that are built side by side
         self.ray, self.checks_inputs = policy.ray, policy.checks_inputs
         self.is_building, self.is_peek = False, policy.allows == "peek"
+        self.is_in_worker = False
         self.started = time.time()
         self.once, self._made = Once(), Once()
         # The URLs whose digest only a download can tell, and which the shard pipeline will fetch.
@@ -62,7 +65,7 @@ class Session:
     def in_worker(cls, policy: Policy, once: Once) -> "Session":
         """Return a session for one task. `once` lasts from one task of a job to the next."""
         session = cls(policy, Answers(), set(), remote=None)
-        session.once, session.is_building = once, True
+        session.once, session.is_building, session.is_in_worker = once, True, True
         return session
 
     def input(
@@ -105,6 +108,23 @@ class Session:
 
         return self._made("cluster", lambda: self._own(RayCluster(address)))
 
+    def workers_for(self, stages: Sequence[Stage], *, on_cluster: bool) -> "Executor | None":
+        """Return what runs these stages together, or None if this process has to."""
+        cluster = self.cluster if on_cluster else None
+        stages = [stage for stage in stages if not (cluster and stage.spreads_on_cluster)]
+        stated = [stage.processes for stage in stages if stage.processes]
+        calls = [stage.calls_in_flight for stage in stages if stage.calls_in_flight]
+        if self.is_in_worker or 1 in stated:
+            return None
+        usual = cluster or self.cores
+        if not (stated or cluster or usual.jobs > 1):
+            return None
+        if not (stated or calls):
+            return usual
+        # A stated number may be that of the GPUs, so the number of cores does not lower it.
+        size = min(*(stated or [usual.jobs]), *calls, self.policy.jobs or sys.maxsize)
+        return self._made((usual, size), lambda: self._own(usual.team(size)))
+
     @property
     def exchange(self) -> Remote | None:
         """Where a cluster's nodes leave their shards. If nowhere, they all share this root."""
@@ -122,7 +142,7 @@ class Session:
     def close(self) -> None:
         self.followers.close()
         self.scratch.close()
-        for executor in self._executors:
+        for executor in reversed(self._executors):
             executor.close()
         self._claims.close()
         self._mapped.clear()

@@ -5,13 +5,13 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from cachepipe.arrow.declared import Declared
 from cachepipe.arrow.schema import rows_before
-from cachepipe.engine.ops.base import Op, push, stage_op
+from cachepipe.engine.ops.base import Op, push, push_all, stage_op
 from cachepipe.engine.ops.counted import counted
 from cachepipe.engine.run.blocks import Block
 from cachepipe.engine.run.context import BuildContext
@@ -28,17 +28,19 @@ if TYPE_CHECKING:
     from cachepipe.workers.executors import Submit
 
 _TASK_SECONDS = 0.25
+_ROUNDS_IN_TASK = 8  # of calls in flight. Some places are empty while a task's last calls end
 
 
 class TaskSizer:
     """Sizes tasks by how long those before took: long enough to be worth sending, and no longer."""
 
-    def __init__(self) -> None:
-        self.items = 1
+    def __init__(self, in_flight: int = 0) -> None:
+        """`in_flight` is how many items a worker has under way at once, if it has several."""
+        self.items, self._least = in_flight or 1, _ROUNDS_IN_TASK * in_flight
 
     def learn(self, items: int, seconds: float) -> None:
         fitting = items * _TASK_SECONDS / max(seconds, 1e-6)
-        self.items = max(1, int(min(fitting, 16 * max(items, self.items), 2**20)))
+        self.items = max(1, self._least, int(min(fitting, 16 * max(items, self.items), 2**20)))
 
 
 class _Destination(NamedTuple):
@@ -59,19 +61,21 @@ class _Result(NamedTuple):
 
 
 def _work(
-    stages: tuple[Stage, ...], to: _Destination | None, watch: Watch | None, blocks: list[Block]
+    stages: tuple[Stage, ...], watch: Watch | None, task: tuple[_Destination | None, list[Block]]
 ) -> _Result:
     started, reads, tally = time.perf_counter(), Reads(), Tally(stages)
-    results = push(blocks, _ops(stages, tally))
+    to, blocks = task
     # If the task has no watch, keep the current one: a user's function may be iterating this pipe.
-    with watching(watch, reads) if watch else nullcontext():
+    with watching(watch, reads) if watch else nullcontext(), ExitStack() as stack:
+        ops = [stack.enter_context(closing(op)) for op in _ops(stages, tally, None)]
+        results = push_all(blocks, ops)
         output = list(results) if to is None else _written(results, to)
     seconds = time.perf_counter() - started
     return _Result(output, reads, sum(map(len, blocks)), seconds, tally.counts(stages))
 
 
-def _ops(stages: tuple[Stage, ...], tally: Tally) -> list[Op]:
-    return [counted(stage_op(stage, None), stage, tally) for stage in stages]
+def _ops(stages: tuple[Stage, ...], tally: Tally, context: BuildContext | None) -> list[Op]:
+    return [counted(stage_op(stage, context), stage, tally) for stage in stages]
 
 
 def _written(blocks: Iterator[Block], to: _Destination) -> Written:
@@ -85,22 +89,21 @@ class ParallelOp(Op):
     """Runs a segment's stages in tasks. With `writer`, their rows go straight to it."""
 
     def __init__(self, segment: Segment, context: BuildContext, writer: RowWriter | None) -> None:
-        self._segment, self._writer, self._executor = segment, writer, context.executor
-        self._context = context
-        self._runs_here = self._executor.jobs == 1 and not context.uses_cluster
-        self._sizer = TaskSizer()
+        self._segment, self._writer, self._context = segment, writer, context
+        session, first = context.session, segment.stages[0]
+        self._executor = session.workers_for(segment.stages, on_cluster=context.uses_cluster)
+        in_flight = 0 if session.is_peek else first.calls_in_flight or 0
+        jobs = self._executor.jobs if self._executor and not first.spreads_on_cluster else 1
+        self._sizer = TaskSizer(-(-in_flight // jobs) * (segment.batch_size or 1))
+        self._ops_here: list[Op] = []
         self._pending: deque[Future[_Result]] = deque()
         # A temporary file lasts as long as its items, so a task's are held until its result is in.
         self._sent: deque[list[Block]] = deque()
         self._held: list[Block] = []  # for the next task
         self._held_items = self._held_bytes = 0
         self._before_first_block = ExitStack()
-        if not self._runs_here:
+        if self._executor:
             self._before_first_block.enter_context(self._executor.standing_by())
-
-    @functools.cached_property
-    def _ops_here(self) -> list[Op]:
-        return _ops(self._segment.stages, self._context.tally)
 
     @functools.cached_property
     def _submit(self) -> "Submit":
@@ -110,14 +113,24 @@ class ParallelOp(Op):
             to = _Destination(staging.root, staging.folder, writer.declared, writer.file_bytes)
         stages, watch = self._segment.stages, self._context.watch
         own = watch and watch.only([each for stage in stages for each in stage.functions()])
-        return self._executor.prepare(functools.partial(_work, stages, to, own))
+        assert self._executor
+        # All shards then send the same bytes, so a worker keeps the function and what it loaded.
+        submit = self._executor.prepare(functools.partial(_work, stages, own))
+        return lambda blocks: submit((to, blocks))
 
     def push(self, block: Block) -> Iterator[Block]:
         self._before_first_block.close()
-        if self._runs_here or block.is_fleeting:
-            yield from self.flush()
+        first = self._segment.stages[0]
+        is_placed = first.processes or first.calls_in_flight
+        if not self._executor or (block.is_fleeting and not is_placed):
+            yield from self._send(0)
+            stages, context = self._segment.stages, self._context
+            self._ops_here = self._ops_here or _ops(stages, context.tally, context)
             yield from push([block], self._ops_here)
             return
+        block = block.lasting()
+        # A peek sends a task only when the one before has not given enough.
+        most_pending = 0 if is_placed and self._context.session.is_peek else 2 * self._executor.jobs
         most_bytes, each = block.most_bytes_in_task, block.nbytes // len(block) + 1
         start = 0
         while start < len(block):
@@ -130,10 +143,11 @@ class ParallelOp(Op):
             self._held_items += len(piece)
             self._held_bytes += each * len(piece)
             if self._held_items >= self._sizer.items or self._held_bytes + each > most_bytes:
-                yield from self._send(2 * self._executor.jobs)
+                yield from self._send(most_pending)
 
     def flush(self) -> Iterator[Block]:
-        return self._send(0)
+        yield from self._send(0)
+        yield from push_all((), self._ops_here)
 
     def _send(self, most_pending: int) -> Iterator[Block]:
         """Start a task with what is held. Yield the results that are ready, or must be awaited."""
@@ -160,4 +174,6 @@ class ParallelOp(Op):
 
     def close(self) -> None:
         self._before_first_block.close()
+        for op in self._ops_here:
+            op.close()
         stop(self._pending)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cachepipe.engine.build.shards.job import ShardJob
 from cachepipe.engine.build.shards.sink import Deliver, Held, Sink
+from cachepipe.engine.ops.concurrent import pool_of_shards
 from cachepipe.engine.ops.download import prefetch
 from cachepipe.engine.run import inputs
 from cachepipe.engine.run.context import BuildContext
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 # An entry costs some milliseconds, so small sources are packed into one, up to the larger size.
 _SMALL_SOURCE_BYTES = 2**20
 _MOST_GROUP_BYTES = 8 * 2**20
+_MOST_THREADS = 256  # each source that is under way has some open files
 
 # A source's position in the dataset, the source, and a shard that serves if it has not changed.
 Missing = tuple[int, Wanted, Held | None]
@@ -93,7 +95,8 @@ class Dispatcher:
         reads_whole_files = any(stage.reads_whole_files for stage in self._job.stages)
         if not missing:
             return
-        if cluster := self._session.cluster:
+        stages, session = self._job.stages, self._session
+        if session.ray and (cluster := session.workers_for(stages, on_cluster=True)):
             on_cluster = functools.partial(self._on_cluster, cluster.prepare(work))
             # A task that waits for a node which fetches for itself takes no disk.
             busy = 2 * cluster.jobs if self._sink.is_remote else cluster.jobs
@@ -101,6 +104,8 @@ class Dispatcher:
             yield from map_in_threads(on_cluster, paced(missing), window)
         elif len(missing) == 1:
             yield self._here(missing[0])
+        elif any(stage.processes or stage.calls_in_flight for stage in stages):
+            yield from self._in_threads(paced(missing))
         # With few archives, share their members among workers. A reader's file cannot be split.
         elif len(missing) < self._session.cores.jobs * (1 if reads_whole_files else 4):
             yield from map_in_threads(self._here, paced(missing), self._window(len(missing), 1))
@@ -143,6 +148,31 @@ class Dispatcher:
         receipt, reads = self._sink.deliver(self._job, [wanted], build)
         self._add_reads(reads)
         return self._released(self._sink.receive([wanted], receipt))
+
+    def _in_threads(self, missing: Iterable[Missing]) -> Iterator[list[Held]]:
+        """Build every shard here, since a stage says in which processes it is to run."""
+        stages = self._job.stages
+        if any(stage.processes == 1 and not stage.calls_in_flight for stage in stages):
+            with closing(self._groups(missing, TaskSizer())) as groups:  # of one source each
+                for group in groups:
+                    yield [group] if isinstance(group, Held) else self._in_slices(*group)
+            return
+        most = max(stage.calls_in_flight or stage.processes or 1 for stage in stages)
+        pools = [pool_of_shards(each, self._context) for each in stages if each.calls_in_flight]
+        # A source that only waits for its last calls holds little, so it does not count as read.
+        most_read = self._window(max(DOWNLOADS_AT_ONCE, 2 * most * (not pools)), 1)
+        running: set[Future[list[Held]]] = set()
+
+        def started() -> Iterator[Future[list[Held]]]:
+            for each in missing:
+                while len(running) - sum(pool.draining for pool in pools) >= most_read:
+                    checkpoint()
+                    time.sleep(0.005)
+                running.add(future := in_thread(self._here, each))
+                future.add_done_callback(running.discard)
+                yield future
+
+        yield from in_order(started(), min(4 * most + DOWNLOADS_AT_ONCE, _MOST_THREADS))
 
     def _on_cluster(self, submit: "Submit", missing: Missing) -> list[Held]:
         _, wanted, earlier = missing

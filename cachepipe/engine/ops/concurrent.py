@@ -1,0 +1,242 @@
+"""Running a stage with several calls in flight.
+
+A function of one item is called ahead, and its outcomes are then replayed, in order, through the
+stage's ordinary op. So rows, types and errors are as without `concurrency`. The op of a function of
+batches runs whole in a thread, for each batch.
+"""
+
+import copy
+import inspect
+import itertools
+from collections import deque
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
+from contextlib import aclosing, nullcontext
+from dataclasses import replace
+from typing import Any, NamedTuple
+from weakref import WeakSet
+
+import pyarrow as pa
+
+from cachepipe import this_worker
+from cachepipe.engine.ops.base import Concurrently, Op, plain_op, runs
+from cachepipe.engine.ops.calls import Yielded
+from cachepipe.engine.run.blocks import Block, KnownBlock
+from cachepipe.engine.run.call_pool import MOST_BYTES, Call, Owner, Pool
+from cachepipe.engine.run.context import BuildContext
+from cachepipe.keys import Function
+from cachepipe.plan import stages
+from cachepipe.plan.item_copies import unshared
+from cachepipe.plan.nodes import Stage
+from cachepipe.reads import hooks
+from cachepipe.threads import checkpoint, context_until
+from cachepipe.tracebacks import function_name, is_async
+
+_MOST_ITEMS = 2**14  # how far the other calls may get ahead of a slow one
+_SECONDS_BETWEEN_BLOCKS = 0.05
+
+
+class _Piece(NamedTuple):
+    block: Block
+    calls: list[Call]  # one for each item, or one for the batch
+    size: int
+
+
+# The functions that have made a call in this process, and so have loaded what they load lazily.
+_called_before: WeakSet[Function] = WeakSet()
+
+
+def pool_of_shards(node: Stage, context: BuildContext) -> Pool:
+    assert isinstance(node, stages.Call)
+    return context.session.once(("calls", node.function), lambda: _pool_for(node))
+
+
+def _pool_for(node: stages.Call) -> Pool:
+    function, total = node.function, node.concurrency or 1
+    # `functools.cache` lets every thread that comes before its first result load the model again.
+    starts_alone = bool(function.hints.cached_functions) and function not in _called_before
+    _called_before.add(function)
+    limit = total if node.spreads_on_cluster else this_worker.share_of(total)
+    return Pool(limit, node.lane_limit, starts_alone=starts_alone and not is_async(function.fn))
+
+
+@runs(Concurrently)
+class ConcurrentOp(Op):
+    def __init__(self, node: stages.Call, context: BuildContext | None) -> None:
+        self._node = node
+        self._is_peek = context is not None and context.session.is_peek
+        is_shard = context is not None and context.keeps_evidence
+        self._pool = pool_of_shards(node, context) if context and is_shard else _pool_for(node)
+        runs_tasks = is_async(node.function.fn) and not node.batch_size
+        self._owner = Owner(runs_tasks, stops_at_error=not getattr(node, "skips", False))
+        self._pieces: deque[_Piece] = deque()
+        self._input_bytes = 0
+        self._replaying: Iterator[Call] = iter(())
+        self._replay = self._op_calling(lambda _: self._outcome(next(self._replaying)))
+
+    def push(self, block: Block) -> Iterator[Block]:
+        block, start = block.lasting(), 0
+        each = block.nbytes // len(block) + 1
+        while start < len(block):
+            if (room := self._room(each)) > 0:
+                piece = block if self._node.batch_size else block.slice(start, start + room)
+                start += len(piece)
+                self._submit(piece, each * len(piece))
+                if start == len(block):
+                    yield from self._ready()
+            else:
+                yield from self._after_waiting()
+
+    def flush(self) -> Iterator[Block]:
+        self._owner.is_draining = True
+        while self._pieces:
+            yield from self._after_waiting()
+
+    def close(self) -> None:
+        self._pool.leave(self._owner)
+        self._pieces.clear()
+
+    def _room(self, item_bytes: int) -> int:
+        """Return how many more calls to submit now."""
+        owner, limit = self._owner, self._pool.limit
+        pending = owner.submitted - owner.taken
+        if owner.last_wanted < owner.submitted:
+            return 0
+        if self._is_peek:  # it may want no more than it has got
+            room = min(owner.taken + 1, limit) if not pending else 0
+        else:
+            fitting = min(_MOST_ITEMS - pending, (MOST_BYTES - self._input_bytes) // item_bytes)
+            room = max(fitting, limit - pending)
+        owner.wants_room = room > 0 >= self._pool.room
+        return min(room, self._pool.room)
+
+    def _after_waiting(self) -> Iterator[Block]:
+        owner = self._owner
+        if owner.running or not (self._pieces and self._pieces[0].calls[0].is_done):
+            owner.wake.wait(_SECONDS_BETWEEN_BLOCKS)
+        owner.wake.clear()
+        owner.wants_room = False
+        checkpoint()
+        return self._ready()
+
+    def _submit(self, block: Block, size: int) -> None:
+        node, owner = self._node, self._owner
+        context, fn = context_until(owner.stopped), hooks.watched(node.function.fn)
+        if node.batch_size:
+            calls = [Call(owner, self._blocks_of(block, fn), context)]
+        else:
+            items = list(block.items())
+            if node.only_selects:  # what the function does to an item is not kept
+                items = list(map(unshared, items)) if isinstance(block.content, list) else items
+            elif fields := block.fields:
+                # The op looks for these very values in the results, so the rows must stay unedited.
+                block = KnownBlock(items, block.trail, block.names, fields)
+                items = items if None in fields else list(map(_own_row, items))
+            else:
+                block = Block(items, block.trail)
+            work = _results_async if owner.is_async else _results
+            calls = [
+                Call(owner, work(fn, item, node.expands), context, node.lane_of(item))
+                for item in items
+            ]
+        self._pieces.append(_Piece(block, calls, size))
+        self._input_bytes += size
+        self._pool.submit(owner, calls)
+
+    def _ready(self) -> Iterator[Block]:
+        """Yield the results of the finished calls that no unfinished one comes before."""
+        while self._pieces:
+            block, calls, size = self._pieces[0]
+            count = sum(1 for _ in itertools.takewhile(_is_ready, calls))
+            if not count:
+                return
+            # The op drops what it has gathered when it raises, and those calls were paid for.
+            if 0 < (before_error := self._owner.last_wanted - calls[0].position) < count:
+                count = int(before_error)
+            if count == len(calls):
+                self._pieces.popleft()
+                self._input_bytes -= size
+            else:
+                self._pieces[0] = _Piece(block.slice(count, len(block)), calls[count:], size)
+                block = block.slice(0, count)
+            if self._node.batch_size:
+                yield from self._pool.take(calls[0])
+            else:
+                self._replaying = iter(calls[:count])
+                yield from self._replay.push(block)
+
+    def _outcome(self, call: Call) -> Any:
+        results = self._pool.take(call)
+        if self._node.expands:
+            return results
+        [result] = results
+        return result
+
+    def _blocks_of(self, batch: Block, fn: Callable[[Any], Any]) -> Iterator[Block]:
+        yield from self._op_calling(lambda given: _called(fn, given)).push(batch)
+
+    def _op_calling(self, stand_in: Callable[[Any], Any]) -> Op:
+        """Return the stage's ordinary op, with `stand_in` under the name of its function."""
+        function = copy.copy(self._node.function)
+        stand_in.__name__ = function_name(function.fn)
+        stand_in.__qualname__ = getattr(function.fn, "__qualname__", stand_in.__name__)
+        function.fn = stand_in
+        return plain_op(replace(self._node, function=function), None)
+
+
+def _is_ready(call: Call) -> bool:
+    return call.is_done or call.is_far_ahead
+
+
+def _own_row(item: Any) -> Any:
+    return item.copy() if type(item) in (dict, list) else item
+
+
+def _called(fn: Callable[[Any], Any], item: Any) -> Any:
+    """A plain function, such as a lambda, may return what an `async def` gave it."""
+    hooks.enter_users_call()
+    result = fn(item)
+    return Pool.awaited(result) if inspect.isawaitable(result) else result
+
+
+def _results(fn: Callable[[Any], Any], item: Any, expands: bool) -> Iterator[Any]:
+    result = _called(fn, item)
+    if not expands:
+        yield result
+    elif isinstance(result, AsyncIterable):
+        remaining = _flattened_async(result)
+        while (each := Pool.awaited(anext(remaining, None))) is not None:
+            yield each
+    else:
+        yield from _flattened(result)
+
+
+async def _results_async(fn: Callable[[Any], Any], item: Any, expands: bool) -> AsyncIterator[Any]:
+    hooks.enter_users_call()
+    result = fn(item)
+    if inspect.isawaitable(result):
+        result = await result
+    if not expands:
+        yield result
+    elif isinstance(result, AsyncIterable):
+        async with aclosing(_flattened_async(result)) as results:
+            async for each in results:
+                yield each
+    else:
+        for each in _flattened(result):
+            yield each
+
+
+def _flattened(results: Iterable[Any]) -> Iterator[Any]:
+    return map(_as_yielded, [results] if isinstance(results, pa.RecordBatch) else results)
+
+
+async def _flattened_async(results: Any) -> Any:
+    async with aclosing(results) if inspect.isasyncgen(results) else nullcontext():
+        async for result in results:
+            yield _as_yielded(result)
+
+
+def _as_yielded(result: Any) -> Any:
+    if isinstance(result, pa.RecordBatch):
+        return result
+    return Yielded(result.copy() if type(result) is dict else result, unshared(result))

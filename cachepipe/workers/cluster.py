@@ -78,13 +78,14 @@ class _Actors(RayCluster):
         # They reserve nothing, or the other stages' tasks could wait for ever. Older releases
         # of Ray hide the GPUs from such an actor unless they are told not to.
         sees_gpus = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
+        environment = sees_gpus if kind == "GPU" else None
         actor = ray.remote(num_cpus=0, max_restarts=3, max_task_retries=3)(_Actor)
         self._actors = []
         for index in range(size):
             node = places[index % len(places)] if places else alive[0]["NodeID"]
-            options = {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=True)}
-            options |= {"runtime_env": sees_gpus} if kind == "GPU" else {}
-            self._actors.append(actor.options(**options).remote(index, size))
+            there = NodeAffinitySchedulingStrategy(node, soft=True)
+            placed = actor.options(scheduling_strategy=there, runtime_env=environment)
+            self._actors.append(placed.remote(index, size))
         self._tasks: list[set[Future[Any]]] = [set() for _ in range(size)]
         self._lock = threading.Lock()
 
@@ -105,7 +106,7 @@ class _Actor:
     def __init__(self, index: int, count: int) -> None:
         this_worker.become(index, count)
 
-    def run(self, task: bytes, argument: bytes) -> bytes:
+    def run(self, task: bytes, argument: bytes) -> Any:
         return _run_on_node(task, argument)
 
 

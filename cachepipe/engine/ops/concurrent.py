@@ -10,7 +10,7 @@ import inspect
 import itertools
 from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
-from contextlib import aclosing, nullcontext
+from contextlib import aclosing
 from dataclasses import replace
 from typing import Any, NamedTuple
 from weakref import WeakSet
@@ -90,6 +90,9 @@ class ConcurrentOp(Op):
         self._owner.is_draining = True
         while self._pieces:
             yield from self._after_waiting()
+
+    def worked_on(self) -> float:
+        return self._owner.finished * (self._node.batch_size or 1)
 
     def close(self) -> None:
         self._pool.leave(self._owner)
@@ -231,9 +234,12 @@ def _flattened(results: Iterable[Any]) -> Iterator[Any]:
 
 
 async def _flattened_async(results: Any) -> Any:
-    async with aclosing(results) if inspect.isasyncgen(results) else nullcontext():
+    try:
         async for result in results:
             yield _as_yielded(result)
+    finally:
+        if inspect.isasyncgen(results):
+            await results.aclose()
 
 
 def _as_yielded(result: Any) -> Any:

@@ -44,6 +44,7 @@ class Owner:
     wants_room: bool = False  # whether it has calls that wait for room
     is_draining: bool = False  # whether it has no more calls to submit
     submitted: int = 0
+    finished: int = 0
     taken: int = 0
     last_wanted: float = math.inf  # the position of its first fatal error
     held_bytes: int = 0
@@ -219,6 +220,7 @@ class Pool:
             call.is_done, call.task, self._limit_now = True, None, self.limit
             self._running -= not call.is_aside
             self._aside -= call.is_aside
+            owner.finished += 1
             owner.running.remove(call)
             self._leave_lane(call)
             self._after_change()

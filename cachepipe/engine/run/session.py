@@ -123,7 +123,7 @@ class Session:
             return usual
         # A stated number may be that of the GPUs, so the number of cores does not lower it.
         size = min(*(stated or [usual.jobs]), *calls, self.policy.jobs or sys.maxsize)
-        return self._made((usual, size), lambda: self._own(usual.team(size)))
+        return self._made(("team", bool(cluster), size), lambda: self._own(usual.team(size)))
 
     @property
     def exchange(self) -> Remote | None:

@@ -15,12 +15,20 @@ from cachepipe.arrow.labels import names_for_datasets
 from cachepipe.arrow.passed_on import Fields, Slot, in_type
 from cachepipe.arrow.schema import conform, conform_column
 from cachepipe.arrow.typed import typed
-from cachepipe.arrow.types import READ_KEY, SHAPE_KEY, Shape, is_json, is_list, with_inferred_mark
+from cachepipe.arrow.types import (
+    READ_KEY,
+    SHAPE_KEY,
+    WRITTEN_KEY,
+    Shape,
+    is_json,
+    is_list,
+    with_inferred_mark,
+)
 
 __all__ = ["KnownRows", "Shape", "as_read", "encode", "for_others", "with_shape"]
 
 _VALUE_COLUMN = "value"
-_MARKS = (SHAPE_KEY, READ_KEY)
+_MARKS = (SHAPE_KEY, READ_KEY, WRITTEN_KEY)
 
 Names = tuple[str, ...] | None
 Types = Mapping[str, pa.DataType]

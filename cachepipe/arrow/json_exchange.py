@@ -84,6 +84,21 @@ def exported(value: Any) -> Any:
     return pa.RecordBatch.from_arrays(list(map(cast, value.columns, schema.types)), schema=schema)
 
 
+def with_small_json(value: Any) -> Any:
+    """Return an exported schema or batch with 32-bit offsets in its JSON, as `datasets` needs."""
+
+    def small(kind: pa.DataType) -> pa.DataType:
+        return pa.json_() if isinstance(kind, pa.JsonType) else types.with_children(kind, small)
+
+    schema = value if isinstance(value, pa.Schema) else value.schema
+    if not any(map(_holds_arrow_json, schema.types)):
+        return value
+    schema = retyped(schema, small)
+    if isinstance(value, pa.Schema):
+        return schema
+    return pa.RecordBatch.from_arrays(list(map(cast, value.columns, schema.types)), schema=schema)
+
+
 def retyped(schema: pa.Schema, change: Callable[[pa.DataType], pa.DataType]) -> pa.Schema:
     return pa.schema([field.with_type(change(field.type)) for field in schema], schema.metadata)
 

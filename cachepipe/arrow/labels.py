@@ -7,14 +7,14 @@ and written there for other libraries.
 
 import json
 from collections.abc import Sequence
-from typing import Any
 
 import pyarrow as pa
+
+from cachepipe.arrow import features
 
 Name = str | int | float | bool
 
 _NAMES_KEY = b"cachepipe:labels"
-_DATASETS_KEY = b"huggingface"
 
 
 def has_names(field: pa.Field) -> bool:
@@ -43,29 +43,28 @@ def with_common_names(field: pa.Field, *both: pa.Field) -> pa.Field:
 def names_in_fields(batch: pa.RecordBatch) -> pa.RecordBatch:
     """Move the names of each `ClassLabel` into its column's field."""
     schema = batch.schema
-    if b"ClassLabel" not in (schema.metadata or {}).get(_DATASETS_KEY, b""):
+    if b"ClassLabel" not in (schema.metadata or {}).get(features.KEY, b""):
         return batch
-    document, fields = _document_in(schema), []
-    features = document["info"]["features"]
+    stated, fields = features.stated(schema), []
     for field in schema:
-        names = _class_names(features.get(field.name))
+        names = _class_names(stated.get(field.name))
         if names is not None and pa.types.is_integer(field.type):
-            del features[field.name]
+            del stated[field.name]
             if list(map(str, names_in(field) or ())) != names:  # our own need not be text
                 field = with_names(field, names)
         fields.append(field)
-    return with_schema(batch, pa.schema(fields, _metadata_with(schema, document)))
+    return with_schema(batch, features.stating(pa.schema(fields, schema.metadata), stated))
 
 
 def names_for_datasets(schema: pa.Schema) -> pa.Schema:
     """Also state each column of labels as a `ClassLabel`."""
     if not (named := list(filter(has_names, schema))):
         return schema
-    document = _document_in(schema)
+    stated = features.stated(schema)
     for field in named:
         names = list(map(str, names_in(field) or ()))
-        document["info"]["features"][field.name] = {"names": names, "_type": "ClassLabel"}
-    return schema.with_metadata(_metadata_with(schema, document))
+        stated[field.name] = {"names": names, "_type": "ClassLabel"}
+    return features.stating(schema, stated)
 
 
 def with_schema(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
@@ -77,17 +76,3 @@ def _class_names(feature: object) -> list[str] | None:
         return None
     names = feature.get("names")
     return names if isinstance(names, list) else None
-
-
-def _document_in(schema: pa.Schema) -> dict[str, Any]:
-    try:
-        document: dict[str, Any] = json.loads((schema.metadata or {})[_DATASETS_KEY])
-        if isinstance(document["info"]["features"], dict):
-            return document
-    except (LookupError, TypeError, ValueError):
-        pass
-    return {"info": {"features": {}}}
-
-
-def _metadata_with(schema: pa.Schema, document: dict[str, Any]) -> dict[bytes, bytes]:
-    return {**(schema.metadata or {}), _DATASETS_KEY: json.dumps(document).encode()}

@@ -21,6 +21,8 @@ ITEMS = None
 SHAPE_KEY = b"cachepipe.shape"
 # Schema metadata of a batch that a reader made. The writer may cut such a batch to fit a file.
 READ_KEY = b"cachepipe.read"
+# Schema metadata of a Parquet file that `Dataset.write` made: its rows' shape, and their columns.
+WRITTEN_KEY = b"cachepipe.written"
 # Field metadata of a struct that stands for a list or tuple of unlike values, such as (1, "a").
 SEQUENCE_KEY = b"cachepipe.sequence"
 # Field metadata of a JSON column that nobody asked for: its dicts were irregular.

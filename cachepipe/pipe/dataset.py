@@ -591,6 +591,57 @@ class Dataset:
         self._view.refuse_if_streamed("to_arrow()", _IN_BATCHES)
         return self._view.to_arrow()
 
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """Give the rows batch by batch to DuckDB, Polars, pyarrow or any other reader of Arrow."""
+        from cachepipe.exchange.batches import reader_of
+
+        return reader_of(self._view).__arrow_c_stream__(requested_schema)
+
+    def to_pandas(self) -> Any:
+        """Return a copy of all rows as a `pandas.DataFrame`. Nested values are as in the rows.
+
+        Example:
+            >>> Dataset.from_arrays(n=[10, 20, 30]).to_pandas()["n"].tolist()
+            [10, 20, 30]
+        """
+        from cachepipe.exchange.frames import to_pandas
+
+        return to_pandas(self._view)
+
+    def to_datasets(self) -> Any:
+        """Return the rows as a Hugging Face `datasets.Dataset`, with their labels and images.
+
+        It maps a cached dataset's own files. Rows that a function makes, or that are streamed or
+        in memory, are first written to the cache of `datasets`.
+
+        Example:
+            >>> Dataset.from_arrays(n=[10, 20, 30]).to_datasets()[1]
+            {'n': 20}
+        """
+        from cachepipe.exchange.hugging_face import to_datasets
+
+        return to_datasets(self._view)
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """Write the rows to a file or a folder, from which `load` gives them back.
+
+        A file is whole or absent. A column that the format cannot hold exactly is an error.
+
+        Args:
+            path: A path or an fsspec URL. It ends in `.parquet`, or in `.jsonl` with or without
+                `.gz`, `.zst`, `.bz2` or `.xz`. With no ending it is a folder, which gets numbered
+                Parquet files in the Hub's layout, in place of those that were written there before.
+
+        Example:
+            >>> from cachepipe import Pipe, load
+            >>> Pipe([{"n": 1}]).cache("example/one").write("one.jsonl.gz")
+            >>> list(load("./one.jsonl.gz"))
+            [{'n': 1}]
+        """
+        from cachepipe.exchange.files import write
+
+        write(self._view, path)
+
 
 def _marks_of(cached: CachedDataset) -> Iterator[str]:
     """Yield the marks of the views that a cached dataset is made from, at any remove."""

@@ -15,8 +15,6 @@ from cachepipe.threads import map_in_threads
 
 _UPLOADS_AT_ONCE = 4
 _REQUESTS_AT_ONCE = 16
-# On these an upload appears whole or not at all. Elsewhere that takes a rename.
-_OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "abfs", "abfss", "az", "oss"}
 
 
 class Writer:
@@ -119,7 +117,7 @@ class Writer:
     def _new_file(self, entry_id: EntryId, name: str) -> Iterator[str]:
         """Yield the path to write, such that the file appears under `name` only when whole."""
         filesystem, path = self._filesystem, self._path(entry_id, name)
-        if self._url.partition("://")[0] in _OBJECT_STORES:
+        if self._url.partition("://")[0] in urls.OBJECT_STORES:
             yield path
             return
         filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)

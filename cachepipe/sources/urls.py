@@ -22,6 +22,8 @@ _BETWEEN_LINKS = re.compile(r"::(?![0-9A-Fa-f:.]*\](?:[:/?#]|$))")  # not the ::
 _BARE_PROTOCOL = re.compile(r"([a-z]+|s3a?)(://)?")
 # fsspec's file systems that only read what the next link of a chain gives them.
 _CACHES = {"simplecache", "filecache", "blockcache", "cached"}
+# On these an upload appears whole or not at all. Elsewhere that takes a rename.
+OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "abfs", "abfss", "az", "oss"}
 _WRAPPERS = {"zip", "tar", "libarchive", "dir", *_CACHES}
 
 

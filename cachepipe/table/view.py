@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cachepipe.arrow import encodings
+from cachepipe.arrow import encodings, features
 from cachepipe.arrow.encode import KnownRows, for_others
 from cachepipe.arrow.passed_on import Slot, fields_to_keep
 from cachepipe.arrow.schema import RowConflict, rows_before
@@ -255,7 +255,9 @@ class View:
         for cut in self.stored_cuts() if len(self) else [range(0)]:
             with rows_before(cut.start):
                 batches += self.batches(cut)
-        return for_others(pa.Table.from_batches(unified(batches)))
+        table = pa.Table.from_batches(batches := unified(batches))
+        stated = features.with_media(table.schema, batches).metadata
+        return for_others(table.replace_schema_metadata(stated))
 
     def runs_of_one_part(self) -> Iterator[range]:
         changes = [] if self.owners is None else (np.diff(self.owners).nonzero()[0] + 1).tolist()

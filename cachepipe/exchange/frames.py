@@ -1,0 +1,29 @@
+"""A view as a pandas data frame."""
+
+from typing import Any
+
+import pyarrow as pa
+
+from cachepipe.arrow.decode import python_values
+from cachepipe.exchange.batches import with_all_types
+from cachepipe.exchange.libraries import imported
+from cachepipe.table.view import View
+
+
+def to_pandas(view: View) -> Any:
+    pandas = imported("pandas", "to_pandas()")
+    table = with_all_types(view, lambda batches: pa.Table.from_batches(batches, batches.schema))
+    columns = {name: _series(pandas, table[name]) for name in table.column_names}
+    return pandas.DataFrame(columns)
+
+
+def _series(pandas: Any, column: pa.ChunkedArray) -> Any:
+    """Arrow's own conversion would make floats of integers beside a None, at any depth."""
+    kind = column.type
+    if pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
+        values = [value for chunk in column.chunks for value in python_values(chunk)]
+        return pandas.Series(values, dtype=object)
+    if pa.types.is_integer(kind) and column.null_count:
+        dtype = pandas.api.types.pandas_dtype(str(kind).replace("u", "U").replace("i", "I"))
+        return column.to_pandas(types_mapper={kind: dtype}.get)
+    return column.to_pandas()

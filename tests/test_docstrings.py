@@ -53,6 +53,7 @@ def test_the_examples_run(module, tmp_path, monkeypatch):
         names = {key: getattr(home, key) for home in (cachepipe, module) for key in home.__all__}
         names["__name__"] = "__main__"
         test = doctest.DocTestParser().get_doctest(thing.__doc__ or "", names, name, None, None)
-        if "torch" not in name or importlib.util.find_spec("torch"):
+        needed = re.findall(r"torch|(?<=to_)(?:pandas|datasets)", name)
+        if all(map(importlib.util.find_spec, needed)):
             runner.run(test, out=report.append)
     assert runner.tries and not runner.failures, "".join(report)

@@ -1,5 +1,6 @@
 """A block of rows to a record batch, and the shape in which its rows come back."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -25,7 +26,16 @@ from cachepipe.arrow.types import (
     with_inferred_mark,
 )
 
-__all__ = ["KnownRows", "Shape", "as_read", "encode", "for_others", "with_shape"]
+__all__ = [
+    "KnownRows",
+    "Shape",
+    "as_read",
+    "as_written",
+    "encode",
+    "for_others",
+    "with_shape",
+    "written_shape",
+]
 
 _VALUE_COLUMN = "value"
 _MARKS = (SHAPE_KEY, READ_KEY, WRITTEN_KEY)
@@ -110,6 +120,19 @@ def as_read(batch: pa.RecordBatch) -> pa.RecordBatch:
     """Mark a batch that a reader made. Its rows are dicts, and it may be cut to fit a file."""
     marks = {SHAPE_KEY: "dict", READ_KEY: ""}
     return batch.replace_schema_metadata({**(batch.schema.metadata or {}), **marks})
+
+
+def as_written(schema: pa.Schema, shape: Shape) -> pa.Schema:
+    """Mark the schema of a file that `Dataset.write` makes."""
+    mark = json.dumps({"shape": shape, "columns": schema.names})
+    return schema.with_metadata({**(schema.metadata or {}), WRITTEN_KEY: mark})
+
+
+def written_shape(schema: pa.Schema) -> Shape:
+    """Return the shape of the rows that were written. With other columns, they are dicts."""
+    mark = (schema.metadata or {}).get(WRITTEN_KEY)
+    facts = json.loads(mark) if mark else {"columns": None}
+    return facts["shape"] if facts["columns"] == schema.names else "dict"  # type: ignore[no-any-return]
 
 
 def for_others(value: Any) -> Any:

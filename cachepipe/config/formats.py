@@ -70,7 +70,7 @@ def _rows(options: Reading, files: Pipe, others: Pipe | None, with_name: bool = 
         return files.map(partial(rows.file_row, options.stated.get("encoding")), parallel=True)
     if options.format == "parquet":
         names = list(options.columns) if options.columns else None
-        if is_place and names:
+        if is_place:
             return with_stage(files, ReadAsFound("read_parquet", {"columns": names}, with_name))
         return files.read_parquet(columns=names, with_name=with_name)
     if options.format == "lines":

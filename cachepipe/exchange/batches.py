@@ -1,6 +1,7 @@
 """A view's rows as record batches that all have one schema, which is known before the first."""
 
 import itertools
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -33,15 +34,18 @@ class Batches:
     """One pass over a view. Its batches have the stored types, and `for_others` converts them."""
 
     def __init__(self, view: View, at_least: pa.Schema | None = None) -> None:
-        self._rest, self._first = _as_they_come(view), list[pa.RecordBatch]()
+        self._rest, self._first = _as_they_come(view), deque[pa.RecordBatch]()
         self._rows_given = 0
         if view.known_names is None:
             self._take_sample()
         empty = [part.arrow(range(0))[0] for part in view.parts if not part.steps]
         if at_least is not None:
-            empty.insert(0, pa.RecordBatch.from_pylist([], at_least))
+            empty.insert(0, empty_batch(at_least))
         known = [*empty, *self._first]
         self._widest = unified(known)[0].schema if known else pa.schema([])
+        if view.known_names is None:  # a function may yet give None
+            fields = [field.with_nullable(True) for field in self._widest]
+            self._widest = pa.schema(fields, self._widest.metadata)
         self.shape = batch_shape(known[0]) if known else "dict"
         self.schema = retyped(self._widest, _with_typed_files)
         if any(map(features.holds_files, self.schema.types)):
@@ -59,14 +63,16 @@ class Batches:
             rows, size = rows + len(batch), size + size_of(batch)
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
-        first, self._first = self._first, []
-        for batch in itertools.chain(first, self._rest):
+        while (batch := self._next()) is not None:
             with rows_before(self._rows_given):
                 if not batch.schema.equals(self._widest, check_metadata=True):
                     self._require_fit(batch)
                 fitted = conform(batch, self.schema)
             self._rows_given += len(batch)
             yield fitted
+
+    def _next(self) -> pa.RecordBatch | None:
+        return self._first.popleft() if self._first else next(self._rest, None)
 
     def _require_fit(self, batch: pa.RecordBatch) -> None:
         wider = unify(self.schema, batch, all_rows=lambda: [batch])
@@ -99,6 +105,11 @@ def with_all_types(view: View, write: Callable[[Batches], T]) -> T:
     except Widened:
         schema = batches.widest()
     return write(Batches(view, schema))
+
+
+def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
+    """`Schema.empty_table` fails on some extension types."""
+    return pa.RecordBatch.from_arrays([pa.nulls(0, kind) for kind in schema.types], schema=schema)
 
 
 def reader_of(view: View) -> pa.RecordBatchReader:

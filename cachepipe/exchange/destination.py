@@ -92,7 +92,8 @@ def destination_at(url: str, below: str | None) -> Iterator[tuple[Destination, s
         folder = posixpath.join(folder, name, below) if below else folder
         yield (destination := Destination(filesystem, folder, is_local=is_local)), name
     except Exception as error:  # each file system has errors of its own
-        if isinstance(error, CachepipeError | MemoryError) or call_notes(error):
+        is_of_the_place = isinstance(error, OSError) or not is_local
+        if not is_of_the_place or isinstance(error, CachepipeError) or call_notes(error):
             raise
         reason = filesystems.reason_for(error, Source(url)) or type(error).__name__
         raise CachepipeError(

@@ -1,7 +1,6 @@
 """Writing rows as a Parquet file."""
 
 import functools
-import json
 from collections.abc import Iterable, Iterator
 from typing import IO
 
@@ -10,10 +9,11 @@ import pyarrow.parquet as pq
 
 from cachepipe.arrow import types
 from cachepipe.arrow.cast import brief
-from cachepipe.arrow.encode import for_others
+from cachepipe.arrow.encode import as_written, for_others
 from cachepipe.arrow.encodings import size_of
 from cachepipe.arrow.json_exchange import with_small_json
 from cachepipe.errors import CachepipeError
+from cachepipe.exchange.batches import empty_batch
 
 _GROUP_BYTES = 2**25
 _GROUP_ROWS = 2**20
@@ -39,12 +39,11 @@ def row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
 def file_schema(stored: pa.Schema, shape: types.Shape) -> pa.Schema:
     """Return the schema to write, or refuse a column that Parquet cannot hold."""
     schema = with_small_json(for_others(stored))
-    if _fault_in(schema.empty_table()):
+    if _fault_in(pa.table(empty_batch(schema))):
         for field in schema:
-            if fault := _fault_in(pa.schema([field]).empty_table()):
+            if fault := _fault_in(pa.table(empty_batch(pa.schema([field])))):
                 raise _refused(field, fault.rstrip("."))
-    mark = json.dumps({"shape": shape, "columns": schema.names})
-    return schema.with_metadata({**(schema.metadata or {}), types.WRITTEN_KEY: mark})
+    return as_written(schema, shape)
 
 
 def write_parquet(

@@ -89,7 +89,7 @@ class ReadAsFound(Read):
     @property
     def named(self) -> list[str]:
         types = self.columns.types if self.columns else None
-        return [name for name, _ in types] if types else self.options.get("columns", [])
+        return [name for name, _ in types] if types else self.options.get("columns") or []
 
     def __cachepipe_key__(self) -> tuple[object, ...]:
         return (*super().__cachepipe_key__(), "as found", 1)  # raise it if the rows would change

@@ -5,11 +5,12 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, cast
 
+from cachepipe.arrow.encode import with_shape, written_shape
 from cachepipe.engine.ops.base import as_file, runs
 from cachepipe.engine.ops.read import ReadOp
-from cachepipe.engine.run.blocks import Block
+from cachepipe.engine.run.blocks import ArrowBlock, Block
 from cachepipe.engine.run.context import BuildContext
-from cachepipe.engine.run.item_locations import Inside
+from cachepipe.engine.run.item_locations import Inside, Trail
 from cachepipe.errors import CachepipeError
 from cachepipe.formats.found import AsArrow, Found
 from cachepipe.formats.text.columns import CsvColumns
@@ -42,7 +43,7 @@ class AsFoundOp(ReadOp):
         if self._node.reader == "read_csv":
             founds = self._table_rows(self._table(stream, name))
         elif self._node.reader == "read_parquet":
-            options = {"columns": self._named, "may_lack": True, "threads": self._threads}
+            options = {"columns": self._named or None, "may_lack": True, "threads": self._threads}
             founds = self._read(stream, name, **options)
         else:
             founds = super()._found_on(stream, name)
@@ -53,6 +54,13 @@ class AsFoundOp(ReadOp):
                     names = rows if isinstance(rows, list) else [rows.schema.names]
                     self._unseen.difference_update(*names)
                 yield found
+
+    def _block(self, rows: Any, file: str, trail: Trail) -> Block:
+        block = super()._block(rows, file, trail)
+        if self._node.reader != "read_parquet" or self._node.with_name or isinstance(rows, list):
+            return block
+        shape = written_shape(rows.schema)
+        return block if shape == "dict" else ArrowBlock(with_shape(block.arrow(), shape), trail)
 
     def _table(self, stream: BinaryIO, name: str) -> "Table":
         from cachepipe.formats.text.csv_table import Table, TableOptions

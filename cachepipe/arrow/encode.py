@@ -130,9 +130,9 @@ def as_written(schema: pa.Schema, shape: Shape) -> pa.Schema:
 
 def written_shape(schema: pa.Schema) -> Shape:
     """Return the shape of the rows that were written. With other columns, they are dicts."""
-    mark = (schema.metadata or {}).get(WRITTEN_KEY)
-    facts = json.loads(mark) if mark else {"columns": None}
-    return facts["shape"] if facts["columns"] == schema.names else "dict"  # type: ignore[no-any-return]
+    mark = json.loads((schema.metadata or {}).get(WRITTEN_KEY, b"{}"))
+    shape: Shape = mark["shape"] if mark.get("columns") == schema.names else "dict"
+    return shape
 
 
 def for_others(value: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from cachepipe.arrow import types
+from cachepipe.arrow import token_ids, types
 from cachepipe.arrow.cast import common_scalar, family_of, follows, same_type, storable_type
 from cachepipe.arrow.decode import python_values
 from cachepipe.arrow.infer import dict_keys, infer
@@ -96,7 +96,8 @@ def _merged(known: pa.DataType, new: pa.DataType, nested: _Nested) -> pa.DataTyp
         return pa.map_(key, item.with_nullable(True))
     if types.is_list(known):
         with inside(types.ITEMS):
-            item = known.value_field.with_type(nested(known.value_type, new.value_type))
+            item = (new if token_ids.are_ids(new) else known).value_field
+            item = item.with_type(nested(known.value_type, new.value_type))
         size = types.fixed_size(known)
         if size is not None and size == types.fixed_size(new):
             return pa.list_(item.with_nullable(True), size)

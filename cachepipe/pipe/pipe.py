@@ -450,24 +450,74 @@ class Pipe(PipeOfLines):
         """
         return self._then(Unique(None if by is None else _selector("by", by, key, ignore)))
 
-    def pack(
-        self, column: str, length: int, *, separator: float | None = None, drop_last: bool = True
+    def tokenize(
+        self,
+        tokenizer: Any,
+        column: str = "text",
+        *,
+        into: str = "input_ids",
+        add_special_tokens: bool = True,
+        max_length: int | None = None,
     ) -> "Pipe":
-        """Join the numbers of all rows, and cut them into rows of one length.
+        """Replace a column of text by its token ids, on all cores. The rows are dicts.
+
+        The ids are stored in the narrowest type that the vocabulary allows. Rows hold ints, and
+        batches hold int64.
 
         Args:
-            column: The name of a column of lists or arrays. The rows are dicts of it alone.
-            length: How many numbers go into a row.
-            separator: A number to put after each row's, such as an end-of-text token.
-            drop_last: Whether to drop the numbers that are left over. Otherwise they are a short
-                last row.
+            tokenizer: One from `tokenizers` or `transformers`. It is copied as it is now, and its
+                content is in the key. Padding and truncation that are set on it are not used.
+            column: The name of the column of text. Items that are text themselves need none.
+            into: The name of the column of ids.
+            add_special_tokens: Whether to add the tokenizer's own, such as `[CLS]`.
+            max_length: Truncate to so many ids, with the special tokens, as the tokenizer does.
 
         Example:
-            >>> list(Pipe([{"ids": [1, 2, 3]}, {"ids": [4]}]).pack("ids", 3, separator=0))
-            [{'ids': [1, 2, 3]}, {'ids': [0, 4, 0]}]
+            >>> from tokenizers import Tokenizer, models
+            >>> letters = Tokenizer(models.BPE({"a": 0, "b": 1}, []))
+            >>> list(Pipe([{"text": "abba", "label": 1}]).tokenize(letters))
+            [{'input_ids': [0, 1, 1, 0], 'label': 1}]
         """
-        if not isinstance(column, str):
-            raise TypeError(f"column must be a column's name, not {column!r}.")
+        from cachepipe.plan.tokenize import tokenize_stage
+
+        limit = None if max_length is None else whole_number("max_length", max_length, 1)
+        return self._then(tokenize_stage(tokenizer, column, into, bool(add_special_tokens), limit))
+
+    def pack(
+        self,
+        column: str | Sequence[str],
+        length: int,
+        *,
+        cut: bool = True,
+        separator: float | None = None,
+        drop_last: bool = True,
+    ) -> "Pipe":
+        """Join the numbers of all rows into rows of one length, or of at most that length.
+
+        Args:
+            column: The name of a column of lists or arrays, or the names of several whose lists
+                are equally long in each row. The rows are dicts of these alone.
+            length: How many numbers go into a row.
+            cut: With False, no row is cut or dropped. Rows that are near each other are fitted
+                into few packed rows, each with the `seq_lengths` of its parts. A row that is
+                longer than `length` is an error.
+            separator: A number to put after each row's, in every column, such as an end-of-text
+                token.
+            drop_last: Whether to drop the numbers that are left over after cutting. Otherwise
+                they are a short last row.
+
+        Example:
+            >>> rows = Pipe([{"ids": [1, 2]}, {"ids": [3, 4]}, {"ids": [5]}])
+            >>> list(rows.pack("ids", 4, separator=0))
+            [{'ids': [1, 2, 0, 3]}, {'ids': [4, 0, 5, 0]}]
+            >>> list(rows.pack("ids", 3, cut=False))
+            [{'ids': [1, 2, 5], 'seq_lengths': [2, 1]}, {'ids': [3, 4], 'seq_lengths': [2]}]
+        """
+        names = tuple(column) if isinstance(column, list | tuple) else (column,)
+        if not names or not all(isinstance(name, str) for name in names):
+            raise TypeError(f"column must be a column's name, or a list of names, not {column!r}.")
+        if len(set(given := names if cut else (*names, "seq_lengths"))) < len(given):
+            raise ValueError(f"pack would give the columns {given}, of which two have one name.")
         if separator is not None:
             if isinstance(separator, bool) or not isinstance(separator, numbers.Real):
                 raise TypeError(
@@ -476,7 +526,8 @@ class Pipe(PipeOfLines):
             is_whole = isinstance(separator, numbers.Integral)
             separator = int(separator) if is_whole else float(separator)
         length = whole_number("length", length, 1)
-        return self._then(Pack(column, length, separator, bool(drop_last)))
+        columns: Any = names if len(names) > 1 else names[0]
+        return self._then(Pack(columns, length, separator, bool(drop_last), bool(cut)))
 
     def group(self, by: Callable[[str], tuple[Any, str] | None] | None = None) -> "Pipe":
         """Gather members into groups: one dict of bytes each, with its key under "__key__".

@@ -83,21 +83,27 @@ class Unique(Stage):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Pack(Stage):
-    column: str
+    column: str | tuple[str, ...]
     length: int
     separator: float | None
     drop_last: bool
+    cut: bool = True
 
     sees_whole_stream = True
     takes_arrow = True
 
     def __cachepipe_key__(self) -> tuple[object, ...]:
-        return ("pack", self.column, self.length, self.separator, self.drop_last)
+        ending = self.drop_last if self.cut else "whole rows"
+        return ("pack", self.column, self.length, self.separator, ending)
 
     def __str__(self) -> str:
         separator = self.separator is not None and f"separator={self.separator}"
-        drop_last = not self.drop_last and "drop_last=False"
-        return call_text("pack", repr(self.column), self.length, separator, drop_last)
+        ending = (not self.drop_last and "drop_last=False") if self.cut else "cut=False"
+        return call_text("pack", repr(self.column), self.length, separator, ending)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.column,) if isinstance(self.column, str) else self.column
 
     @property
     def scope(self) -> Scope:

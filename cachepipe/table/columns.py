@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cachepipe.arrow import encodings, types
+from cachepipe.arrow import encodings, token_ids, types
 from cachepipe.arrow.cast import cast
 from cachepipe.arrow.decode import decoder
 from cachepipe.arrow.infer import from_numpy
@@ -18,7 +18,7 @@ from cachepipe.arrow.types import Array, ArrayLayout, CannotShare
 from cachepipe.table.gather import DenseGather, RaggedGather, TextGather, unpack
 from cachepipe.table.index import Index, as_array, as_slice
 from cachepipe.table.merging import in_pieces, joined
-from cachepipe.table.ragged import Ragged
+from cachepipe.table.ragged import Ragged, map_arrays
 
 # Copying this much takes about as long as cutting one row out of an Arrow array.
 _BYTES_WORTH_A_SLICE = 2**12
@@ -65,6 +65,7 @@ class ArrowColumn:
         self._edges = np.array(self._starts)
         self._decode = decoder(kind)
         self._layout = _batch_layout(kind)
+        self._widens = token_ids.are_narrow(kind)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ArrowColumn, (self.kind, self.chunks)
@@ -94,6 +95,9 @@ class ArrowColumn:
         return self._decoded(rows)
 
     def take(self, rows: Index) -> Array | Ragged | list[Any]:
+        return _as_int64(self._take(rows)) if self._widens else self._take(rows)
+
+    def _take(self, rows: Index) -> Array | Ragged | list[Any]:
         if isinstance(rows, range):
             if rows.step == 1:
                 return self._take_run(rows)
@@ -122,6 +126,8 @@ class ArrowColumn:
             raise CannotShare(f"it holds {self.kind}, not numbers of one shape")
         if self._layout.dtype.kind == "b":
             raise CannotShare("Arrow packs booleans into bits")
+        if self._widens:
+            raise CannotShare(f"its ids are stored as {self._layout.dtype}, and given as int64")
         low, high = sorted((rows[0], rows[-1])) if rows else (0, -1)
         first, last = (bisect.bisect_right(self._starts, row) for row in (low, high))
         if first < last:
@@ -185,7 +191,7 @@ class ArrowColumn:
 
 def batch_column(array: pa.Array) -> Array | Ragged | list[Any]:
     """Return an Arrow array as a batch holds it. Numbers are read-only, and shared if they can."""
-    array = cast(array, types.with_default_dtype(array.type))
+    array = token_ids.widened(cast(array, types.with_default_dtype(array.type)))
     layout = _batch_layout(array.type)
     if layout is None:
         return decoder(array.type)(array)
@@ -227,6 +233,15 @@ def _batch_layout(kind: pa.DataType) -> ArrayLayout | None:
         return None
     # Only an array's inner lists are sure to be of one length within a row.
     return layout if None not in layout.dims[1:] or types.stored_as(kind) == types.ARRAY else None
+
+
+def _as_int64(column: Array | Ragged | list[Any]) -> Array | Ragged | list[Any]:
+    def widened(array: Array) -> Array:
+        return array.astype(np.int64, copy=False)
+
+    if isinstance(column, Ragged):
+        return map_arrays(column, widened)
+    return widened(column) if isinstance(column, np.ndarray) else column
 
 
 def _read_only(array: Array) -> Array:

@@ -20,10 +20,10 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from cachepipe.errors import CachepipeError
-from cachepipe.keys import Function, bytecode, tokenizer_settings
+from cachepipe.keys import Function, bytecode, tokenizer_copies, tokenizer_settings
 from cachepipe.keys.libraries import is_library
 from cachepipe.keys.rule_triggers import family_of
-from cachepipe.workers import computed, tokenizers, variables
+from cachepipe.workers import computed, variables
 from cachepipe.workers.failures import Failure, reporting_dead_workers
 from cachepipe.workers.surroundings import Surroundings
 
@@ -119,7 +119,7 @@ class _Sender(cloudpickle.Pickler):  # type: ignore[misc]
             recipe = self.dispatch_table[CodeType](bytecode.as_written(value))
             return _code_in_file, (*recipe, value.co_filename)
         elif family_of(value) in tokenizer_settings.FAMILIES:
-            return tokenizers.recipe_of(value)
+            return tokenizer_copies.recipe_of(value)
         return super().reducer_override(value)
 
     def _note_function(self, fn: FunctionType) -> None:

@@ -14,5 +14,6 @@ from cachepipe.engine.ops import (  # noqa: F401
     place_columns,
     read,
     read_place,
+    tokenize,
     unique,
 )

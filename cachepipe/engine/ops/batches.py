@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from cachepipe.arrow import labels
+from cachepipe.arrow import labels, token_ids
 from cachepipe.arrow.conflicts import RowConflict
 from cachepipe.arrow.encode import KnownRows, encode, for_others, with_shape
 from cachepipe.arrow.json_exchange import imported_array
@@ -15,7 +15,7 @@ from cachepipe.arrow.typed import is_never_inferred
 from cachepipe.arrow.types import Misfit
 from cachepipe.engine.ops.base import runs
 from cachepipe.engine.ops.calls import CallOp
-from cachepipe.engine.ops.columns import columns_of
+from cachepipe.engine.ops.columns import columns_of, fields_by_name
 from cachepipe.engine.run.blocks import Block, block_of
 from cachepipe.engine.run.item_locations import Trail
 from cachepipe.errors import CachepipeError
@@ -69,8 +69,9 @@ class MapBatchesOp(CallOp):
         start = 0
         for rows in pieces:
             positions = range(start, start := start + len(rows))
-            marked = rows if isinstance(rows, list) else with_shape(rows, "dict")
-            yield block_of(marked, Trail.of(place, positions, trail.source))
+            if not isinstance(rows, list):
+                rows = with_shape(token_ids.recast(rows, token_ids.narrowed), "dict")
+            yield block_of(rows, Trail.of(place, positions, trail.source))
 
     def _pieces_of(self, result: Any, given: dict[str, "_Given"]) -> list[RowsOrBatch]:
         if isinstance(result, Mapping):
@@ -142,7 +143,7 @@ def _copied(column: Any, given: dict[str, _Given]) -> _Given | None:
 def _arrow_of(block: Block) -> pa.RecordBatch:
     if (batch := block.arrow()) is None:
         columns = columns_of(block, "map_batches")
-        names, fields = tuple(columns), _fields_by_name(block, list(columns))
+        names, fields = tuple(columns), fields_by_name(block, list(columns))
         by_position: Fields = {at: fields[name] for at, name in enumerate(names) if name in fields}
         rows = KnownRows(zip(*columns.values(), strict=True), names, by_position)
         try:
@@ -154,7 +155,7 @@ def _arrow_of(block: Block) -> pa.RecordBatch:
                 "such values in an earlier stage."
             ) from None
     # A column that the function replaces then loses its names.
-    return labels.names_in_fields(for_others(batch))
+    return labels.names_in_fields(for_others(token_ids.recast(batch, token_ids.widened)))
 
 
 def _with_label_names(rows: RowsOrBatch, named: dict[str, list[labels.Name]]) -> RowsOrBatch:
@@ -172,14 +173,14 @@ def _batch_of(block: Block) -> tuple[Batch, dict[str, _Given]]:
     given = {}
     if (arrow := block.arrow()) is None:
         columns = columns_of(block, "map_batches")
-        fields = _fields_by_name(block, list(columns))
+        fields = fields_by_name(block, list(columns))
         for name, values in columns.items():
             shown, array = as_batch_column(values)
             array = array if _is_read_only(shown) else None
             kept = (list(values), fields[name].type) if name in fields else (None, None)
             given[name] = _Given(shown, array, *kept)
     else:
-        fields = _fields_by_name(block, arrow.schema.names)
+        fields = fields_by_name(block, arrow.schema.names)
         for name, array in zip(arrow.schema.names, arrow.columns, strict=True):
             shown = with_list_rows(batch_column(array), array.type)
             if _is_read_only(shown):
@@ -191,14 +192,6 @@ def _batch_of(block: Block) -> tuple[Batch, dict[str, _Given]]:
     for name, field in fields.items():
         given[name] = given[name]._replace(label_names=labels.names_in(field))
     return Batch({name: each.shown for name, each in given.items()}), given
-
-
-def _fields_by_name(block: Block, names: list[str]) -> dict[str, pa.Field]:
-    return {
-        slot if isinstance(slot, str) else names[slot or 0]: field
-        for slot, field in block.fields.items()
-        if isinstance(slot, str) or (slot or 0) < len(names)
-    }
 
 
 def _is_read_only(column: Any) -> bool:

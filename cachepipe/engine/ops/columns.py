@@ -56,6 +56,14 @@ def column_of(block: Block, name: str, stage: str) -> pa.Array | list[Any]:
     return values
 
 
+def fields_by_name(block: Block, names: list[str]) -> dict[str, pa.Field]:
+    return {
+        slot if isinstance(slot, str) else names[slot or 0]: field
+        for slot, field in block.fields.items()
+        if isinstance(slot, str) or (slot or 0) < len(names)
+    }
+
+
 def _kind_of(item: Any) -> str:
     if isinstance(item, dict | Mapping):
         return "dict"

@@ -35,7 +35,7 @@ def adopt(selection: Selection, digits: str) -> Report:
         raise CachepipeError(f"{cached.name}: {cached.reason} Adopt or warm that first.")
     name, remote = cached.name, team_cache()
     try:
-        key = key_of_build(name, digits, Store(cached.root), remote)
+        key = key_of_build(name, digits.removeprefix(f"{name}@"), Store(cached.root), remote)
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--from") from None
     if (bound := cached.bound_as_cached()) is None:

@@ -3,52 +3,64 @@
 import functools
 import itertools
 from collections.abc import Iterable, Iterator
-from datetime import datetime
 from typing import Any
 
 import click
 
+from cachepipe.cli.builds import built, chosen, made_by_lines
 from cachepipe.cli.options import command
 from cachepipe.cli.output import Report, count, counted, size, table
-from cachepipe.reads.record import unpacked
 from cachepipe.store import Entry, Store
 from cachepipe.store.foreign import PUSHED
 from cachepipe.store.older import doubt_about
 from cachepipe.store.streamed import streamed_dataset
-from cachepipe.store.upkeep.inventory import Fault, inventory, record_of, sizes_without_repeats
+from cachepipe.store.upkeep.inventory import (
+    Fault,
+    Inventory,
+    inventory,
+    record_of,
+    sizes_without_repeats,
+)
 
 _MOST_LISTED = 8
 _NAMED_KINDS = ("datasets", "downloads", "extractions", "manifests", "shards", "streamed")
 
 
 @command
+@click.argument("words", metavar="[NAME[@KEY]]...", nargs=-1)
 @click.option(
-    "-l", "--long", is_flag=True, help="Add each build's key, sources, functions and versions."
+    "-l", "--long", is_flag=True, help="Add each build's key, sources, functions and stages."
 )
-def ls(long: bool) -> Report:
+@click.option("--remote", is_flag=True, help="List the builds and pointers of CACHEPIPE_REMOTE.")
+def ls(words: tuple[str, ...], long: bool, remote: bool) -> Report:
     """List the cached datasets, with the entries that each came from."""
+    if remote:
+        from cachepipe.cli.ls_remote import list_remote
+
+        return list_remote(words, long)
     store = Store()
-    held = inventory(store)
+    held = _only(words, inventory(store)) if words else inventory(store)
     datasets, rows = [], []
     details: dict[int, list[str]] = {}  # to go below each line of the table
     for dataset, inputs in held.datasets:
         inputs = _without_references(inputs)
         facts = {"rows": dataset.meta["rows"], "inputs": list(map(_facts, inputs))}
-        facts |= {"made_by": dataset.meta.get("made_by")} if long else {}
+        facts |= _long_facts(dataset) if long else {}
         doubt = doubt_about(dataset, functools.partial(record_of, store), needs_parents=False)
         datasets.append(_facts(dataset) | facts | {"doubt": doubt})
-        built = f"{_built(dataset):%Y-%m-%d %H:%M}"
-        rows.append((dataset.name, count(dataset.meta["rows"]), size(dataset.size), built))
+        when = f"{built(dataset):%Y-%m-%d %H:%M}"
+        rows.append((dataset.name, count(dataset.meta["rows"]), size(dataset.size), when))
         details[len(rows)] = [f"  may be wrong, as {doubt}"] if doubt else []
-        details[len(rows)] += _made_by_lines(dataset) if long else []
+        details[len(rows)] += made_by_lines(dataset) if long else []
         rows += _input_rows(inputs)
     streamed = []
     for entry in held.streamed:
         if whole := streamed_dataset(store, entry.id):
             facts = {"rows": whole.meta["rows"], "dataset": whole.id.key, "whole_size": whole.size}
-            streamed.append(_facts(entry) | facts)
-            label, built = f"{entry.name} (streamed)", f"{_built(whole):%Y-%m-%d %H:%M}"
-            rows.append((label, count(whole.meta["rows"]), size(entry.size), built))
+            streamed.append(_facts(entry) | facts | (_long_facts(whole) if long else {}))
+            label, when = f"{entry.name} (streamed)", f"{built(whole):%Y-%m-%d %H:%M}"
+            rows.append((label, count(whole.meta["rows"]), size(entry.size), when))
+            details[len(rows)] = list(made_by_lines(whole)) if long else []
     pushed = [
         record
         for fault in held.foreign
@@ -56,9 +68,9 @@ def ls(long: bool) -> Report:
         if (record := record_of(store, fault.id))
     ]
     for entry in sorted(pushed, key=lambda entry: (entry.name, entry.created)):
-        label, built = f"{entry.name} (remote)", f"{_built(entry):%Y-%m-%d %H:%M}"
-        rows.append((label, count(entry.meta["rows"]), size(entry.size), built))
-        details[len(rows)] = list(_made_by_lines(entry)) if long else []
+        label, when = f"{entry.name} (remote)", f"{built(entry):%Y-%m-%d %H:%M}"
+        rows.append((label, count(entry.meta["rows"]), size(entry.size), when))
+        details[len(rows)] = list(made_by_lines(entry)) if long else []
     if unused := _without_references(held.unused):
         rows += [("(in no finished dataset)", "", "", ""), *_input_rows(unused)]
 
@@ -72,7 +84,8 @@ def ls(long: bool) -> Report:
         lines.append(f"Damaged, for `cachepipe verify --repair`: {damaged}")
     lines += foreign_lines(held.foreign)
     listed = counted(len(datasets) + len(streamed) + len(pushed), "dataset")
-    lines.append(f"{listed}, {size(held.size)} in all, at {store.root}")
+    total = f"in a cache of {size(held.size)}" if words else f"{size(held.size)} in all"
+    lines.append(f"{listed}, {total}, at {store.root}")
     document = {
         "root": str(store.root),
         "size": held.size,
@@ -89,6 +102,25 @@ def ls(long: bool) -> Report:
     return Report(document, lines)
 
 
+def _only(words: tuple[str, ...], held: Inventory) -> Inventory:
+    builds = [*(each.dataset for each in held.datasets), *held.streamed]
+    ids = {build.id for build in chosen(builds, words)}
+    return held._replace(
+        datasets=[each for each in held.datasets if each.dataset.id in ids],
+        streamed=[each for each in held.streamed if each.id in ids],
+        unused=[],
+        unfinished=[],
+        damaged=[],
+        foreign=[],
+    )
+
+
+def _long_facts(dataset: Entry) -> dict[str, Any]:
+    from cachepipe.pipe.info import info_of_build
+
+    return {"made_by": dataset.meta.get("made_by"), "info": info_of_build(dataset)}
+
+
 def fault_facts(fault: Fault) -> dict[str, Any]:
     return {**fault.id._asdict(), "name": fault.name, "reason": fault.reason}
 
@@ -100,23 +132,6 @@ def foreign_lines(faults: list[Fault]) -> Iterator[str]:
         first, *others = group
         more = f" and {len(others):,} more" if others else ""
         yield f"Left alone: {'/'.join(first.id)}{more}: {reason}"
-
-
-def _made_by_lines(dataset: Entry) -> Iterator[str]:
-    from cachepipe.plan.provenance import sources_in  # which loads Arrow, unlike a plain `ls`
-
-    yield f"  key {dataset.id.key}"
-    if not (made_by := dataset.meta.get("made_by")):
-        yield "  its record does not say how it was built"
-        return
-    yield f"  built by cachepipe {made_by['cachepipe']} on Python {made_by['python']}"
-    yield from (f"  source {name} {digest}" for name, digest in sources_in(made_by))
-    for function in made_by["functions"]:
-        parts = function["parts"].items()
-        libraries = [f"{n.split()[-1]} {v}" for n, v in parts if n.startswith("the library ") and v]
-        using = f", with {', '.join(libraries)}" if libraries else ""
-        yield f"  function {function['name']}{using}"
-    yield from (f"  reads {path}" for path in unpacked(made_by["files"]))
 
 
 def _without_references(entries: Iterable[Entry]) -> tuple[Entry, ...]:
@@ -141,15 +156,11 @@ def sized_by_kind(entries: Iterable[tuple[str, str, int]]) -> list[tuple[str, st
     return rows
 
 
-def _built(entry: Entry) -> datetime:
-    return datetime.fromtimestamp(entry.created).astimezone()
-
-
 def _facts(entry: Entry) -> dict[str, Any]:
     return {
         "name": entry.name,
         **entry.id._asdict(),
         "size": entry.size,
-        "built": _built(entry).isoformat(timespec="seconds"),
+        "built": built(entry).isoformat(timespec="seconds"),
         "path": str(entry.folder),
     }

@@ -1,4 +1,4 @@
-"""Which datasets a command line names: NAME[:SPLITS], places, -c, --split, --sample and --arg."""
+"""Which datasets a command line names: NAME[:SPLITS], NAME@KEY, places, and their options."""
 
 import functools
 from collections.abc import Sequence
@@ -12,15 +12,18 @@ from cachepipe.cli.options import Body, given_root
 from cachepipe.config import lookup
 from cachepipe.config.choice import Choice
 from cachepipe.config.mistakes import WrongCall
-from cachepipe.errors import ProgramStopped
+from cachepipe.errors import CachepipeError, ProgramStopped
 from cachepipe.pipe import Dataset
 from cachepipe.pipe.cached_dataset import CachedDataset
 from cachepipe.pipe.dataset import cached_of
 from cachepipe.pipe.use import commanding
 from cachepipe.plan.policy import Allowance, Policy
+from cachepipe.store import Store
+from cachepipe.store.upkeep.inventory import dataset_records, name_and_digits, named
 
 if TYPE_CHECKING:
     from cachepipe.config.entries import ConfigEntry
+    from cachepipe.remote import Remote
 
 
 class Stopped(NamedTuple):
@@ -51,10 +54,10 @@ class Selection(NamedTuple):
         if not (self.names or self.configs):
             raise click.UsageError("Name a dataset, or give a config with -c.")
         entries = lookup.read_configs(self.configs)
-        named = [choice for word in self.names for choice in _named(word, entries)]
-        choices = named or [lookup.choice_of(entry) for entry in entries]
+        given = [choice for word in self.names for choice in _named(word, entries)]
+        choices = given or [lookup.choice_of(entry) for entry in entries]
         if self.splits:
-            if any(choice.splits and not choice.written_at for choice in named):
+            if any(choice.splits and not choice.written_at for choice in given):
                 raise click.UsageError("Give splits either as NAME:SPLITS or with --split.")
             choices = [choice.with_splits(_split_names(*self.splits)) for choice in choices]
         return with_args(choices, self.args)
@@ -100,7 +103,7 @@ config_option = click.option(
 def names_datasets(body: Body) -> Body:
     """Give a command the ways to name datasets, gathered in its argument `selection`."""
 
-    @click.argument("names", metavar="[NAME[:SPLITS]|PLACE]...", nargs=-1)
+    @click.argument("names", metavar="[NAME[:SPLITS]|NAME@KEY|PLACE]...", nargs=-1)
     @config_option
     @click.option(
         "--split", "splits", metavar="SPLITS", multiple=True, help="Only these, as in train,test."
@@ -117,7 +120,34 @@ def names_datasets(body: Body) -> Body:
     return run
 
 
+def build_named(
+    word: str, entries: Sequence["ConfigEntry"] = (), remote: "Remote | None" = None
+) -> tuple[str, str] | None:
+    """Return the name and the whole key that NAME@KEY means, or None for any other word."""
+    if not name_and_digits(word)[1] or lookup.is_place(word) or lookup.is_name(word, entries):
+        return None
+    from cachepipe.pipe.stored import as_build, key_of_build
+    from cachepipe.remote import team_cache
+
+    store, remote = Store(), remote or team_cache()
+    name, digits = as_build(word, store, remote)
+    if digits is None:
+        return None
+    if here := named(dataset_records(store), word):
+        return here[0].name, here[0].id.key
+    try:
+        return name, key_of_build(name, digits, store, remote)
+    except CachepipeError:
+        if ":" not in name:
+            raise
+    name = name.replace(":", "/")  # NAME:SPLIT@KEY
+    return name, key_of_build(name, digits, store, remote)
+
+
 def _named(word: str, entries: Sequence["ConfigEntry"]) -> list[Choice]:
+    if build := build_named(word, entries):
+        name, key = build
+        return [Choice(word, lambda: Dataset.from_cache(name, key=key))]
     if lookup.is_place(word):
         return lookup.find(word, entries)
     parts = word.split(":")

@@ -8,7 +8,7 @@ import click
 from cachepipe.cli.junit import write_junit
 from cachepipe.cli.options import command, environment
 from cachepipe.cli.output import Report, complain, table
-from cachepipe.cli.selection import Selection, build_nothing, names_datasets
+from cachepipe.cli.selection import Selection, build_named, build_nothing, names_datasets
 from cachepipe.cli.smoke_checks import Check, throwaway_root
 from cachepipe.cli.smoke_samples import check_sample
 from cachepipe.cli.smoke_sources import check_sources
@@ -35,6 +35,11 @@ def smoke(selection: Selection, everything: bool, sources: bool, junit: Path | N
     """
     if everything == bool(selection.names or selection.configs):
         raise click.UsageError("Give either --all, or names or a config.")
+    if build := next(filter(build_named, selection.names), None):
+        raise click.UsageError(
+            f"smoke builds from a dataset's code, and {build} is one finished build. Check its "
+            f"bytes with `cachepipe verify {build}`."
+        )
     if everything:
         selection = selection._replace(names=list(CATALOG))
     # `choices` imports the user's modules, which may read a dataset as they are imported.

@@ -1,10 +1,16 @@
 """Reading a command's words as names in the cache, which serve without the datasets' code."""
 
-from cachepipe.cli.selection import Selection, Stopped
+from cachepipe.cli.selection import Selection, Stopped, build_named
 from cachepipe.config import lookup
 from cachepipe.pipe.cached_dataset import CachedDataset
 from cachepipe.store import Entry, Store
-from cachepipe.store.upkeep.inventory import dataset_records, last_built, named, named_records
+from cachepipe.store.upkeep.inventory import (
+    dataset_records,
+    last_built,
+    name_and_digits,
+    named,
+    named_records,
+)
 
 
 def split_by_code(selection: Selection) -> tuple[list[Entry], list[CachedDataset | Stopped]]:
@@ -15,7 +21,7 @@ def split_by_code(selection: Selection) -> tuple[list[Entry], list[CachedDataset
     for word in selection.names:
         names = None if lookup.is_name(word.partition(":")[0], ()) else as_stored(word, selection)
         builds = [named(records, name) for name in names or ()]
-        if builds and all(builds):
+        if builds and all(builds) and not build_named(word):
             stored += (build for its_builds in builds for build in its_builds)
         else:
             with_code.append(word)
@@ -41,6 +47,8 @@ def as_stored(word: str, selection: Selection) -> list[str] | None:
     """
     if selection.configs or selection.args or lookup.is_place(word):
         return None
+    if name_and_digits(word)[1] and not lookup.is_name(word, ()):
+        return [word]
     name, colon, splits = word.partition(":")
     folder = f"{name}-sample" if selection.sample else name
     if colon and selection.splits:

@@ -2,19 +2,23 @@
 
 import click
 
+from cachepipe.cli.builds import chosen
 from cachepipe.cli.ls import fault_facts, foreign_lines
 from cachepipe.cli.options import command
 from cachepipe.cli.output import Report, counted, size
 from cachepipe.store import Store
 from cachepipe.store.upkeep import maintenance
+from cachepipe.store.upkeep.inventory import named_records
 
 
 @command
+@click.argument("words", metavar="[NAME[@KEY]]...", nargs=-1)
 @click.option("--repair", is_flag=True, help="Remove damaged entries, to be built again on use.")
-def verify(repair: bool) -> Report:
-    """Check every byte in the cache against its record."""
+def verify(words: tuple[str, ...], repair: bool) -> Report:
+    """Check every byte in the cache, or in the builds named, against its record."""
     store = Store()
-    verified = maintenance.verify(store, repair)
+    only = [build.id for build in chosen(named_records(store), words)] if words else []
+    verified = maintenance.verify(store, repair, only)
     damaged = [fault for fault in verified.faults if fault.is_damage]
     foreign = [fault for fault in verified.faults if not fault.is_damage]
     lines = [

@@ -25,7 +25,7 @@ from cachepipe.store.upkeep.inventory import dataset_records, record_of
 from cachepipe.table.view import View
 
 # What a record says of the rows themselves. The rest is of how they were made.
-_ROW_FACTS = ("parts", "part_rows", "rows", "shape", "schema", "warnings", "holds_paths")
+_ROW_FACTS = ("parts", "part_rows", "rows", "shape", "schema", "warnings", "holds_paths", "stages")
 
 
 class Adoption:

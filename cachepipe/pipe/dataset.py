@@ -87,7 +87,7 @@ class Dataset:
         workers inherit the choice.
 
         Args:
-            name: The name that was given to `.cache`.
+            name: The name that was given to `.cache`, or "NAME@KEY", which stands for `key=`.
             key: A build's key, or its first digits. Without it, the remote's pointer for the name
                 chooses, which `cachepipe push` writes. With no pointer, there must be just one
                 local build.
@@ -193,6 +193,28 @@ class Dataset:
             label: int64
         """
         return self._view.schema
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """What the build's record says, as a dict that JSON can hold. A cold dataset is built.
+
+        It has `name`, `key`, `rows`, `size` in bytes, `created` in UTC, `sources` (each with `name`
+        and `digest`), `parents` (each with `name` and `key`), the number of `errors`, and `stages`,
+        each with `name`, `rows_in`, `rows_out` and `seconds`. It is the same on every hit and on
+        every machine that fetches the build. A view has no name or key, and its `parents` are the
+        builds that it reads.
+
+        Example:
+            >>> from cachepipe import Pipe
+            >>> odd = Pipe(range(10)).filter(lambda n: n % 2).cache("example/odd")
+            >>> [(each["rows_in"], each["rows_out"]) for each in odd.info["stages"]]
+            [(10, 10), (10, 5)]
+        """
+        from cachepipe.pipe import info
+
+        if self._cached and not self._steps and (build := info.unfetched_build(self._cached)):
+            return info.info_of_build(build)
+        return info.info_of_view(self._view)
 
     def is_warm(self) -> bool:
         """Return whether the rows can be read with no build. This builds and fetches nothing.

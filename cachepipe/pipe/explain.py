@@ -31,7 +31,9 @@ def _lines(cached: CachedDataset, use: Use) -> Iterator[str]:
     if bound and (entry := bound.find()):
         yield f"{name} is warm: {entry.meta['rows']:,} rows, built on {_built(entry)}."
         return
-    if bound:
+    if bound and cached.chain is None:
+        yield f"{name} is cold. Its first use fetches the build {bound.id.key} from the remote."
+    elif bound:
         yield from _why_cold(bound)
     if cached.chain:
         yield "It would be built like this:"

@@ -7,6 +7,7 @@ a pointer that moves later changes nothing for this dataset or for its copies in
 import os
 import re
 import shlex
+from contextlib import suppress
 from datetime import datetime
 
 from cachepipe.arrow.declared import Declared
@@ -15,12 +16,15 @@ from cachepipe.log import log
 from cachepipe.pipe.cached_dataset import CachedDataset, _of_entry, absolute_root, checked_target
 from cachepipe.plan.notices import warn_if_doubted
 from cachepipe.remote import Remote, team_cache
+from cachepipe.remote.builds import listed_keys, records_of
 from cachepipe.remote.pointers import read_pointer, require_pointer
 from cachepipe.store import Entry, EntryId, Store
 from cachepipe.store.older import is_older
 from cachepipe.store.store import is_key
 from cachepipe.store.streamed import streamed_dataset
-from cachepipe.store.upkeep.inventory import dataset_records, record_of
+from cachepipe.store.upkeep.inventory import ambiguous, dataset_records, name_and_digits, record_of
+
+_DIGITS_SHOWN = 8
 
 
 def chosen_build(
@@ -29,6 +33,8 @@ def chosen_build(
     """Return the build that `key` begins, or else the remote's current one, or the only one."""
     checked_target(name, Declared(None, None))
     store, remote = Store(absolute_root(root)), team_cache()
+    if key is None:
+        name, key = as_build(name, store, remote)
     if key is None:
         chosen = _current(name, store, remote)
     else:
@@ -41,6 +47,20 @@ def chosen_build(
     if build := record(EntryId("datasets", chosen)):
         warn_if_doubted(build, record, needs_parents=True)
     return _of_entry(store.root, chosen, name, None)
+
+
+def as_build(word: str, store: Store, remote: Remote | None) -> tuple[str, str | None]:
+    """Return the name and the digits of NAME@KEY, unless the whole word is a dataset's name."""
+    name, digits = name_and_digits(word)
+    if digits is None or _builds_here(word, store):
+        return word, None
+    # So many digits match by no accident, and then the remote need not be asked.
+    is_here = any(build.id.key.startswith(digits) for build in _builds_here(name, store))
+    if remote and not (is_here and len(digits) >= _DIGITS_SHOWN):
+        consequence = f"Without the remote, it is not known what {word} names."
+        if require_pointer(remote, store, word, consequence, may_be_denied=True):
+            return word, None
+    return name, digits
 
 
 def _checked_digits(key: object) -> str:
@@ -87,13 +107,14 @@ def key_of_build(name: str, start: str, store: Store, remote: Remote | None) -> 
         if not keys and (pointer := read_pointer(remote, store, name)):
             pushed = [pointer.key, *pointer.earlier]
             keys = [key for key in pushed if key.startswith(digits)]
+        if not (keys or is_key(digits) or remote.fault):  # it may never have been the current one
+            with suppress(CachepipeError):
+                alike = (key for key in listed_keys(remote) if key.startswith(digits))
+                keys = [e.id.key for e in records_of(remote, store, alike) if e.name == name]
     if len(keys) == 1:
         return keys[0]
     if keys:
-        raise CachepipeError(
-            f"{len(keys)} builds of {name} have a key that begins with {digits}: "
-            f"{', '.join(keys)}. Give more of its digits."
-        )
+        raise ambiguous(name, digits, keys)
     if not (builds or pushed):
         raise _not_found(name, store, remote)
     lines = [f"No build of {name} has a key that begins with {digits}. Choose one of these:"]

@@ -65,6 +65,10 @@ class Node:
         """Return the cached datasets that the node reads."""
         return []
 
+    def builds(self) -> list[tuple[str, str]]:
+        """Return the name and key of each build whose rows a bound node reads."""
+        return []
+
     def views(self) -> list[Any]:
         """Return the views of opened datasets or arrays that the node reads."""
         return []

@@ -21,6 +21,7 @@ from cachepipe.sources.source import LocalSources, as_source
 from cachepipe.sources.wanted import ManySources
 from cachepipe.store import Store
 from cachepipe.table.parts import Step
+from cachepipe.table.tables import StoredTable
 from cachepipe.table.view import View
 from cachepipe.tracebacks import function_name
 
@@ -254,6 +255,11 @@ class DatasetRows(Origin):
         entry = self.bound_parent and self.bound_parent.find()
         return entry.meta["rows"] if entry else None
 
+    def builds(self) -> list[tuple[str, str]]:
+        if bound := self.bound_parent:
+            return [(bound.target.name, bound.id.key)]
+        return builds_behind(self.parent) if isinstance(self.parent, View) else []
+
     def views(self) -> list[View]:
         return [self.parent] if isinstance(self.parent, View) else []
 
@@ -277,6 +283,11 @@ class DatasetRows(Origin):
         assert isinstance(self.parent, View)
         stored = self.parent.with_steps(lambda steps: ())
         return [("the view or array that it is made from", key_of(stored.identity())[:8])]
+
+
+def builds_behind(view: View) -> list[tuple[str, str]]:
+    stored = (table for table in view.tables if isinstance(table, StoredTable))
+    return list(dict.fromkeys((table.name, table.key) for table in stored))
 
 
 def fixed_steps(steps: tuple[Step, ...]) -> tuple[Step, ...]:

@@ -33,6 +33,7 @@ def made_by(chain: Chain, declared: Declared, reads: Reads | None = None) -> Mad
         "python": _PYTHON,
         "sources": _packed([[wanted.source.name, wanted.digest] for wanted in chain.resolved()]),
         "inputs": [list(pair) for node in chain.walk() for pair in node.other_inputs()],
+        "parents": list(map(list, dict.fromkeys(b for n in chain.walk() for b in n.builds()))),
         "stages": [node.outline() for node in chain.walk()],
         "functions": [
             {"name": function_name(each.fn), "parts": each.parts} for each in chain.functions()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cachepipe.reads.record import MOST_BUILDS
 from cachepipe.remote.layout import with_layout
-from cachepipe.remote.pointers import move_pointer
+from cachepipe.remote.pointers import Move, move_pointer
 from cachepipe.remote.remote import Remote
 from cachepipe.store import Entry, EntryId, Store
 from cachepipe.threads import map_in_threads
@@ -19,20 +19,20 @@ def push_dataset(
     remote: Remote,
     *,
     force: bool = False,
-    only_forward: bool = False,
+    move: Move = "any",
     found_by: Sequence[EntryId] = (),
     roots: Sequence[Path] = (),
 ) -> bool:
     """Upload a dataset and point its name at it. Return whether anything had to be uploaded.
 
     Args:
-        only_forward: Whether a name that points at a later build goes on doing so.
+        move: Which way the name's pointer may go.
         found_by: The entries by which its code finds its key now. They differ from those that it
             was built from if, say, a file has moved to another URL.
         roots: The other caches that its pipe, or what that captures, keeps references in.
     """
     uploaded = remote.push(with_layout(dataset), force=force)
-    led = lead_to(store, dataset, remote, found_by, roots, force=force, only_forward=only_forward)
+    led = lead_to(store, dataset, remote, found_by, roots, force=force, move=move)
     return uploaded or led
 
 
@@ -44,7 +44,7 @@ def lead_to(
     roots: Sequence[Path],
     *,
     force: bool = False,
-    only_forward: bool = False,
+    move: Move = "any",
 ) -> bool:
     """Push a dataset's references, and then its pointer. Return whether anything changed.
 
@@ -58,7 +58,7 @@ def lead_to(
     portable = [entry for entry in references if entry and "stamp" not in entry.meta]
     portable = [_with_shared_builds(store, entry, dataset, remote) for entry in portable]
     pushed = list(map_in_threads(lambda e: remote.push(e, force=force), portable, _RECORDS_AT_ONCE))
-    has_moved = move_pointer(remote, store, dataset, only_forward=only_forward)
+    has_moved = move_pointer(remote, store, dataset, move)
     return any([*pushed, has_moved])
 
 

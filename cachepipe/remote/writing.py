@@ -45,12 +45,16 @@ class Writer:
 
         return all(map_in_threads(is_there, files, _REQUESTS_AT_ONCE))
 
+    def whole(self, folder: Path, entry_id: EntryId) -> Entry | None:
+        """Return an entry's record, if all its files are there."""
+        there = self.record(folder, entry_id)
+        return there if there and self.has_files(entry_id, there.files.values()) else None
+
     def holds(self, entry: Entry) -> bool:
-        if (there := self.record(entry.folder, entry.id)) is None:
+        if (there := self.whole(entry.folder, entry.id)) is None:
             return False
         # A reference is the one kind of entry whose content may change under its key.
-        is_same = entry.id.kind != "references" or there.meta == entry.meta
-        return is_same and self.has_files(entry.id, there.files.values())
+        return entry.id.kind != "references" or there.meta == entry.meta
 
     def put(self, entry: Entry, advance: Callable[[int], object] = lambda size: None) -> None:
         """Upload an entry's files, and then its record."""

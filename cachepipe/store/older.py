@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from cachepipe.errors import CachepipeError
 from cachepipe.store.entry import Entry, EntryId
@@ -113,6 +113,24 @@ def unlisted_real_files(dataset: Entry, find: FindRecord) -> list[EntryId]:
 def release_of(dataset: Entry) -> str:
     """Return the version of cachepipe that built a dataset."""
     return str(dataset.meta.get("made_by", {}).get("cachepipe", _FIRST))
+
+
+def stages_of(dataset: Entry) -> list[dict[str, Any]]:
+    """Before 0.3.0 a record named its stages at most, and counted nothing."""
+    names = dataset.meta.get("made_by", {}).get("stages", ())
+    unknown = dict.fromkeys(("rows_in", "rows_out", "seconds"))
+    return dataset.meta.get("stages") or [{"name": name, **unknown} for name in names]
+
+
+def parents_of(dataset: Entry) -> list[list[Any]]:
+    """Return each parent's name and key. Before 0.3.0, the parent of a view had no name there."""
+    made_by, label = dataset.meta.get("made_by", {}), "the dataset "
+    if "parents" in made_by:
+        return list(made_by["parents"])
+    inputs = made_by.get("inputs", ())
+    names = {key: text.removeprefix(label) for text, key in inputs if text.startswith(label)}
+    keys = dict.fromkeys(each.key for each in dataset.inputs if each.kind == "datasets")
+    return [[names.get(key[:8]), key] for key in keys]
 
 
 def is_older(dataset: Entry) -> bool:

@@ -131,7 +131,7 @@ class StreamedTable(Streamed):
         try:
             return self._held(number)
         except (OSError, pa.ArrowException) as error:
-            raise removed(self._entry.folder, error) from error
+            raise removed(self.entry.folder, error) from error
 
     def _held(self, number: int) -> CheckedFiles:
         file = MappedFile.map(*self.supply.hold(number))

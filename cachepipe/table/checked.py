@@ -30,6 +30,7 @@ class DamagedRows(CachepipeError):
 
 
 class CheckedTable(StoredTable):
+    entry: Entry  # the record of its build
     _checked_for: str | None = None  # the token of a build
     _reading: object = None  # keeps the entry from being pruned
 
@@ -61,6 +62,7 @@ class CheckedFiles(CheckedTable, MappedTable):
     ) -> None:
         super().__init__(files, entry.meta["shape"], entry.id.key, entry.name, reopen)
         parts = entry.meta["parts"][first : first + len(files)]
+        self.entry = entry
         self._checksums = [entry.files[part].checksum for part in parts]
 
     @property

@@ -93,7 +93,7 @@ class FileByFile(CheckedTable):
         copies: bool,
     ) -> None:
         self.edges = np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
-        self._entry, self._open, self._copies = entry, files, copies
+        self.entry, self._open, self._copies = entry, files, copies
         self.key, self.name, self.shape = entry.id.key, entry.name, entry.meta["shape"]
         if schema is None:
             schema = files.get(0, (), self._load).arrow(range(0)).schema
@@ -105,14 +105,14 @@ class FileByFile(CheckedTable):
 
     @property
     def checksums(self) -> Sequence[str]:
-        return [self._entry.files[part].checksum for part in self._entry.meta["parts"]]
+        return [self.entry.files[part].checksum for part in self.entry.meta["parts"]]
 
     def _load(self, number: int) -> CheckedFiles:
         raise NotImplementedError
 
     def _table_of(self, files: Sequence[MappedFile], first: int, rows: int) -> CheckedFiles:
         """`first` is the number of the first of these files."""
-        table = CheckedFiles(self._entry, files, first, lambda: None)
+        table = CheckedFiles(self.entry, files, first, lambda: None)
         table._checked_for = self._checked_for
         if table.length != rows:
             raise pa.ArrowInvalid(f"{files[0].path.name} does not have the rows that are listed")
@@ -235,9 +235,9 @@ class ManyFiles(FileByFile):
         self.trust()
 
     def _mapped(self, numbers: slice, rows: int) -> CheckedFiles:
-        folder: Path = self._entry.folder
+        folder: Path = self.entry.folder
         try:
-            files = [MappedFile.map(folder / part) for part in self._entry.meta["parts"][numbers]]
+            files = [MappedFile.map(folder / part) for part in self.entry.meta["parts"][numbers]]
             return self._table_of(files, numbers.start, rows)
         except (OSError, pa.ArrowException) as error:
             raise removed(folder, error) from error

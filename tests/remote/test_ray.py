@@ -48,7 +48,8 @@ from corpus import corpus
 dataset = corpus()
 try:
     cachepipe.warm(dataset, ray=sys.argv[2] or None, jobs=1)
-    print(json.dumps({"key": cached_of(dataset).key(), "rows": list(dataset)}))
+    counts = [[each["rows_in"], each["rows_out"]] for each in dataset.info["stages"]]
+    print(json.dumps({"key": cached_of(dataset).key(), "rows": list(dataset), "counts": counts}))
 except Exception as error:
     print(json.dumps({"error": repr(error), "notes": getattr(error, "__notes__", [])}))
 """
@@ -88,6 +89,7 @@ def test_nodes_on_separate_roots_give_the_local_build_though_a_worker_is_killed(
 ):
     local, _ = warm(False, CACHEPIPE_ROOT=str(tmp_path / "local"))
     assert len(local["rows"]) == 2 * SHARDS
+    assert local["counts"] == [[12, 36], [36, 24], [24, 24]]
     (tmp_path / "kill-5").touch()
     on_ray, built = warm(True, CACHEPIPE_REMOTE=str(tmp_path / "team"))
     assert on_ray == local

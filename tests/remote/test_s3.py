@@ -5,6 +5,8 @@ import pytest
 
 import cachepipe
 from cachepipe import CachepipeError, Pipe, Source
+from cachepipe.remote import Remote
+from cachepipe.remote.builds import listed_keys
 from tests.remote.test_remote_cache import push, status
 from tests.support.files import tar_of
 from tests.support.server import sha256
@@ -46,6 +48,10 @@ def test_a_bucket_as_the_remote_cache(s3, tmp_path, monkeypatch):
     s3.pipe({"bucket/gone/1": b"one\n", "bucket/gone/2": b"two\n"})
     assert push(words(tmp_path / "first"), "s3://bucket/team")
     assert not push(words(tmp_path / "first"), "s3://bucket/team")
+    assert listed_keys(Remote("s3://bucket/team")) == [words(tmp_path / "first").info["key"]]
+    assert listed_keys(Remote("s3://bucket/no-push-yet")) == []
+    with pytest.raises(CachepipeError, match="Cannot list"):
+        listed_keys(Remote("s3://misspelt/team"))
     s3.rm("bucket/gone", recursive=True)
     monkeypatch.setenv("CACHEPIPE_REMOTE", "s3://bucket/team")
     assert status(words(tmp_path / "second")) == "fetched"

@@ -51,7 +51,8 @@ def find(dataset: BoundDataset, session: Session) -> Entry | None:
     if not session.policy.may_write:
         return remote.record(store, dataset.id)
     if there := _whole_at(remote, dataset):
-        if lead_to(store, there, remote, dataset.references, dataset.roots):
+        # A build that was chosen by its key is only looked for. `push` is what moves its name.
+        if dataset.chain and lead_to(store, there, remote, dataset.references, dataset.roots):
             _clear_shards(remote, there)  # the build was stopped at its very end
         return there
     if here := store.find(dataset.id):
@@ -61,8 +62,7 @@ def find(dataset: BoundDataset, session: Session) -> Entry | None:
 
 def _whole_at(remote: Remote, dataset: BoundDataset) -> Entry | None:
     with remote.writing() as writer:
-        there = writer.record(dataset.store.folder(dataset.id), dataset.id)
-        return there if there and writer.has_files(there.id, there.files.values()) else None
+        return writer.whole(dataset.store.folder(dataset.id), dataset.id)
 
 
 def build(dataset: BoundDataset, session: Session) -> tuple[BoundDataset, Entry]:

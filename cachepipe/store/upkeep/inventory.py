@@ -2,13 +2,14 @@
 
 import mmap
 import os
+import re
 import stat
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, get_args
 
-from cachepipe.errors import CachepipeError
+from cachepipe.errors import CachepipeError, did_you_mean
 from cachepipe.store.entry import FORMAT_VERSION, RECORD, DamagedEntry, Entry, EntryId, Kind
 from cachepipe.store.locks import owner
 from cachepipe.store.older import recency, unlisted_real_files
@@ -101,9 +102,55 @@ def last_built(datasets: Iterable[Entry]) -> list[Entry]:
     return list({entry.name: entry for entry in in_order}.values())
 
 
-def named(datasets: Iterable[Entry], name: str) -> list[Entry]:
-    """Return the builds of that name and of those below it: "news" is "news/train" too."""
-    prefix, datasets = f"{name.rstrip('/')}/", list(datasets)
+def name_and_digits(word: str) -> tuple[str, str | None]:
+    """Read NAME@KEY. The whole word may also be a name, which callers try first."""
+    found = re.fullmatch(r"(.+)@([0-9a-fA-F]{1,32})", word)
+    return (found[1], found[2].lower()) if found else (word, None)
+
+
+def named_builds(
+    builds: list[Entry], words: Sequence[str], holder: str = "The cache"
+) -> list[Entry]:
+    """Return the builds that `words` cover, or all if there are none. Each must cover some."""
+    chosen: dict[EntryId, Entry] = {}
+    for word in words:
+        if not (found := named(builds, word)):
+            name, digits = name_and_digits(word)
+            if digits and (others := named(builds, name)):
+                listed = ", ".join(dict.fromkeys(f"{e.name}@{_key(e)[:8]}" for e in others[:10]))
+                raise ValueError(f"{holder} has no build {word}. It has {listed}.")
+            choices = sorted({n for e in builds for n in (e.name, e.name.partition("/")[0])})
+            hint = did_you_mean(word, choices) if choices else "It holds none."
+            raise ValueError(f"{holder} has no dataset named {word!r}. {hint}")
+        chosen |= {entry.id: entry for entry in found}
+    return list(chosen.values()) if words else builds
+
+
+def named(datasets: Iterable[Entry], word: str) -> list[Entry]:
+    """Return the build NAME@KEY, or those of a name and below it: "news" is "news/train" too."""
+    datasets, (name, digits) = list(datasets), name_and_digits(word)
+    if (found := _below(datasets, word)) or not digits:
+        return found
+    its_builds = _below(datasets, name) or _below(datasets, name.replace(":", "/"))
+    found = [entry for entry in its_builds if _key(entry).startswith(digits)]
+    if len(keys := sorted(set(map(_key, found)))) > 1:
+        raise ambiguous(name, digits, keys)
+    return found
+
+
+def ambiguous(name: str, digits: str, keys: Sequence[str]) -> CachepipeError:
+    return CachepipeError(
+        f"{len(keys)} builds of {name} have a key that begins with {digits}: "
+        f"{', '.join(keys)}. Give more of its digits."
+    )
+
+
+def _key(build: Entry) -> str:
+    return str(build.meta["dataset"]) if build.id.kind == "streamed" else build.id.key
+
+
+def _below(datasets: list[Entry], name: str) -> list[Entry]:
+    prefix = f"{name.rstrip('/')}/"
     # Ignore letter case only if no name matches exactly, so that no second dataset is taken.
     return [e for e in datasets if f"{e.name}/".startswith(prefix)] or [
         e for e in datasets if f"{e.name}/".casefold().startswith(prefix.casefold())

@@ -1,10 +1,10 @@
 """Looking after a cache: finding damage, and giving back room."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from cachepipe import progress
-from cachepipe.errors import CachepipeError, did_you_mean
+from cachepipe.errors import CachepipeError
 from cachepipe.store.entry import DamagedEntry, Entry, EntryId
 from cachepipe.store.staging import CacheWriteError
 from cachepipe.store.store import Store
@@ -13,7 +13,7 @@ from cachepipe.store.upkeep.inventory import (
     Fault,
     all_ids,
     fault_in,
-    named,
+    named_builds,
     named_records,
     size_of,
 )
@@ -27,11 +27,11 @@ class Verified(NamedTuple):
     faults: list[Fault]
 
 
-def verify(store: Store, repair: bool = False) -> Verified:
-    """Read every entry through. `repair` removes the damaged, which their next use builds again."""
+def verify(store: Store, repair: bool = False, only: Sequence[EntryId] = ()) -> Verified:
+    """Read all entries through. `repair` removes the damaged, which their next use builds again."""
     sound, faults, ownership = [], [], Ownership(store)
     with progress.meter("verify", "B") as advance:
-        for entry_id in all_ids(store):
+        for entry_id in only or all_ids(store):
             try:
                 entry = _read_through(store, entry_id)
             except CachepipeError as error:
@@ -82,13 +82,13 @@ def prune(
     """
     names = [names] if isinstance(names, str) else list(names)
     if names:
-        _named_builds(named_records(store), names)  # a wrong name must change nothing at all
+        named_builds(named_records(store), names)  # a wrong name must change nothing at all
     with pruning(store, dry_run, force) as remover:
         cache = Retention(store, remover)
         if names or before is not None:
             old = {i: e for i, e in cache.known.items() if before is None or e.created < before}
             builds = [e for e in cache.known.values() if e.id.kind in ("datasets", "streamed")]
-            chosen = [e for e in _named_builds(builds, names) if e.id in old]
+            chosen = [e for e in named_builds(builds, names) if e.id in old]
             strays = [] if names else [e for e in old.values() if e.id.kind != "streamed"]
             chosen = list(filter(cache.may_remove, chosen))  # one that stays keeps its inputs
             inputs = cache.only_inputs_of(chosen, strays)
@@ -101,15 +101,3 @@ def prune(
             remover.remove_all(left_overs(store))
             remover.remove_stale_locks()
     return remover.outcome()
-
-
-def _named_builds(datasets: list[Entry], names: list[str]) -> list[Entry]:
-    """Return the builds that `names` cover, or all if there are no names."""
-    chosen: dict[EntryId, Entry] = {}
-    for name in names:
-        if not (found := named(datasets, name)):
-            choices = sorted({n for e in datasets for n in (e.name, e.name.partition("/")[0])})
-            hint = did_you_mean(name, choices) if choices else "It holds none."
-            raise ValueError(f"The cache has no dataset named {name!r}. {hint}")
-        chosen |= {entry.id: entry for entry in found}
-    return list(chosen.values()) if names else datasets

@@ -36,7 +36,7 @@ def imported_array(array: pa.Array | pa.ChunkedArray, column: str, origin: str) 
         except (pa.ArrowInvalid, pa.ArrowCapacityError):  # together they outgrow 32-bit offsets
             large = types.with_large_offsets(array.type)
             array = pa.concat_arrays([cast(chunk, large) for chunk in array.chunks])
-    if not _holds_arrow_json(array.type):
+    if not holds_arrow_json(array.type):
         return array
     array = cast(array, imported_type(array.type))
     # Arrow does not check the text, and a block of rows is later parsed as one document.
@@ -52,22 +52,11 @@ def imported_array(array: pa.Array | pa.ChunkedArray, column: str, origin: str) 
 
 
 def imported(batch: pa.RecordBatch, origin: Callable[[], str]) -> pa.RecordBatch:
-    if not any(map(_holds_arrow_json, batch.schema.types)):
+    if not any(map(holds_arrow_json, batch.schema.types)):
         return batch
     name, pairs = origin(), zip(batch.columns, batch.schema.names, strict=True)
     arrays = [imported_array(array, column, name) for array, column in pairs]
     return pa.RecordBatch.from_arrays(arrays, schema=retyped(batch.schema, imported_type))
-
-
-def table_with_json(value: Any) -> dict[str, pa.ChunkedArray] | None:
-    """Return the columns of an Arrow table or a Polars frame, if any of them holds JSON."""
-    is_polars = hasattr(type(value), "iter_rows") and "arrow.json" in str(value.schema)
-    if not (is_polars or isinstance(value, pa.Table | pa.RecordBatch)):
-        return None
-    table = pa.table(value)
-    if not any(map(_holds_arrow_json, table.schema.types)):
-        return None
-    return dict(zip(table.column_names, table.columns, strict=True))
 
 
 def exported(value: Any) -> Any:
@@ -91,7 +80,7 @@ def with_small_json(value: Any) -> Any:
         return pa.json_() if isinstance(kind, pa.JsonType) else types.with_children(kind, small)
 
     schema = value if isinstance(value, pa.Schema) else value.schema
-    if not any(map(_holds_arrow_json, schema.types)):
+    if not any(map(holds_arrow_json, schema.types)):
         return value
     schema = retyped(schema, small)
     if isinstance(value, pa.Schema):
@@ -103,7 +92,7 @@ def retyped(schema: pa.Schema, change: Callable[[pa.DataType], pa.DataType]) -> 
     return pa.schema([field.with_type(change(field.type)) for field in schema], schema.metadata)
 
 
-def _holds_arrow_json(kind: pa.DataType) -> bool:
+def holds_arrow_json(kind: pa.DataType) -> bool:
     return types.holds(kind, lambda each: isinstance(each, pa.JsonType))
 
 

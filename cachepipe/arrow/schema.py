@@ -29,6 +29,7 @@ __all__ = [
     "check_depth",
     "conform",
     "conform_column",
+    "empty_batch",
     "rows_before",
     "unify",
     "unnamed_columns",
@@ -61,6 +62,11 @@ def unify(
         common = _common_field(old, field, array, all_rows)
         fields[field.name] = common.with_nullable(old.nullable or field.nullable)
     return pa.schema(fields.values(), known.metadata)
+
+
+def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
+    """`Schema.empty_table` fails on some extension types."""
+    return pa.RecordBatch.from_arrays([pa.nulls(0, kind) for kind in schema.types], schema=schema)
 
 
 def unnamed_columns(shape: Shape, count: int) -> list[str]:

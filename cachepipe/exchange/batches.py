@@ -13,7 +13,7 @@ from cachepipe.arrow.decode import batch_shape
 from cachepipe.arrow.encode import for_others
 from cachepipe.arrow.encodings import size_of
 from cachepipe.arrow.json_exchange import retyped
-from cachepipe.arrow.schema import conform, rows_before, unify
+from cachepipe.arrow.schema import conform, empty_batch, rows_before, unify
 from cachepipe.errors import CachepipeError
 from cachepipe.table.merging import unified
 from cachepipe.table.view import View
@@ -105,11 +105,6 @@ def with_all_types(view: View, write: Callable[[Batches], T]) -> T:
     except Widened:
         schema = batches.widest()
     return write(Batches(view, schema))
-
-
-def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
-    """`Schema.empty_table` fails on some extension types."""
-    return pa.RecordBatch.from_arrays([pa.nulls(0, kind) for kind in schema.types], schema=schema)
 
 
 def reader_of(view: View) -> pa.RecordBatchReader:

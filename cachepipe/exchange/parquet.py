@@ -12,8 +12,8 @@ from cachepipe.arrow.cast import brief
 from cachepipe.arrow.encode import as_written, for_others
 from cachepipe.arrow.encodings import size_of
 from cachepipe.arrow.json_exchange import with_small_json
+from cachepipe.arrow.schema import empty_batch
 from cachepipe.errors import CachepipeError
-from cachepipe.exchange.batches import empty_batch
 
 _GROUP_BYTES = 2**25
 _GROUP_ROWS = 2**20

@@ -20,7 +20,6 @@ from typing import Any, get_args
 import pyarrow as pa
 
 from cachepipe.arrow.declared import declare
-from cachepipe.arrow.json_exchange import table_with_json
 from cachepipe.errors import did_you_mean, whole_number
 from cachepipe.extraction.members import lasting
 from cachepipe.keys import Function
@@ -31,7 +30,7 @@ from cachepipe.pipe.dataset import Dataset, chain_from
 from cachepipe.pipe.manifest import Manifest, PipeOfLines
 from cachepipe.pipe.use import Use, captured, for_iterating, for_peeking
 from cachepipe.plan.bind import bind
-from cachepipe.plan.input_items import as_items
+from cachepipe.plan.input_items import origin_of
 from cachepipe.plan.manifests import FilterByLines, FilterByManifest
 from cachepipe.plan.nodes import Chain, Origin, Stage
 from cachepipe.plan.origins import Concat, Download, Items, Zip
@@ -48,9 +47,6 @@ from cachepipe.plan.table_stages import Group, IfMissing, Join, MapBatches, Pack
 from cachepipe.sources import Source, Wanted, urls
 from cachepipe.sources.source import as_source
 from cachepipe.store import Store
-from cachepipe.table.parts import Part
-from cachepipe.table.tables import table_of_arrays
-from cachepipe.table.view import View
 from cachepipe.tracebacks import ShortTracebacks
 
 Root = str | os.PathLike[str] | None
@@ -65,7 +61,7 @@ class Pipe(PipeOfLines):
 
     Args:
         items: URLs, paths or `Source`s for `download`, or else plain values, a `Dataset`, a data
-            frame or an Arrow table.
+            frame, an Arrow table or stream, or a `datasets.Dataset`.
         root: The cache's folder. The default is `CACHEPIPE_ROOT`, or else the platform's user cache
             folder.
         name: This pipe's folder in a mirror, and among the files that you fetch by hand.
@@ -686,7 +682,4 @@ def _chain_of(items: Iterable[Any]) -> Chain:
         return chain_from(items)
     if isinstance(items, str | bytes | os.PathLike | Source):
         return Chain(Items((items,)))
-    if table := table_with_json(items):  # its Python values would not show which columns are JSON
-        part = Part(table_of_arrays(table), new_shape="dict")
-        return chain_from(Dataset(View((part,), range(part.table.length), None, part.table.names)))
-    return Chain(Items(as_items(items)))
+    return Chain(origin_of(items))

@@ -2,15 +2,19 @@
 
 import collections
 import itertools
+import sys
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, Sized, ValuesView
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from cachepipe.arrow import features, labels
 from cachepipe.arrow.decode import batch_rows
-from cachepipe.arrow.json_exchange import imported_array
+from cachepipe.arrow.json_exchange import holds_arrow_json, imported_array
 from cachepipe.plan.item_replay import Replay, Unsteady
+from cachepipe.plan.nodes import Origin
+from cachepipe.plan.origins import Items
 from cachepipe.sources import Listing
 from cachepipe.sources.source import LocalSources
 from cachepipe.table.batch_columns import rows_of_columns
@@ -30,6 +34,41 @@ _STEADY = (
 _ENDLESS = (itertools.count, itertools.cycle, itertools.repeat)
 _ROWS_AT_ONCE = 1024
 _DEEPEST_WRAPPER = 3
+
+
+def origin_of(given: Any) -> Origin:
+    """Return the start of a pipe of anything but a pipe, a `Dataset` or one source."""
+    datasets = sys.modules.get("datasets")  # a program may have a module of its own by that name
+    if isinstance(given, getattr(datasets, "Dataset", ())) and hasattr(given, "cache_files"):
+        from cachepipe.plan.datasets_input import DatasetsRows
+
+        return DatasetsRows.of(given)
+    if isinstance(given, getattr(datasets, "DatasetDict", ())):
+        raise TypeError(f"Give Pipe one split of a DatasetDict. This one has {list(given)}.")
+    if _is_stream(given):
+        from cachepipe.plan.arrow_input import StreamRows
+
+        return StreamRows.of(given)
+    return Items(as_items(given))
+
+
+def _is_stream(value: Any) -> bool:
+    """Whether it is read as Arrow, with its own types.
+
+    A table's or a frame's are inferred, unless values would not show JSON, labels or images.
+    """
+    kind = type(value)
+    if not hasattr(kind, "__arrow_c_stream__") or hasattr(kind, "iloc"):
+        return False
+    if isinstance(value, pa.Table | pa.RecordBatch):
+        has_names = any(map(labels.has_names, schema := value.schema))
+        return (
+            has_names or bool(features.stated(schema)) or any(map(holds_arrow_json, schema.types))
+        )
+    if hasattr(kind, "iter_slices"):  # Polars
+        return "arrow.json" in str(value.schema)
+    is_column = isinstance(value, Iterable) and (hasattr(kind, "dtype") or hasattr(kind, "type"))
+    return not is_column
 
 
 def as_items(given: Any) -> Iterable[Any]:

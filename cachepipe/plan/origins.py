@@ -20,7 +20,7 @@ from cachepipe.sources.location import address_of, note_use
 from cachepipe.sources.source import LocalSources, as_source
 from cachepipe.sources.wanted import ManySources
 from cachepipe.store import Store
-from cachepipe.table.parts import Step
+from cachepipe.table.parts import RowsOrBatch, Step
 from cachepipe.table.tables import StoredTable
 from cachepipe.table.view import View
 from cachepipe.tracebacks import function_name
@@ -288,6 +288,23 @@ class DatasetRows(Origin):
 def builds_behind(view: View) -> list[tuple[str, str]]:
     stored = (table for table in view.tables if isinstance(table, StoredTable))
     return list(dict.fromkeys((table.name, table.key) for table in stored))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ArrowRows(Origin):
+    """Rows that another library holds. Subclasses are imported only when a pipe needs them."""
+
+    digest: str | None = None
+
+    def __cachepipe_key__(self) -> tuple[object, ...]:
+        return ("arrow rows", self.digest)
+
+    def other_inputs(self) -> list[tuple[str, str]]:
+        return [(f"the rows of {self}", str(self.digest)[:8])]
+
+    def pieces(self, *, is_peek: bool) -> Iterator[RowsOrBatch]:
+        """Yield the rows. A first batch that has none shows their columns."""
+        raise NotImplementedError
 
 
 def fixed_steps(steps: tuple[Step, ...]) -> tuple[Step, ...]:

@@ -113,7 +113,8 @@ def plain_op(stage: Stage, context: BuildContext | None) -> Op:
 
 
 def origin_blocks(origin: Origin, context: BuildContext) -> OriginBlocks:
-    return _OPS[type(origin)](origin, context)  # type: ignore[no-any-return]
+    kind = next(filter(_OPS.__contains__, type(origin).__mro__))
+    return _OPS[kind](origin, context)  # type: ignore[no-any-return]
 
 
 def as_file(item: Any, stage: str) -> File | Member | StreamedMember:

@@ -16,7 +16,7 @@ from cachepipe.engine.run.scheduler import run
 from cachepipe.errors import CachepipeError
 from cachepipe.plan.bind import BoundDataset, Parent
 from cachepipe.plan.item_copies import unshared
-from cachepipe.plan.origins import Concat, DatasetRows, Items, Zip
+from cachepipe.plan.origins import ArrowRows, Concat, DatasetRows, Items, Zip
 from cachepipe.store import EntryId
 from cachepipe.table.checked import CheckedTable
 from cachepipe.table.view import View
@@ -32,6 +32,11 @@ def _numbered(container: Container, all_rows: Iterable[Any]) -> Iterator[Block]:
 def _items(node: Items, context: BuildContext) -> OriginBlocks:
     items = map(unshared, inputs.listed(node.values, context))
     yield from _numbered(Given("item"), Gatherer()(items))
+
+
+@runs(ArrowRows)
+def _arrow_rows(node: ArrowRows, context: BuildContext) -> OriginBlocks:
+    yield from _numbered(RowsOf(str(node)), node.pieces(is_peek=context.session.is_peek))
 
 
 @runs(Concat)

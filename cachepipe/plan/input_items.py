@@ -44,7 +44,7 @@ def origin_of(given: Any) -> Origin:
 
         return DatasetsRows.of(given)
     if isinstance(given, getattr(datasets, "DatasetDict", ())):
-        raise TypeError(f"Give Pipe one split of a DatasetDict. This one has {list(given)}.")
+        raise TypeError('Give Pipe one split of a DatasetDict, as in Pipe(splits["train"]).')
     if _is_stream(given):
         from cachepipe.plan.arrow_input import StreamRows
 

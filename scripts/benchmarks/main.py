@@ -22,6 +22,7 @@ MODULES = {
     "tables": "table_files",
     "cells": "cells",
     "verbs": "verbs",
+    "exports": "exports",
     "buckets": "buckets",
     "training": "training",
     "files": "small_files",

@@ -36,7 +36,7 @@ def make_corpus(folder: Path, count: int) -> int:
         generator.shuffle(texts)
         distinct.update(texts)
         pq.write_table(pa.table({"id": range(count), "text": texts}), folder / f"{number}.parquet")
-    corpus.trained_tokenizer(lines).save(folder / "tokenizer.json")
+    corpus.trained_tokenizer(lines).save(str(folder / "tokenizer.json"))
     return len(distinct)
 
 

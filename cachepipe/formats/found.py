@@ -33,6 +33,7 @@ class AsArrow(NamedTuple):
     is_for_storing: bool = False
     names: Sequence[str] | None = None  # if given, a batch of dicts may have no other column
     typed_names: Collection[str] = ()  # the columns whose types the row writer was given
+    is_for_survey: bool = False  # a CSV reader then gives `Fields`, and makes no columns
 
     def allows(self, names: Sequence[str]) -> bool:
         return self.names is None or set(names) <= set(self.names)

@@ -338,3 +338,40 @@ def test_columns_may_name_one_that_only_some_files_have(kind):
     Path(f"d/1.{kind}").unlink()  # the rows that are kept of the other file do not hide this
     with pytest.raises(CachepipeError, match="column 'note'"):
         list(load("./d", columns=["note", "text"]))
+
+
+@pytest.mark.usefixtures("either_reader")
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ("-0", -0.0),
+        ("-.5e+07", -5e6),
+        ("1e-308", 1e-308),
+        ("0.1" + "0" * 200, 0.1),
+        ("0.10000000000000001", 0.1),
+        (str(2**53), 2.0**53),
+        ("-inf", float("-inf")),
+        ("#N/A", None),
+        *((text, text) for text in ("1e999", "1e0001", "1.", "01", "--1", "1.2.3", "1e", "-")),
+        *((text, text) for text in ("0.10000000000000003 ", "0.1" + "3" * 200, str(2**53 + 1))),
+    ],
+)
+def test_one_field_decides_its_column_and_no_other(field, value):
+    got = rows("a.csv", f"a,b,c\n1,2.5,3\n4,{field},6\n")
+    first = "2.5" if isinstance(value, str) else 2.5
+    assert_same(got, [{"a": 1, "b": first, "c": 3}, {"a": 4, "b": value, "c": 6}])
+
+
+@pytest.mark.usefixtures("either_reader")
+def test_a_wide_table_keeps_each_value_in_its_column(monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 8000)
+    values = [lambda n: n, lambda n: n + 0.5, lambda n: n % 2 == 0, lambda n: f"w{n}"]
+    table = [
+        {
+            f"c{c}": None if c % 4 < 3 and r * c % 7 == 3 else values[c % 4](r * c)
+            for c in range(600)
+        }
+        for r in range(20)
+    ]
+    lines = [table[0], *([v if v is not None else "" for v in row.values()] for row in table)]
+    assert_same(rows("a.csv", "".join(",".join(map(str, line)) + "\n" for line in lines)), table)

@@ -295,3 +295,12 @@ def test_one_dict_that_differs_is_seen(old, new, stays_arrow, is_for_storing):
     shown = as_stored if is_for_storing else as_text
     assert shown(fast) == shown(blocks_or_error(read_jsonl, data, {}))
     assert [isinstance(rows, pa.RecordBatch) for rows, _ in fast] == [stays_arrow]
+
+
+def test_a_field_of_many_chunks_stays_with_arrow(monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 2**15)
+    text = 'a ""b"",\n' * 10 + ("x" * 99 + "\n") * 30_000
+    data = f'1,"{text}"\n2,"{text}"\n3,c\n'.encode()
+    fast = blocks_or_error(read_csv, data, {"arrow": AsArrow(2)})
+    assert {type(rows) for rows, _ in fast} == {pa.RecordBatch}
+    assert as_text(fast, are_lists=True) == as_text(blocks_or_error(read_csv, data, {}))

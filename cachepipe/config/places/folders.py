@@ -19,11 +19,11 @@ def partition_types(folders: Iterable[str]) -> dict[str, str]:
             values.setdefault(key, set()).update([] if value is None else [value])
     if not values:
         return {}
-    from cachepipe.formats.text.csv_inference import survey  # which loads Arrow's kernels
+    from cachepipe.formats.text.csv_inference import survey  # few places have partitions
 
     def type_of(key: str) -> str:
         rows = [{key: value} for value in sorted(values[key])]
-        kind = survey([rows] if rows else [], [key], ".", NO_VALUE)[key].kind(".")
+        kind = survey([rows] if rows else [], [key], [key], ".", NO_VALUE)[key].kind(".")
         return "float" if kind == "." else kind or "string"
 
     return {key: type_of(key) for key in values}

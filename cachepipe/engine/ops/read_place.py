@@ -133,7 +133,7 @@ class InferringOp(AsFoundOp):
             elif not self._is_for_types:
                 self._files.append(one)
                 self._add_own(self._survey(as_file(item, self._node.reader), one))
-            elif any(column.kinds for column in self._columns.values()):
+            elif not all(column.is_text for column in self._columns.values()):
                 with suppress(CachepipeError):  # it is reported when its own split is read
                     found = self._survey(item, one).columns
                     self._add({name: found[name] for name in self._columns.keys() & found})
@@ -159,8 +159,10 @@ class InferringOp(AsFoundOp):
         with self._opened(file, Inside("line", block.trail)) as stream:
             table = self._table(stream, file.name)
             names = [name for name in table.names if not self._dtype.get(name)]
-            with closing(table.rows(None, AsArrow(self._threads))) as founds:
-                columns = survey(map(_rows_in, founds), names, table.decimals, table.missing)
+            header = table.header.names if table.header else []
+            with closing(table.rows(None, AsArrow(self._threads, is_for_survey=True))) as founds:
+                batches = map(_rows_in, founds)
+                columns = survey(batches, header, names, table.decimals, table.missing)
         if len(_surveys) >= _MOST_SURVEYS:
             _surveys.clear()
         _surveys[key] = found = _Survey(table.header, columns)

@@ -70,24 +70,36 @@ def typed_text(strings: pa.Array, stated: str | None, decimal: str) -> pa.Array 
     assert stated is not None
     kind, is_optional = stated.removesuffix("?"), stated.endswith("?")
     cuts, data = cuts_and_bytes(strings)
-    if is_optional and kind != "string" and len(missing := rows_among(strings, NO_VALUE[1:])):
+    if kind == "string":
+        return pieces(data, cuts, cuts[1:] > cuts[:-1])
+    numbers = _plain_numbers(cuts, data, kind, is_optional, decimal)
+    if numbers is None and is_optional and len(missing := rows_among(strings, NO_VALUE[1:])):
         ends = cuts[1:].copy()
         ends[missing] = cuts[missing]
-        cuts, data = cuts_and_bytes(spans(data, cuts[:-1], ends))
-    sizes = np.diff(cuts)
-    is_valid = sizes > 0 if is_optional else None
-    if kind == "string":
-        return pieces(data, cuts, is_valid)
-    # Arrow takes spellings that we refuse, such as 0x1F, so it is shown plain numbers only.
-    text, plain = data.tobytes(), None
-    if kind == "int" and not text.translate(None, b"0123456789-") and sizes.max() <= _LONGEST_INT:
-        plain = text
-    elif kind == "float" and not text.translate(None, b"0123456789+-eE" + decimal.encode()):
-        plain = text.replace(b",", b".")
-    numbers = None if plain is None else _cast(pieces(plain, cuts, is_valid), TYPES[kind])
+        emptied = cuts_and_bytes(spans(data, cuts[:-1], ends))
+        numbers = _plain_numbers(*emptied, kind, is_optional, decimal)
     if numbers is None:
         return _each_distinct(strings, text_parser(stated, decimal), _DTYPES[kind])
     return numbers
+
+
+def _plain_numbers(
+    cuts: Array, data: Array, kind: str, is_optional: bool, decimal: str
+) -> pa.Array | None:
+    """Arrow takes spellings that we refuse, such as 0x1F, so it is shown plain numbers only."""
+    sizes = np.diff(cuts)
+    if kind == "bool" or (kind == "int" and sizes.max() > _LONGEST_INT):
+        return None
+    if kind == "float" and decimal == ",":
+        if (data == ord(".")).any():
+            return None
+        data = np.where(data == ord(","), ord("."), data)
+    # From the minus sign to 9 there is only "/" that no number has, and Arrow refuses that.
+    others = data.take(np.flatnonzero(data - ord("-") > ord("9") - ord("-"))).tobytes()
+    if others.translate(None, b"+eE" if kind == "float" else b""):
+        return None
+    is_valid = sizes > 0 if is_optional and not sizes.all() else None
+    return _cast(pieces(data, cuts, is_valid), TYPES[kind])
 
 
 def text_array(texts: Sequence[str]) -> pa.Array:

@@ -3,12 +3,14 @@
 Nothing here raises an error. A chunk with a row that might be refused is left to Python.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from cachepipe.arrow.types import Array
+from cachepipe.arrow.buffers import spans
+from cachepipe.arrow.types import Array, arrow_numbers
 from cachepipe.errors import CachepipeError
 from cachepipe.formats.chunks import Chunk
 from cachepipe.formats.found import AsArrow, Found
@@ -40,8 +42,12 @@ class CsvParser:
         names = self._names(fields)
         if not _fits(fields, len(names)) or self._repeats_header(fields):
             return None
+        if self.columns and self._may_refuse(fields, names, self.columns, chunk.file):
+            return None
+        if self.arrow.is_for_survey:
+            return Found(fields, fields.lines + (chunk.line - 1))
         if self.columns:
-            arrays = self._converted(fields, names, self.columns, chunk.file)
+            arrays = _converted(fields, names, self.columns, chunk.file)
         else:
             arrays = {name: fields.column(index) for index, name in enumerate(names)}
         if not arrays or ((self.header or self.columns) and not self.arrow.allows(list(arrays))):
@@ -69,9 +75,7 @@ class CsvParser:
                 return False
         return len(header) > 1
 
-    def _converted(
-        self, fields: Fields, names: list[str], columns: CsvColumns, file: str
-    ) -> dict[str, pa.Array] | None:
+    def _may_refuse(self, fields: Fields, names: list[str], columns: CsvColumns, file: str) -> bool:
         convert = columns.converter(file)
         try:
             # What all rows have in common, such as the header's names, is checked on the first.
@@ -79,14 +83,8 @@ class CsvParser:
                 row = fields.row(index)
                 convert(row if self.header is None else dict(zip(names, row, strict=False)))
         except CachepipeError:
-            return None
-        arrays, indices = {}, {name: index for index, name in enumerate(names)}
-        for name, stated in columns.types_under(names):
-            strings = fields.column(indices[columns.in_header(file, name, indices)])
-            if (array := typed_text(strings, stated, columns.decimal_in(name))) is None:
-                return None
-            arrays[name] = array
-        return arrays
+            return True
+        return False
 
     def _suspects(self, fields: Fields, names: list[str], columns: CsvColumns) -> Array:
         """Return the rows that `columns` might refuse, judging by each field's first byte."""
@@ -110,6 +108,36 @@ class CsvParser:
                     looks_like_names &= is_unclear | (first | _LOWER_CASE == initial)
             is_suspect |= looks_like_names
         return np.flatnonzero(is_suspect)
+
+
+def _converted(
+    fields: Fields, names: list[str], columns: CsvColumns, file: str
+) -> dict[str, pa.Array] | None:
+    """All columns of one type are converted at once, so a wide table costs no more."""
+    indices = {name: index for index, name in enumerate(names)}
+    types = columns.types_under(names)
+    arrays: dict[str, pa.Array] = {}
+    groups: dict[tuple[str, str], list[tuple[int, str]]] = defaultdict(list)
+    for name, stated in types:
+        index = indices[columns.in_header(file, name, indices)]
+        if stated in (None, "string", "string?"):
+            arrays[name] = typed_text(fields.column(index), stated, ".")
+        else:
+            groups[str(stated), columns.decimal_in(name)].append((index, name))
+    count = len(fields.lines)
+    for (stated, decimal), group in groups.items():
+        its_indices, its_names = zip(*sorted(group), strict=True)
+        if len(set(its_indices)) < len(group):  # two names are spellings of one column
+            return None
+        # A doubled quote stays doubled here, but no number or boolean has one.
+        strings = spans(fields.data, *fields.spans_of(its_indices))
+        if (values := typed_text(strings, stated, decimal)) is None:
+            return None
+        if len(group) > 1:
+            order = np.arange(len(values), dtype=np.int32).reshape(count, -1).T.ravel()
+            values = values.take(arrow_numbers(order))
+        arrays |= {name: values.slice(n * count, count) for n, name in enumerate(its_names)}
+    return {name: arrays[name] for name, _ in types}
 
 
 def _without_blanks(fields: Fields) -> Fields | None:

@@ -7,7 +7,7 @@ because it misreads irregular quotes in silence, and would then parse the chunk 
 """
 
 import csv
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +17,11 @@ from cachepipe.arrow.buffers import cuts_and_bytes, is_utf8, pieces, spans
 from cachepipe.arrow.types import Array
 from cachepipe.formats import bits
 from cachepipe.formats.chunks import CHUNK_BYTES, Chunk, count_of
+from cachepipe.limits import LINE_BYTES
 
 _LF, _CR = b"\n\r"
 _MOST_STEPS_BACK = 4096
+_COLUMNS_FOR_EACH_CHUNK = 256
 
 
 class Marks(NamedTuple):
@@ -37,35 +39,55 @@ def marks_of(options: dict[str, Any]) -> Marks | None:
         and dialect.doublequote
         and not (dialect.escapechar or dialect.skipinitialspace)
         and marks.isascii()
+        and not any(map(str.isdigit, marks))
         and len({*marks, *"\r\n\0"}) == len(marks) + 3
     )
     return Marks(ord(dialect.delimiter), ord(quote) if quote else None) if is_plain else None
 
 
-def whole_rows(chunks: Iterator[Chunk], marks: Marks) -> Iterator[Chunk]:
+def whole_rows(chunks: Iterator[Chunk], marks: Marks, width: int) -> Iterator[Chunk]:
     """Move the lines of a chunk's last row to the next chunk, if a quote in them is still open.
 
     This is a guess, which a stray quote makes wrong. Such a chunk is then found to be irregular.
+    Each column costs time in each chunk, so those of a table of great `width` are joined.
     """
-    carried = None
+    most = LINE_BYTES.value - 2 * CHUNK_BYTES  # only Python would notice a row past the limit
+    least = min(width * CHUNK_BYTES // _COLUMNS_FOR_EACH_CHUNK, most // 8)
+    held: list[Chunk] = []
+    size, is_open = 0, False
     while True:
         try:
             chunk = next(chunks, None)
         except Exception:
-            yield from filter(None, [carried])  # it may hold an earlier error
+            yield from _joined(held)  # it may hold an earlier error
             raise
         if chunk is None:
-            yield from filter(None, [carried])
+            yield from _joined(held)
             return
-        if carried:
-            chunk, carried = carried._replace(data=carried.data + chunk.data), None
+        held.append(chunk)
+        size += len(chunk.data)
+        if size < least or (is_open and size <= most and _closes_no_field(chunk.data, marks)):
+            continue
+        (chunk,), held = _joined(held), []
         start = _start_of_open_row(chunk.data, marks)
-        if start is not None and len(chunk.data) - start <= 2 * CHUNK_BYTES:
+        if is_open := start is not None and len(chunk.data) - start <= most:
             before, rest = chunk.data[:start], chunk.data[start:]
-            carried = chunk._replace(line=chunk.line + count_of(_LF, before), data=rest)
+            held = [chunk._replace(line=chunk.line + count_of(_LF, before), data=rest)]
             chunk = chunk._replace(data=before)
+        size = sum(len(each.data) for each in held)
         if chunk.data:
             yield chunk
+
+
+def _joined(chunks: list[Chunk]) -> list[Chunk]:
+    return [chunks[0]._replace(data=b"".join(chunk.data for chunk in chunks))] if chunks else []
+
+
+def _closes_no_field(data: bytes, marks: Marks) -> bool:
+    quote = bytes([marks.quote or 0])
+    if (first := data.find(quote)) < 0:
+        return True
+    return data.startswith(2 * quote, first) and data.count(quote) == 2 * data.count(2 * quote)
 
 
 def _ends_inside_quotes(data: bytes, delimiter: int, quote: int) -> bool:
@@ -90,7 +112,7 @@ def _start_of_open_row(data: bytes, marks: Marks) -> int | None:
         return None
     end, quotes = len(data), 0
     for _ in range(_MOST_STEPS_BACK):
-        start = data.rfind(b"\n", 0, end - 1) + 1
+        start = data.rfind(b"\n", 0, max(data.rfind(quote, 0, end), 0)) + 1
         quotes += data.count(quote, start, end)
         if quotes % 2:
             return start
@@ -131,14 +153,25 @@ class Fields(NamedTuple):
         cuts, joined = cuts_and_bytes(spans(self.data, starts, ends))
         return pieces(joined, np.delete(cuts, rows + np.arange(1, len(rows) + 1)))
 
+    def spans_of(self, columns: Sequence[int] | Array) -> tuple[Array, Array]:
+        """Return where the fields of ascending columns start and end, row by row."""
+        if len(columns) == self.width:
+            return self.starts.ravel(), self.ends.ravel()
+        return self.starts.take(columns, 1).ravel(), self.ends.take(columns, 1).ravel()
+
+    def as_written(self, field: str) -> str:
+        return field.replace(self.quote, 2 * self.quote)
+
     def row(self, index: int) -> list[str]:
         edges = zip(self.starts[index].tolist(), self.ends[index].tolist(), strict=True)
-        fields = [self.data[start:end].tobytes().decode() for start, end in edges]
+        fields = [str(self.data[start:end].data, "utf-8") for start, end in edges]
+        if not len(self.doubled):
+            return fields
         return [field.replace(2 * self.quote, self.quote) for field in fields]
 
     def rows_with(self, index: int, field: str) -> Array:
         """Return the rows whose field in that column is `field`."""
-        wanted = field.replace(self.quote, 2 * self.quote).encode("utf-8", "surrogatepass")
+        wanted = self.as_written(field).encode("utf-8", "surrogatepass")
         starts = self.starts[:, index]
         rows = np.flatnonzero(self.ends[:, index] - starts == len(wanted))
         for offset, byte in enumerate(wanted):
@@ -174,10 +207,9 @@ def fields_of(data: bytes, marks: Marks) -> Fields | None:
     if not len(widths) or (widths != widths[0]).any():
         return None
     count, width, line_count = len(widths), int(widths[0]), bits.count(line_ends)
-    if count == line_count:
-        lines = np.arange(count)
-    else:
-        lines = bits.positions(line_ends).searchsorted(starts[::width])
+    lines = (
+        np.arange(count) if count == line_count else bits.counts_before(line_ends, starts[::width])
+    )
 
     if quote:
         is_quoted = view.take(starts) == quote

@@ -119,7 +119,8 @@ class CsvReader:
             return
         names = header.names if header else None
         parser = CsvParser(marks, self._strict, self.quoting_in_doubt, names, columns, arrow)
-        with closing(attempts(parser.parse, whole_rows(chunks, marks), arrow.threads)) as parsed:
+        chunks = whole_rows(chunks, marks, len(names or ()))
+        with closing(attempts(parser.parse, chunks, arrow.threads)) as parsed:
             following = (chunk for chunk, _ in parsed)
             for chunk, found in parsed:
                 yield from [found] if found else in_python(chunk, following)

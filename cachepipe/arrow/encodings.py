@@ -42,14 +42,14 @@ def take(values: Any, rows: Any) -> Any:
     """Return those rows of an array or a record batch, in the same types."""
     rows = types.arrow_numbers(rows) if isinstance(rows, np.ndarray) else rows
     if isinstance(values, pa.RecordBatch):
-        if not any(types.holds(kind, types.is_view) for kind in values.schema.types):
+        if not any(kind.num_fields or types.is_view(kind) for kind in values.schema.types):
             return values.take(rows)
         return _like(values, [take(column, rows) for column in values.columns])
     if not types.holds(values.type, types.is_view):
-        return values.take(rows)
+        return types.safe_to_take(values).take(rows)
     if 32 * len(rows) < len(values):  # converting them all would cost more
         return concat([values[:0], *(values.slice(row, 1) for row in pa.array(rows).to_pylist())])
-    return cast(plain(values).take(rows), values.type)
+    return cast(take(plain(values), rows), values.type)
 
 
 def concat(arrays: Sequence[pa.Array]) -> pa.Array:

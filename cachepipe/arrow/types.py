@@ -292,12 +292,30 @@ def check_sizes(sizes: Array, kind: pa.DataType) -> None:
         raise Misfit(f"found {sizes[sizes != size][0]} items where {size} are expected")
 
 
+def safe_to_take(array: pa.Array) -> pa.Array:
+    """Return the array, or a copy if Arrow's `take` and `filter` would give wrong values of it.
+
+    They apply a slice's offset twice where one fixed-size list holds another, as in an image.
+    """
+    return pa.concat_arrays([array]) if holds(array.type, _is_matrix) and _is_cut(array) else array
+
+
+def _is_matrix(kind: pa.DataType) -> bool:
+    return bool(fixed_size(kind) and fixed_size(kind.value_type))
+
+
+def _is_cut(array: pa.Array) -> bool:
+    if array.offset or not array.type.num_fields:
+        return bool(array.offset)
+    return any(map(_is_cut, array.flatten() if pa.types.is_struct(array.type) else [array.values]))
+
+
 def with_nulls(present: pa.Array, nulls: Array) -> pa.Array:
     """Spread values over the rows that are not null."""
     if not nulls.any():
         return present
     if not _holds_views(present.type):
-        return present.take(pa.array((~nulls).cumsum() - 1, mask=nulls))
+        return safe_to_take(present).take(pa.array((~nulls).cumsum() - 1, mask=nulls))
     # Arrow cannot `take` views, so they are joined run by run.
     runs, used, null = [], 0, pa.nulls(len(nulls), present.type)
     for run in np.split(nulls, np.flatnonzero(np.diff(nulls)) + 1):
@@ -309,7 +327,7 @@ def without_nulls(array: pa.Array) -> pa.Array:
     if array.null_count == len(array):  # Arrow cannot make an empty array with JSON nested in it
         return array[:0]
     if not _holds_views(array.type):
-        return array.drop_null()
+        return safe_to_take(array).drop_null()
     edges = np.flatnonzero(np.diff(np.asarray(array.is_valid()), prepend=False, append=False))
     return pa.concat_arrays([array[:0], *(array[a:b] for a, b in edges.reshape(-1, 2).tolist())])
 

@@ -198,6 +198,10 @@ def _own_faults(dataset: Entry, stages: str, sample: "pa.Table") -> Iterator[str
     yield from (fault for pattern, fault in _FAULTY_STAGES.items() if re.search(pattern, stages))
     if release_of(dataset) == _FIRST and re.search(_LOST_ROWS, stages):
         yield "rows could be lost before a batched map"
+    for name, column in zip(sample.column_names, sample.columns, strict=True):
+        is_matrix = re.search(r"fixed_size_list<\w+: fixed_size_list", str(column.type))
+        if is_matrix and (column.null_count or re.search(r"\b(filter|unique|join)\(", stages)):
+            yield f"the arrays in the column {name} could be those of other rows"
     if stages == "a dataset":
         return  # its columns were copied
     for name, column in zip(sample.column_names, sample.columns, strict=True):

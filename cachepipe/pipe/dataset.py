@@ -1,6 +1,5 @@
 """The public dataset: rows that are opened on first use, and views of them."""
 
-import math
 import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -26,9 +25,8 @@ from cachepipe.table.concat import concat_views
 from cachepipe.table.index import Indices, checked
 from cachepipe.table.order.buckets import Buckets
 from cachepipe.table.order.epoch import DRAWN, Batches, EpochOrder, Remainder, own_permutation
-from cachepipe.table.order.shares import checked_weights, random_sides, sides_by_value
 from cachepipe.table.parts import Step
-from cachepipe.table.selection import check_columns
+from cachepipe.table.selection import checked_renaming, column_name, column_names
 from cachepipe.table.tables import table_of_arrays
 from cachepipe.table.view import View
 from cachepipe.tracebacks import note_call, refuse_awaitable
@@ -252,17 +250,24 @@ class Dataset:
     def __iter__(self) -> Iterator[Any]:
         return iter(self._view)
 
-    def __getitem__(self, index: int | slice) -> Any:
-        if isinstance(index, slice):
-            return self.select(index)
-        try:
-            position = operator.index(index)
-        except TypeError:
-            raise TypeError(
-                f"A dataset is indexed by an integer or a slice, not by {type(index).__name__}. "
-                "Use select(indices) for several rows, and take(indices)[name] for a column."
-            ) from None
-        return self._view.row(position)
+    def __getitem__(self, index: int | slice | str) -> Any:
+        """Return a row, a view of a slice of the rows, or a whole column as a `Batch` holds it."""
+        if type(index) is not int:
+            if isinstance(index, slice):
+                return self.select(index)
+            if isinstance(index, str):
+                from cachepipe.table.column_reads import whole_column
+
+                return whole_column(self._view, str(index))
+            try:
+                index = operator.index(index)
+            except TypeError:
+                raise TypeError(
+                    "A dataset is indexed by an integer, a slice or a column's name, not by "
+                    f"{type(index).__name__}. Use select(indices) for several rows, and "
+                    "select_columns(*names) for several columns."
+                ) from None
+        return (self._view if self._opened is None else self._opened).row(index)
 
     def __getitems__(self, indices: Indices) -> list[Any]:
         """Return several rows at once. PyTorch's `DataLoader` calls this for each batch."""
@@ -296,20 +301,108 @@ class Dataset:
             >>> list(ds.select_columns("label", "text"))
             [(1, 'a')]
         """
-        if not names or not all(isinstance(name, str) for name in names):
-            raise TypeError(
-                'select_columns takes one or more names, as in select_columns("text", "label"). '
-                "For a list of them, write select_columns(*names)."
-            )
-        if len(set(names)) < len(names):
-            raise ValueError(f"select_columns takes distinct names, not {names}.")
-        step = Step.selecting(tuple(map(str, names)))
+        return self._edited(Step.selecting(column_names("select_columns", names)))
+
+    def drop_columns(self, *names: str) -> "Dataset":
+        """Return a view without some columns, which are not read. Like `map`, it opens nothing.
+
+        Args:
+            names: The columns to leave out.
+
+        Example:
+            >>> ds = Dataset.from_arrays(text=["a"], label=[1], year=[2020])
+            >>> list(ds.drop_columns("label"))
+            [('a', 2020)]
+        """
+        dropped = tuple((name, None) for name in sorted(column_names("drop_columns", names, 0)))
+        return self._edited(Step.renaming(dropped)) if dropped else self
+
+    def rename_columns(self, mapping: Mapping[str, str]) -> "Dataset":
+        """Return a view in which some columns have other names. Like `map`, it opens nothing.
+
+        Args:
+            mapping: From old names to new ones. Each column keeps its place.
+
+        Example:
+            >>> Dataset.from_arrays(body=["a"], label=[1]).rename_columns({"body": "text"}).columns
+            ('text', 'label')
+        """
+        renaming = checked_renaming(mapping)
+        return self._edited(Step.renaming(renaming)) if renaming else self
+
+    def _edited(self, step: Step) -> "Dataset":
         if isinstance(self._source, View) and not self._steps:
             return Dataset(self._source.map((step,)), root=self._root)
         opened = None if self._opened is None else self._opened.known_names
-        if known := stated_columns(self) or opened:
-            check_columns(names, known)
+        step.names_after(stated_columns(self) or opened)  # A wrong name fails now, if it can.
         return Dataset(self._source, (*self._steps, step), self._root)
+
+    def with_columns(
+        self, /, other: "Dataset | Mapping[str, Any] | None" = None, **arrays: Any
+    ) -> "Dataset":
+        """Return a view with more columns. One that has a column's name takes its place.
+
+        Row `i` gets the values at `i`. Dicts stay dicts, and other rows become tuples.
+
+        Args:
+            other: A dataset of the same length, all of whose columns are added, or a dict that
+                is taken as `arrays` are.
+            arrays: Columns by name: what `from_arrays` takes, or datasets of one column.
+
+        Example:
+            >>> ds = Dataset.from_arrays(text=["rain", "sun"])
+            >>> list(ds.with_columns(size=[4, 3]))
+            [('rain', 4), ('sun', 3)]
+        """
+        from cachepipe.table.added_columns import as_column, with_columns
+
+        view, root = self._view, self._root
+        if isinstance(other, Dataset):
+            view, root = with_columns(view, other._view), root or other._root
+        elif other is not None and not isinstance(other, Mapping):
+            raise TypeError(
+                f"with_columns takes a dataset or columns by name, not a {type(other).__name__}. "
+                'Write with_columns(score=values), or with_columns({"other": values}). For a Pipe, '
+                "call .cache(name) first."
+            )
+        for name, values in {**(other if isinstance(other, Mapping) else {}), **arrays}.items():
+            if isinstance(values, Dataset):
+                root, values = root or values._root, values._view
+            view = with_columns(view, as_column(column_name("with_columns", name), values))
+        return Dataset(view, root=root)
+
+    def sort(self, by: str | Sequence[str], *, reverse: bool = False) -> "Dataset":
+        """Return a view of the rows in the order of a column. It reads that column now.
+
+        Equal rows keep their order. NaN and then None come last, also in reverse.
+
+        Args:
+            by: The name of a column of numbers, text, bytes or times. With several names, each
+                later column decides among rows that are equal so far.
+            reverse: Whether the largest come first.
+
+        Example:
+            >>> list(Dataset.from_arrays(n=[20, None, 30]).sort("n", reverse=True))
+            [(30,), (20,), (None,)]
+        """
+        from cachepipe.table.order.sorting import sorted_positions
+
+        self._view.refuse_if_streamed("sort()", "Sort it before it is cached and pushed.")
+        return self.select(sorted_positions(self._view, by, reverse))
+
+    def counts(self, column: str) -> dict[Any, int]:
+        """Return how many rows have each value of a column, commonest first.
+
+        Args:
+            column: A column's name. None and NaN count as values, and lists become tuples.
+
+        Example:
+            >>> Dataset.from_arrays(pet=["cat", "dog", "dog"]).counts("pet")
+            {'dog': 2, 'cat': 1}
+        """
+        from cachepipe.table.column_reads import counts
+
+        return counts(self._view, column_name("counts", column))
 
     def encode_labels(self, column: str, names: Iterable[Any] | None = None) -> "Dataset":
         """Return a view that has numbers in place of a column's values. None stays None.
@@ -328,7 +421,7 @@ class Dataset:
         """
         from cachepipe.table.labels import encoded
 
-        return Dataset(encoded(self._view, _column_name("column", column), names), root=self._root)
+        return Dataset(encoded(self._view, column_name("column", column), names), root=self._root)
 
     def label_names(self, column: str) -> list[Any]:
         """Return the names of a column's labels, in the order of their numbers.
@@ -347,10 +440,15 @@ class Dataset:
         """
         from cachepipe.table.labels import label_names
 
-        return label_names(self._view, _column_name("column", column))
+        return label_names(self._view, column_name("column", column))
 
     def split(
-        self, fractions: Iterable[float], *, seed: int = 0, by: str | None = None
+        self,
+        fractions: Iterable[float],
+        *,
+        seed: int = 0,
+        by: str | None = None,
+        stratify: str | None = None,
     ) -> tuple["Dataset", ...]:
         """Return views that share no row and together have all, each in the dataset's order.
 
@@ -361,34 +459,18 @@ class Dataset:
             by: A column's name. A row's side then depends only on its value there and the seed,
                 so equal values stay together, and rows keep their side when data is added. The
                 shares are then those of the distinct values, and hold only on average.
+            stratify: A column's name. The rows of each value there are shared in `fractions`, to
+                within a row. With `by`, groups stay whole and are placed so that the shares are
+                near, which may move them when data is added.
 
         Example:
             >>> train, test = Dataset.from_arrays(n=range(10)).split([0.8, 0.2])
             >>> len(train), len(test)
             (8, 2)
         """
-        shares = checked_weights("fractions", fractions, "split([0.9, 0.1])")
-        if not math.isclose(sum(shares), 1, abs_tol=1e-6):
-            raise ValueError(
-                f"fractions must add up to 1, as in split([0.9, 0.1]), but {shares} add up to "
-                f"{sum(shares):g}."
-            )
-        seed = whole_number("seed", seed)
-        if by is None:
-            sides = random_sides(len(self), shares, seed)
-        else:
-            sides = sides_by_value(self._view, _column_name("by", by), shares, seed)
-        views = tuple(self.select(np.flatnonzero(sides == side)) for side in range(len(shares)))
-        if any(share and not len(view) for share, view in zip(shares, views, strict=True)):
-            advice = (
-                "Give the empty side a larger fraction, or 0 if it is to be empty."
-                if by is None
-                else f"by={by!r} keeps all rows of one value on one side, and does not stratify. "
-                "Leave it out, name a column with more values, or give another seed."
-            )
-            sizes = list(map(len, views))
-            raise ValueError(f"split({shares}) would give sides of {sizes} rows. {advice}")
-        return views
+        from cachepipe.table.order.splitting import split_rows
+
+        return tuple(map(self.select, split_rows(self._view, fractions, seed, by, stratify)))
 
     def shuffle(self, seed: int = 0) -> "Dataset":
         """Return a view of the rows in a random order.
@@ -678,12 +760,6 @@ def _marks_of(cached: CachedDataset) -> Iterator[str]:
                 pending.append(parent)
 
 
-def _column_name(argument: str, name: object) -> str:
-    if not isinstance(name, str):
-        raise TypeError(f"{argument} takes the name of one column, not {name!r}.")
-    return name
-
-
 # The rest of the package uses these functions, so that `Dataset` has only its public methods.
 
 
@@ -699,9 +775,10 @@ def chain_from(dataset: Dataset) -> Chain:
 
 def stated_columns(dataset: Dataset) -> tuple[str, ...] | None:
     """Return the columns' names, if they are known without opening the dataset."""
-    if dataset._steps:
-        return dataset._steps[-1].columns
-    return None if dataset._cached is None else dataset._cached.columns
+    names = None if dataset._cached is None else dataset._cached.columns
+    for step in dataset._steps:
+        names = step.names_after(names)
+    return names
 
 
 def marked(dataset: Dataset, mark: str) -> Dataset:
@@ -740,14 +817,14 @@ def epoch_order(
             from cachepipe.streaming.order import StreamOrder
             from cachepipe.streaming.windows import Segments
 
-            segments = Segments(view.tables, view.index, view.owners)
+            segments = Segments(*view.by_file())
             return StreamOrder(*facts, is_drawn=order.is_drawn, segments=segments)
         return order
     view.refuse_if_streamed("bucket_by", "Leave it out, or pack the rows when they are built.")
     # The lengths are kept for later epochs, as after `map` they cost a pass over the rows.
     buckets = dataset._buckets
     if buckets is None or buckets.column != bucket_by:
-        buckets = dataset._buckets = Buckets(dataset._view, _column_name("bucket_by", bucket_by))
+        buckets = dataset._buckets = Buckets(dataset._view, column_name("bucket_by", bucket_by))
     return bucketed(order, buckets, max_total)
 
 

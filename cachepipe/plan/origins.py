@@ -264,14 +264,13 @@ class DatasetRows(Origin):
         return [self.parent] if isinstance(self.parent, View) else []
 
     def functions(self) -> list[Function]:
-        parts = self.parent.parts if isinstance(self.parent, View) else ()
-        steps = (*(step for part in parts for step in part.steps), *self.steps)
+        steps = (*(self.parent.steps if isinstance(self.parent, View) else ()), *self.steps)
         return [step.function for step in dict.fromkeys(steps)]
 
     def outline(self) -> str:
         maps = [
             describe_step(s)
-            if s.columns
+            if s.is_edit
             else call_text("map", "...", batch_size=s.batch_size, rng=s.rng)
             for s in self.steps
         ]
@@ -286,7 +285,7 @@ class DatasetRows(Origin):
 
 
 def builds_behind(view: View) -> list[tuple[str, str]]:
-    stored = (table for table in view.tables if isinstance(table, StoredTable))
+    stored = (table for table in view.sources if isinstance(table, StoredTable))
     return list(dict.fromkeys((table.name, table.key) for table in stored))
 
 
@@ -314,6 +313,10 @@ def fixed_steps(steps: tuple[Step, ...]) -> tuple[Step, ...]:
 def describe_step(step: Step) -> str:
     if step.columns:
         return call_text("select_columns", *map(repr, step.columns))
+    if step.renames and step.renames[0][1] is None:
+        return call_text("drop_columns", *(repr(old) for old, _ in step.renames))
+    if step.renames:
+        return call_text("rename_columns", repr(dict(step.renames)))
     return call_text(
         "map", function_name(step.function.fn), batch_size=step.batch_size, rng=step.rng
     )

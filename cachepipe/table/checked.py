@@ -99,6 +99,11 @@ class CheckedFiles(CheckedTable, MappedTable):
                 _sound[identity] = build.token
         self.trust()
 
+    def cells(self, row: int) -> list[Any]:
+        if hooks.active and hooks.build_under_way():
+            self.check()
+        return MappedTable.cells(self, row)
+
     def _before_reading(self, rows: Index) -> None:
         if hooks.active and hooks.build_under_way():
             self.check()

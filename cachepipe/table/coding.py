@@ -1,18 +1,20 @@
 """Reading a column's values as the numbers of their labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 from cachepipe.arrow import labels
-from cachepipe.arrow.passed_on import GivenValues, Slot
 from cachepipe.arrow.typed import typed
-from cachepipe.arrow.types import Array, CannotShare
+from cachepipe.arrow.types import SHAPE_KEY, Array, CannotShare
 from cachepipe.errors import did_you_mean
 from cachepipe.keys import versioned
-from cachepipe.table.columns import ArrayColumn, ArrowColumn, batch_column_of
+from cachepipe.table.batch import Batch
+from cachepipe.table.columns import batch_column
 from cachepipe.table.index import Index
+from cachepipe.table.selection import check_columns
+from cachepipe.table.tables import Table
 
 
 class Coding:
@@ -43,56 +45,58 @@ class Coding:
             ) from None
 
 
-class CodedColumn:
-    def __init__(self, stored: "ArrayColumn | ArrowColumn | CodedColumn", coding: Coding) -> None:
-        self.stored, self.coding = stored, coding
+class CodedTable(Table):
+    """One column of a table, with each value read as the number of its label."""
+
+    def __init__(self, table: Table, coding: Coding) -> None:
+        super().__init__({}, table.length, "tuple")
+        self.names = (coding.column,)
+        self._stored, self._coding = table.only(self.names), coding
 
     @property
-    def nbytes(self) -> int:
-        return self.stored.nbytes
+    def row_bytes(self) -> int:
+        return self._stored.row_bytes
 
-    def value(self, row: int) -> int | None:
-        return self.coding.numbers_of([self.stored.value(row)])[0]
+    def sources(self) -> list[tuple[Table, Index]]:
+        return self._stored.sources()
 
-    def values(self, rows: Index) -> list[Any]:
-        return self.coding.numbers_of(self.stored.values(rows) if len(rows) else [])
+    def where(self, row: int) -> str:
+        return self._stored.where(row)
 
-    def take(self, rows: Index) -> Any:
-        return batch_column_of([self.arrow(rows)])
+    def only(self, names: tuple[str, ...]) -> Table:
+        check_columns(names, self.names)
+        return self
 
-    def arrow(self, rows: Index) -> pa.Array:
-        return typed(self.values(rows), pa.int64()) if len(rows) else pa.nulls(0, pa.int64())
+    def label_names(self) -> dict[str, list[labels.Name]]:
+        return {self._coding.column: list(self._coding.names)}
 
-    def share(self, rows: range) -> Array:
+    def cells(self, row: int) -> list[Any]:
+        return self._coding.numbers_of(self._stored.cells(row))
+
+    def values(self, rows: Index) -> list[list[Any]]:
+        return [self._coding.numbers_of(self._stored.values(rows)[0] if len(rows) else [])]
+
+    def take(self, rows: Index) -> Batch:
+        return Batch({self._coding.column: batch_column(self._numbers(rows))})
+
+    def arrow(self, rows: Index) -> pa.RecordBatch:
+        schema = pa.schema([self._coding.field], {SHAPE_KEY: self.shape})
+        return pa.RecordBatch.from_arrays([self._numbers(rows)], schema=schema)
+
+    def runs(self, rows: range) -> Iterator[range]:
+        return self._stored.runs(rows)
+
+    def share(self, name: str, rows: range, *, writable: bool) -> Array:
         raise CannotShare("its labels are numbered as they are read (cache the dataset first)")
+
+    def identity(self) -> object:
+        return self._stored.identity(), self._coding
+
+    def _numbers(self, rows: Index) -> pa.Array:
+        return typed(self.values(rows)[0], pa.int64()) if len(rows) else pa.nulls(0, pa.int64())
 
 
 @versioned("cachepipe.encode_labels", 1)
-def coded_row(coding: Coding, position: int, row: Any) -> Any:
-    """Number the label in a row that a function made. `position` is its place in a tuple."""
-    if isinstance(row, Mapping):
-        return {**row, coding.column: coding.numbers_of([row.get(coding.column)])[0]}
-    if isinstance(row, tuple | list):
-        values = [*row[:position], *coding.numbers_of([row[position]]), *row[position + 1 :]]
-        return tuple(values) if isinstance(row, tuple) else values
-    return coding.numbers_of([row])[0]
-
-
-def given_labels(
-    coding: Coding, position: int, rows: list[Any], last_names: tuple[str, ...]
-) -> GivenValues:
-    """Note what `coded_row` gave, so that the names are kept if later functions pass it on.
-
-    `last_names` are those of a tuple's items after all steps, as a selection may move the label.
-    """
-    slot = slot_in(rows[0], coding.column, position) if rows else None
-    if isinstance(slot, int) and coding.column in last_names:
-        slot = last_names.index(coding.column)
-        rows = [(row[position],) * (slot + 1) for row in rows]
-    return GivenValues(rows, {slot: coding.field})
-
-
-def slot_in(row: Any, column: str, position: int) -> Slot:
-    if isinstance(row, Mapping):
-        return column
-    return position if isinstance(row, tuple | list) else None
+def code_labels(coding: Coding, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Number the label among the values of a row that a function made."""
+    return {**values, coding.column: coding.numbers_of([values.get(coding.column)])[0]}

@@ -15,13 +15,16 @@ from cachepipe.arrow.cast import cast
 from cachepipe.arrow.decode import decoder
 from cachepipe.arrow.infer import from_numpy
 from cachepipe.arrow.types import Array, ArrayLayout, CannotShare
+from cachepipe.table.cells import Reader, cell_reader
 from cachepipe.table.gather import DenseGather, RaggedGather, TextGather, unpack
-from cachepipe.table.index import Index, as_array, as_slice
+from cachepipe.table.index import Index, as_array, as_slice, grouped
 from cachepipe.table.merging import in_pieces, joined
 from cachepipe.table.ragged import Ragged, map_arrays
 
 # Copying this much takes about as long as cutting one row out of an Arrow array.
 _BYTES_WORTH_A_SLICE = 2**12
+# A call of Arrow's `take` costs about as much as cutting out this many rows.
+_ROWS_WORTH_A_TAKE = 16
 
 
 class ArrayColumn:
@@ -66,6 +69,7 @@ class ArrowColumn:
         self._decode = decoder(kind)
         self._layout = _batch_layout(kind)
         self._widens = token_ids.are_narrow(kind)
+        self._readers: dict[int, Reader] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ArrowColumn, (self.kind, self.chunks)
@@ -76,7 +80,9 @@ class ArrowColumn:
 
     def value(self, row: int) -> Any:
         chunk = bisect.bisect_right(self._starts, row) - 1
-        return self._decode(self.chunks[chunk].slice(row - self._starts[chunk], 1))[0]
+        if (read := self._readers.get(chunk)) is None:
+            read = self._readers[chunk] = cell_reader(self.chunks[chunk])
+        return read(row - self._starts[chunk])
 
     def values(self, rows: Index) -> list[Any]:
         if isinstance(rows, range) and rows.step == 1:
@@ -117,9 +123,15 @@ class ArrowColumn:
             return encodings.take(self.chunks[0], rows)
         if self.nbytes <= min(_BYTES_WORTH_A_SLICE * len(rows), 2**26):
             return encodings.take(encodings.concat(self.chunks), rows)
-        chunks = self._edges[1:].searchsorted(rows, "right").tolist()
-        homes = zip(chunks, rows.tolist(), strict=True)
-        return encodings.concat([self.chunks[c].slice(r - self._starts[c], 1) for c, r in homes])
+        chunks = self._edges[1:].searchsorted(rows, "right")
+        rows = rows - self._edges[chunks]
+        if len(rows) > _ROWS_WORTH_A_TAKE * (np.ptp(chunks) + 1):
+            groups, order = grouped(chunks, rows)
+            taken = [encodings.take(self.chunks[chunk], as_array(own)) for chunk, own in groups]
+            whole = encodings.concat(taken)
+            return whole if order is None else encodings.take(whole, order)
+        homes = zip(chunks.tolist(), rows.tolist(), strict=True)
+        return encodings.concat([self.chunks[chunk].slice(row, 1) for chunk, row in homes])
 
     def share(self, rows: range) -> Array:
         if self._layout is None or None in self._layout.dims:

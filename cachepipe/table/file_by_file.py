@@ -1,5 +1,6 @@
 """A stored table whose files are mapped only when their rows are read."""
 
+import bisect
 import itertools
 import os
 import threading
@@ -94,6 +95,7 @@ class FileByFile(CheckedTable):
     ) -> None:
         self.edges = np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
         self.entry, self._open, self._copies = entry, files, copies
+        self._first_rows: list[int] = self.edges.tolist()
         self.key, self.name, self.shape = entry.id.key, entry.name, entry.meta["shape"]
         if schema is None:
             schema = files.get(0, (), self._load).arrow(range(0)).schema
@@ -122,7 +124,7 @@ class FileByFile(CheckedTable):
         return int(self.edges[number + 1] - self.edges[number])
 
     def _file(self, number: int) -> CheckedFiles:
-        return self._open.get(number, self.names, self._load).coded(self._codings)
+        return self._open.get(number, self.names, self._load)
 
     @property
     def row_bytes(self) -> int:
@@ -131,9 +133,15 @@ class FileByFile(CheckedTable):
     def files_of(self, rows: Any) -> Any:
         return self.edges[1:].searchsorted(rows, "right")
 
-    def row(self, row: int) -> Any:
-        number = int(self.files_of(row))
-        return self._file(number).row(row - self.edges.item(number))
+    def cells(self, row: int) -> list[Any]:
+        number = bisect.bisect_right(self._first_rows, row) - 1
+        return self._file(number).cells(row - self._first_rows[number])
+
+    def values(self, rows: Index) -> list[list[Any]]:
+        if not len(rows):
+            return [[] for _ in self.names]
+        files, order = self._read(rows, Table.values)
+        return [ordered(pieces, order) for pieces in zip(*files, strict=True)]
 
     def rows(self, rows: Index) -> list[Any]:
         return ordered(*self._read(rows, Table.rows)) if len(rows) else []
@@ -262,10 +270,10 @@ class ManyFiles(FileByFile):
             return super()._read(rows, read)
         return [read(self._whole(), rows)], None
 
-    def row(self, row: int) -> Any:
-        return self._whole().row(row) if self._together else super().row(row)
+    def cells(self, row: int) -> list[Any]:
+        return self._whole().cells(row) if self._together else super().cells(row)
 
     def _whole(self) -> CheckedFiles:
         if self.names not in self._together:
             self._together[self.names] = self._together[()].only(self.names)
-        return self._together[self.names].coded(self._codings)
+        return self._together[self.names]

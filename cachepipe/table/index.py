@@ -87,6 +87,11 @@ def pick(rows: Index, positions: Index) -> Index:
     return positions if rows.start == 0 and rows.step == 1 else positions * rows.step + rows.start
 
 
+def identity_of(rows: Index) -> object:
+    """Return what stands for these rows in a key."""
+    return (rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
+
+
 def grouped(owners: Array, rows: Array) -> tuple[list[tuple[int, Index]], Array | None]:
     """Return each owner with its rows, and the order, if any, that then restores `rows`."""
     order = None

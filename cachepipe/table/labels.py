@@ -1,18 +1,18 @@
 """`Dataset.encode_labels` and `Dataset.label_names`."""
 
-import functools
 from collections.abc import Iterable, Iterator, Mapping, Set
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from cachepipe.arrow.encode import KnownRows
 from cachepipe.arrow.labels import Name, names_in
-from cachepipe.keys import Function
-from cachepipe.table.coding import Coding, coded_row, slot_in
+from cachepipe.arrow.passed_on import Slot
+from cachepipe.table.coding import CodedTable, Coding
+from cachepipe.table.column_reads import columns_of
+from cachepipe.table.composed import side_by_side
 from cachepipe.table.index import as_array
-from cachepipe.table.parts import RowsOrBatch, Step
+from cachepipe.table.parts import Part, RowsOrBatch, Step
 from cachepipe.table.selection import check_columns
 from cachepipe.table.view import View
 
@@ -20,7 +20,7 @@ _UNLABELLED = -1  # as in the Hub's test splits
 
 
 def encoded(view: View, column: str, names: Iterable[Name] | None) -> View:
-    check_columns([column], _columns_of(view))
+    check_columns([column], columns_of(view))
     given = None if names is None else _checked(names)
     if (old := _names_of(view, column)) is not None:
         if given is None or given == old:
@@ -38,18 +38,19 @@ def encoded(view: View, column: str, names: Iterable[Name] | None) -> View:
         given = _in_order(values, column) if given is None else given
         coding = Coding(column, {name: number for number, name in enumerate(given)}, given)
         coding.numbers_of(values)  # fail now, and not in the middle of an epoch
-    step = Step(
-        Function(functools.partial(coded_row, coding, _columns_of(view).index(column))), None
-    )
-    parts = tuple(
-        part.then(step) if part.steps else replace(part, table=part.table.coded((coding,)))
-        for part in view.parts
-    )
+    parts = tuple(_coded(part, coding) for part in view.parts)
     return View(parts, view.index, view.owners, view.known_names, view.marks)
 
 
+def _coded(part: Part, coding: Coding) -> Part:
+    if part.steps:
+        return part.then(Step.coding(coding))
+    table, rows = part.table, range(part.table.length)
+    return Part(side_by_side(part.shape, (table, rows), (CodedTable(table, coding), rows)))
+
+
 def label_names(view: View, column: str) -> list[Name]:
-    check_columns([column], _columns_of(view))
+    check_columns([column], columns_of(view))
     if (names := _names_of(view, column)) is None:
         raise ValueError(
             f"The column {column!r} has no label names. It loses them if a function changes it, or "
@@ -59,23 +60,12 @@ def label_names(view: View, column: str) -> list[Name]:
     return names
 
 
-def _columns_of(view: View) -> tuple[str, ...]:
-    """Unlike `View.names`, this takes rows that Arrow cannot hold, such as decoded images."""
-    if view.known_names is not None or not len(view):
-        return view.names
-    rows = view.known_rows(range(1))
-    if isinstance(row := rows[0], tuple | list):
-        return rows.names or tuple(map(str, range(len(row))))
-    return tuple(row) if isinstance(row, Mapping) else ("value",)
-
-
 def _names_of(view: View, column: str) -> list[Name] | None:
-    found, position = [], _columns_of(view).index(column)
+    found, position = [], columns_of(view).index(column)
     for number, part in enumerate(view.parts):
-        stored = part.table.label_names()
         if not part.steps:
-            found.append(stored.get(column))
-        elif stored or any(step.coded for step in part.steps):
+            found.append(part.table.label_names().get(column))
+        elif any(p.table.label_names() or any(s.coded for s in p.steps) for p in part.walk()):
             pieces = (piece for rows in _telling_rows(view, number) for piece in part.pieces(rows))
             found += [_names_in_piece(piece, column, position) for piece in pieces]
         else:
@@ -86,19 +76,20 @@ def _names_of(view: View, column: str) -> list[Name] | None:
 def _names_in_piece(piece: RowsOrBatch, column: str, position: int) -> list[Name] | None:
     if not isinstance(piece, KnownRows):
         return None
-    field = piece.fields.get(slot_in(piece[0], column, position))
+    slot: Slot = position if isinstance(piece[0], tuple) else None
+    field = piece.fields.get(column if isinstance(piece[0], Mapping) else slot)
     return None if field is None else names_in(field)
 
 
 def _telling_rows(view: View, number: int) -> Iterator[Any]:
     """Yield a row of each stored label, as a function may change some labels and not others."""
-    index, table = as_array(view.index), view.parts[number].table
+    index = as_array(view.index)
     own = index if view.owners is None else index[view.owners == number]
     chosen = set(own[:1].tolist())
-    for name in () if view.streamed else table.label_names():
-        values = table.only((name,)).take(own)[name]
-        listed = values.tolist() if isinstance(values, np.ndarray) else values
-        chosen.update(dict(zip(listed, own.tolist(), strict=True)).values())
+    for table in () if view.streamed else (part.table for part in view.parts[number].walk()):
+        for name in table.label_names():
+            values = table.only((name,)).values(own)[0]
+            chosen.update(dict(zip(values, own.tolist(), strict=True)).values())
     return (range(row, row + 1) for row in sorted(chosen))
 
 

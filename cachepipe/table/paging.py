@@ -68,7 +68,19 @@ class RowFetcher:
         fits = size < os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 2
         self._rows_left = size // _ROW_COST_BYTES if fits else float("inf")
         self._disk_reads, self._idle_rows = -1, 0
-        self._last_row = -self._near_rows - 1
+        self._last_row, self._rows_to_pass = -self._near_rows - 1, 0
+
+    def before_row(self, row: int) -> None:
+        """Asking whether the disk is in use costs as much as a row, so it is seldom asked."""
+        if self._rows_to_pass:
+            self._rows_to_pass -= 1
+            self._last_row = row
+        elif self._rows_left > 0 and self._is_disk_in_use() and self._is_far(row):
+            self._fetch(np.array([row]))
+            self._idle_rows += 1
+            self._rows_left -= 1
+        else:
+            self._last_row, self._rows_to_pass = row, _PROBE_ROWS // 2
 
     def before_reading(self, rows: Index) -> None:
         if self._rows_left <= 0 or not len(rows):
@@ -85,9 +97,12 @@ class RowFetcher:
 
     def _are_scattered(self, rows: Index) -> bool:
         if len(rows) == 1:
-            before, self._last_row = self._last_row, int(rows[0])
-            return abs(self._last_row - before) > self._near_rows
+            return self._is_far(int(rows[0]))
         return int(np.ptp(as_array(rows))) > self._near_rows * len(rows)
+
+    def _is_far(self, row: int) -> bool:
+        before, self._last_row = self._last_row, row
+        return abs(row - before) > self._near_rows
 
     def _is_disk_in_use(self) -> bool:
         usage = resource.getrusage(resource.RUSAGE_SELF)

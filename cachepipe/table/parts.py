@@ -1,9 +1,11 @@
 """A table, and the functions through which its rows are read."""
 
 import functools
+import itertools
 import pickle
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import pyarrow as pa
@@ -12,56 +14,97 @@ from cachepipe.arrow.conflicts import RowConflict
 from cachepipe.arrow.decode import batch_rows
 from cachepipe.arrow.encode import KnownRows, encode, with_shape
 from cachepipe.arrow.json_exchange import imported
-from cachepipe.arrow.labels import has_names
-from cachepipe.arrow.passed_on import Fields, GivenValues, fields_to_keep
+from cachepipe.arrow.labels import has_names, with_common_names
+from cachepipe.arrow.passed_on import Fields, GivenValues, Slot, fields_to_keep
 from cachepipe.arrow.typed import is_never_inferred
-from cachepipe.arrow.types import Shape
-from cachepipe.keys import Function
+from cachepipe.arrow.types import Array, Shape
+from cachepipe.keys import Function, versioned
 from cachepipe.reads.hooks import calls_user_code, watched
-from cachepipe.table.coding import Coding, coded_row, given_labels
+from cachepipe.table.coding import Coding, code_labels
+from cachepipe.table.composed import renamed
 from cachepipe.table.index import Draws, Index
-from cachepipe.table.selection import select_columns
+from cachepipe.table.merging import ordered
+from cachepipe.table.selection import (
+    Renaming,
+    named_values,
+    rename_columns,
+    select_columns,
+    shaped_like,
+)
 from cachepipe.table.shapes import ShapeCheck, reshaped
 from cachepipe.table.tables import Table
 from cachepipe.tracebacks import note_call
 
 RowsOrBatch: TypeAlias = list[Any] | pa.RecordBatch
+FieldTest: TypeAlias = Callable[[pa.Field], bool]
 
 
 @dataclass(frozen=True)
 class Step:
-    """One `Dataset.map` or `Dataset.select_columns`."""
+    """One `Dataset.map`, or an edit of the columns of the rows that a `map` gives.
+
+    An edit's function takes and gives a row's values by name. Unlike a user's function, it is
+    known to leave the other columns as they are, with their types and their labels' names.
+    """
 
     function: Function
     batch_size: int | None
     check: ShapeCheck | None = field(default=None, compare=False)  # if a concat follows it
     rng: bool | str = False
+    beside: "Part | None" = None  # has columns to add, under the same row numbers
 
     @classmethod
-    def selecting(cls, names: tuple[str, ...], tuple_names: tuple[str, ...] = ()) -> "Step":
-        return cls(Function(functools.partial(select_columns, names, tuple_names)), None)
+    def selecting(cls, names: tuple[str, ...]) -> "Step":
+        return cls(Function(functools.partial(select_columns, names, ())), None)
 
-    @property
+    @classmethod
+    def renaming(cls, renaming: Renaming) -> "Step":
+        return cls(Function(functools.partial(rename_columns, renaming)), None)
+
+    @classmethod
+    def coding(cls, coding: Coding) -> "Step":
+        return cls(Function(functools.partial(code_labels, coding)), None)
+
+    @classmethod
+    def adding(cls, beside: "Part") -> "Step":
+        return cls(Function(add_columns), None, beside=beside)
+
+    @cached_property
     def columns(self) -> tuple[str, ...] | None:
-        """The columns that the step selects, or None for a `map`."""
-        fn = self.function.fn
-        is_selection = isinstance(fn, functools.partial) and fn.func is select_columns
-        return fn.args[0] if is_selection else None  # type: ignore[attr-defined]
+        """The columns that the step selects, if it is a selection."""
+        return self._argument_of(select_columns)  # type: ignore[no-any-return]
 
-    @property
-    def coded(self) -> tuple[Coding, int] | None:
-        """For `encode_labels`, its coding and the column's position."""
+    @cached_property
+    def renames(self) -> Renaming | None:
+        return self._argument_of(rename_columns)  # type: ignore[no-any-return]
+
+    @cached_property
+    def coded(self) -> Coding | None:
+        return self._argument_of(code_labels)  # type: ignore[no-any-return]
+
+    @cached_property
+    def is_edit(self) -> bool:
+        return bool(self.columns or self.renames or self.coded or self.beside)
+
+    def names_after(self, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        """Return the columns that it gives, if they follow from `names` with no row being read."""
+        if names and (self.columns or self.renames):
+            return tuple(self.function.fn(dict.fromkeys(names)))
+        return self.columns
+
+    def _argument_of(self, edit: Callable[..., Any]) -> Any:
         fn = self.function.fn
-        return fn.args if isinstance(fn, functools.partial) and fn.func is coded_row else None
+        return fn.args[0] if isinstance(fn, functools.partial) and fn.func is edit else None
 
     def identity(self) -> tuple[object, ...]:
-        return (self.function, self.batch_size, *([self.rng] if self.rng else []))
+        beside = [self.beside.identity()] if self.beside else []
+        return (self.function, self.batch_size, *([self.rng] if self.rng else []), *beside)
 
     def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle  # Lambdas must reach spawned workers; nothing else here needs it.
 
         state = (self.function.fn, self.function.key, self.batch_size, *self.function.ignore)
-        return _load_step, (cloudpickle.dumps(state), self.check, self.rng)
+        return _load_step, (cloudpickle.dumps(state), self.check, self.rng, self.beside)
 
     def __call__(
         self,
@@ -91,6 +134,11 @@ class Step:
         if self.check and rows:
             self.check(rows_of([pieces[0][:1]])[0])
         return pieces
+
+
+@versioned("cachepipe.with_columns", 1)
+def add_columns(values: Mapping[str, Any], added: Mapping[str, Any]) -> dict[str, Any]:
+    return {**values, **added}
 
 
 @calls_user_code
@@ -139,9 +187,9 @@ def _lists_rows(result: object) -> bool:
     return hasattr(result, "__len__")
 
 
-def _load_step(data: bytes, check: ShapeCheck | None = None, rng: bool | str = False) -> Step:
+def _load_step(data: bytes, *others: Any) -> Step:
     fn, key, batch_size, *ignore = pickle.loads(data)
-    return Step(Function(fn, key, ignore), batch_size, check, rng)
+    return Step(Function(fn, key, ignore), batch_size, *others)
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,86 +211,196 @@ class Part:
         return reshaped(found, table.names, table.shape, self.new_shape)
 
     def then(self, step: Step) -> "Part":
-        """Add a step. Columns that are selected before any function runs are never read."""
-        if step.columns is None:
+        """Add a step. Columns that are left out before any function runs are never read."""
+        if self.steps or not (step.columns or step.renames):
             return Part(self.table, (*self.steps, step), self.new_shape)
-        if not self.steps:
+        if step.columns:
             return replace(self, table=self.table.only(step.columns))
-        return replace(self, steps=(*self.steps, Step.selecting(step.columns, self._tuple_names)))
+        columns = step.function.fn({name: name for name in self.table.names})
+        return replace(self, table=renamed(self.table, columns))
 
-    def pieces(self, rows: Index, fields: Fields | None = None) -> list[RowsOrBatch]:
-        """Return mapped rows, with their names and the types of the columns that were passed on.
-
-        Only `fields` are looked for, if they are given.
-        """
-        stored = self.stored_rows(rows)
-        given = [GivenValues(stored, self._fields if fields is None else fields)]
-        pieces, start = [], 0
-        for piece in self._mapped(stored, rows, given):
-            origins = range(start, start + len(piece))
-            if isinstance(piece, list):
-                kept = {s: f for each in given for s, f in each.passed_on(piece, origins).items()}
-                piece = KnownRows(piece, self.names_for(piece), kept)
-            pieces.append(piece)
-            start = origins.stop
-        return pieces
-
-    def _mapped(
-        self, stored: list[Any], rows: Index, given: list[GivenValues] | None = None
-    ) -> list[RowsOrBatch]:
-        """The labels that a step numbers are added to `given`."""
-        pieces: list[RowsOrBatch] = [stored]
-        depth = 0
+    def walk(self) -> Iterator["Part"]:
+        """Yield this part, and all those that its steps take columns from."""
+        yield self
         for step in self.steps:
-            if (names := step.columns) and (batches := _batches_with(names, pieces)):
-                pieces = [batch.select(names) for batch in batches]  # This keeps their types.
-            else:
-                where = functools.partial(self._where, rows)
-                pieces = step(rows_of(pieces), where, self.draws, depth)
-                depth += bool(step.rng)
-            if given and (coded := step.coded):
-                given.append(given_labels(*coded, rows_of(pieces), self._tuple_names))
-        return pieces
+            if step.beside:
+                yield from step.beside.walk()
 
-    def _where(self, rows: Index, index: int) -> str:
-        return self.table.where(int(rows[index]))
+    def with_steps(self, change: Callable[[tuple[Step, ...]], tuple[Step, ...]]) -> "Part":
+        steps = (
+            replace(step, beside=step.beside.with_steps(change)) if step.beside else step
+            for step in change(self.steps)
+        )
+        return replace(self, steps=tuple(steps))
 
     def rows(self, rows: Index) -> list[Any]:
         stored = self.stored_rows(rows)
-        return rows_of(self._mapped(stored, rows)) if self.steps else stored
+        return rows_of(self.mapped(stored, rows)) if self.steps else stored
+
+    def pieces(self, rows: Index) -> list[RowsOrBatch]:
+        """Return mapped rows, with their names and the types of the columns that were passed on."""
+        return self.mapped(self.stored_rows(rows), rows, _any_field)
 
     def arrow(self, rows: Index) -> list[pa.RecordBatch]:
         if not self.steps:
             return [self._stored_batch(rows)]
-        # Numbers are inferred, so that a batch's dtype never depends on which rows were changed.
-        fields = {
-            s: f for s, f in self._fields.items() if is_never_inferred(f.type) or has_names(f)
-        }
-        return [_encoded(piece, fields) for piece in self.pieces(rows, fields)]
+        pieces = self.mapped(self.stored_rows(rows), rows, _is_kept_in_batch)
+        return [_encoded(piece, self._fields) for piece in pieces]
+
+    def mapped(
+        self, stored: list[Any], rows: Index, follows: FieldTest | None = None, depth: int = 0
+    ) -> list[RowsOrBatch]:
+        """Put stored rows through the steps.
+
+        Args:
+            follows: Says which fields to look for in a function's results. Without it, no field is.
+            depth: How many steps drew random numbers before this part's.
+        """
+        names = None if self.shape in ("dict", "list") else self.table.names
+        pieces: list[RowsOrBatch] = [KnownRows(stored, names, self._fields if follows else {})]
+        for is_edit, steps in self._runs:
+            if is_edit:
+                pieces = self._edited(steps[0], pieces, rows, follows, depth)
+            else:
+                pieces = self._called(steps, joined_pieces(pieces), rows, follows, depth)
+            depth += sum(bool(each.rng) for step in steps for each in _with_those_beside(step))
+        return pieces
+
+    @cached_property
+    def _runs(self) -> list[tuple[bool, tuple[Step, ...]]]:
+        """Each edit, and each run of the user's functions, through which values are followed."""
+        runs: list[tuple[bool, tuple[Step, ...]]] = []
+        for is_edit, group in itertools.groupby(self.steps, lambda step: step.is_edit):
+            steps = tuple(group)
+            runs += [(True, (step,)) for step in steps] if is_edit else [(False, steps)]
+        return runs
+
+    def _called(
+        self,
+        steps: tuple[Step, ...],
+        given: KnownRows,
+        rows: Index,
+        follows: FieldTest | None,
+        depth: int,
+    ) -> list[RowsOrBatch]:
+        fields = {slot: each for slot, each in given.fields.items() if follows and follows(each)}
+        values = GivenValues(given, fields)
+        # Tuples that a function makes of tuples of the same length keep the columns' names.
+        names = given.names if given and isinstance(given[0], tuple) else None
+        pieces: list[RowsOrBatch] = [given]
+        for step in steps:
+            pieces = step(rows_of(pieces), functools.partial(self._where, rows), self.draws, depth)
+            depth += bool(step.rng)
+        known, start = [], 0
+        for piece in pieces:
+            origins = range(start, start := start + len(piece))
+            if isinstance(piece, list):
+                piece = KnownRows(piece, _fitting(names, piece), values.passed_on(piece, origins))
+            known.append(piece)
+        return known
+
+    def _edited(
+        self,
+        step: Step,
+        pieces: list[RowsOrBatch],
+        rows: Index,
+        follows: FieldTest | None,
+        depth: int,
+    ) -> list[RowsOrBatch]:
+        if step.columns and (batches := _batches_with(step.columns, pieces)):
+            return [batch.select(step.columns) for batch in batches]  # No other is decoded.
+        given, edit = joined_pieces(pieces), step.function.fn
+        # A function's list is one value, unless the edit names the list's positions.
+        named = step.columns or [old for old, _ in step.renames or ()]
+        named = [step.coded.column] if step.coded else named
+        splits = given.names is None and bool(named) and "value" not in named
+        values, fields = _by_name(given, splits)
+        if step.beside:
+            other = replace(step.beside, draws=self.draws) if self.draws else step.beside
+            made = other.mapped(other.stored_rows(rows), rows, follows, depth)
+            added, added_fields = _by_name(joined_pieces(made), False)
+            values, fields = list(map(edit, values, added)), edit(fields, added_fields)
+        else:
+            values = list(map(edit, values))
+            fields = {**fields, step.coded.column: step.coded.field} if step.coded else edit(fields)
+        results = [shaped_like(*pair, splits) for pair in zip(given, values, strict=True)]
+        if step.check:
+            step.check(results[0])
+        return [_known(results, fields, has_keys=results[0] is values[0])]
+
+    def _where(self, rows: Index, index: int) -> str:
+        return self.table.where(int(rows[index]))
 
     def _stored_batch(self, rows: Index) -> pa.RecordBatch:
         batch = self.table.arrow(rows)
         return with_shape(batch, self.new_shape) if self.new_shape else batch
 
-    def names_for(self, piece: RowsOrBatch) -> tuple[str, ...] | None:
-        """Tuples that a function makes of tuples of the same length keep the columns' names."""
-        names = self._tuple_names
-        if isinstance(piece, list) and names:
-            return names if isinstance(piece[0], tuple) and len(piece[0]) == len(names) else None
-        return None
-
-    @property
+    @cached_property
     def _fields(self) -> Fields:
         return fields_to_keep(self._stored_batch(range(0)))
 
-    @property
-    def _tuple_names(self) -> tuple[str, ...]:
-        stored = self.table.names if self.shape == "tuple" else ()
-        return next((step.columns for step in reversed(self.steps) if step.columns), stored)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Part, (self.table, self.steps, self.new_shape, self.draws)
 
     def identity(self) -> object:
         facts = self.table.identity(), tuple(step.identity() for step in self.steps)
         return (*facts, self.new_shape) if self.new_shape else facts
+
+
+def _any_field(field: pa.Field) -> bool:
+    return True
+
+
+def _is_kept_in_batch(field: pa.Field) -> bool:
+    """Numbers are inferred, so that a batch's dtype never depends on which rows were changed."""
+    return is_never_inferred(field.type) or has_names(field)
+
+
+def _with_those_beside(step: Step) -> list[Step]:
+    others = step.beside.walk() if step.beside else ()
+    return [step, *(each for part in others for each in part.steps)]
+
+
+def _fitting(names: tuple[str, ...] | None, rows: list[Any]) -> tuple[str, ...] | None:
+    fits = names and rows and isinstance(rows[0], tuple) and len(rows[0]) == len(names)
+    return names if fits else None
+
+
+def _by_name(rows: KnownRows, splits_list: bool) -> tuple[list[Any], dict[str, pa.Field | None]]:
+    """Return each row's values by column name, and each column's field if it is known."""
+    values = [named_values(row, rows.names, splits_list) for row in rows]
+    if values[0] is rows[0]:
+        return values, dict.fromkeys(values[0]) | {str(k): f for k, f in rows.fields.items()}
+    slots: Sequence[Slot] = range(len(values[0])) if isinstance(rows[0], tuple) else [None]
+    found = dict(zip(values[0], map(rows.fields.get, slots), strict=False))
+    return values, dict.fromkeys(values[0]) | ({} if splits_list and None in slots else found)
+
+
+def _known(rows: list[Any], fields: dict[str, pa.Field | None], has_keys: bool) -> KnownRows:
+    """Undo `_by_name`."""
+    slots: Iterable[Slot] = fields
+    if not has_keys:
+        slots = range(len(fields)) if isinstance(rows[0], tuple) else [None]
+    kept = {
+        slot: field.with_name(name)
+        for slot, (name, field) in zip(slots, fields.items(), strict=False)
+        if field is not None
+    }
+    return KnownRows(rows, None if has_keys else tuple(fields), kept)
+
+
+def joined_pieces(pieces: Sequence[RowsOrBatch], order: Array | None = None) -> KnownRows:
+    """Return the pieces' rows. A column keeps its labels' names only if every piece has them."""
+    first = pieces[0]
+    if len(pieces) == 1 and isinstance(first, KnownRows):
+        return first
+    each = [p.fields if isinstance(p, KnownRows) else fields_to_keep(p) for p in pieces]
+    fields = {slot: field for known in each for slot, field in known.items()}
+    for slot, kept in list(fields.items()):
+        absent = pa.field(kept.name, kept.type)
+        fields[slot] = with_common_names(kept, *(known.get(slot, absent) for known in each))
+    names = first.names if isinstance(first, KnownRows) else None
+    return KnownRows(ordered([rows_of(pieces)], order), names, fields)
 
 
 def _encoded(piece: RowsOrBatch, fields: Fields) -> pa.RecordBatch:
@@ -252,7 +410,8 @@ def _encoded(piece: RowsOrBatch, fields: Fields) -> pa.RecordBatch:
     except RowConflict:
         if not isinstance(piece, KnownRows):
             raise
-    as_stored = KnownRows(piece, piece.names, {**fields, **piece.fields})
+    stored = {slot: field for slot, field in fields.items() if is_never_inferred(field.type)}
+    as_stored = KnownRows(piece, piece.names, {**stored, **piece.fields})
     return with_shape(*encode(as_stored, None, None))
 
 

@@ -1,5 +1,6 @@
 """Named columns of one length: a caller's arrays, or the mapped files of a cache entry."""
 
+import bisect
 import contextlib
 import itertools
 import mmap
@@ -23,7 +24,7 @@ from cachepipe.arrow.labels import Name, names_in
 from cachepipe.arrow.types import Array, CannotShare, Shape
 from cachepipe.errors import CachepipeError
 from cachepipe.table.batch import Batch
-from cachepipe.table.coding import CodedColumn, Coding
+from cachepipe.table.cells import Reader, cell_reader
 from cachepipe.table.columns import ArrayColumn, ArrowColumn
 from cachepipe.table.index import Index
 from cachepipe.table.merging import in_pieces
@@ -33,7 +34,7 @@ from cachepipe.table.selection import check_columns
 # Each column of each block has a fixed cost. With less, time would grow with the columns squared.
 _LEAST_BYTES_OF_COLUMN = 2**13
 
-Column = ArrayColumn | ArrowColumn | CodedColumn
+Column = ArrayColumn | ArrowColumn
 
 
 class Table:
@@ -60,22 +61,29 @@ class Table:
 
     def label_names(self) -> dict[str, list[Name]]:
         """Return the names of each column of labels."""
-        coded = (column for column in self.columns.values() if isinstance(column, CodedColumn))
-        return {column.coding.column: list(column.coding.names) for column in coded}
+        return {}
 
-    def coded(self, codings: tuple[Coding, ...]) -> "Table":
-        """Return a table in which some columns' values are read as the numbers of labels."""
-        return Table(_coded(self.columns, codings), self.length, self.shape)
+    def sources(self) -> list[tuple["Table", Index]]:
+        """Return the tables that hold its values, each with the row there of each of its own."""
+        return [(self, range(self.length))]
 
     def row(self, row: int) -> Any:
-        self._before_reading(range(row, row + 1))
-        values = [[column.value(row)] for column in self.columns.values()]
-        return assemble(values, self.names, self.shape)[0]
+        cells, shape = self.cells(row), self.shape
+        if shape == "dict":
+            return dict(zip(self.names, cells))  # noqa: B905 (strict= doubles the cost)
+        return tuple(cells) if shape == "tuple" else cells if shape == "list" else cells[0]
+
+    def cells(self, row: int) -> list[Any]:
+        """Return one row's value in each column."""
+        return [column.value(row) for column in self.columns.values()]
 
     def rows(self, rows: Index) -> list[Any]:
+        return assemble(self.values(rows), self.names, self.shape)
+
+    def values(self, rows: Index) -> list[list[Any]]:
+        """Return some rows' values in each column."""
         self._before_reading(rows)
-        values = [column.values(rows) for column in self.columns.values()]
-        return assemble(values, self.names, self.shape)
+        return [column.values(rows) for column in self.columns.values()]
 
     def take(self, rows: Index) -> Batch:
         self._before_reading(rows)
@@ -102,18 +110,7 @@ class Table:
         """A table in memory has nothing to prepare."""
 
     def _batch_of(self, arrays: list[pa.Array]) -> pa.RecordBatch:
-        fields = [
-            column.coding.field if isinstance(column, CodedColumn) else pa.field(name, array.type)
-            for (name, column), array in zip(self.columns.items(), arrays, strict=True)
-        ]
-        return with_shape(pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields)), self.shape)
-
-
-def _coded(columns: Mapping[str, Column], codings: tuple[Coding, ...]) -> dict[str, Column]:
-    coded = dict(columns)
-    for coding in codings:
-        coded[coding.column] = CodedColumn(coded[coding.column], coding)
-    return coded
+        return with_shape(pa.RecordBatch.from_arrays(arrays, list(self.names)), self.shape)
 
 
 def table_of_arrays(arrays: Mapping[str, Any]) -> Table:
@@ -153,8 +150,6 @@ def _wrap(name: str, values: Any) -> Column:
 
 
 def _content(column: Column) -> object:
-    if isinstance(column, CodedColumn):
-        return _content(column.stored), column.coding
     if isinstance(column, ArrayColumn):
         return column.array
     if types.path_past(column.kind, types.DEEPEST_TYPE) is not None:
@@ -208,9 +203,6 @@ class MappedFile:
 class StoredTable(Table):
     """The rows of a cache entry. It is identified by its key, and pickled as a way to reopen it."""
 
-    _codings: tuple[Coding, ...] = ()
-    _uncoded: Any = None  # this table without them
-
     def __init__(
         self,
         columns: Mapping[str, Column],
@@ -229,26 +221,13 @@ class StoredTable(Table):
 
     def __reduce__(self) -> tuple[Any, ...]:
         names = self.names if self._is_narrowed else None
-        return _reopened, (self._reopen, self.key, names, self._codings)
+        return _reopened, (self._reopen, self.key, names)
 
     def only(self, names: tuple[str, ...]) -> Self:
         check_columns(names, self.names)
-        if self._codings:
-            plain: Self = self._uncoded.only(names)
-            return plain.coded(tuple(each for each in self._codings if each.column in names))
         table = self._copy()
         table.columns, table.names = {name: self.columns[name] for name in names}, names
         table._schema = pa.schema(map(self._schema.field, names), self._schema.metadata)
-        return table
-
-    def coded(self, codings: tuple[Coding, ...]) -> Self:
-        if not codings:
-            return self
-        table, fields = self._copy(), {coding.column: coding.field for coding in codings}
-        table._codings, table._uncoded = (*self._codings, *codings), self._uncoded or self
-        table.columns = _coded(self.columns, codings)
-        schema = self._schema
-        table._schema = pa.schema([fields.get(f.name, f) for f in schema], schema.metadata)
         return table
 
     def label_names(self) -> dict[str, list[Name]]:
@@ -257,15 +236,15 @@ class StoredTable(Table):
     def _copy(self) -> Self:
         table = object.__new__(type(self))  # `copy.copy` would open the entry again.
         vars(table).update(vars(self))
-        vars(table).pop("_fetcher", None)
+        for cached in ("_fetcher", "_readers"):
+            vars(table).pop(cached, None)
         return table
 
     def where(self, row: int) -> str:
         return f"row {row} of {self.name}"
 
     def identity(self) -> object:
-        stored = (self.key, *self.names) if self._is_narrowed else self.key
-        return (stored, self._codings) if self._codings else stored
+        return (self.key, *self.names) if self._is_narrowed else self.key
 
     @property
     def _is_narrowed(self) -> bool:
@@ -300,6 +279,16 @@ class MappedTable(StoredTable):
         }
         super().__init__(columns, int(self._starts[-1]), shape, table.schema, key, name, reopen)
         self._chunks = dict(zip(table.schema.names, chunks, strict=True))
+        self._first_rows: list[int] = self._starts.tolist()
+
+    def cells(self, row: int) -> list[Any]:
+        self._fetcher.before_row(row)
+        chunk = bisect.bisect_right(self._first_rows, row) - 1
+        if (readers := self._readers[chunk]) is None:
+            readers = [cell_reader(self._chunks[name][chunk]) for name in self.names]
+            self._readers[chunk] = readers
+        row -= self._first_rows[chunk]
+        return [read(row) for read in readers]
 
     def runs(self, rows: range) -> Iterator[range]:
         inside = self._starts[(self._starts > rows.start) & (self._starts < rows.stop)]
@@ -318,25 +307,22 @@ class MappedTable(StoredTable):
         raise CannotShare("it is not read straight from its file")
 
     @cached_property
+    def _readers(self) -> list[list[Reader] | None]:
+        return [None] * len(self._first_rows)
+
+    @cached_property
     def _fetcher(self) -> RowFetcher:
-        if self._uncoded:
-            return self._uncoded._fetcher  # type: ignore[no-any-return]
         return RowFetcher([self._chunks[name] for name in self.names], self._starts)
 
     def _before_reading(self, rows: Index) -> None:
         self._fetcher.before_reading(rows)
 
 
-def _reopened(
-    reopen: Callable[[], Any],
-    key: str,
-    names: tuple[str, ...] | None = None,
-    codings: tuple[Coding, ...] = (),
-) -> Table:
+def _reopened(reopen: Callable[[], Any], key: str, names: tuple[str, ...] | None = None) -> Table:
     table: StoredTable = reopen().parts[0].table
     if table.key != key:
         raise CachepipeError(
             f"This view was made of the cached dataset {key}, but its inputs now give {table.key}, "
             "where the same row numbers may be other rows. Make the view again."
         )
-    return (table if names is None else table.only(names)).coded(codings)
+    return table if names is None else table.only(names)

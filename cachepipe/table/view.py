@@ -12,7 +12,6 @@ import pyarrow as pa
 
 from cachepipe.arrow import encodings, features
 from cachepipe.arrow.encode import KnownRows, for_others
-from cachepipe.arrow.passed_on import Slot, fields_to_keep
 from cachepipe.arrow.schema import RowConflict, rows_before
 from cachepipe.arrow.types import Array, Shape
 from cachepipe.errors import CachepipeError
@@ -27,17 +26,21 @@ from cachepipe.table.index import (
     as_run,
     as_slice,
     grouped,
+    identity_of,
     out_of_range,
     pick,
 )
 from cachepipe.table.merging import in_pieces, joined, ordered, unified
-from cachepipe.table.parts import Part, RowsOrBatch, Step, rows_of
+from cachepipe.table.parts import Part, RowsOrBatch, Step, joined_pieces, rows_of
 from cachepipe.table.tables import MappedFile, MappedTable, Table
 from cachepipe.tracebacks import note_call
 
 # Rows are decoded in cuts that stay in the processor's cache.
 _CUT_BYTES = 2**20
 _CUT_ROWS = 1024
+# A column that stays Arrow is gathered in larger cuts, as each has a fixed cost.
+_COLUMN_CUT_BYTES = 2**23
+_COLUMN_CUT_ROWS = 2**18
 # What a function makes of a row may be far larger, such as a decoded image.
 _MAPPED_CUT_ROWS = 64
 
@@ -75,13 +78,43 @@ class View:
         return len(self.index)
 
     @property
-    def streamed(self) -> Streamed | None:
-        """The first of its tables that is streamed, if any is."""
-        return next((p.table for p in self.parts if isinstance(p.table, Streamed)), None)
+    def tables(self) -> list[Table]:
+        """Each part's table, which may be composed of others."""
+        return [part.table for part in self.parts]
 
     @property
-    def tables(self) -> list[Table]:
-        return [part.table for part in self.parts]
+    def sources(self) -> list[Table]:
+        """The tables that hold the values: those of cache entries, and the callers' arrays."""
+        tables = (each.table for part in self.parts for each in part.walk())
+        return list(dict.fromkeys(source for table in tables for source, _ in table.sources()))
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for part in self.parts for each in part.walk() for step in each.steps]
+
+    @property
+    def streamed(self) -> Streamed | None:
+        """The first of its tables that is streamed, if any is."""
+        return next((table for table in self.sources if isinstance(table, Streamed)), None)
+
+    def by_file(self) -> tuple[list[Table], Index, Array | None]:
+        """Return the tables, rows and owners by which to fetch files and to order an epoch.
+
+        A part that reads several streamed tables goes by the one with the most files.
+        """
+        leads = [
+            max((each for p in part.walk() for each in p.table.sources()), key=_streamed_files)
+            for part in self.parts
+        ]
+        tables = [table for table, _ in leads]
+        if self.owners is None:
+            return tables, pick(leads[0][1], self.index), None
+        index = as_array(self.index).copy()
+        for number, (table, rows) in enumerate(leads):
+            if table is not self.parts[number].table:
+                own = self.owners == number
+                index[own] = pick(rows, index[own])
+        return tables, index, self.owners
 
     def refuse_if_streamed(self, call: str, advice: str) -> None:
         if table := self.streamed:
@@ -127,7 +160,7 @@ class View:
 
     @property
     def is_random(self) -> bool:
-        return self.known_names is None and any(s.rng for part in self.parts for s in part.steps)
+        return self.known_names is None and any(step.rng for step in self.steps)
 
     def seeded(self, draws: Draws | None = None) -> "View":
         """Return the view with its random numbers fixed, by default as in epoch 0 of seed 0."""
@@ -149,7 +182,7 @@ class View:
     def column_pieces(self, name: str) -> Iterator[pa.Array]:
         """Yield a column in pieces. Every process gets the same values."""
         narrow = self.only(name).seeded()
-        for cut in narrow.stored_cuts():
+        for cut in narrow.stored_cuts(_COLUMN_CUT_BYTES, _COLUMN_CUT_ROWS):
             yield from (batch.column(0) for batch in narrow.batches(cut))
 
     def select(self, positions: Index) -> "View":
@@ -177,19 +210,20 @@ class View:
         return View(parts, self.index, self.owners, names, self.marks)
 
     def with_steps(self, change: Callable[[tuple[Step, ...]], tuple[Step, ...]]) -> "View":
-        parts = tuple(replace(part, steps=change(part.steps)) for part in self.parts)
+        parts = tuple(part.with_steps(change) for part in self.parts)
         return View(parts, self.index, self.owners, self.known_names, self.marks)
 
     def row(self, position: int) -> Any:
-        if not -len(self.index) <= position < len(self.index):
-            raise out_of_range(position, len(self))
+        try:
+            row = int(self.index[position])
+        except (IndexError, OverflowError):
+            raise out_of_range(position, len(self)) from None
+        part = self.parts[0 if self.owners is None else self.owners[position]]
+        if not part.steps and not part.new_shape:
+            return part.table.row(row)
         if self.draws is not None:
             return self.rows(range(len(self))[position:][:1])[0]
-        row = int(self.index[position])
-        part = self.parts[0 if self.owners is None else self.owners[position]]
-        if part.steps or part.new_shape:
-            return part.rows(range(row, row + 1))[0]
-        return part.table.row(row)
+        return part.rows(range(row, row + 1))[0]
 
     def where(self, position: int) -> str:
         """Name the stored row behind a position, for the note on an exception."""
@@ -212,16 +246,11 @@ class View:
     def known_rows(self, positions: Index) -> KnownRows:
         """Return some rows, with what is known of their columns' names and types."""
         groups, order = self._groups(positions)
-        made = [part.pieces(rows) for part, rows in groups]
-        fields: dict[Slot, pa.Field] = {}
-        for piece in itertools.chain.from_iterable(made):
-            fields |= piece.fields if isinstance(piece, KnownRows) else fields_to_keep(piece)
-        rows = ordered(list(map(rows_of, made)), order)
-        return KnownRows(rows, groups[0][0].names_for(rows), fields)
+        return joined_pieces([each for part, rows in groups for each in part.pieces(rows)], order)
 
     def __iter__(self) -> Iterator[Any]:
-        steps = [step for part in self.parts for step in part.steps]
-        if steps and not any(step.batch_size or step.rng for step in steps):
+        steps = self.steps
+        if steps and not any(step.batch_size or step.rng or step.beside for step in steps):
             return self._mapped_one_by_one()
         return itertools.chain.from_iterable(map(self.rows, self._cuts()))
 
@@ -264,16 +293,18 @@ class View:
         return itertools.starmap(range, itertools.pairwise([0, *changes, len(self)]))
 
     def identity(self) -> object:
-        index = self.index
-        rows = (index.start, index.stop, index.step) if isinstance(index, range) else index
-        return tuple(part.identity() for part in self.parts), rows, self.owners
+        return tuple(part.identity() for part in self.parts), identity_of(self.index), self.owners
 
     def _mapped_one_by_one(self) -> Iterator[Any]:
         """Decode a cut at a time, but call the functions only for rows that are asked for."""
+        edited = {part for part in self.parts if any(step.is_edit for step in part.steps)}
         for cut in self._cuts():
             groups, order = self._groups(cut)
             work = [[(part, row) for row in part.stored_rows(rows)] for part, rows in groups]
             for position, (part, row) in enumerate(ordered(work, order), cut.start):
+                if part in edited:
+                    yield rows_of(part.mapped([row], self.index[position : position + 1]))[0]
+                    continue
                 for step in part.steps:
                     try:
                         row = step.function.fn(row)
@@ -300,9 +331,9 @@ class View:
         part = self.parts[number]
         return part if self.draws is None else replace(part, draws=self.draws.at(positions))
 
-    def _cuts(self) -> Iterator[range]:
-        size = min(part.table.rows_in_block(_CUT_BYTES, _CUT_ROWS) for part in self.parts)
-        if steps := [step for part in self.parts for step in part.steps]:
+    def _cuts(self, most_bytes: int = _CUT_BYTES, most_rows: int = _CUT_ROWS) -> Iterator[range]:
+        size = min(part.table.rows_in_block(most_bytes, most_rows) for part in self.parts)
+        if steps := self.steps:
             batch = max(step.batch_size or 1 for step in steps)
             size = batch * max(min(size, _MAPPED_CUT_ROWS) // batch, 1)
         positions = range(len(self))
@@ -311,16 +342,22 @@ class View:
     def _ahead(self, cuts: Iterable[range]) -> Iterator[range]:
         """Have streamed files fetched ahead of a pass over these cuts."""
         if (table := self.streamed) and len(self):
-            return table.fetching_ahead(self.tables, self.index, self.owners, cuts)
+            return table.fetching_ahead(*self.by_file(), cuts)
         return iter(cuts)
 
-    def stored_cuts(self) -> Iterator[range]:
+    def stored_cuts(
+        self, most_bytes: int = _CUT_BYTES, most_rows: int = _CUT_ROWS
+    ) -> Iterator[range]:
         """Cut a plain slice where its table is cut, since those pieces cost no memory."""
         index = self.index
         if self.parts[0].steps or not (isinstance(index, range) and index.step == 1 and index):
-            return self._cuts()
+            return self._cuts(most_bytes, most_rows)
         runs = self.parts[0].table.runs(index)
         return self._ahead(range(run.start - index.start, run.stop - index.start) for run in runs)
+
+
+def _streamed_files(source: tuple[Table, Index]) -> int:
+    return len(source[0].edges) if isinstance(source[0], Streamed) else 0
 
 
 def open_view(

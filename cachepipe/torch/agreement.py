@@ -33,7 +33,7 @@ def require_same_builds(dataset: Dataset, world_size: int) -> None:
     """Raise if another rank has other rows under one of this dataset's names."""
     if world_size == 1 or get_worker_info():
         return
-    tables = (part.table for part in view_of(dataset).parts)
+    tables = view_of(dataset).sources
     builds = {each.key: each for each in tables if isinstance(each, CheckedTable)}
     try:
         for key, table in builds.items():

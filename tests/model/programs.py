@@ -94,7 +94,24 @@ VIEWS = {
     "shuffle": "$ds.shuffle($k)",
     "split": "$ds.split([0.5, 0.3, 0.2], seed=$k)[$n % 3]",
     "split by": '$ds.split([0.5, 0.5], seed=$k, by="id")[$n % 2]',
+    "stratify": '$ds.split([0.6, 0.4], seed=$k, stratify="text")[$n % 2]',
+    "sort": '$ds.sort("text", reverse=$k % 2 == 0)',
+    "sort by some columns": "$ds.sort([$columns][:2], reverse=$n > 2)",
     "select_columns": "$ds.select_columns($columns)",
+    "drop_columns": "$ds.drop_columns(*[$columns][:1])",
+    "rename_columns": '$ds.rename_columns({name: name + "_" * $k for name in [$columns][:1]})',
+    "with an array": "(lambda ds: ds.with_columns(rank=[n * $k for n in range(len(ds))]))($ds)",
+    "with a dataset": (
+        "(lambda a, b: a.with_columns(b.select([n * $k % len(b) for n in range(len(a))])))"
+        "($ds, $other)"
+    ),
+    "with a cached column": (
+        '(lambda ds: ds.with_columns(Pipe(ds).map(lambda r: {"size": len(repr(r)) * $k}$parallel)'
+        '.cache("sizes")))($ds)'
+    ),
+    "with a mapped column": (
+        '(lambda ds: ds.with_columns(ds[::-1].map(lambda r: {"text": repr(r)[$k:30]})))($ds)'
+    ),
     "map a view": '$ds.map(lambda r: {**r, "view": {"k": [$k, r["id"] / 2]}})',
     "batched map of a view": (
         '$ds.map(lambda rows: [{**r, "id": r["id"] + $k} for r in rows], batch_size=$n)'

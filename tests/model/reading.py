@@ -1,6 +1,7 @@
 """Ways to read a dataset, each compared with the oracle's rows."""
 
 import pickle
+from collections import Counter
 from contextlib import suppress
 from itertools import zip_longest
 
@@ -52,6 +53,18 @@ def by_take(rng, dataset, expected):
             _assert_batch(dataset.take(indices), expected.select(indices))
 
 
+def by_column(rng, dataset, expected):
+    with suppress(Refused, Unspecified):
+        rows = store(expected.rows, expected.typing)[0]
+        if not rows or repr(rows) != repr(expected.rows):
+            return
+        name, values = rng.choice(list(columns_of(rows, expected.typing.names).items()))
+        got = dataset[name]
+        assert_same(got if isinstance(got, list) else got.tolist(), values, f"in {name!r}, value")
+        if set(map(type, values)) <= {str, int, bytes, type(None)}:
+            assert_same(dataset.counts(name).items(), Counter(values).most_common(), "count")
+
+
 def in_batches(rng, dataset, expected):
     size = max(rng.randint(1, 9), len(expected) // 5)
     with suppress(Refused, Unspecified):
@@ -80,5 +93,13 @@ def after_pickling(rng, dataset, expected):
 
 READS = {
     read.__name__.replace("_", " "): read
-    for read in (in_order, by_index, by_take, in_batches, in_a_shuffled_epoch, after_pickling)
+    for read in (
+        in_order,
+        by_index,
+        by_take,
+        by_column,
+        in_batches,
+        in_a_shuffled_epoch,
+        after_pickling,
+    )
 }

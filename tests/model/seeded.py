@@ -50,6 +50,19 @@ def split(length, fractions, seed, values):
     return sides
 
 
+def stratify(fractions, seed, values):
+    if set(map(type, values)) != {str} or len(values) * min(fractions) < 2:
+        raise Unspecified("a stratified split of few rows, or not by text")
+    views = _numbers(0, len(values), by=values).split(fractions, seed=seed, stratify="by")
+    sides = list(map(_positions, views))
+    assert sorted(n for side in sides for n in side) == list(range(len(values)))
+    for side, fraction in zip(sides, fractions, strict=True):
+        found = Counter(values[n] for n in side)
+        assert side == sorted(side), "a split changed the order"
+        assert all(abs(found[v] - count * fraction) < 1 for v, count in Counter(values).items())
+    return sides
+
+
 def mix(lengths, weights, length, seed):
     ends = list(accumulate(lengths))
     spans = [range(end - each, end) for each, end in zip(lengths, ends, strict=True)]

@@ -86,7 +86,11 @@ class World:
         """Return what a definition gives, or why it gives nothing. It may use those before it."""
         files = {key: file for corpus in self.corpora for key, file in corpus.files().items()}
         facts = SimpleNamespace(
-            files=files, shuffle=seeded.shuffle, split=seeded.split, mix=seeded.mix
+            files=files,
+            shuffle=seeded.shuffle,
+            split=seeded.split,
+            stratify=seeded.stratify,
+            mix=seeded.mix,
         )
         dataset.facts.set(facts)
         self.source(definition)

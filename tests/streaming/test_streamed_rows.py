@@ -51,11 +51,32 @@ def test_every_way_of_reading_gives_the_rows_of_the_whole_dataset(bucket):
         lambda d: list(d.map(lambda row: (row["n"], row["meta"]))[5:150]),
         lambda d: list(d.filter(lambda row: row["n"] % 60 == 0)),
         lambda d: list(d.split([0.9, 0.1], by="text")[1]),
+        lambda d: list(d.split([0.8, 0.2], stratify="text")[1]),
+        lambda d: (d["n"], d["rare"], d.counts("text")),
+        lambda d: list(d.rename_columns({"n": "m"}).drop_columns("image")[60:140]),
+        lambda d: list(d[5:].with_columns(whole.select_columns("n")[:-5], x=range(195))),
+        lambda d: list(whole[::-1].with_columns(m=d.map(lambda row: row["n"]))),
         lambda d: list(map(dict, d.iter_batches(16))),
         lambda d: list(pickle.loads(pickle.dumps(d.select_columns("n")[40:50]))),
         lambda d: (d.schema, d.columns, len(d), list(d[:0]), list(d[:0].iter_batches(2))),
     ):
         assert plain(read(ds)) == plain(read(whole))
+
+
+def test_an_epoch_over_new_columns_goes_file_by_file(bucket):
+    entry = bucket.put("d", even_files(12, 10))
+    bucket.put("scores", [numbered(start, start + 40, 1) for start in (0, 40, 80)])
+    docs = Dataset.from_cache("d").stream(cap_for(entry, 4), window=2)
+    scores = Dataset.from_cache("scores").stream("1MB").rename_columns({"n": "m"})
+    both = scores.drop_columns("text")[5:].with_columns(docs[5:], local=np.arange(5, 120))
+    both = pickle.loads(pickle.dumps(cachepipe.concat([both[50:], both[:50].map(dict)])))
+    bucket.fetched()
+    batches = list(both.iter_batches(8, shuffle=True))
+    assert sorted(numbers(batches)) == list(range(5, 120)) != numbers(batches)
+    assert all(b["n"].tolist() == b["m"].tolist() == b["local"].tolist() for b in batches)
+    assert len(bucket.fetched()) <= 12 + 3 + 1  # The concat cuts one file in two.
+    with pytest.raises(CachepipeError, match=r"sort.* is streamed"):
+        both.sort("local")
 
 
 def test_dictionaries_and_views_are_streamed(bucket):

@@ -161,8 +161,8 @@ def test_wrong_indices_are_refused(indices, error):
 def test_a_wrong_index_is_refused():
     with pytest.raises(IndexError, match="Row -6 is out of range for a dataset of 5 rows"):
         numbered(0, 5)[-6]
-    with pytest.raises(TypeError, match="take"):
-        numbered(0, 5)["n"]
+    with pytest.raises(TypeError, match="select"):
+        numbered(0, 5)[[0, 1]]
 
 
 def test_select_takes_masks_and_generators_and_keeps_its_own_indices():

@@ -107,7 +107,7 @@ def _blocks_of_view(node: DatasetRows, view: View, container: RowsOf) -> Iterato
 
 
 def _check_tables(view: View, context: BuildContext) -> None:
-    for table in dict.fromkeys(part.table for part in view.parts):
+    for table in view.sources:
         if isinstance(table, CheckedTable):
             if context.store.folder(entry_id := EntryId("datasets", table.key)).exists():
                 context.inputs.append(entry_id)

@@ -16,7 +16,7 @@ from cachepipe.engine.run.item_locations import Container, Trail
 from cachepipe.table.index import Index, as_array, pick
 from cachepipe.table.merging import join_exactly
 from cachepipe.table.parts import Part, RowsOrBatch
-from cachepipe.table.tables import StoredTable
+from cachepipe.table.tables import StoredTable, Table
 from cachepipe.table.view import View
 
 _BLOCK_BYTES = 2**21
@@ -70,7 +70,7 @@ class DatasetBlock(Block):
     most_bytes_in_task = 48 * 2**20
 
     def __reduce__(self) -> Any:
-        if all(isinstance(part.table, StoredTable) for part in self.content.view.parts):
+        if all(map(_pickles_small, self.content.view.tables)):
             return DatasetBlock, (self.content, self.trail)
         return self.portable().__reduce__()
 
@@ -124,6 +124,13 @@ def blocks_of(view: View, container: Container) -> Iterator[Block]:
             yield from _in_turn(view.pieces(run), trail)
         else:
             yield block_of(view.known_rows(run), trail)
+
+
+def _pickles_small(table: Table) -> bool:
+    """Whether a pickle of the table holds no values, and no number for each row."""
+    return all(
+        isinstance(t, StoredTable) and isinstance(rows, range) for t, rows in table.sources()
+    )
 
 
 def _joins_exactly(view: View) -> bool:

@@ -145,7 +145,8 @@ def _lengths(view: View, column: str) -> Array:
         return np.concatenate([np.zeros(0, np.int64), *map(of_array, arrays)])
 
     whole, view = view, view.only(column)
-    if view.known_names is None or any(isinstance(p.table, FileByFile) for p in view.parts):
+    is_indirect = any(isinstance(t, FileByFile) or column not in t.columns for t in view.tables)
+    if view.known_names is None or is_indirect:
         return measured(whole.column_pieces(column))
     stored = []
     for part in view.parts:

@@ -6,13 +6,14 @@ The results enter keys, and decide which rows a model is tested on. So they neve
 import itertools
 import math
 import numbers
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from fractions import Fraction
 
 import numpy as np
 
 from cachepipe.arrow.equality import Incomparable, digests
 from cachepipe.arrow.types import Array
+from cachepipe.table.column_reads import values_at
 from cachepipe.table.order.epoch import own_permutation, permutation
 from cachepipe.table.view import View
 
@@ -33,7 +34,7 @@ def checked_weights(name: str, weights: Iterable[float], example: str) -> list[f
 
 def counts_for(weights: Sequence[float], total: int) -> list[int]:
     """Return whole numbers that add up to `total`, each less than 1 from its exact share."""
-    exact = [share * total for share in _shares(weights)]
+    exact = [share * total for share in exact_shares(weights)]
     counts = list(map(math.floor, exact))
     by_remainder = sorted(range(len(exact)), key=lambda at: counts[at] - exact[at])
     for at in by_remainder[: total - sum(counts)]:
@@ -50,13 +51,12 @@ def random_sides(length: int, weights: Sequence[float], seed: int) -> Array:
 def sides_by_value(view: View, column: str, weights: Sequence[float], seed: int) -> Array:
     """Like `random_sides`, but a row's side follows from its value in `column` and the seed."""
     (salt,) = np.random.SeedSequence(seed).generate_state(1, np.uint64)
-    ends = [int(end * 2**63) for end in itertools.accumulate(_shares(weights))]
+    ends = [int(end * 2**63) for end in itertools.accumulate(exact_shares(weights))]
     bounds = np.array(ends, np.uint64)
-    narrow = view.only(column).seeded()
     sides = np.empty(len(view), np.min_scalar_type(len(weights)))
     is_used, shift = np.zeros(2**_CELL_BITS, bool), np.uint64(63 - _CELL_BITS)
-    for cut in narrow.stored_cuts():
-        points = _scrambled(_digests(narrow, column, cut)[:, 0] ^ salt) >> np.uint64(1)
+    for cut, found in value_digests(view, column):
+        points = _scrambled(found[:, 0] ^ salt) >> np.uint64(1)
         sides[cut.start : cut.stop] = bounds.searchsorted(points, "right")
         is_used[points >> shift] = True
     cells = np.flatnonzero(is_used)
@@ -68,6 +68,12 @@ def sides_by_value(view: View, column: str, weights: Sequence[float], seed: int)
             "split another seed, or split the whole dataset into all its sides in one call."
         )
     return sides
+
+
+def value_digests(view: View, column: str) -> Iterator[tuple[range, Array]]:
+    """Yield runs of positions, and the digests of a column's values there."""
+    narrow = view.only(column).seeded()
+    return ((cut, _digests(narrow, column, cut)) for cut in narrow.stored_cuts())
 
 
 def passes_and_sample(length: int, count: int, seed: int, number: int) -> Array:
@@ -92,10 +98,10 @@ def _has_gap(cells: Array) -> bool:
 
 
 def _digests(narrow: View, column: str, cut: range) -> Array:
-    if narrow.known_names is not None or column == "value":  # A bare value is in no row to unpack.
+    if narrow.known_names is not None:
         return np.concatenate([digests(batch.column(0)) for batch in narrow.batches(cut)])
     # A function's values are compared as they are, since Arrow may have no one type for them.
-    values = [row[column] if isinstance(row, dict) else row[0] for row in narrow.rows(cut)]
+    values = values_at(narrow, cut)
     try:
         return digests(values)
     except Incomparable as error:
@@ -104,7 +110,7 @@ def _digests(narrow: View, column: str, cut: range) -> Array:
         ) from None
 
 
-def _shares(weights: Sequence[float]) -> list[Fraction]:
+def exact_shares(weights: Sequence[float]) -> list[Fraction]:
     # By its decimal digits, so that 0.1 is a tenth, and [0.7, 0.3] gives what [7, 3] does.
     exact = [Fraction(repr(weight)) for weight in weights]
     total = sum(exact)

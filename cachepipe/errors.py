@@ -25,6 +25,10 @@ class CachepipeError(Exception):
         return printable_lines(super().__str__())
 
 
+class FatalError(CachepipeError):
+    """The disk, the cache or a pin is at fault, so `max_errors` leaves out no item for it."""
+
+
 class CachepipeWarning(UserWarning):
     """The category of every warning that cachepipe gives, for use in a warnings filter.
 

@@ -21,6 +21,10 @@ class CallNote(str):
     """A note that names the function that raised, and the item that it was given."""
 
 
+class Advice(str):
+    """A note that says what to do about an exception whose message is not ours to change."""
+
+
 def innermost(fn: object) -> object:
     while isinstance(fn, functools.partial):
         fn = fn.func

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from cachepipe.errors import CachepipeError
+from cachepipe.errors import FatalError
 from cachepipe.store import DamagedEntry, Staging
 
 
@@ -63,8 +63,8 @@ class ArrowFile:
             self.abandon()
 
 
-def removed(folder: Path, error: Exception) -> CachepipeError:
-    return CachepipeError(
+def removed(folder: Path, error: Exception) -> FatalError:
+    return FatalError(
         f"Cannot read the cache entry at {folder}: {error}. If it was pruned while in use, run "
         "again; otherwise run `cachepipe verify --repair`."
     )

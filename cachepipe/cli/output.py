@@ -9,7 +9,7 @@ from contextlib import contextmanager, redirect_stdout
 from typing import Any, NamedTuple
 
 from cachepipe.errors import CachepipeError, printable
-from cachepipe.tracebacks import call_notes
+from cachepipe.tracebacks import Advice, call_notes
 
 
 class Report(NamedTuple):
@@ -38,6 +38,8 @@ def describe(error: BaseException) -> str:
     """Return a failure's message. A fault in someone's code gets its traceback on stderr too."""
     notes = call_notes(error)
     where = f" ({notes[0]})" if notes else ""
+    for note in vars(error).get("__notes__", ()):
+        where += f"\n{note}" if isinstance(note, Advice) else ""
     if isinstance(error, CachepipeError):
         return f"{error}{where}"
     if notes or not isinstance(error, OSError):

@@ -26,6 +26,7 @@ from cachepipe.store import Store
     "--no-build", is_flag=True, help="Take hits and what the remote has, and exit 1 for the rest."
 )
 @click.option("--refresh", is_flag=True, help="Fetch unpinned URLs and listings again.")
+@click.option("--retry", is_flag=True, help="Run again the items that max_errors left out.")
 @click.option(
     "-j",
     "--jobs",
@@ -46,6 +47,7 @@ def warm(
     check: bool,
     no_build: bool,
     refresh: bool,
+    retry: bool,
     jobs: int | None,
     ray: str | None,
     keep: Keep,
@@ -58,6 +60,9 @@ def warm(
     """
     if check and refresh:
         raise click.UsageError("--check makes no request, so it cannot go with --refresh.")
+    if retry and (check or no_build):
+        other = "--check" if check else "--no-build"
+        raise click.UsageError(f"{other} builds nothing, so it cannot go with --retry.")
     if no_build and (refresh or ray):
         other = "--refresh" if refresh else "--ray"
         raise click.UsageError(f"--no-build asks only the remote, so it cannot go with {other}.")
@@ -69,7 +74,7 @@ def warm(
         build_nothing("pull")
         results = _warmed(selection, Use(Policy("pull", keep=keep)))
     else:
-        results = _warmed(selection, for_building(jobs, refresh, ray, keep))
+        results = _warmed(selection, for_building(jobs, refresh, ray, keep, retry))
     lines = table(
         ("dataset", "rows", "size", "time", "status"),
         (

@@ -65,7 +65,7 @@ def load(
         sample: Use the dataset's small offline sample.
         args: The dataset's own arguments, which replace those in `config`. A place takes
             `subset`, `format`, `storage_options`, and the options of a TOML definition of its
-            format.
+            format. Any dataset takes `max_errors`, as `Pipe.cache` does.
 
     Example:
         >>> import pathlib, tempfile

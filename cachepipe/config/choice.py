@@ -11,6 +11,7 @@ from cachepipe.datasets.facts import Facts, File
 from cachepipe.errors import did_you_mean
 from cachepipe.pipe import Dataset, Pipe
 from cachepipe.pipe.dataset import cached_of
+from cachepipe.plan.tolerance import checked_limit
 from cachepipe.sources import Source
 from cachepipe.store import Store
 
@@ -36,6 +37,7 @@ class Choice:
     args: Mapping[str, Any] = field(default_factory=dict)
     written_at: str | None = None  # its file and entry, while it is just as a config has it
     takes_all_splits: bool = False  # whether `function` gets them at once, and gives a mapping
+    max_errors: int | float | None = None  # for all its datasets, unless `function` takes that
 
     @property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -73,12 +75,21 @@ class Choice:
         return replace(self, splits=tuple(splits), written_at=None)
 
     def with_args(self, args: Mapping[str, Any]) -> "Choice":
+        if "max_errors" in args and "max_errors" not in self.parameters:
+            others = {name: value for name, value in args.items() if name != "max_errors"}
+            return self.tolerating(args["max_errors"]).with_args(others)
         for name in args:
             if not self.takes(name):
                 own = self.own_parameters
                 hint = did_you_mean(name, own) if own else "It has none of its own."
                 raise WrongCall(f"{self.name} has no argument {name!r}. {hint}")
         return replace(self, args={**self.args, **args}, written_at=None) if args else self
+
+    def tolerating(self, max_errors: int | float) -> "Choice":
+        try:
+            return replace(self, max_errors=checked_limit(max_errors))
+        except (TypeError, ValueError) as error:
+            raise WrongCall(str(error)) from None
 
     def checked(self) -> "Choice":
         """Refuse now what can be told to be wrong without running any of the user's code."""
@@ -92,7 +103,10 @@ class Choice:
     def open(self, root: str | os.PathLike[str] | None = None, sample: bool = False) -> Splits:
         """Call the function. The datasets that it gives are not built yet."""
         try:
-            return self._open(self._arguments(root, sample))
+            splits = self._open(self._arguments(root, sample))
+            if self.max_errors is not None:
+                self._set_limit(splits, self.max_errors)
+            return splits
         except (ValueError, TypeError) as error:
             if not (self.facts or isinstance(error, WrongCall)):
                 raise  # a fault in the user's own function keeps its traceback
@@ -100,6 +114,15 @@ class Choice:
                 raise ConfigError(f"{self.written_at}: {error}") from None
             kind = type(error) if isinstance(error, WrongCall) else WrongCall
             raise kind(str(error)) from None
+
+    def _set_limit(self, splits: Splits, max_errors: int | float) -> None:
+        for cached in map(cached_of, splits.datasets):
+            if cached is None:
+                raise WrongCall(
+                    f"{self.name} gives a view, to which max_errors cannot apply. Pass it to the "
+                    ".cache in that function."
+                )
+            cached.tolerate(max_errors)
 
     def _arguments(self, root: str | os.PathLike[str] | None, sample: bool) -> dict[str, Any]:
         arguments = dict(self.args)

@@ -85,7 +85,13 @@ class ConfigEntry(NamedTuple):
         from cachepipe.config.declared import function_of  # not needed by a built-in dataset
 
         function = function_of(self.table, *self._declared_sources())
-        return Choice(self.name, function, written_at=self.written_at)
+        return self._with_limit(Choice(self.name, function, written_at=self.written_at))
+
+    def _with_limit(self, choice: Choice) -> Choice:
+        if self.table.max_errors is None:
+            return choice
+        with self.blaming("max_errors"):
+            return choice.with_args({"max_errors": self.table.max_errors})
 
     def applied_to(self, found: Choice, is_place: bool) -> Choice:
         """Give this entry's splits, arguments and sources to the dataset that it names."""
@@ -102,7 +108,7 @@ class ConfigEntry(NamedTuple):
         if table.sources:
             with self.blaming("sources"):
                 found = found.with_args({"sources": self.sources()}).checked()
-        return replace(found, written_at=self.written_at)
+        return replace(self._with_limit(found), written_at=self.written_at)
 
     def located(self, url: str, escape: Callable[[str], str] = str) -> str:
         """A relative path starts at the config's folder, which `escape` keeps literal."""

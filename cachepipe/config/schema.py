@@ -118,6 +118,7 @@ class NamedEntry(TomlTable):
     name: str
     splits: Names | None = None
     args: dict[str, Any] = {}
+    max_errors: int | float | None = None
     sources: _Sources = {}
 
     @classmethod
@@ -248,6 +249,7 @@ class DeclaredEntry(RowFormat):
     """A dataset that the file describes in full."""
 
     name: Name
+    max_errors: int | float | None = None
     sources: Annotated[_Sources, Field(min_length=1)]
     splits: Annotated[dict[Name, SplitTable], Field(min_length=1)] | None = None
     nested: Names | None = None

@@ -7,7 +7,7 @@ import re
 import shlex
 from typing import BinaryIO, cast
 
-from cachepipe.errors import CachepipeError
+from cachepipe.errors import CachepipeError, FatalError
 
 _ZIP_PART = re.compile(r"(.+)\.z\d{2,}", re.IGNORECASE)
 # `split` appends "aa" or "00" to the prefix that it is given, and 7-Zip appends ".001".
@@ -83,7 +83,7 @@ def _quoted(name: str) -> str:
 
 
 def _unreadable(archive: str, error: OSError) -> CachepipeError:
-    return CachepipeError(
+    return FatalError(
         f"Cannot read {archive}: {error.strerror or error}. Check the disk or the network file "
         "system that holds it, and run again."
     )

@@ -47,6 +47,8 @@ class Adoption:
             raise self._refusal(reason)
         if program_state.has_changes(self._old):
             raise self._refusal("its functions changed the program, which only a build can record")
+        if "errors" in self._old.meta:
+            raise self._refusal("it left out bad items, which may no longer fail")
         meta = {name: self._old.meta[name] for name in _ROW_FACTS if name in self._old.meta}
         meta |= {"made_by": account, "adopted": self._old.id.key}
         program_state.note(self._dataset.target.name, self._chain, meta, [])
@@ -74,7 +76,9 @@ class Adoption:
     def _copy_in_remote(self, meta: dict[str, Any], inputs: list[EntryId], reads: Reads) -> Entry:
         dataset, old, remote = self._dataset, self._old, self._remote
         assert remote is not None
-        entry_id = dataset.variants.id_for(reads, dataset.id) if dataset.variants else dataset.id
+        entry_id = (
+            dataset.variants.id_for(reads, dataset.id, meta) if dataset.variants else dataset.id
+        )
         folder = self._store.folder(entry_id)
         distinct = tuple(dict.fromkeys(inputs))
         entry = Entry(folder, entry_id, old.name, time.time(), old.files, distinct, meta)

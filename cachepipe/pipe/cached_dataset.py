@@ -23,6 +23,7 @@ from cachepipe.plan.bind import Answers, Binder, BoundDataset, Settled, Target, 
 from cachepipe.plan.keys import bind_dataset
 from cachepipe.plan.nodes import Chain
 from cachepipe.plan.policy import NotCached, Policy, Status
+from cachepipe.plan.tolerance import checked_limit, tolerating
 from cachepipe.sources import Source
 from cachepipe.store import Entry, EntryId, Store
 from cachepipe.table.checked import CheckedFiles
@@ -35,10 +36,10 @@ def absolute_root(root: str | os.PathLike[str] | None) -> Path | None:
     return None if root is None else Path(root).expanduser().absolute()
 
 
-def checked_target(name: str, declared: Declared) -> Target:
+def checked_target(name: str, declared: Declared, max_errors: int | float = 0) -> Target:
     if not isinstance(name, str) or not name or not name.isprintable():
         raise ValueError(f'A dataset needs a name of plain text, like "news/train": {name!r}')
-    return Target(name, declared)
+    return Target(name, declared, checked_limit(max_errors))
 
 
 class CachedDataset:
@@ -50,7 +51,8 @@ class CachedDataset:
         chain: Chain | None,  # None in a copy of a warm dataset, which needs only its entry
         root: str | os.PathLike[str] | None = None,
     ) -> None:
-        self.target, self.chain, self.name = target, chain, target.name
+        self.target, self.name = target, target.name
+        self.chain = chain and tolerating(chain, target.max_errors)
         self.root = absolute_root(root) or (chain.root if chain else None)
         self._view: View | None = None
         self.chosen: BoundDataset | None = None  # the build that it keeps to, once it is used
@@ -63,6 +65,11 @@ class CachedDataset:
     def expect(self, *, rows: int | None = None, if_empty: str | None = None) -> None:
         """Have the build warn unless it gives `rows` rows, and fail with `if_empty` on none."""
         self.target = replace(self.target, expected_rows=rows, if_empty=if_empty)
+
+    def tolerate(self, max_errors: int | float) -> None:
+        """Set the limit of a dataset that has not been used yet."""
+        self.target = replace(self.target, max_errors=checked_limit(max_errors))
+        self.chain = self.chain and tolerating(self.chain, self.target.max_errors)
 
     def claim_name(self, reference: EntryId, owner: dict[str, str]) -> None:
         """Have a miss record whose the name is, so that another place takes another."""
@@ -102,7 +109,7 @@ class CachedDataset:
 
     def bound(self, policy: Policy, answers: Answers) -> BoundDataset:
         """Look up the key, or what is unknown. A dataset that was used keeps its key."""
-        chosen, looks_again = self.chosen, policy.refresh or policy.by_address
+        chosen, looks_again = self.chosen, policy.refresh or policy.retry or policy.by_address
         if chosen and not looks_again and (self._view is not None or chosen.find()):
             return chosen
         return self._bind(policy, answers)

@@ -214,6 +214,23 @@ class Dataset:
             return info.info_of_build(build)
         return info.info_of_view(self._view)
 
+    @property
+    def errors(self) -> "Dataset":
+        """The items that `max_errors` left out of the build. A cold dataset is built.
+
+        Its rows are dicts of `stage`, `where`, `error` (the name of the exception's type) and
+        `message`. A view has the errors of the builds that it reads.
+
+        Example:
+            >>> from cachepipe import Pipe
+            >>> ds = Pipe(["1", "x", "3"]).map(int).cache("example/ints", max_errors=1)
+            >>> list(ds), ds.errors[0]["where"], ds.errors[0]["error"]
+            ([1, 3], 'item 1', 'ValueError')
+        """
+        from cachepipe.pipe.errors_table import errors_of
+
+        return Dataset(errors_of(self._source), root=self._root)
+
     def is_warm(self) -> bool:
         """Return whether the rows can be read with no build. This builds and fetches nothing.
 
@@ -569,6 +586,7 @@ class Dataset:
         schema: pa.Schema | Mapping[str, pa.DataType] | None = None,
         json: Sequence[str] = (),
         root: str | os.PathLike[str] | None = None,
+        max_errors: int | float = 0,
     ) -> "Dataset":
         """Return these rows as a dataset that is stored on first use.
 
@@ -580,16 +598,15 @@ class Dataset:
             schema: As for `Pipe.cache`.
             json: As for `Pipe.cache`.
             root: The cache's folder. By default it is this dataset's.
+            max_errors: As for `Pipe.cache`.
 
         Example:
             >>> ds = Dataset.from_arrays(n=[10, 20, 30])
             >>> list(ds[1:].cache("tail"))
             [(20,), (30,)]
         """
-        chain = chain_from(self)
-        return Dataset(
-            CachedDataset(checked_target(name, declare(columns, schema, json)), chain, root)
-        )
+        target = checked_target(name, declare(columns, schema, json), max_errors)
+        return Dataset(CachedDataset(target, chain_from(self), root))
 
     def take(self, indices: Indices) -> Batch:
         """Return some rows as a `Batch`, which is a dict of columns. Treat its arrays as read-only.

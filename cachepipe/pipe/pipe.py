@@ -616,6 +616,7 @@ class Pipe(PipeOfLines):
         schema: pa.Schema | Mapping[str, pa.DataType] | None = None,
         json: Sequence[str] = (),
         root: Root = None,
+        max_errors: int | float = 0,
     ) -> Dataset:
         """Return the items as a dataset, which is built on first use and then read from the cache.
 
@@ -630,15 +631,16 @@ class Pipe(PipeOfLines):
                 types are inferred over all rows.
             json: The columns to store as JSON text, for values that have no one type.
             root: The cache's folder for the rows. By default it is the pipe's.
+            max_errors: How many items, or as a float what share, may fail in a download, a reader,
+                a function or the store. They are left out, and `Dataset.errors` lists them.
 
         Example:
             >>> ds = Pipe([("rain", 0), ("sun", 1)]).cache("weather", columns=("text", "label"))
             >>> ds[1], ds.columns
             (('sun', 1), ('text', 'label'))
         """
-        return Dataset(
-            CachedDataset(checked_target(name, declare(columns, schema, json)), self._chain, root)
-        )
+        target = checked_target(name, declare(columns, schema, json), max_errors)
+        return Dataset(CachedDataset(target, self._chain, root))
 
     def _then(self, stage: Stage) -> "Pipe":
         return self._with(self._chain.then(stage))

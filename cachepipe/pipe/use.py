@@ -116,22 +116,29 @@ def within_command(policy: Policy) -> Use:
 
 
 def for_building(
-    jobs: int | None = None, refresh: bool = False, ray: str | None = None, keep: Keep = "all"
+    jobs: int | None = None,
+    refresh: bool = False,
+    ray: str | None = None,
+    keep: Keep = "all",
+    retry: bool = False,
 ) -> Use:
-    return within_command(Policy("build", refresh, keep, jobs, ray, checks_inputs=True))
+    policy = Policy("build", refresh, keep, jobs, ray, checks_inputs=True, retry=retry)
+    return within_command(policy)
 
 
 @contextmanager
 def for_opening() -> Iterator[Use]:
     """Yield the use of a dataset that the program reads, with the options of a running `warm`.
 
-    A dataset that a build's function reads is not refreshed, as its key is in that build's key.
+    A dataset that a build's function reads is neither refreshed nor retried, as its key is in that
+    build's key.
     """
-    refresh = _command.refresh and not _refreshes
-    marks = [None] if refresh else []
-    with for_building(refresh=refresh, ray=_command.ray) as use:
-        if refresh and _commands_answers:
-            use.answers.digests = _commands_answers.digests  # so that no URL is fetched twice
+    refresh, retry = (asked and not _refreshes for asked in (_command.refresh, _command.retry))
+    marks = [None] if refresh or retry else []
+    with for_building(refresh=refresh, ray=_command.ray, retry=retry) as use:
+        if marks and (shared := _commands_answers):  # so that nothing is fetched or retried twice
+            own = use.answers
+            own.digests, own.failed, own.built = shared.digests, shared.failed, shared.built
         _refreshes.extend(marks)
         try:
             yield use
@@ -152,9 +159,10 @@ def for_peeking() -> Use:
 def captured(store: Store, ask: Callable[[Binder], T]) -> T:
     """Bind a pipe or a dataset that a function captures, as part of that function's fingerprint.
 
-    It is never refreshed, since the function would still read the old rows.
+    It is never refreshed or retried, since the function would still read the old rows.
     """
     if outer := current_binder.get():
-        return ask(replace(outer, store=store, policy=outer.policy._replace(refresh=False)))
+        policy = outer.policy._replace(refresh=False, retry=False)
+        return ask(replace(outer, store=store, policy=policy))
     with for_building() as use:
         return use.until_known(store, ask)

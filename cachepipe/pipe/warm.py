@@ -45,6 +45,7 @@ def warm(
     refresh: bool = False,
     ray: str | None = None,
     keep: Keep = "all",
+    retry: bool = False,
 ) -> list[Warmed]:
     """Build the datasets that are not cached yet, sharing their downloads and extractions.
 
@@ -58,6 +59,8 @@ def warm(
         keep: With "rows", each download and extraction is dropped once all these datasets have
             made their rows from it. That saves disk, but a change of parser then downloads again.
             With "nothing", the rows go into `CACHEPIPE_REMOTE` shard by shard, and none stays here.
+        retry: Whether to run again the items that `max_errors` left out of these datasets, and of
+            those that they are made from. Rows that now succeed take their place, under a new key.
 
     Example:
         >>> from cachepipe import Pipe
@@ -67,7 +70,7 @@ def warm(
     count = None if jobs is None else whole_number("jobs", jobs, 1)
     if keep not in get_args(Keep):
         raise ValueError(f'keep={keep!r} is not one of "all", "rows" and "nothing".')
-    use = for_building(count, refresh, ray, keep)
+    use = for_building(count, refresh, ray, keep, retry)
     with refreshing(use.policy.refresh), use, tallying() as made:
         outcomes = warm_each(list(_flattened(datasets)), use, made)
         for outcome in outcomes:
@@ -80,7 +83,7 @@ def warm_each(datasets: list[Dataset], use: Use, made: Made) -> list[Finished | 
     """Return what became of each cached dataset, in order. `made` is the caller's tally."""
     all_cached = list(filter(None, map(cached_of, datasets)))
     use.warming.update(cached.name for cached in all_cached)
-    if use.policy.refresh:
+    if use.policy.refresh or use.policy.retry:
         for dataset in datasets:
             forget(dataset)
     drops = use.policy.keep != "all" and not use.stops_program

@@ -4,6 +4,7 @@ Binding fetches and builds nothing. What the cache cannot tell, it lists as `Unk
 The engine gets each of those, notes it in `Answers`, and binds again.
 """
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -17,7 +18,8 @@ from cachepipe.plan.cached_paths import has_lost_paths
 from cachepipe.plan.nodes import Chain, Node, Origin, fold, with_inputs
 from cachepipe.plan.policy import NotCached, Policy, holding_users_code_to
 from cachepipe.plan.variants import Variants
-from cachepipe.sources import Fetcher, Listing, Source, Wanted, digests, lfs, urls
+from cachepipe.sources import Fetcher, Listing, Source, Wanted, digests, failed, lfs, urls
+from cachepipe.sources.failed import FAILED
 from cachepipe.sources.location import address_of
 from cachepipe.store import Entry, EntryId, Store
 from cachepipe.table.view import View
@@ -34,6 +36,7 @@ class Target:
 
     name: str
     declared: Declared
+    max_errors: int | float = 0  # not in the key. It chooses among the builds of one plain key
     # What the catalog knows of the result. Neither is part of the key.
     expected_rows: int | None = None
     if_empty: str | None = None
@@ -49,6 +52,9 @@ class Answers:
         self.listings: dict[tuple[Path, EntryId], Sequence[Source]] = {}
         # Each chain's items, with the entries that they came from.
         self.items: dict[tuple[Path, Chain], tuple[list[Any], list[EntryId]]] = {}
+        # The sources that this use could not fetch (True), or has yet to try again (False).
+        self.failed: dict[Wanted, bool] = {}
+        self.built: set[str] = set()  # the keys of the builds with bad items that it has made
         self.once = Once()  # for work that several threads may ask for
 
 
@@ -72,9 +78,10 @@ class BoundDataset:
     roots: tuple[Path, ...] = ()  # of the caches that hold its references
     unknown: tuple["Unknown", ...] = ()
     parents: tuple[tuple["Parent", "BoundDataset"], ...] = ()  # whose keys are in its own
-    variants: Variants | None = None  # if its functions may read files, which then enter its key
+    variants: Variants | None = None  # if files that it reads, or bad items, may enter its key
     changed_reads: tuple[str, ...] = ()  # the files that rule out its newest build
     settled: Settled = field(default_factory=Settled)
+    retries: bool = False  # whether its build runs again the items that failed in earlier ones
 
     @property
     def plain_id(self) -> EntryId:
@@ -127,6 +134,7 @@ class UnknownDigests(NamedTuple):
     sources: list[Wanted]
     download: Origin | None  # the node that lists them, which says how they are fetched
     spares_downloads: bool = False  # whether to leave unknown what only a download can tell
+    total: int = 0  # how many sources that node has in all, if that is known
 
     def is_within(self, policy: Policy) -> bool:
         return policy.may_pull
@@ -230,16 +238,30 @@ class Binder:
                 self.settled.nodes[node] = bound
         return bound  # type: ignore[return-value]
 
-    def resolve(self, sources: list[Wanted], download: Origin | None = None) -> list[Wanted]:
-        """Return the sources, each with its digest or else `NOT_FETCHED`."""
+    def resolve(
+        self, sources: list[Wanted], download: Origin | None = None, total: int = 0
+    ) -> list[Wanted]:
+        """Return the sources, each with its digest, or else `FAILED` or `NOT_FETCHED`."""
         if self.policy.may_check and (unchecked := Fetcher(self.store).copies.unchecked(sources)):
             self.unknown.append(Unchecked(self.store, unchecked))
             return [w if w.digest else w._replace(digest=NOT_FETCHED) for w in sources]
         known = [w if w.digest else w._replace(digest=self.digest(w)) for w in sources]
+        if download and download.skips:
+            known = [w._replace(digest=FAILED) if self._has_failed(w) else w for w in known]
         if not (unknown := [wanted for wanted in known if not wanted.digest]):
             return known
-        self.unknown.append(UnknownDigests(self.store, unknown, download))
+        self.unknown.append(UnknownDigests(self.store, unknown, download, total=total))
         return [w if w.digest else w._replace(digest=NOT_FETCHED) for w in known]
+
+    def _has_failed(self, wanted: Wanted) -> bool:
+        if wanted.digest:
+            return False
+        if urls.is_local(wanted.source.url):
+            return self.answers.failed.get(wanted) or not os.path.exists(wanted.source.url)
+        self.used.append(mark := failed.mark_of(wanted))
+        if wanted in self.answers.failed or self.policy.retry or self.policy.refresh:
+            return self.answers.failed.get(wanted, False)
+        return self.store.find(mark) is not None
 
     def digest(self, wanted: Wanted) -> str | None:
         """Return the digest of a source with no pin, if it is known."""

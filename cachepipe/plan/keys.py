@@ -41,7 +41,10 @@ def dataset_of(target: Target, bound: Chain, binder: Binder) -> BoundDataset:
     """Return the dataset of a chain that `binder` has bound."""
     store, policy = binder.store, binder.policy
     plain = dataset_id(target.name, bound, target.declared)
-    variants = Variants.of(store, plain, bound.functions(), bound.local_paths)
+    retried = binder.answers.built if policy.retry else None
+    variants = Variants.of(
+        store, plain, bound.functions(), bound.local_paths, target.max_errors, retried
+    )
     found = Found(plain)
     if variants and not (binder.unknown or policy.by_address):
         found = variants.find(may_write=policy.may_write)
@@ -58,6 +61,7 @@ def dataset_of(target: Target, bound: Chain, binder: Binder) -> BoundDataset:
         variants=variants,
         changed_reads=found.changed,
         settled=binder.settled if binder.unknown else Settled(),
+        retries=policy.retry,
     )
 
 

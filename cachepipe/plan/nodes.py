@@ -8,7 +8,7 @@ import enum
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from cachepipe.keys import Function
 from cachepipe.keys.values import Flattened, Mark
@@ -29,9 +29,17 @@ class Scope(enum.IntEnum):
     ALL = 4
 
 
+class Tolerance(NamedTuple):
+    number: int  # the node's, in the order of `Chain.walk`
+    limit: int | float | None  # its dataset's `max_errors`, or None where that cannot apply
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
     """An origin or a stage. `str` gives it much as a program would write it."""
+
+    # Only the nodes of a cached dataset have one. It is in no key.
+    tolerance: Tolerance | None = field(default=None, kw_only=True)
 
     # Whether one item may become many. After such a node, a batch never spans two sources.
     expands: ClassVar[bool] = False
@@ -39,6 +47,11 @@ class Node:
     def __cachepipe_key__(self) -> tuple[object, ...]:
         """Return all that decides the node's items. A released spelling never changes."""
         raise NotImplementedError
+
+    @property
+    def skips(self) -> bool:
+        """Whether an item that fails in it may be left out."""
+        return bool(self.tolerance and self.tolerance.limit)
 
     @property
     def gives_plain_rows(self) -> bool:
@@ -159,6 +172,8 @@ class Origin(Node):
 
     # Whether it may call functions that keep state, apart from those of its inputs.
     keeps_state: ClassVar[bool] = False
+    # Whether it matches its inputs' items by position, so that none of them may be left out.
+    pairs_by_position: ClassVar[bool] = False
     # Whether it gives an item for each of its first input's, and not those of all its inputs.
     follows_first_input: ClassVar[bool] = False
 

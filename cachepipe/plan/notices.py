@@ -12,6 +12,7 @@ from cachepipe.plan import program_state
 from cachepipe.plan.bind import BoundDataset
 from cachepipe.plan.cached_paths import has_lost_paths, root_digest
 from cachepipe.plan.policy import Status
+from cachepipe.plan.tolerance import Losses
 from cachepipe.store import Entry
 from cachepipe.store.older import FindRecord, doubt_about
 
@@ -47,7 +48,18 @@ def log_miss(dataset: BoundDataset, watch: Stopwatch) -> None:
         log.info("miss: dataset %s, after %s: %s", dataset.target.name, watch, reason)
 
 
+def log_losses(dataset: BoundDataset, entry: Entry) -> None:
+    if "errors" in entry.meta:
+        import multiprocessing
+
+        # A loader's worker reopens the build that its parent has spoken of.
+        if dataset.chain or multiprocessing.parent_process() is None:
+            advice = "Its .errors lists them, and warm(..., retry=True) tries them again."
+            log.warning("%s leaves out %s. %s", entry.name, Losses.noted_in(entry.meta), advice)
+
+
 def on_hit(dataset: BoundDataset, entry: Entry) -> None:
+    log_losses(dataset, entry)
     program_state.restore(dataset, entry)
     for message in entry.meta.get("warnings", ()):
         warn(str(message))

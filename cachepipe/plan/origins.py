@@ -131,7 +131,8 @@ class Download(Origin):
         else:
             sources = list(self.wanted(items, binder.store) if self.upstream else self.resolved)
         node = replace(self, extraction=self.extraction and binder.bind(self.extraction))
-        rest, may_write = functools.partial(binder.resolve, download=node), binder.policy.may_write
+        rest = functools.partial(binder.resolve, download=node, total=len(sources))
+        may_write = binder.policy.may_write
         resolved, ledgers = many_files.resolve(sources, binder.store, rest, may_write=may_write)
         binder.used += ledgers
         return replace(node, upstream=None, resolved=resolved)
@@ -204,6 +205,7 @@ class Concat(Origin):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Zip(Origin):
+    pairs_by_position = True
     follows_first_input = True
 
     def __cachepipe_key__(self) -> tuple[object, ...]:

@@ -27,6 +27,8 @@ class Policy(NamedTuple):
     by_address: bool = False
     # Whether even a use that only looks asks servers if their files have changed.
     checks_sources: bool = False
+    # Whether a build that left items out is no hit, unless this very use has made it.
+    retry: bool = False
 
     @property
     def may_list(self) -> bool:

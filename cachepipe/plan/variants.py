@@ -1,20 +1,22 @@
-"""Builds that share a key, but whose functions read different files.
+"""Builds that share a key, but whose functions read different files, or that lost other items.
 
 One key must never name two sets of rows, since children, remotes and pickles hold keys. So a build
-that read files is published under a key made from the *plain* key and the files' digests. A
-reference, found by the plain key, lists those builds and what each one read.
+that read files or left items out is published under a key made from the *plain* key, the files'
+digests and the bad items. A reference, found by the plain key, lists those builds, newest first,
+with what each one read and how much it left out.
 """
 
 import hashlib
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from cachepipe.keys import Function, key_of
 from cachepipe.keys.libraries import home_of, is_users_module
+from cachepipe.plan.tolerance import Losses
 from cachepipe.reads.digests import VARIABLE, ending_of
 from cachepipe.reads.record import MOST_BUILDS, Reads, ReadsLedger, packed, unpacked
 from cachepipe.sources import references
@@ -36,6 +38,8 @@ class Variants:
     plain: EntryId
     home: str
     local_paths: Callable[[], list[str]]  # of the local sources, as the program spelled them
+    max_errors: int | float = 0
+    retried: set[str] | None = None  # in a retry, the only builds with bad items that serve
 
     @classmethod
     def of(
@@ -44,10 +48,14 @@ class Variants:
         plain: EntryId,
         functions: list[Function],
         local_paths: Callable[[], list[str]] = list,
+        max_errors: int | float = 0,
+        retried: set[str] | None = None,
     ) -> "Variants | None":
-        """Return None if all the functions are cachepipe's own, which read only their items."""
+        """Return None if all the functions are cachepipe's own, and no item may be left out."""
         watched = [function for function in functions if not function.is_ours]
-        return cls(store, plain, _home_folder(watched), local_paths) if watched else None
+        if not (watched or max_errors):
+            return None
+        return cls(store, plain, _home_folder(watched), local_paths, max_errors, retried)
 
     @property
     def reference(self) -> EntryId:
@@ -59,7 +67,8 @@ class Variants:
         return EntryId("references", key_of("ledger of reads", self.plain.key))
 
     def find(self, *, may_write: bool) -> Found:
-        if not (builds := self._builds()):
+        builds = list(filter(self._is_tolerable, self._builds()))
+        if not builds or ("errors" in builds[0] and self.store.find(self.plain)):
             return Found(self.plain)
         ledger = ReadsLedger(self.store, self.stamps, "stamps")
         changes: list[list[str]] = []
@@ -77,29 +86,42 @@ class Variants:
                     break
         return found or self.unbuilt(changes[0])
 
+    def _is_tolerable(self, build: dict[str, Any]) -> bool:
+        if "errors" in build and self.retried is not None and build["key"] not in self.retried:
+            return False
+        return Losses.noted_in(build).are_within(self.max_errors)
+
     def unbuilt(self, changed: list[str]) -> Found:
         return Found(EntryId(self.plain.kind, key_of("unbuilt", self.plain.key)), None, (*changed,))
 
     def publish(self, staging: Staging, reads: Reads, looked_up: EntryId) -> Entry:
-        if (entry_id := self.id_for(reads, looked_up)) != self.plain:
+        if (entry_id := self.id_for(reads, looked_up, staging.meta)) != self.plain:
             staging.inputs += [self.reference, self.stamps]
         entry = self.store.publish(staging, entry_id)
         self.note(entry, reads)
         return entry
 
-    def id_for(self, reads: Reads, looked_up: EntryId) -> EntryId:
-        """A build has the plain key if nothing was read, and that key was looked up."""
+    def id_for(self, reads: Reads, looked_up: EntryId, meta: Mapping[str, Any]) -> EntryId:
+        """A build has the plain key if it read and lost nothing, and no other such build did."""
         reads.home = self.home
         reads.places = None if reads.places is None else key_of(self.local_paths())
-        if looked_up == self.plain and not reads.files and reads.places is None:
-            return self.plain
+        lost = [meta["errors"]["digest"]] if "errors" in meta else []
+        if not (reads.files or lost) and reads.places is None:
+            whole = (build["key"] for build in self._builds() if "errors" not in build)
+            if looked_up == self.plain or {self.plain.key}.issuperset(whole):
+                return self.plain
         files = sorted((self._portable(path), digest) for path, digest in reads.files.items())
-        return EntryId(self.plain.kind, key_of("variant", self.plain.key, files, reads.places))
+        key = key_of("variant", self.plain.key, files, reads.places, *lost)
+        return EntryId(self.plain.kind, key)
 
     def note(self, build: Entry, reads: Reads) -> None:
         """List a finished build, whose id came from `id_for`."""
-        if build.id != self.plain:
-            self._remember([self._build_of(build.id.key, reads), *self._builds()], build.name)
+        if self.retried is not None:
+            self.retried.add(build.id.key)
+        # The plain key is listed only to take the place of builds with bad items.
+        if build.id != self.plain or any("errors" in each for each in self._builds()):
+            listed = self._build_of(build.id.key, reads) | Losses.noted_in(build.meta).as_facts()
+            self._remember([listed, *self._builds()], build.name)
             ReadsLedger(self.store, self.stamps, "stamps").current(reads, may_write=True)
 
     def learn(self, listed: Entry) -> bool:
@@ -152,6 +174,7 @@ class Variants:
     def _is_sound(self, build: Any) -> bool:
         try:
             reads = self._reads_of(build)
+            Losses.noted_in(build)
             texts = [*reads.files, *reads.files.values(), reads.home, reads.places or ""]
             is_key = len(bytes.fromhex(build["key"])) == 16 and build["key"].isalnum()
             return is_key and all(isinstance(text, str) for text in texts)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cachepipe.errors import CachepipeError
 from cachepipe.log import log
-from cachepipe.sources import freshness, references, urls
+from cachepipe.sources import failed, freshness, references, urls
 from cachepipe.sources.file import stored_name
 from cachepipe.sources.location import address_of, other_addresses, shared_address
 from cachepipe.sources.mirrors import locations_of
@@ -136,7 +136,8 @@ class Copies(NamedTuple):
 
     def adopt(self, wanted: Wanted, facts: freshness.Facts) -> None:
         """Take over another machine's reference, if there is none here or that one is current."""
-        if wanted.reference and isinstance(facts.get("digest"), str):
+        digest = facts.get("digest")
+        if wanted.reference and isinstance(digest, str) and digest != failed.FAILED:
             own = references.recall(self.store, wanted.reference)
             if own is None or (self.verdict(wanted, own) is False and self.verdict(wanted, facts)):
                 self._write(wanted, dict(facts))
@@ -147,6 +148,7 @@ class Copies(NamedTuple):
             name = wanted.source.name
             download = download_id(facts["digest"], name)
             references.remember(self.store, wanted.reference, name, facts, download)
+            failed.unmark(self.store, wanted)
 
     def is_outdated(self, wanted: Wanted) -> bool:
         facts = wanted.reference and references.recall(self.store, wanted.reference)

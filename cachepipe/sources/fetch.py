@@ -7,16 +7,16 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from cachepipe.errors import CachepipeError
+from cachepipe.errors import CachepipeError, FatalError
 from cachepipe.log import Stopwatch, log
-from cachepipe.sources import digests, lfs, references, urls
+from cachepipe.sources import digests, failed, lfs, references, urls
 from cachepipe.sources.copies import Copies
 from cachepipe.sources.file import File, file_digest, known_as, stored_name
 from cachepipe.sources.local import files, folder_source
 from cachepipe.sources.location import address_of, servers_of, shared_address
 from cachepipe.sources.mirrors import locations_of
 from cachepipe.sources.net import pages
-from cachepipe.sources.net.transport import CHUNK_BYTES, Refused, is_barred
+from cachepipe.sources.net.transport import CHUNK_BYTES, Refused, WrongContent, is_barred
 from cachepipe.sources.source import Source
 from cachepipe.sources.wanted import SourceChanged, Wanted, download_id
 from cachepipe.store import Entry, Store
@@ -39,11 +39,13 @@ class _Tries:
 
     def __init__(self) -> None:
         self.failures: list[str] = []
+        self.is_fatal = False  # whether a location was not tried, or its file did not match its pin
 
     def among(self, locations: Iterator[Source]) -> Iterator[Source]:
         for location in locations:
             if is_barred(location.url):
                 self._note(location, "not tried, because CACHEPIPE_OFFLINE is set")
+                self.is_fatal = True
             else:
                 yield location
 
@@ -57,6 +59,7 @@ class _Tries:
         except Refused as refusal:
             log.debug("%s failed after %s: %s", shown, watch, refusal)
             self._note(location, refusal)
+            self.is_fatal |= isinstance(refusal, WrongContent) and bool(location.digest)
         else:
             log.debug("got %s from %s in %s", location.name, shown, watch)
 
@@ -101,6 +104,7 @@ class Fetcher(NamedTuple):
     def fetch(self, wanted: Wanted, *, refresh: bool = False) -> File:
         """Return the file. `refresh` asks unpinned URLs again."""
         source = wanted.source
+        failed.raise_again(self.store, wanted)
         refresh = refresh and not source.digest
         found = None if refresh else self.at_hand(wanted)
         if found:
@@ -209,7 +213,7 @@ class Fetcher(NamedTuple):
         file = File(location.name, stamp[0], path, digest, _stamp=stamp)
         with file.open() as stream:
             if fault := fault_of(location, digest, file.size, stream.read(pages.HEAD_BYTES)):
-                raise Refused(fault)
+                raise WrongContent(fault)
         return file
 
     def _download(self, wanted: Wanted, location: Source, refresh: bool) -> File:
@@ -277,7 +281,8 @@ class Fetcher(NamedTuple):
                 "If you can fetch it by hand, give its path in place of the URL "
                 f"(for a built-in dataset, with sources={{{source.name!r}: path}})."
             )
-        return CachepipeError("\n".join([f"Could not get {source.name}:", *tried, advice]))
+        kind = FatalError if tries.is_fatal else CachepipeError
+        return kind("\n".join([f"Could not get {source.name}:", *tried, advice]))
 
 
 def _file_in(entry: Entry, name: str) -> File:

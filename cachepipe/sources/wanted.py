@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cachepipe.errors import CachepipeError
+from cachepipe.errors import FatalError
 from cachepipe.keys.address import address_key
 from cachepipe.keys.values import TextPairs
 from cachepipe.reads.digests import Stamp, has_stamp
@@ -54,7 +54,7 @@ class Wanted(NamedTuple):
         return reference_to(address_of(self.source))
 
 
-class SourceChanged(CachepipeError):
+class SourceChanged(FatalError):
     """An unpinned source no longer has the content from which a key was made."""
 
     def __init__(self, wanted: Wanted, digest: str) -> None:

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 import xxhash
 
-from cachepipe.errors import CachepipeError
+from cachepipe.errors import FatalError
 
 FORMAT_VERSION = 1
 RECORD = "record.json"
@@ -44,7 +44,7 @@ class FileInfo(NamedTuple):
     checksum: str
 
 
-class DamagedEntry(CachepipeError):
+class DamagedEntry(FatalError):
     """An entry's folder does not hold what its record says."""
 
 

@@ -9,7 +9,7 @@ import io
 import traceback
 from typing import Any, TypeVar
 
-from cachepipe.errors import CachepipeError
+from cachepipe.errors import CachepipeError, FatalError
 from cachepipe.keys.libraries import is_users_module
 from cachepipe.tracebacks import call_notes
 
@@ -25,7 +25,7 @@ _ADVICE = {
 _USUAL_ADVICE = "Check the disk or the network file system that holds it, and run again."
 
 
-class DiskError(CachepipeError, OSError):
+class DiskError(FatalError, OSError):
     """It is an `OSError` too, with the same `errno`, for the programs that catch those."""
 
     @classmethod

@@ -12,7 +12,7 @@ from typing import Any
 
 import xxhash
 
-from cachepipe.errors import CachepipeError
+from cachepipe.errors import FatalError
 from cachepipe.log import Stopwatch
 from cachepipe.store.entry import EntryId
 from cachepipe.store.entry import FileInfo as FileInfo
@@ -24,7 +24,7 @@ _SYNCS_AT_ONCE = 16  # a file system commits syncs that arrive together in one g
 _MOST_SYNCS_IN_TURN = 4  # for so few, threads cost more than they save
 
 
-class CacheWriteError(CachepipeError):
+class CacheWriteError(FatalError):
     """The cache's disk refused a write. Another mirror or another try will not help."""
 
 

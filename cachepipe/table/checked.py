@@ -13,7 +13,7 @@ from typing import Any, Self
 import xxhash
 
 from cachepipe.arrow.types import Array
-from cachepipe.errors import CachepipeError
+from cachepipe.errors import FatalError
 from cachepipe.reads import hooks
 from cachepipe.store import Entry
 from cachepipe.store.entry import checksum_of
@@ -25,7 +25,7 @@ from cachepipe.table.tables import MappedFile, MappedTable, StoredTable
 _sound: dict[tuple[int, int, str], str] = {}
 
 
-class DamagedRows(CachepipeError):
+class DamagedRows(FatalError):
     """A file of rows does not match its checksum."""
 
 

@@ -10,7 +10,14 @@ import pyarrow as pa
 from cachepipe.arrow.declared import Declared
 from cachepipe.arrow.encode import KnownRows, Shape, encode
 from cachepipe.arrow.files import read_batches
-from cachepipe.arrow.schema import RowConflict, RowType, check_depth, conform, rows_before
+from cachepipe.arrow.schema import (
+    RowConflict,
+    RowType,
+    check_depth,
+    conform,
+    conform_column,
+    rows_before,
+)
 from cachepipe.arrow.sparse import SparseKeys
 from cachepipe.arrow.types import READ_KEY
 from cachepipe.arrow.weight import weight
@@ -71,6 +78,13 @@ class _Usual(NamedTuple):
     may_cut: bool
 
 
+def _halves(rows: KnownRows | pa.RecordBatch) -> list[KnownRows | pa.RecordBatch]:
+    halves = [rows[: len(rows) // 2], rows[len(rows) // 2 :]]
+    if isinstance(rows, KnownRows):
+        return [KnownRows(half, rows.names, rows.fields) for half in halves]
+    return halves
+
+
 class RowWriter:
     """Infers the rows' types as they come. Files written before a type widened are rewritten."""
 
@@ -81,7 +95,9 @@ class RowWriter:
         self.files = RowFiles(staging, file_bytes)
         self.type = RowType()
         self.columns_if_empty: pa.RecordBatch | None = None  # a batch with no rows
-        self._encoded = 0
+        # If it is set, a row that does not fit those before it is given to this, and not stored.
+        self.leave_out: Callable[[RowConflict], None] | None = None
+        self._encoded = self._left_out = 0
         self._items = KnownRows([], None, {})  # not encoded yet
         self._items_bytes = 0
         self._usual: _Usual | None = None
@@ -102,7 +118,8 @@ class RowWriter:
         if known != (self._items.names, self._items.fields) or not isinstance(rows, list):
             self.encode_held()
             self._items = KnownRows([], *known)
-        self._locations.add(range(self.rows, self.rows + count), where)
+        first = self.rows + self._left_out
+        self._locations.add(range(first, first + count), where)
         if isinstance(rows, list):
             self._items += rows
             self._items_bytes += weight(rows)
@@ -121,10 +138,9 @@ class RowWriter:
             self._encoded += len(batch)
         else:
             may_cut = READ_KEY in (schema.metadata or ())
-            with self._at(self._encoded):
-                self._store(*self._encode(given), may_cut=may_cut)
-            stored: pa.Schema = self.type.schema
-            if same_fields(schema, stored):
+            self._store_rows(given, may_cut=may_cut)
+            stored: pa.Schema | None = self.type.schema
+            if stored is not None and same_fields(schema, stored) and not self._left_out:
                 self._usual = _Usual(schema, self.type, stored.metadata, may_cut)
         self._locations.forget_old()
 
@@ -152,9 +168,48 @@ class RowWriter:
             self._items, self._items_bytes = KnownRows([], items.names, items.fields), 0
             if self.declared.names is None:
                 self._sparse.check_rows(items)
-            with self._at(self._encoded):
-                self._store(*self._encode(items), may_cut=True)
+            self._store_rows(items, may_cut=True)
             self._locations.forget_old()
+
+    def _store_rows(self, rows: KnownRows | pa.RecordBatch, *, may_cut: bool) -> None:
+        """With `leave_out`, a block with a conflict is halved until the rows at fault are alone."""
+        if self.leave_out is None:
+            with self._at(self._encoded):
+                self._store(*self._encode(rows), may_cut=may_cut)
+            return
+        pending = [rows]
+        while pending:
+            piece, before = pending.pop(), self.type
+            try:
+                batch, shape = self._encode(self._with_a_column(piece))
+                self._admit(batch, shape)
+                self._check_stored_rows(before.schema)
+                self._store(batch, shape, may_cut=may_cut)
+            except RowConflict as conflict:
+                self.type = before
+                if len(piece) > 1:
+                    pending += reversed(_halves(piece))
+                    continue
+                row = self._encoded + self._left_out
+                self._left_out += 1
+                self.leave_out(conflict.shifted(row - conflict.row).at(self._locations.name(row)))
+
+    def _with_a_column(self, rows: KnownRows | pa.RecordBatch) -> KnownRows | pa.RecordBatch:
+        """Empty dicts fit other dicts, though by themselves they would have nothing to store."""
+        schema = self.type.schema if self.type.shape == "dict" else None
+        if schema and isinstance(rows, KnownRows) and all(type(r) is dict and not r for r in rows):
+            return KnownRows([{schema.names[0]: None}] * len(rows), rows.names, rows.fields)
+        return rows
+
+    def _check_stored_rows(self, known: pa.Schema | None) -> None:
+        """Raise if an earlier row does not fit the wider type, as a huge int fits no float."""
+        if known is None or known is self.type.schema:
+            return
+        for old, new in zip(known, self.type.schema or (), strict=False):
+            if old.type != new.type and not pa.types.is_null(old.type):
+                for batch in self._stored_batches():
+                    if old.name in batch.schema.names and batch[old.name].null_count < len(batch):
+                        conform_column(batch[old.name], new, is_declared=False)
 
     def finish(self) -> Written:
         self.encode_held()

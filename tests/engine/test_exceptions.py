@@ -17,6 +17,7 @@ import cachepipe
 from cachepipe import Dataset, Manifest, Pipe
 from cachepipe.pipe.use import for_building
 from cachepipe.pipe.warm import warm_each
+from cachepipe.tracebacks import call_notes
 from tests.support.files import tar_of
 
 STORIES = {f"{letter}.story": letter.encode() for letter in "abcdefgh"}
@@ -121,7 +122,7 @@ def frames_of(error):
 def test_the_note_names_the_function_the_item_and_its_file(note, make, use, parallel):
     with pytest.raises(LookupError, match="no highlight") as failure:
         use(make(parallel))
-    assert failure.value.__notes__ == [note]
+    assert call_notes(failure.value) == [note]
     frames = frames_of(failure.value)
     assert frames[-1].line == 'raise LookupError("no highlight")'
     assert sum(frame.filename != __file__ for frame in frames) <= 3
@@ -148,7 +149,7 @@ def test_the_note_names_the_function_the_item_and_its_file(note, make, use, para
 def test_a_function_of_a_dataset_names_the_row(use, note):
     with pytest.raises(LookupError) as failure:
         use(Pipe(list("abfg")).cache("letters"))
-    assert failure.value.__notes__ == [note]
+    assert call_notes(failure.value) == [note]
 
 
 class BadRow(Exception):
@@ -245,7 +246,7 @@ def fail_in_worker_again(depth):
 def test_a_stray_stop_iteration_names_its_item():
     with pytest.raises(RuntimeError, match="StopIteration") as failure:
         len(archive().map(lambda m: m.name < "f" or next(iter(()))).cache("x"))
-    assert failure.value.__notes__ == [f"in <lambda>, {MEMBER}"]
+    assert call_notes(failure.value) == [f"in <lambda>, {MEMBER}"]
 
 
 def test_a_readers_error_names_the_members_archive():
@@ -267,10 +268,11 @@ def test_a_failing_script_prints_a_few_lines():
     Path("main.py").write_text(program)
     lines = subprocess.run([sys.executable, "main.py"], capture_output=True, text=True).stderr
     lines = [line for line in lines.splitlines() if not line.startswith("cachepipe:")]
-    assert lines[-1] == f"in parse, {MEMBER}"
-    assert lines[-2].startswith("ZeroDivisionError")
+    assert "max_errors" in lines[-1]
+    assert lines[-2] == f"in parse, {MEMBER}"
+    assert lines[-3].startswith("ZeroDivisionError")
     assert any("return 1 // (os.getpid()" in line for line in lines)
-    assert len(lines) <= 12
+    assert len(lines) <= 13
 
 
 def test_a_function_that_reads_another_dataset_adds_its_own_note():

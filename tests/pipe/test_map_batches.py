@@ -11,6 +11,7 @@ import cachepipe
 from cachepipe import Batch, CachepipeError, Dataset, Pipe, Ragged
 from cachepipe.engine.run.dataset_blocks import blocks_of
 from cachepipe.engine.run.item_locations import Given
+from cachepipe.plan.nodes import Node
 from tests.support.files import tar_of
 
 ROWS = [{"n": n, "text": f"t{n}", "ids": [n] * (n % 3)} for n in range(10)]
@@ -142,6 +143,6 @@ def test_workers_give_the_same_rows(stored, eager_workers):
 
 def test_a_task_holds_none_of_a_stored_datasets_bytes():
     texts = Pipe(["x" * 10_000] * 100).cache("texts")
-    (block,) = blocks_of(texts._view, Given("row"))
+    (block,) = blocks_of(texts._view, Given("row"), Node())
     assert len(pickled := pickle.dumps(block.take([3, 50]))) < 3000
     assert pickle.loads(pickled).items() == ["x" * 10_000] * 2

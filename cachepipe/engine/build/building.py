@@ -3,8 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from cachepipe.arrow.conflicts import RowConflict
 from cachepipe.engine.run import function_state
+from cachepipe.engine.run.bad_items import collecting, require_tolerance
 from cachepipe.engine.run.context import BuildContext
+from cachepipe.engine.run.error_share import judged
 from cachepipe.engine.run.session import Session
 from cachepipe.engine.run.tally import Tally
 from cachepipe.plan import program_state
@@ -24,7 +27,9 @@ def building(
     session.is_building = True
     session.claim(store, [dataset.id, *dataset.references])
     inherited = program_state.restore_parents(dataset)
+    tally = Tally(chain)
     with (
+        collecting(judged(dataset.target.max_errors, chain, tally)) as bad_items,
         outside_binding(),
         session.cleanup.building(dataset, has_shards=plan(chain).sharded is not None),
         function_state.building(chain) as start,
@@ -32,4 +37,12 @@ def building(
     ):
         staging.meta |= inherited
         watch = Watch.over(chain.functions())
-        yield BuildContext(session, store, watch=watch, start=start, tally=Tally(chain)), staging
+        context = BuildContext(
+            session, store, watch=watch, start=start, tally=tally, bad_items=bad_items
+        )
+        try:
+            yield context, staging
+        except RowConflict as conflict:
+            if not dataset.target.max_errors:
+                require_tolerance(chain.origin.tolerance, conflict)  # which names max_errors
+            raise

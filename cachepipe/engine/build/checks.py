@@ -5,6 +5,7 @@ import os
 import pyarrow as pa
 
 from cachepipe.arrow.files import ArrowFile, mapped, read_validated
+from cachepipe.engine.build import losses
 from cachepipe.engine.run import function_state
 from cachepipe.engine.run.context import BuildContext
 from cachepipe.engine.run.scratch import LABEL
@@ -14,6 +15,7 @@ from cachepipe.plan.bind import BoundDataset, Target
 from cachepipe.plan.cached_paths import root_digest
 from cachepipe.plan.nodes import Chain
 from cachepipe.plan.provenance import made_by
+from cachepipe.plan.tolerance import ERRORS_FILE
 from cachepipe.reads.record import Reads
 from cachepipe.store import DamagedEntry, EntryId, Staging
 from cachepipe.store.entry import FORMAT_VERSION
@@ -29,6 +31,7 @@ def conclude(chain: Chain, target: Target, context: BuildContext, staging: Stagi
     reads = context.final_reads(target.name, declared)
     staging.meta["made_by"] = made_by(chain, target.declared, reads)
     staging.meta["stages"] = context.tally.report()
+    losses.conclude(context.bad_items, chain, staging)
     context.sign_off(staging)
     return reads
 
@@ -81,7 +84,7 @@ def check_fetched(staging: Staging) -> None:
     """Validate rows from elsewhere before they are kept."""
     try:
         parts, shape, rows = (staging.meta[field] for field in ("parts", "shape", "rows"))
-        if not parts or sorted(parts) != sorted(staging.files):
+        if not parts or sorted(parts) != sorted(staging.files.keys() - {ERRORS_FILE}):
             raise ValueError("its parts are not its files")
         counts = [len(read_validated(staging.folder / name)) for name in parts]
         is_as_listed = sum(counts) == rows and staging.meta.get("part_rows", counts) == counts

@@ -9,6 +9,7 @@ from cachepipe.engine.build.shards import pipeline
 from cachepipe.engine.build.shards.job import ShardJob
 from cachepipe.engine.build.shards.local_sink import LocalSink
 from cachepipe.engine.run import scheduler
+from cachepipe.engine.run.bad_items import leave_out_row
 from cachepipe.engine.run.context import BuildContext
 from cachepipe.engine.run.estimates import PassProgress
 from cachepipe.engine.run.input_cleanup import PassingSources
@@ -149,6 +150,7 @@ def _write_in_one_pass(
         progress.showing(target.name, " rows", PassProgress(chain, context.tally)),
         RowWriter(staging, target.declared, FILE_BYTES.value, may_warn=True) as writer,
     ):
+        writer.leave_out = leave_out_row if target.max_errors else None
         with watching(context.watch, context.reads):
             scheduler.write(chain, context, writer)
         shape = writer.finish().shape

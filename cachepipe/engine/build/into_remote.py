@@ -96,10 +96,10 @@ def _build(dataset: BoundDataset, session: Session) -> tuple[BoundDataset, Entry
         with ExitStack() as stack:
             dataset = pipeline.fill(sink, dataset, job, job.auditors(inner, stack), inner)
         assert dataset.chain is not None
+        staging.meta["rows"] = sink.rows
         reads = checks.conclude(dataset.chain, target, context, staging)
         if variants := dataset.variants:
-            dataset = replace(dataset, id=variants.id_for(reads, dataset.id))
-        staging.meta["rows"] = sink.rows
+            dataset = replace(dataset, id=variants.id_for(reads, dataset.id, staging.meta))
         checks.check_count(staging, target, sink.type.schema)
         slots = list(dict.fromkeys(each.id for each in sink.shards))
         if (entry := _whole_at(remote, dataset)) is None:  # or a rival has published it
@@ -132,10 +132,13 @@ def _publish(
         }
         meta |= {"parts": list(files), "part_rows": [rows for _, rows in parts]}
         meta["schema"] = schema_text(row_type.schema)
+        files |= staging.files  # the list of bad items, if there is one
     inputs = tuple(dict.fromkeys(inputs))
     entry = Entry(staging.folder, dataset.id, staging.name, time.time(), files, inputs, meta)
     with remote.writing() as writer:
         if parts:
+            for name, info in staging.files.items():
+                writer.put_file(entry.id, staging.folder / name, info)
             writer.put_record(entry)
         else:
             writer.put(entry)

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 
 from cachepipe.engine.build import into_cache, into_remote
 from cachepipe.engine.run import inputs
+from cachepipe.engine.run.bad_items import UntriedFailures
 from cachepipe.engine.run.session import Session
 from cachepipe.errors import CachepipeError
 from cachepipe.log import Stopwatch
@@ -26,7 +27,8 @@ from cachepipe.plan.keys import bind_dataset
 from cachepipe.plan.planner import plan
 from cachepipe.plan.policy import NotCached, Policy, Status
 from cachepipe.plan.reasons import suggest_adoption
-from cachepipe.sources import Fetcher, SourceChanged, references, urls
+from cachepipe.sources import Fetcher, SourceChanged, Wanted, references, urls
+from cachepipe.sources.failed import FAILED
 from cachepipe.store import Entry, EntryId, Store
 
 T = TypeVar("T")
@@ -60,6 +62,8 @@ def obtain(
         if (claim := bound.target.claim) and status != "hit":
             references.remember(bound.store, claim[0], bound.target.name, claim[1])
         notices.tally(bound, entry, status, watch)
+        if status == "built":  # any other use says so with its other notices
+            notices.log_losses(bound, entry)
         return Obtained(replace(bound, id=entry.id), entry, status)
 
     while not (entry := into_remote.find(bound, session) if at_remote else bound.find(check=check)):
@@ -75,6 +79,12 @@ def obtain(
         elif learn_variants(bound, session):
             bound = _bind_again(dataset, session, session.policy)
             continue
+        elif untried := _untried_failures(bound, session):
+            if not at_remote and (fetched := into_cache.fetch(bound, session, check)):
+                return done(*fetched)
+            session.answers.failed |= dict.fromkeys(untried, False)
+            bound = _bind_again(dataset, session, session.policy)
+            continue
         elif cold := _cold_parents(bound, session, built_first):
             if not at_remote and (fetched := into_cache.fetch(bound, session, check)):
                 return done(*fetched)
@@ -88,6 +98,10 @@ def obtain(
                 return done(entry, "built")
             bound, entry, status = into_cache.fetch_or_build(bound, session, check)
             return done(entry, status)
+        except UntriedFailures:
+            if bound.retries:
+                raise
+            bound = replace(bound, retries=True)
         except SourceChanged as change:
             if not follows_changes or dataset.chain is None or change.wanted.reference in changed:
                 raise
@@ -190,6 +204,14 @@ def learn_variants(bound: BoundDataset, session: Session) -> bool:
     return has_learned and bound.chain is not None
 
 
+def _untried_failures(bound: BoundDataset, session: Session) -> list[Wanted]:
+    """Return the URLs that are only remembered to be dead. A build must find that for itself."""
+    if not (bound.chain and bound.target.max_errors and session.policy.may_fetch):
+        return []
+    dead = (w._replace(digest=None) for w in bound.chain.resolved() if w.digest == FAILED)
+    return [w for w in dead if w not in session.answers.failed and not urls.is_local(w.source.url)]
+
+
 def _cold_parents(
     bound: BoundDataset, session: Session, built: set[Parent]
 ) -> dict[Parent, BoundDataset]:
@@ -200,8 +222,8 @@ def _cold_parents(
 
 
 def _goes_first(parent: Parent, bound: BoundDataset, session: Session) -> bool:
-    # A key is final only once built if functions may read files. And a task that waited for a
-    # dataset of the same `warm` could hold the worker that this dataset needs.
+    # A key is final only once built if functions may read files, or items may fail. And a task
+    # that waited for a dataset of the same `warm` could hold the worker that this dataset needs.
     if bound.variants or parent.name in session.warming:
         return True
     return any(_goes_first(*pair, session) for pair in bound.parents)

@@ -14,7 +14,7 @@ from cachepipe.arrow.passed_on import Fields, are_same, in_type, is_passed_on
 from cachepipe.arrow.typed import is_never_inferred
 from cachepipe.arrow.types import Misfit
 from cachepipe.engine.ops.base import runs
-from cachepipe.engine.ops.calls import CallOp
+from cachepipe.engine.ops.calls import BatchOp
 from cachepipe.engine.ops.columns import columns_of, fields_by_name
 from cachepipe.engine.run.blocks import Block, block_of
 from cachepipe.engine.run.item_locations import Trail
@@ -49,12 +49,12 @@ class _MadeOf(NamedTuple):
 
 
 @runs(MapBatches)
-class MapBatchesOp(CallOp):
+class MapBatchesOp(BatchOp):
     def __init__(self, node: MapBatches, context: object) -> None:
         super().__init__(node, context)
         self._takes_arrow, self._name = node.arrow, function_name(node.function.fn)
 
-    def push(self, block: Block) -> Iterator[Block]:
+    def _blocks_of(self, block: Block) -> Iterator[Block]:
         count, trail = len(block), block.trail
         place = _MadeOf(self._name, count, trail.slice(0, 1), trail.slice(count - 1, count))
         given, columns = (_arrow_of(block), {}) if self._takes_arrow else _batch_of(block)

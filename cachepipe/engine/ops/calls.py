@@ -12,6 +12,7 @@ import pyarrow as pa
 from cachepipe.arrow.json_exchange import imported
 from cachepipe.arrow.passed_on import GivenValues
 from cachepipe.engine.ops.base import Op, runs
+from cachepipe.engine.run.bad_items import leave_out, require_tolerance
 from cachepipe.engine.run.blocks import (
     ArrowBlock,
     Block,
@@ -25,13 +26,13 @@ from cachepipe.plan.item_copies import unshared
 from cachepipe.plan.stages import BatchedMap, Call, Filter, FlatMap, Map
 from cachepipe.reads.hooks import calls_user_code, watched
 from cachepipe.table.parts import call_on_batch
-from cachepipe.tracebacks import function_name, note_call, refuse_awaitable
+from cachepipe.tracebacks import call_notes, function_name, note_call, refuse_awaitable
 
 
 class CallOp(Op):
     def __init__(self, node: Call, context: object) -> None:
         node.function.check_environment()
-        self._function, self._gather = node.function, Gatherer()
+        self._stage, self._function, self._gather = node, node.function, Gatherer()
         self._countdown = itertools.repeat(True, sys.maxsize)
 
     def _counting(self, items: Iterable[Any]) -> Iterator[Any]:
@@ -41,8 +42,38 @@ class CallOp(Op):
     def worked_on(self) -> float | None:
         return (sys.maxsize - operator.length_hint(self._countdown)) or None
 
+    def _failed(self, error: Exception, block: Block, index: int, item: Any) -> None:
+        """Leave out an item whose call has failed, or raise its error."""
+        note_call(error, self._function.fn, block.where(index))
+        leave_out(self._stage, error, block.trail.slice(index, index + 1), item)
+
     def _imported(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         return imported(batch, lambda: f"a batch from {function_name(self._function.fn)}")
+
+
+class BatchOp(CallOp):
+    """If items may be left out, a batch whose call fails is tried item by item."""
+
+    def _blocks_of(self, block: Block) -> Iterator[Block]:
+        raise NotImplementedError
+
+    def push(self, block: Block) -> Iterator[Block]:
+        try:
+            # The function may edit its items before it fails.
+            blocks = list(self._blocks_of(block.copied() if self._stage.skips else block))
+        except Exception as error:
+            if not call_notes(error):  # it returned something that is no batch
+                raise
+            require_tolerance(self._stage.tolerance, error)
+            blocks = None
+            if len(block) == 1:
+                leave_out(self._stage, error, block.trail, *block.items())
+                return
+        if blocks is None:
+            for single in block.singly():
+                yield from self.push(single)
+        else:
+            yield from blocks
 
 
 class Yielded(NamedTuple):
@@ -87,27 +118,34 @@ class _Input:
 class MapOp(CallOp):
     def push(self, block: Block) -> Iterator[Block]:
         given, start = _Input(block), 0
-        for results in self._gather(map(given.keep, self._results(block, given.items))):
-            stop = start + len(results)
-            yield given.output(results, range(start, stop), block.trail.slice(start, stop))
+        failed: list[int] = []  # since the last output
+        for results in self._gather(map(given.keep, self._results(block, given.items, failed))):
+            stop = start + len(results) + len(failed)
+            if failed:
+                kept = np.setdiff1d(np.arange(start, stop), failed).tolist()
+                failed.clear()
+                yield given.output(results, kept, block.trail.take(kept))
+            else:
+                yield given.output(results, range(start, stop), block.trail.slice(start, stop))
             start = stop
 
     @calls_user_code
-    def _results(self, block: Block, items: Iterable[Any]) -> Iterator[Any]:
+    def _results(self, block: Block, items: Iterable[Any], failed: list[int]) -> Iterator[Any]:
         # With map(), a stray StopIteration would pass for the end. A generator makes it an error.
         fn = watched(self._function.fn)
         for index, item in enumerate(self._counting(items)):
             try:
                 result = fn(item)
             except Exception as error:
-                note_call(error, self._function.fn, block.where(index))
-                raise
+                self._failed(error, block, index, item)
+                failed.append(index)
+                continue
             yield result
 
 
 @runs(BatchedMap)
-class BatchedMapOp(CallOp):
-    def push(self, block: Block) -> Iterator[Block]:
+class BatchedMapOp(BatchOp):
+    def _blocks_of(self, block: Block) -> Iterator[Block]:
         # The catalog's parsers take a range of members as it is, and read it without a copy.
         is_range = isinstance(block, MemberBlock) and self._function.is_ours
         given = _Input(block)
@@ -156,8 +194,8 @@ class FilterOp(CallOp):
                 if verdict is not True:
                     refuse_awaitable(verdict, self._function.fn)
             except Exception as error:
-                note_call(error, self._function.fn, block.where(index))
-                raise
+                self._failed(error, block, index, item)
+                continue
             indices.append(index)
             yield item
 
@@ -185,9 +223,16 @@ class FlatMapOp(CallOp):
         for index, item in enumerate(self._counting(items)):
             try:  # a generator function runs, and raises, only in the inner loop
                 results = fn(item)
-                for result in [results] if isinstance(results, pa.RecordBatch) else results:
+                results = [results] if isinstance(results, pa.RecordBatch) else results
+                # An item that fails midway must have given nothing.
+                for result in list(map(as_yielded, results)) if self._stage.skips else results:
                     indices.append(index)
                     yield result
             except Exception as error:
-                note_call(error, self._function.fn, block.where(index))
-                raise
+                self._failed(error, block, index, item)
+
+
+def as_yielded(result: Any) -> Any:
+    if isinstance(result, pa.RecordBatch | Yielded):
+        return result
+    return Yielded(result.copy() if type(result) is dict else result, unshared(result))

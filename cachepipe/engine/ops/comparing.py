@@ -8,30 +8,34 @@ from cachepipe.arrow.decode import python_values
 from cachepipe.arrow.equality import Incomparable, digest, digests
 from cachepipe.arrow.types import Array
 from cachepipe.engine.ops.columns import column_of
+from cachepipe.engine.run.bad_items import leave_out
 from cachepipe.engine.run.blocks import Block
 from cachepipe.errors import CachepipeError
 from cachepipe.keys import Function
+from cachepipe.plan.nodes import Node
 from cachepipe.reads.hooks import calls_user_code, watched
 from cachepipe.tracebacks import note_call
 
 Values: TypeAlias = pa.Array | list[Any]
 
 
-def values_of(block: Block, by: Function | str, stage: str) -> Values:
+def values_of(block: Block, by: Function | str, stage: str, node: Node) -> tuple[Block, Values]:
+    """Return the block without the items that are left out, and the value of each other one."""
     if isinstance(by, str):
-        return column_of(block, by, stage)
-    return _results(by, block)
+        return block, column_of(block, by, stage)
+    results = _results(by, block, node)
+    return block.take(list(results)), list(results.values())
 
 
 @calls_user_code
-def _results(function: Function, block: Block) -> list[Any]:
-    results, fn = [], watched(function.fn)
-    for item in block.items():
+def _results(function: Function, block: Block, node: Node) -> dict[int, Any]:
+    results, fn = {}, watched(function.fn)
+    for index, item in enumerate(block.items()):
         try:
-            results.append(fn(item))
+            results[index] = fn(item)
         except Exception as error:
-            note_call(error, function.fn, block.where(len(results)))
-            raise
+            note_call(error, function.fn, block.where(index))
+            leave_out(node, error, block.trail.slice(index, index + 1), item)
     return results
 
 

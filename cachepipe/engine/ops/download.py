@@ -6,15 +6,17 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cachepipe.engine.ops.base import OriginBlocks, runs
 from cachepipe.engine.ops.extract import ExtractOp
 from cachepipe.engine.ops.inflow import as_they_arrive, flows_on
 from cachepipe.engine.run import inputs
+from cachepipe.engine.run.bad_items import leave_out, require_tolerance
 from cachepipe.engine.run.blocks import Block
 from cachepipe.engine.run.context import BuildContext
 from cachepipe.engine.run.item_locations import OneFile, Trail
+from cachepipe.formats.faults import Damaged
 from cachepipe.limits import DOWNLOADS_AT_ONCE
 from cachepipe.plan.origins import Download, identity_of
 from cachepipe.sources import File, Wanted, urls
@@ -22,6 +24,7 @@ from cachepipe.sources.file import local_stamps
 from cachepipe.sources.local.folder_source import Folder, is_folder_digest
 from cachepipe.sources.local.many_files import stamped_as_drawn
 from cachepipe.threads import in_order, in_thread
+from cachepipe.tracebacks import call_notes
 
 _MOST_FILES_IN_BLOCK = 256
 _AT_ONCE_TO_SAVE_DISK = 2
@@ -49,20 +52,33 @@ def _download(node: Download, context: BuildContext) -> OriginBlocks:
             return [extract.folder_members(folder, trail)]
         return _members(extract, node, inputs.resolved(wanted, node, context), trail)
 
-    def watched(number: int, wanted: Wanted) -> list[Block]:
-        blocks = get(number, wanted)
+    def watched(number: int, wanted: Wanted) -> list[Block] | _Failed:
+        try:
+            blocks = get(number, wanted)
+        except Exception as error:
+            return _Failed(wanted, error)
         if passing:
             passing.watch(wanted, blocks[0])
         return blocks
 
-    def at_hand(files: list[File], stop: int) -> Future[list[Block]]:
+    def blocks_of(result: list[Block] | _Failed) -> list[Block]:
+        if not isinstance(result, _Failed):
+            return result
+        wanted, error = result
+        is_fetched = isinstance(error, Damaged) or call_notes(error)
+        stage = "extract" if extract and is_fetched else "download"
+        trail = Trail.of(OneFile(wanted.source.name), range(1))
+        leave_out(node, error, trail, identity_of(wanted), stage=stage)
+        return []
+
+    def at_hand(files: list[File], stop: int) -> Future[Any]:
         context.stamps.update(*map(local_stamps, files))
         trail = Trail.of(_Named([file.name for file in files]), range(len(files)), stop - 1)
         ready: Future[list[Block]] = Future()
         ready.set_result([Block(files, trail)])
         return ready
 
-    def started(sources: Iterator[Wanted]) -> Iterator[Future[list[Block]]]:
+    def started(sources: Iterator[Wanted]) -> Iterator[Future[list[Block] | _Failed]]:
         """Give each source a thread, but for local files that are hashed already."""
         files: list[File] = []
         most, number = _MOST_FILES_IN_BLOCK if node.shares_blocks else 1, 0
@@ -83,19 +99,25 @@ def _download(node: Download, context: BuildContext) -> OriginBlocks:
         sources = stamped_as_drawn(sources, context.store)
     with closing(sources):
         if len(node.resolved) == 1 and not node.resolved[0].bundle:
-            yield from get(0, node.resolved[0])  # as in a shard, where a thread gains nothing
+            # As in a shard, where a thread gains nothing.
+            yield from blocks_of(watched(0, node.resolved[0]))
             return
         window = _AT_ONCE_TO_SAVE_DISK if passing or not node.keep else DOWNLOADS_AT_ONCE
         with closing(in_order(started(sources), window)) as results:
             for blocks in results:
                 if passing:
                     passing.release_passed(context.store, context.reads)
-                yield from blocks
+                yield from blocks_of(blocks)
 
 
 def _members(extract: ExtractOp, node: Download, resolved: Wanted, trail: Trail) -> list[Block]:
     identity, name = identity_of(resolved), resolved.source.name
     return extract.members(identity, name, trail, lambda its: its.fetch(resolved, node))
+
+
+class _Failed(NamedTuple):
+    source: Wanted
+    error: Exception
 
 
 class _Named(NamedTuple):
@@ -113,6 +135,14 @@ def _is_folder(wanted: Wanted) -> bool:
 
 def prefetch(node: Download, wanted: Wanted, context: BuildContext) -> float:
     """Fetch a resolved source ahead of its turn, unless it is extracted. Return its size."""
+    try:
+        return _prefetched(node, wanted, context)
+    except Exception as error:
+        require_tolerance(node.tolerance, error)
+        return 0  # it is left out in its turn
+
+
+def _prefetched(node: Download, wanted: Wanted, context: BuildContext) -> float:
     if wanted.bundle:
         return sum(stamp[0] for stamp in wanted.bundle.stamps if stamp)
     extract = ExtractOp(node.extraction, context) if node.extraction else None

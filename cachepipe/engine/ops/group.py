@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from cachepipe.engine.ops.base import Op, runs
+from cachepipe.engine.run.bad_items import leave_out
 from cachepipe.engine.run.blocks import Block
 from cachepipe.engine.run.item_locations import Trail
 from cachepipe.errors import CachepipeError
@@ -69,6 +70,7 @@ class GroupOp(Op):
             node.by.check_environment()
         self._by: Callable[[str], Any] = node.by.fn if node.by else cut_at_first_dot
         self._archive: object = None
+        self._node = node
         self._groups: dict[Any, _Group] = {}
         self._trails: list[Trail] = []  # of each group's first member
         self._given: set[Any] = set()  # the keys of a streamed archive's finished groups
@@ -123,7 +125,8 @@ class GroupOp(Op):
             pair = self._by(name)
         except Exception as error:
             note_call(error, self._by, block.where(index))
-            raise
+            leave_out(self._node, error, block.trail.slice(index, index + 1), name)
+            return None
         if pair is None or (isinstance(pair, tuple | list) and _is_key_and_field(pair)):
             return pair and (pair[0], pair[1])  # type: ignore[return-value]
         raise TypeError(

@@ -19,7 +19,8 @@ def flows_on(node: Download, context: BuildContext) -> bool:
     session, stage = context.session, node.consumer
     if session.is_peek:
         return True
-    if node.keep or node.extraction or not session.policy.may_fetch:
+    # A download that breaks off must not have given rows, if it may be left out.
+    if node.keep or node.extraction or node.skips or not session.policy.may_fetch:
         return False
     return stage is not None and stage.takes_streams and not stage.seeks
 

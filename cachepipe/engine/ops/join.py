@@ -25,6 +25,7 @@ from cachepipe.errors import CachepipeError
 from cachepipe.extraction.members import StreamedMember
 from cachepipe.keys import Function
 from cachepipe.plan.item_copies import unshared
+from cachepipe.plan.nodes import Node
 from cachepipe.plan.table_stages import Join
 
 _LOOKED_UP_AT_ONCE = 4096
@@ -47,7 +48,7 @@ class _Others:
     A block of members or of a dataset's rows only points at its bytes.
     """
 
-    def __init__(self, blocks: Iterable[Block], on: Function | str) -> None:
+    def __init__(self, blocks: Iterable[Block], on: Function | str, node: Join) -> None:
         self._blocks: list[Block] = []
         self.kinds: set[str] = set()
         found = [np.empty(0, "S16")]
@@ -57,7 +58,9 @@ class _Others:
                     f"join cannot hold {block.where(0)}, as a streamed member can be read only "
                     "once. Extract the other pipe with the default layout."
                 )
-            values = values_of(block, on, "join")
+            block, values = values_of(block, on, "join", node)
+            if not len(block):
+                continue
             found.append(_sortable(digests_of(values, block, "join")))
             self.kinds |= _kinds(values)
             # Making a member from its position, one at a time, would be slow.
@@ -92,7 +95,7 @@ class _Others:
         return self._blocks[number].where(int(position - self._starts[number]))
 
     def first_value(self, on: Function | str) -> Any:
-        return _value(values_of(self._blocks[0].slice(0, 1), on, "join"), 0)
+        return _value(values_of(self._blocks[0].slice(0, 1), on, "join", Node())[1], 0)
 
 
 @runs(Join)
@@ -100,11 +103,13 @@ def _join(node: Join, context: BuildContext) -> OriginBlocks:
     for function in node.functions():
         function.check_environment()
     with closing(run(node.inputs[1], context)) as blocks:
-        others = _Others(blocks, node.on if node.other_on is None else node.other_on)
+        others = _Others(blocks, node.on if node.other_on is None else node.other_on, node)
     gather, kinds = Gatherer(), set[str]()
     with closing(run(node.inputs[0], context)) as blocks:
         for block in _in_pieces(each.lasting().spanning_sources() for each in blocks):
-            values = values_of(block, node.on, "join")
+            block, values = values_of(block, node.on, "join", node)
+            if not len(block):
+                continue
             first, counts = others.find(digests_of(values, block, "join"))
             kinds |= (own := _kinds(values))
             if _cannot_match(own - others.kinds, others.kinds):

@@ -103,7 +103,7 @@ def _blocks_of_view(node: DatasetRows, view: View, container: RowsOf) -> Iterato
     mapped = (view.map(node.steps) if node.steps else view).seeded()
     if mapped.known_schema is not None:
         yield block_of(mapped.arrow(range(0)), Trail.of(container, range(0)))
-    yield from blocks_of(mapped, container)
+    yield from blocks_of(mapped, container, node)
 
 
 def _check_tables(view: View, context: BuildContext) -> None:

@@ -19,22 +19,23 @@ _MOVED_AT_ONCE = 2**18
 @runs(Unique)
 class UniqueOp(Op):
     def __init__(self, node: Unique, context: object) -> None:
-        self._by, self._seen = node.by, DigestSet()
+        self._node, self._by, self._seen = node, node.by, DigestSet()
 
     def push(self, block: Block) -> Iterator[Block]:
         if block.is_fleeting and self._by != "name":  # comparing may read it, and so use it up
             block = block.lasting()
         for start in range(0, len(block), _MOST_ITEMS):
-            piece = block.slice(start, start + _MOST_ITEMS)
-            if len(new := self._seen.add(self._digests(piece))):
+            piece, digests = self._digests(block.slice(start, start + _MOST_ITEMS))
+            if len(piece) and len(new := self._seen.add(digests)):
                 yield piece.take(new).spanning_sources()
 
-    def _digests(self, block: Block) -> Array:
+    def _digests(self, block: Block) -> tuple[Block, Array]:
         if self._by is not None:
-            return digests_of(values_of(block, self._by, "unique"), block, "unique")
+            block, values = values_of(block, self._by, "unique", self._node)
+            return block, digests_of(values, block, "unique")
         if (batch := block.arrow()) is not None:
-            return row_digests(batch)
-        return digests_of(list(block.items()), block, "unique")
+            return block, row_digests(batch)
+        return block, digests_of(list(block.items()), block, "unique")
 
 
 class DigestSet:

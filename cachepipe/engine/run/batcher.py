@@ -53,6 +53,12 @@ class JoinedBlock(Block):
     def fields(self) -> Fields:
         return {slot: field for piece in self.content for slot, field in piece.fields.items()}
 
+    def copied(self) -> Block:
+        return JoinedBlock([piece.copied() for piece in self.content], self.trail)
+
+    def singly(self) -> Iterator[Block]:
+        return itertools.chain.from_iterable(piece.singly() for piece in self.content)
+
     def portable(self) -> Block:
         return JoinedBlock([piece.portable() for piece in self.content], self.trail)
 

@@ -19,6 +19,7 @@ from cachepipe.arrow.types import Array
 from cachepipe.arrow.weight import weight
 from cachepipe.engine.run.item_locations import Trail
 from cachepipe.extraction.members import Members, lasting
+from cachepipe.plan.item_copies import unshared
 
 _BLOCK_BYTES = 2**20
 _BLOCK_ITEMS = 2048
@@ -99,6 +100,15 @@ class Block:
     def lasting(self) -> "Block":
         """Return the same items, in a block that is not fleeting."""
         return self
+
+    def copied(self) -> "Block":
+        """Return a block whose items a function may edit, with no effect on this one's."""
+        if not isinstance(self.content, list):  # its items are made anew each time
+            return self
+        return replace(self, content=list(map(unshared, self.content)))
+
+    def singly(self) -> Iterator["Block"]:
+        return (self.slice(index, index + 1) for index in range(len(self)))
 
     def portable(self) -> "Block":
         """Return the same items, in a block that does not need this machine's datasets."""

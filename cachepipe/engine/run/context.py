@@ -8,6 +8,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from cachepipe.engine.run.bad_items import BadItems
 from cachepipe.engine.run.function_state import Start
 from cachepipe.engine.run.input_cleanup import PassingSources
 from cachepipe.engine.run.session import Session
@@ -52,6 +53,7 @@ class BuildContext:
     tally: Tally = field(default_factory=Tally)  # counts nothing, unless a dataset is built
     passing: PassingSources | None = None  # releases the sources of a dataset with no shards
     keeps_extractions: bool = True  # if not, each lasts only as long as its members
+    bad_items: BadItems = field(default_factory=BadItems)
     is_input: bool = False  # whether it makes a manifest or the like, as even a bare pass may
 
     def at(self, root: Path | None) -> "BuildContext":

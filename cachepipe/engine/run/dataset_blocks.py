@@ -11,13 +11,16 @@ import pyarrow as pa
 from cachepipe.arrow.encodings import take
 from cachepipe.arrow.passed_on import Fields, fields_to_keep
 from cachepipe.arrow.types import Array
+from cachepipe.engine.run.bad_items import leave_out, require_tolerance
 from cachepipe.engine.run.blocks import ArrowBlock, Block, block_of
 from cachepipe.engine.run.item_locations import Container, Trail
+from cachepipe.plan.nodes import Node
 from cachepipe.table.index import Index, as_array, pick
 from cachepipe.table.merging import join_exactly
 from cachepipe.table.parts import Part, RowsOrBatch
 from cachepipe.table.tables import StoredTable, Table
 from cachepipe.table.view import View
+from cachepipe.tracebacks import call_notes
 
 _BLOCK_BYTES = 2**21
 _BLOCK_ROWS = 4096
@@ -115,15 +118,34 @@ class DatasetBlock(Block):
         return ArrowBlock(self.arrow(), self.trail)
 
 
-def blocks_of(view: View, container: Container) -> Iterator[Block]:
+def blocks_of(view: View, container: Container, node: Node) -> Iterator[Block]:
+    """Where a `map` of the view fails and `node` may leave rows out, they are tried one by one."""
+
+    def tried(run: range) -> list[Block]:
+        try:
+            return list(_blocks_in(view, run, Trail.of(container, run)))
+        except Exception as error:
+            # A view raises a RuntimeError in place of a function's StopIteration.
+            if not (call_notes(error) or isinstance(error.__cause__, StopIteration)):
+                raise
+            require_tolerance(node.tolerance, error)
+            if len(run) == 1:
+                leave_out(node, error, Trail.of(container, run), run[0], stage="map")
+                return []
+        return [block for row in run for block in tried(range(row, row + 1))]
+
     for run in view.stored_cuts():
-        rows, trail = view.select(run), Trail.of(container, run)
-        if not any(part.steps or part.shape != rows.parts[0].shape for part in rows.parts):
-            yield DatasetBlock(ViewRows(rows, range(len(run))), trail)
-        elif len(rows.parts) == 1:
-            yield from _in_turn(view.pieces(run), trail)
-        else:
-            yield block_of(view.known_rows(run), trail)
+        yield from tried(run)
+
+
+def _blocks_in(view: View, run: range, trail: Trail) -> Iterator[Block]:
+    rows = view.select(run)
+    if not any(part.steps or part.shape != rows.parts[0].shape for part in rows.parts):
+        yield DatasetBlock(ViewRows(rows, range(len(run))), trail)
+    elif len(rows.parts) == 1:
+        yield from _in_turn(view.pieces(run), trail)
+    else:
+        yield block_of(view.known_rows(run), trail)
 
 
 def _pickles_small(table: Table) -> bool:

@@ -10,15 +10,18 @@ from pathlib import Path
 from typing import Any, cast
 
 from cachepipe.engine.run import function_state, scheduler
+from cachepipe.engine.run.bad_items import require_tolerance
 from cachepipe.engine.run.context import BuildContext
+from cachepipe.engine.run.error_share import stop_if_hopeless
 from cachepipe.engine.run.scratch import Scratch
 from cachepipe.engine.run.session import Session
+from cachepipe.errors import CachepipeError
 from cachepipe.limits import DOWNLOADS_AT_ONCE
 from cachepipe.plan.bind import NOT_FETCHED, UnknownDigests, UnknownItems, UnknownListing
 from cachepipe.plan.nodes import Chain
 from cachepipe.plan.origins import Download
 from cachepipe.plan.policy import NotCached, holding_users_code_to
-from cachepipe.sources import Fetcher, Listing, Source, Wanted, urls
+from cachepipe.sources import Fetcher, Listing, Source, Wanted, failed, urls
 from cachepipe.sources.file import file_digest
 from cachepipe.sources.refresh import refresh_listings_of
 from cachepipe.store import Store
@@ -74,10 +77,26 @@ def get_digests(unknown: UnknownDigests, session: Session) -> None:
         refresh_listings_of(wanted.source for wanted in sources)
     elif session.remote:
         _take_references(context, sources)
+    tolerance = unknown.download.tolerance if unknown.download else None
+    takes_marks = bool(session.remote and tolerance and tolerance.limit)
+    takes_marks &= not (session.policy.refresh or session.policy.retry)
+
+    def attempt(wanted: Wanted) -> tuple[Wanted, CachepipeError] | None:
+        try:
+            get(wanted)
+        except CachepipeError as error:
+            require_tolerance(tolerance, error)
+            if session.policy.may_write:
+                failed.mark(unknown.store, wanted, str(error))
+            session.answers.failed[wanted] = True
+            return wanted, error
+        return None
 
     def get(wanted: Wanted) -> None:
         is_local = urls.is_local(wanted.source.url)
         digest = None if is_local else _digest_without_download(context, wanted)
+        if takes_marks and not (digest or is_local) and _takes_mark(context, wanted):
+            return
         if digest is None and not session.policy.may_fetch:
             raise NotCached
         if digest is None and (is_local or not unknown.spares_downloads):
@@ -88,12 +107,20 @@ def get_digests(unknown: UnknownDigests, session: Session) -> None:
             session.left_to_shards.add((unknown.store.root, wanted))
 
     if len(sources) == 1:
-        get(sources[0])
-    else:
-        cluster = session.cluster
-        list(
-            map_in_threads(get, sources, max(DOWNLOADS_AT_ONCE, 2 * cluster.jobs if cluster else 0))
-        )
+        attempt(sources[0])
+        return
+    cluster = session.cluster
+    at_once = max(DOWNLOADS_AT_ONCE, 2 * cluster.jobs if cluster else 0)
+    with closing(map_in_threads(attempt, sources, at_once)) as outcomes:
+        stop_if_hopeless(filter(None, outcomes), tolerance, unknown.total)
+
+
+def _takes_mark(context: BuildContext, wanted: Wanted) -> bool:
+    """Learn from the remote cache that a URL was dead, which the key of a build there may hold."""
+    store, remote, mark = context.store, context.session.remote, failed.mark_of(wanted)
+    if remote is None or wanted in context.session.answers.failed or store.find(mark):
+        return False
+    return remote.pull(store, mark) is not None
 
 
 def has_unasked(unknown: UnknownDigests, session: Session) -> bool:
@@ -172,8 +199,10 @@ def resolved(wanted: Wanted, download: Download, context: BuildContext) -> Wante
     if (digest := context.binder.digest(wanted)) is None:
         if not context.session.policy.may_pull:
             raise NotCached
-        get_digests(UnknownDigests(context.store, [wanted], download), context.session)
-        digest = context.session.answers.digests[context.store.root, wanted]
+        answers = context.session.answers
+        if not (download.skips and answers.failed.setdefault(wanted, False)):
+            get_digests(UnknownDigests(context.store, [wanted], download), context.session)
+        digest = answers.digests.get((context.store.root, wanted), failed.FAILED)
     return wanted._replace(digest=digest)
 
 

@@ -60,7 +60,9 @@ def run(
         declared = writer.declared if writer else None
         if not chain.keeps_downloads:
             context = replace(context, keeps_extractions=False)
-        start(chain, context, declared, None if context.uses_cluster else writer)
+        # Only a writer that sees all rows in their order can tell which of them do not fit.
+        is_written_here = context.uses_cluster or (writer is not None and writer.leave_out)
+        start(chain, context, declared, None if is_written_here else writer)
         while running:
             given = next(running[-1].blocks, None)
             if isinstance(given, Chain):

@@ -13,6 +13,7 @@ from cachepipe.arrow.declared import Declared
 from cachepipe.arrow.schema import rows_before
 from cachepipe.engine.ops.base import Op, push, push_all, stage_op
 from cachepipe.engine.ops.counted import counted
+from cachepipe.engine.run.bad_items import BadItems, add_found, collecting
 from cachepipe.engine.run.blocks import Block
 from cachepipe.engine.run.context import BuildContext
 from cachepipe.engine.run.tally import Counts, Tally
@@ -58,6 +59,7 @@ class _Result(NamedTuple):
     items: int
     seconds: float
     counts: Counts
+    bad: BadItems
 
 
 def _work(
@@ -67,11 +69,12 @@ def _work(
     to, blocks = task
     # If the task has no watch, keep the current one: a user's function may be iterating this pipe.
     with watching(watch, reads) if watch else nullcontext(), ExitStack() as stack:
+        bad = stack.enter_context(collecting(BadItems()))
         ops = [stack.enter_context(closing(op)) for op in _ops(stages, tally, None)]
         results = push_all(blocks, ops)
         output = list(results) if to is None else _written(results, to)
     seconds = time.perf_counter() - started
-    return _Result(output, reads, sum(map(len, blocks)), seconds, tally.counts(stages))
+    return _Result(output, reads, sum(map(len, blocks)), seconds, tally.counts(stages), bad)
 
 
 def _ops(stages: tuple[Stage, ...], tally: Tally, context: BuildContext | None) -> list[Op]:
@@ -166,6 +169,7 @@ class ParallelOp(Op):
             checkpoint()
             self._context.reads.update(result.reads)
             self._context.tally.add(self._segment.stages, result.items, result.counts)
+            add_found(result.bad)
             self._sizer.learn(result.items, result.seconds)
             if not isinstance(result.output, Written):
                 yield from result.output

@@ -12,7 +12,7 @@ from cachepipe.sources.net import pages
 from cachepipe.sources.net.attempt import OVERLAP_BYTES, Download
 from cachepipe.sources.net.partial import Version
 from cachepipe.sources.net.transfer import fault_of, metered, with_retries
-from cachepipe.sources.net.transport import Refused
+from cachepipe.sources.net.transport import Refused, WrongContent
 
 _LARGEST_PAGE = 4 * 2**20
 
@@ -73,7 +73,7 @@ def checked(
             held.clear()
     digest = f"{hasher.name}:{hasher.hexdigest()}"
     if fault := fault_of(location, digest, size, head):
-        raise Refused(fault) if is_held else _unsound(location, fault)
+        raise WrongContent(fault) if is_held else _unsound(location, fault)
     check_digest(digest)
     yield bytes(held)
 

@@ -18,7 +18,7 @@ from cachepipe.sources.net.transport import (
     GaveUp,
     Interrupted,
     RateLimited,
-    Refused,
+    WrongContent,
 )
 from cachepipe.threads import checkpoint
 
@@ -55,7 +55,7 @@ def transfer(location: Location, partial: Partial, *, allow_pointer: bool = Fals
         return
     if fault := fault_of(location, partial.digest, partial.size, head):
         partial.restart(Version())
-        raise Refused(fault)
+        raise WrongContent(fault)
 
 
 def fault_of(location: Location, digest: str, size: int, head: bytes) -> str | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
-from cachepipe.errors import CachepipeError
+from cachepipe.errors import FatalError
 from cachepipe.sources import urls
 
 CHUNK_BYTES = 2**20
@@ -56,6 +56,10 @@ class NotModified(Refused):
     """HTTP 304: the file still has the ETag that the request named."""
 
 
+class WrongContent(Refused):
+    """The whole file came, and is not the one that was asked for."""
+
+
 class GaveUp(Refused):
     """The location failed too many times in a row, or asks for too long a wait."""
 
@@ -84,7 +88,7 @@ class CannotResume(Interrupted):
     """The bytes so far are of no use."""
 
 
-class Offline(CachepipeError):
+class Offline(FatalError):
     """Something needs the network, and `CACHEPIPE_OFFLINE` is set."""
 
 

@@ -50,6 +50,13 @@ class Assembly:
                 self._sparse.check_batch(known, self.type.schema, batch)
         self.rows += located.shard.rows
 
+    def misfit(self, located: Located) -> RowType | None:
+        def all_rows() -> Iterator[pa.RecordBatch]:
+            yield from self._all_rows()
+            yield from own_rows(located.batches(), located.shard)
+
+        return None if fits(self.type, located.shard, all_rows) else self.type
+
     def _all_rows(self) -> Iterator[pa.RecordBatch]:
         for located in self._shards:
             yield from own_rows(located.batches(), located.shard)
@@ -133,6 +140,14 @@ def widened_by(known: RowType, shard: Shard, all_rows: AllRows | None = None) ->
         return known
     no_rows = pa.record_batch([pa.nulls(0, kind) for kind in schema.types], schema)
     return known.widened(no_rows, shape, all_rows, unfilled)
+
+
+def fits(known: RowType, shard: Shard, all_rows: AllRows) -> bool:
+    try:
+        widened_by(known, shard, all_rows)
+    except RowConflict:
+        return False
+    return True
 
 
 def is_recoverable(shard: Shard, stored: pa.Schema) -> bool:

@@ -7,13 +7,16 @@ import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import closing
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from cachepipe.arrow.schema import RowType
 from cachepipe.engine.build.shards.job import ShardJob
 from cachepipe.engine.build.shards.sink import Deliver, Held, Sink
 from cachepipe.engine.ops.concurrent import pool_of_shards
 from cachepipe.engine.ops.download import prefetch
 from cachepipe.engine.run import inputs
+from cachepipe.engine.run.bad_items import BadItems, collecting, require_tolerance
 from cachepipe.engine.run.context import BuildContext
 from cachepipe.engine.run.estimates import ShardsProgress
 from cachepipe.engine.run.tasks import TaskSizer
@@ -22,6 +25,7 @@ from cachepipe.limits import DOWNLOADS_AT_ONCE
 from cachepipe.reads.memory import SoFar
 from cachepipe.reads.record import Reads
 from cachepipe.sources import Fetcher, Wanted
+from cachepipe.sources.failed import FAILED, mark
 from cachepipe.sources.file import file_digest
 from cachepipe.store import Entry, Store
 from cachepipe.threads import checkpoint, failed, in_order, in_thread, map_in_threads
@@ -50,6 +54,7 @@ class _Delivered(NamedTuple):
     sources: Sequence[Wanted]  # with their digests
     receipt: Any
     reads: Reads
+    bad: BadItems
     seconds: float
 
 
@@ -58,13 +63,20 @@ def _in_worker(job: ShardJob, deliver: Deliver, task: _Task) -> _Delivered | Non
     started, sources = time.perf_counter(), task.sources
     if sources[0].digest is None:
         store = Store(job.root)
-        file = Fetcher(store).fetch(sources[0], refresh=task.refresh)
-        sources = [sources[0]._replace(digest=file_digest(file))]
-        if file_digest(file) == task.earlier_digest:
+        try:
+            digest = file_digest(Fetcher(store).fetch(sources[0], refresh=task.refresh))
+        except CachepipeError as error:
+            require_tolerance(job.download.tolerance, error)
+            mark(store, sources[0], str(error))
+            digest = FAILED
+        sources = [sources[0]._replace(digest=digest)]
+        if digest == task.earlier_digest:
             store.discard(store.folder(sources[0].download))
             return None
     build = functools.partial(job.build_alone, sources, task.read_so_far)
-    return _Delivered(sources, *deliver(job, sources, build), time.perf_counter() - started)
+    with collecting(BadItems()) as bad:
+        receipt, reads = deliver(job, sources, build)
+    return _Delivered(sources, receipt, reads, bad, time.perf_counter() - started)
 
 
 class Dispatcher:
@@ -80,6 +92,8 @@ class Dispatcher:
 
     def count_as_kept(self, held: Held) -> None:
         self._progress.finished(held.source, held.shard.rows, held.shard.counts)
+        if held.shard.bad:
+            self._context.bad_items.has_earlier = True
         if held.shard.reads:
             self._add_reads(self._job.reads_of(held.shard))
 
@@ -89,6 +103,10 @@ class Dispatcher:
         with closing(self._results(missing)) as results:
             for shards in results:
                 yield from shards
+
+    def fitted(self, held: Held, known: RowType) -> Held:
+        """Build a shard again, without the rows that do not fit those of the shards before it."""
+        return self._in_slices(held.source, replace(self._job, fitting=known))[0]
 
     def _results(self, missing: list[Missing]) -> Generator[list[Held], None, None]:
         work, paced = functools.partial(_in_worker, self._job, self._sink.deliver), self._paced
@@ -139,13 +157,16 @@ class Dispatcher:
         wanted, kept = self._resolved(missing[1])
         return [kept] if kept else self._in_slices(wanted)
 
-    def _in_slices(self, wanted: Wanted) -> list[Held]:
+    def _in_slices(self, wanted: Wanted, job: ShardJob | None = None) -> list[Held]:
         """Build one shard in this process, which hands its parallel stages to the workers."""
+        job = job or self._job
 
         def build() -> tuple[Entry, Reads]:
-            return self._job.build(self._session, [wanted], reads := Reads(), may_warn=True), reads
+            return job.build(self._session, [wanted], reads := Reads(), may_warn=True), reads
 
-        receipt, reads = self._sink.deliver(self._job, [wanted], build)
+        with collecting(BadItems()) as bad:
+            receipt, reads = self._sink.deliver(job, [wanted], build)
+        self._context.bad_items.expect(bad)
         self._add_reads(reads)
         return self._released(self._sink.receive([wanted], receipt))
 
@@ -155,7 +176,7 @@ class Dispatcher:
         if any(stage.processes == 1 and not stage.calls_in_flight for stage in stages):
             with closing(self._groups(missing, TaskSizer())) as groups:  # of one source each
                 for group in groups:
-                    yield [group] if isinstance(group, Held) else self._in_slices(*group)
+                    yield [group] if isinstance(group, Held) else self._in_slices(group[0])
             return
         most = max(stage.calls_in_flight or stage.processes or 1 for stage in stages)
         pools = [pool_of_shards(each, self._context) for each in stages if each.calls_in_flight]
@@ -247,6 +268,7 @@ class Dispatcher:
 
     def _received(self, delivered: _Delivered) -> list[Held]:
         self._add_reads(delivered.reads)
+        self._context.bad_items.expect(delivered.bad)
         shards = self._sink.receive(delivered.sources, delivered.receipt)
         return self._released(shards)
 

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from cachepipe.arrow.schema import RowType
+from cachepipe.engine.run.bad_items import BadItem
 from cachepipe.engine.run.tally import Counts
 from cachepipe.store import DamagedEntry, Entry, EntryId, FileInfo, Staging
 
@@ -25,6 +26,8 @@ class Shard:
     evidence: tuple[bytes, ...]  # from each op that gives any
     reads: dict[str, Any]  # as `Reads.as_json` gives them
     counts: Counts | None = None  # of its origin and stages. Release 0.2.0 kept none
+    bad: tuple[BadItem, ...] = ()
+    stands_alone: bool = True  # False if rows were left out as they did not fit other shards'
 
     @property
     def stop(self) -> int:
@@ -52,6 +55,7 @@ def write_index(staging: Staging, family: str, shards: list[Shard]) -> None:
             "evidence": list(map(len, shard.evidence)),
             "reads": reads.setdefault(json.dumps(shard.reads), len(reads)),
             "counts": shard.counts,
+            **({"bad": shard.bad, "stands_alone": shard.stands_alone} if shard.bad else {}),
         }
         for shard in shards
     ]
@@ -89,8 +93,9 @@ def read_index(entry: Entry, family: str) -> list[Shard]:
         inputs = tuple(EntryId(*pair) for pair in each["inputs"])
         source, start, rows, size = (each[name] for name in ("source", "start", "rows", "size"))
         reads = index["reads"][each["reads"]]
-        counts = each.get("counts")
-        shards.append(Shard(source, start, rows, size, kind, inputs, its_evidence, reads, counts))
+        bad = tuple(BadItem(*item) for item in each.get("bad", ()))
+        rest = each.get("counts"), bad, each.get("stands_alone", True)
+        shards.append(Shard(source, start, rows, size, kind, inputs, its_evidence, reads, *rest))
     return shards
 
 

@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from cachepipe.arrow.schema import rows_before
+from cachepipe.arrow.schema import RowType, rows_before
 from cachepipe.engine.build.checks import refuse_temporary_paths
 from cachepipe.engine.build.shards.index import Shard, read_index, write_index
 from cachepipe.engine.ops.base import Op, stage_op
 from cachepipe.engine.run import scheduler
+from cachepipe.engine.run.bad_items import BadItems, add_found, collecting, leave_out_row
 from cachepipe.engine.run.context import BuildContext
+from cachepipe.engine.run.error_share import judged
 from cachepipe.engine.run.estimates import reporting
 from cachepipe.engine.run.session import Session
 from cachepipe.engine.run.tally import Tally
@@ -59,6 +61,9 @@ class ShardJob:
     # stops a later build from getting that job, with what it remembers of a cache since changed.
     once: Once
     keep: Keep  # for a node with a root of its own, whose inputs the driver cannot drop
+    takes_bad: bool = False  # whether an earlier build's shard serves if it has bad items
+    is_whole: bool = False  # whether one shard is the whole dataset
+    fitting: RowType | None = None  # the type of the rows before, if a shard's own did not fit it
     progress_folder: Path | None = None  # where a shard that takes long tells how far it is
     token: str = field(default_factory=lambda: os.urandom(8).hex())
 
@@ -82,6 +87,8 @@ class ShardJob:
             home=dataset.variants.home if dataset.variants else "",
             once=context.session.once,
             keep=context.session.policy.keep if exchange else "all",
+            takes_bad=bool(target.max_errors) and not dataset.retries,
+            is_whole=len(download.resolved) == 1,
         )
 
     @staticmethod
@@ -105,6 +112,8 @@ class ShardJob:
 
     def is_current(self, shard: Shard, wanted: Wanted) -> bool:
         """Whether all that an earlier build's functions read for this shard is as it was."""
+        if shard.bad and not (self.takes_bad and shard.stands_alone):
+            return False
         if not shard.reads:
             return True
         reads = self.reads_of(shard)
@@ -177,7 +186,14 @@ class ShardJob:
         evidence: list[bytes] = []
         chain = self.chain([wanted])
         context.tally = tally = Tally(chain)
-        with RowWriter(staging, self.target.declared, self.file_bytes, may_warn) as writer:
+        limit = self.target.max_errors
+        found = judged(limit, chain, tally) if self.is_whole else BadItems(limit)
+        with (
+            collecting(found),
+            RowWriter(staging, self.target.declared, self.file_bytes, may_warn) as writer,
+        ):
+            writer.leave_out = leave_out_row if limit else None
+            writer.type = self.fitting or writer.type
             with (
                 reporting(self.progress_folder, wanted, chain, tally),
                 watching(self.watch, context.reads, earlier),
@@ -195,6 +211,9 @@ class ShardJob:
         shard = Shard(
             source, 0, writer.rows, size, writer.type, inputs, (*evidence,), reads.as_json()
         )
+        found.trails.clear()
+        add_found(found)
+        shard = replace(shard, bad=(*found.items,), stands_alone=self.fitting is None)
         return replace(shard, counts=tally.counts()), batches, written
 
     def _publish(
@@ -209,8 +228,8 @@ class ShardJob:
         more = f" and {len(sources) - 1:,} more" if len(sources) > 1 else ""
         staging.name = f"{self.target.name} from {sources[0].source.name}{more}"
         staging.inputs += [entry_id for shard in shards for entry_id in shard.inputs]
-        # An interrupted build may have left these shards, made from files that have changed since.
-        staging.meta["reads"] = key_of(json.dumps([shard.reads for shard in shards]))
+        # An interrupted build may have left these shards, with other files read or items failed.
+        staging.meta["reads"] = key_of(json.dumps([[each.reads, each.bad] for each in shards]))
         left = store.find(entry_id := self.entry_id(sources))
         is_stale = left is not None and left.meta.get("reads") != staging.meta["reads"]
         return store.publish(staging, entry_id, replace=is_stale)

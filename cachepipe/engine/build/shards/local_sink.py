@@ -6,6 +6,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from cachepipe.arrow.files import removed
+from cachepipe.arrow.schema import RowType
 from cachepipe.engine.build.shards.assembly import Assembly
 from cachepipe.engine.build.shards.index import Shard, write_kept_index
 from cachepipe.engine.build.shards.job import ShardJob, spent_by
@@ -14,6 +15,7 @@ from cachepipe.engine.build.shards.shard_files import Located
 from cachepipe.engine.build.shards.sink import Build, Held
 from cachepipe.engine.ops.base import Op
 from cachepipe.engine.run import scheduler
+from cachepipe.engine.run.bad_items import BadItems, collecting
 from cachepipe.engine.run.context import BuildContext
 from cachepipe.errors import CachepipeError
 from cachepipe.limits import DOWNLOADS_AT_ONCE
@@ -112,6 +114,9 @@ class LocalSink:
             raise removed(entry.folder, shards[0].holder.failure)
         return [Held(w, each.shard, each) for w, each in zip(sources, shards, strict=True)]
 
+    def misfit(self, held: Held) -> RowType | None:
+        return self._assembly.misfit(held.files)
+
     def add(self, held: Held) -> None:
         self._added.append(held)
         self._assembly.add(held.files)
@@ -138,7 +143,8 @@ def _place_of_row(
     if is_at_hand and not context.session.cluster:
         again = BuildContext(context.session, context.store, keeps_evidence=True)
         blocks = scheduler.run(job.chain([wanted]), again, None, [])
-        with closing(blocks), suppress(Exception):  # no other error may hide the conflict
+        # No other error may hide the conflict.
+        with collecting(BadItems()), closing(blocks), suppress(Exception):
             for block in blocks:
                 if row < len(block):
                     return block.where(row)

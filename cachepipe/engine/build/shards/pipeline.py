@@ -17,6 +17,7 @@ from cachepipe.plan.bind import NOT_FETCHED, Binder, BoundDataset
 from cachepipe.plan.keys import dataset_of
 from cachepipe.plan.origins import Download, identity_of
 from cachepipe.sources import Fetcher, Wanted, urls
+from cachepipe.sources.failed import FAILED, mark, mark_of
 from cachepipe.sources.freshness import subject_of
 from cachepipe.threads import checkpoint
 
@@ -45,8 +46,12 @@ def fill(
             with rows_before(rows):
                 held = next(shards)
             checkpoint()
+            if job.target.max_errors and (known := sink.misfit(held)):
+                held = dispatcher.fitted(held, known)
             sink.add(held)
             context.tally.add(nodes, 0, held.shard.counts)
+            context.tally[nodes[0]].sources += 1
+            context.bad_items.add(held.shard.bad)
             for op, evidence in zip(auditors, held.shard.evidence, strict=True):
                 op.count(evidence)
             if wanted.digest is None:
@@ -109,6 +114,10 @@ def _with_digests(
     assert chain and download
     digests = {wanted: str(held.source.digest) for wanted, held in shards.items()}
     for wanted, digest in digests.items():
+        if digest == FAILED:
+            mark(context.store, wanted, shards[wanted].shard.bad[0].message)
+            session.answers.failed[wanted] = True
+            continue
         context.fetcher.copies.remember(wanted, digest, shards[wanted].reference)
         session.answers.digests[context.store.root, wanted] = digest
     resolved = (
@@ -119,7 +128,7 @@ def _with_digests(
         session.policy,
         session.answers,
         dataset.store,
-        used=list(dataset.references),
+        used=[*dataset.references, *(mark_of(w) for w in digests if digests[w] == FAILED)],
         roots=set(dataset.roots),
         parents=list(dataset.parents),
     )

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from cachepipe import progress
 from cachepipe.arrow.schema import RowConflict, RowType
-from cachepipe.engine.build.shards.assembly import own_rows, widened_by
+from cachepipe.engine.build.shards.assembly import fits, own_rows, widened_by
 from cachepipe.engine.build.shards.index import Shard
 from cachepipe.engine.build.shards.job import ShardJob
 from cachepipe.engine.build.shards.pushed import (
@@ -73,6 +73,10 @@ class RemoteSink:
     def spent_by(self, shard: Shard) -> Sequence[EntryId]:
         return shard.inputs  # rows that hold paths of these were refused
 
+    def misfit(self, held: Held) -> RowType | None:
+        all_rows = functools.partial(self._all_rows, held.files)
+        return None if fits(self.type, held.shard, all_rows) else self.type
+
     def add(self, held: Held) -> None:
         self.shards.append(pushed := held.files)
         self._sources.append(held.source)
@@ -110,9 +114,9 @@ class RemoteSink:
     def leave_index(self, dataset: Entry) -> None:
         self._there.leave_index(dataset, self.shards)
 
-    def _all_rows(self) -> Iterator[pa.RecordBatch]:
+    def _all_rows(self, *more: Pushed) -> Iterator[pa.RecordBatch]:
         with self._noticing_loss():
-            for each in self.shards:
+            for each in (*self.shards, *more):
                 yield from own_rows(self._placer.batches(each), each.shard)
 
     @contextmanager

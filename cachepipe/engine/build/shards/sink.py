@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from cachepipe.arrow.schema import RowType
 from cachepipe.engine.build.shards.index import Shard
 from cachepipe.engine.build.shards.job import ShardJob
 from cachepipe.reads.record import Reads
@@ -40,6 +41,9 @@ class Sink(Protocol):
 
     def spent_by(self, shard: Shard) -> Sequence[EntryId]:
         """Return the downloads and extractions that a shard in this sink no longer needs."""
+
+    def misfit(self, held: Held) -> RowType | None:
+        """Return the type of the rows so far, if `add` would refuse this shard."""
 
     def add(self, held: Held) -> None:
         """Take the dataset's next shard. Raise `RowConflict` if its types do not fit the others."""

@@ -38,6 +38,7 @@ LINE_BYTES = Limit("CACHEPIPE_MAX_LINE_BYTES", 64 * 2**20, "bytes in one line")
 SPARSENESS = Limit("CACHEPIPE_MAX_SPARSENESS", 1000, "slots for each value")
 BRACE_SOURCES = Limit("CACHEPIPE_MAX_BRACE_SOURCES", 1_000_000, "sources")
 TIMEOUT = Limit("CACHEPIPE_TIMEOUT", 30, "seconds of silence from a server")
+FETCH_BYTES = Limit("CACHEPIPE_MAX_FETCH_BYTES", 64 * 2**20, "bytes in a file that a row names")
 FILE_BYTES = Limit("CACHEPIPE_FILE_BYTES", 64 * 2**20, "bytes")
 
 DOWNLOADS_AT_ONCE = 8

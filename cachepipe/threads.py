@@ -15,6 +15,8 @@ Result = TypeVar("Result")
 
 _SECONDS_TO_UNWIND = 2.0
 _stop_signals: ContextVar[tuple[threading.Event, ...]] = ContextVar("stop_signals", default=())
+# Set by a pool for each of its calls. See `step_aside`.
+on_long_wait: ContextVar[Callable[[], None] | None] = ContextVar("on_long_wait", default=None)
 
 
 class Cancelled(BaseException):
@@ -55,6 +57,12 @@ def checkpoint() -> None:
     """Call this often in long loops: it is where a cancelled thread stops."""
     if any(signal.is_set() for signal in _stop_signals.get()):
         raise Cancelled
+
+
+def step_aside() -> None:
+    """Say that this thread only waits for now. If it holds a place in a pool, another gets it."""
+    if notify := on_long_wait.get():
+        notify()
 
 
 def context_until(stopped: threading.Event) -> Context:

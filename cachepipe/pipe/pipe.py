@@ -25,7 +25,6 @@ from cachepipe.extraction.members import lasting
 from cachepipe.keys import Function
 from cachepipe.keys.functions import Names
 from cachepipe.pipe.cached_dataset import CachedDataset, absolute_root, checked_target
-from cachepipe.pipe.call_options import call_of
 from cachepipe.pipe.dataset import Dataset, chain_from
 from cachepipe.pipe.manifest import Manifest, PipeOfLines
 from cachepipe.pipe.use import Use, captured, for_iterating, for_peeking
@@ -42,6 +41,7 @@ from cachepipe.plan.stages import (
     FlatMap,
     Layout,
     Map,
+    call_of,
 )
 from cachepipe.plan.table_stages import Group, IfMissing, Join, MapBatches, Pack, Unique
 from cachepipe.sources import Source, Wanted, urls
@@ -426,6 +426,44 @@ class Pipe(PipeOfLines):
             [1, 3]
         """
         return self._then(Filter(**call_of(fn, key, ignore, parallel, concurrency)))
+
+    def fetch(
+        self,
+        column: str,
+        *,
+        into: str = "data",
+        base: str | os.PathLike[str] | Source | None = None,
+        concurrency: int = 64,
+    ) -> "Pipe":
+        """Add to each row the bytes at the URL or the path in one of its columns.
+
+        Nothing is stored apart from the rows. Local files are watched as inputs, and URLs are not
+        asked again. A file may have 64 MiB, or `CACHEPIPE_MAX_FETCH_BYTES`. To leave out the rows
+        whose files cannot be had, give `cache` a `max_errors`.
+
+        Args:
+            column: Holds HTTP or HTTPS URLs, or relative paths that stay under `base`. None gives
+                None. No link-local address is connected to, and no URL gets your credentials.
+            into: The column for the bytes.
+            base: The folder of the paths: a local one, a URL, or a `Source` with the headers or
+                storage options that it needs.
+            concurrency: How many files to fetch at once. One host gets at most 8 connections, or
+                `CACHEPIPE_CONNECTIONS`. It is in no key.
+
+        Example:
+            >>> from pathlib import Path
+            >>> _ = Path("a.txt").write_text("rain")
+            >>> list(Pipe([{"file": "a.txt"}]).fetch("file", base="."))
+            [{'file': 'a.txt', 'data': b'rain'}]
+        """
+        from cachepipe.plan.fetch import Fetch
+
+        for name in (column, into):
+            if not isinstance(name, str):
+                raise TypeError(f"fetch takes the names of columns, not {name!r}.")
+        folder = None if base is None else as_source(base)
+        at_once = whole_number("concurrency", concurrency, 1)
+        return self._then(Fetch.of(column, into, folder, at_once))
 
     def unique(
         self, by: Selector | None = None, *, key: object = None, ignore: Names = ()

@@ -1,17 +1,22 @@
 """The nodes that turn a chain's items into others."""
 
-from collections.abc import Hashable
+import inspect
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
+from cachepipe.errors import whole_number
 from cachepipe.keys import Function
+from cachepipe.keys.functions import Names
 from cachepipe.plan.nodes import Scope, Stage, call_text
-from cachepipe.tracebacks import function_name
+from cachepipe.tracebacks import function_name, is_async
 
 if TYPE_CHECKING:
     from cachepipe.plan.bind import Binder
 
 Layout = Literal["packed", "files", "stream"]
+
+_TASKS_BY_DEFAULT = 64
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,6 +92,13 @@ class Call(Stage):
     def calls_in_flight(self) -> int | None:
         return self.concurrency
 
+    def new_caller(self) -> Callable[[Any], Any]:
+        """Return what one build calls, if it has calls in flight."""
+        return self.function.fn
+
+    def release(self, caller: Any) -> None:
+        """Close what the caller holds open. It may be called again afterwards."""
+
     @property
     def lane_limit(self) -> int | None:
         """How many of the calls in flight may be of one lane."""
@@ -129,3 +141,25 @@ class Filter(Call):
     method = "filter"
     only_selects = True
     drops_items = True
+
+
+def call_of(
+    fn: Callable[[Any], Any],
+    key: object,
+    ignore: Names,
+    parallel: object,
+    concurrency: object,
+    *,
+    may_yield: bool = False,
+) -> dict[str, Any]:
+    """Check the arguments that every `Call` takes, and return them as its fields."""
+    function = Function(fn, key, ignore, is_awaited=True)
+    if is_async(fn):
+        concurrency = _TASKS_BY_DEFAULT if concurrency is None else concurrency
+        if not may_yield and any(map(inspect.isasyncgenfunction, (fn, type(fn).__call__))):
+            raise TypeError(f"{function_name(fn)} yields its results, so give it to flat_map.")
+    if concurrency is not None:
+        concurrency = whole_number("concurrency", concurrency, 1)
+    is_number = hasattr(parallel, "__index__") and type(parallel).__name__ != "bool"  # or NumPy's
+    workers = whole_number("parallel", parallel) if is_number else bool(parallel)
+    return {"function": function, "parallel": workers, "concurrency": concurrency}

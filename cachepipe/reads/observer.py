@@ -155,7 +155,8 @@ class Observer:
         return any(works_for(sys._getframe(), each.hints.functions, is_new) for each in functions)
 
     @_quietly
-    def opened(self, path: str, mode: Mode = "read") -> None:
+    def opened(self, path: str, mode: Mode = "read", *, is_guarded: bool = False) -> None:
+        """With `is_guarded`, the file's removal counts as a change, whatever the stack shows."""
         self._settle_children()
         if self._is_left_out(path, mode) or (caller := self._caller()) is None:
             return
@@ -168,7 +169,7 @@ class Observer:
         elif mode == "write":
             self._reads.written.add(os.path.abspath(path))
         elif not (path.endswith("/") and caller.is_library) or self._is_users(path, caller):
-            self._record(path, mode, caller)
+            self._record(path, mode, caller._replace(is_guarded=True) if is_guarded else caller)
 
     @_quietly
     def tested(self, path: str, is_presence_test: bool) -> None:

@@ -22,6 +22,7 @@ from cachepipe.engine.run.blocks import (
     StreamedBlock,
 )
 from cachepipe.engine.run.item_locations import Trail
+from cachepipe.plan.fetch import Fetch
 from cachepipe.plan.item_copies import unshared
 from cachepipe.plan.stages import BatchedMap, Call, Filter, FlatMap, Map
 from cachepipe.reads.hooks import calls_user_code, watched
@@ -114,6 +115,7 @@ class _Input:
         return StreamedBlock(results, trail) if is_passed_on else Block(results, trail)
 
 
+@runs(Fetch)
 @runs(Map)
 class MapOp(CallOp):
     def push(self, block: Block) -> Iterator[Block]:

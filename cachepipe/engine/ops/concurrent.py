@@ -13,7 +13,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, It
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any, NamedTuple
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 
@@ -41,22 +41,34 @@ class _Piece(NamedTuple):
     size: int
 
 
-# The functions that have made a call in this process, and so have loaded what they load lazily.
-_called_before: WeakSet[Function] = WeakSet()
+class Calling(NamedTuple):
+    """What all the ops of one stage share in a process: those of its shards, or of its tasks."""
+
+    pool: Pool
+    fn: Callable[[Any], Any]
+
+    @classmethod
+    def new(cls, node: stages.Call) -> "Calling":
+        total, fn = node.concurrency or 1, node.new_caller()
+        limit = total if node.spreads_on_cluster else this_worker.share_of(total)
+        # Under `functools.cache`, each thread that comes before the first result loads a model too.
+        starts_alone = bool(node.function.hints.cached_functions) and not is_async(fn)
+        return cls(Pool(limit, node.lane_limit, starts_alone=starts_alone), fn)
+
+    @classmethod
+    def of_shards(cls, node: Stage, context: BuildContext) -> "Calling":
+        assert isinstance(node, stages.Call)
+        return context.session.once(("calls", node.function), lambda: cls.new(node))
+
+    @classmethod
+    def of(cls, node: stages.Call, context: BuildContext | None) -> "Calling":
+        if context is None:
+            _of_tasks[node.function] = _of_tasks.get(node.function) or cls.new(node)
+            return _of_tasks[node.function]
+        return cls.of_shards(node, context) if context.keeps_evidence else cls.new(node)
 
 
-def pool_of_shards(node: Stage, context: BuildContext) -> Pool:
-    assert isinstance(node, stages.Call)
-    return context.session.once(("calls", node.function), lambda: _pool_for(node))
-
-
-def _pool_for(node: stages.Call) -> Pool:
-    function, total = node.function, node.concurrency or 1
-    # `functools.cache` lets every thread that comes before its first result load the model again.
-    starts_alone = bool(function.hints.cached_functions) and function not in _called_before
-    _called_before.add(function)
-    limit = total if node.spreads_on_cluster else this_worker.share_of(total)
-    return Pool(limit, node.lane_limit, starts_alone=starts_alone and not is_async(function.fn))
+_of_tasks: WeakKeyDictionary[Function, Calling] = WeakKeyDictionary()
 
 
 @runs(Concurrently)
@@ -64,8 +76,7 @@ class ConcurrentOp(Op):
     def __init__(self, node: stages.Call, context: BuildContext | None) -> None:
         self._node = node
         self._is_peek = context is not None and context.session.is_peek
-        is_shard = context is not None and context.keeps_evidence
-        self._pool = pool_of_shards(node, context) if context and is_shard else _pool_for(node)
+        self._pool, self._fn = Calling.of(node, context)
         runs_tasks = is_async(node.function.fn) and not node.batch_size
         self._owner = Owner(runs_tasks, stops_at_error=not getattr(node, "skips", False))
         self._pieces: deque[_Piece] = deque()
@@ -97,6 +108,8 @@ class ConcurrentOp(Op):
     def close(self) -> None:
         self._pool.leave(self._owner)
         self._pieces.clear()
+        if not self._pool.is_in_use:
+            self._node.release(self._fn)
 
     def _room(self, item_bytes: int) -> int:
         """Return how many more calls to submit now."""
@@ -123,7 +136,7 @@ class ConcurrentOp(Op):
 
     def _submit(self, block: Block, size: int) -> None:
         node, owner = self._node, self._owner
-        context, fn = context_until(owner.stopped), hooks.watched(node.function.fn)
+        context, fn = context_until(owner.stopped), hooks.watched(self._fn)
         if node.batch_size:
             calls = [Call(owner, self._blocks_of(block, fn), context)]
         else:

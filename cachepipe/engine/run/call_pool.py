@@ -3,6 +3,7 @@
 Calls start in the order of their submission. Each keeps its results until its owner takes them.
 """
 
+import functools
 import heapq
 import itertools
 import math
@@ -18,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 from cachepipe import settings
 from cachepipe.arrow.weight import weight
-from cachepipe.threads import checkpoint, in_thread
+from cachepipe.threads import checkpoint, in_thread, on_long_wait
 
 if TYPE_CHECKING:
     import asyncio
@@ -98,6 +99,10 @@ class Pool:
     @property
     def draining(self) -> int:
         return sum(owner.is_draining for owner in tuple(self._owners))
+
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self._owners)
 
     def submit(self, owner: Owner, calls: Iterable[Call]) -> None:
         with self._lock:
@@ -202,8 +207,9 @@ class Pool:
             self._behind_lane.pop(call.lane, None)
 
     def _set_aside(self, call: Call) -> None:
+        """Let another call start. Each that waits so keeps a thread, so they are limited too."""
         with self._lock:
-            if not call.is_aside and self._aside < 8 * max(self.limit, 64):  # each has a thread
+            if not (call.is_aside or call.is_done) and self._aside < 8 * max(self.limit, 64):
                 call.is_aside = True
                 self._running, self._aside = self._running - 1, self._aside + 1
                 self._after_change()
@@ -251,6 +257,8 @@ class Pool:
             _this_thread.call = call = None
 
     def _run(self, call: Call) -> None:
+        # Only a lane's limit makes it harmless to have more calls than `limit`.
+        on_long_wait.set(None if call.lane is None else functools.partial(self._set_aside, call))
         try:
             with closing(call.work) as results:
                 for result in results:
@@ -260,6 +268,7 @@ class Pool:
                     checkpoint()
         except BaseException as error:
             call.error = error
+        on_long_wait.set(None)  # or the call and its context would be a cycle
 
     def _make_task(self, loop: "asyncio.AbstractEventLoop", call: Call) -> None:
         call.task = loop.create_task(self._run_async(call), context=call.context)
@@ -291,12 +300,6 @@ class Pool:
             return await awaitable
 
         return asyncio.run_coroutine_threadsafe(wait(), pool._loop_of(call.owner)).result()
-
-    @staticmethod
-    def step_aside() -> None:
-        """In a thread of a pool, let another call start, as this one only waits."""
-        if call := getattr(_this_thread, "call", None):
-            _this_thread.pool._set_aside(call)
 
 
 def _cancel_tasks(calls: list[Call]) -> None:

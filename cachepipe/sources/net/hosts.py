@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from cachepipe import limits
 from cachepipe.sources import urls
-from cachepipe.threads import checkpoint
+from cachepipe.threads import checkpoint, step_aside
 
 CONNECTIONS = limits.Limit("CACHEPIPE_CONNECTIONS", 8, "connections to one host")
 POLL_SECONDS = 0.05
@@ -112,6 +112,7 @@ class Host:
     def wait_out_pause(self) -> None:
         while time.monotonic() < self._paused_until:
             checkpoint()
+            step_aside()
             time.sleep(POLL_SECONDS)
 
     def blame_crowding(self, slot: Slot) -> bool:

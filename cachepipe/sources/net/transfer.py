@@ -4,7 +4,7 @@ import random
 import time
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from cachepipe import progress
 from cachepipe.sources import lfs, urls
@@ -20,13 +20,20 @@ from cachepipe.sources.net.transport import (
     RateLimited,
     WrongContent,
 )
-from cachepipe.threads import checkpoint
+from cachepipe.threads import checkpoint, step_aside
 
 T = TypeVar("T")
 
 _TRIES_WITHOUT_PROGRESS = 5
 _FIRST_WAIT_SECONDS = 0.2
 _RATE_LIMIT_FACTOR = 40  # the waits then add up to at least a minute, which is a common window
+
+
+class Named(Protocol):
+    @property
+    def url(self) -> str: ...
+    @property
+    def name(self) -> str: ...
 
 
 def transfer(location: Location, partial: Partial, *, allow_pointer: bool = False) -> None:
@@ -136,7 +143,7 @@ def with_retries(
                 _back_off(download.location, reason, stalls, error)
 
 
-def patiently(location: Location, ask: Callable[[], T]) -> T:
+def patiently(location: Named, ask: Callable[[], T]) -> T:
     """Make a call that is no download, such as a listing, and wait while its server is busy."""
     host, failures = hosts.host_of(location.url), 0
     while True:
@@ -148,13 +155,13 @@ def patiently(location: Location, ask: Callable[[], T]) -> T:
             _back_off(location, str(error), failures, error)
 
 
-def _back_off(location: Location, reason: str, failures: int, error: Interrupted) -> None:
+def _back_off(location: Named, reason: str, failures: int, error: Interrupted) -> None:
     if failures == _TRIES_WITHOUT_PROGRESS:
         raise GaveUp(f"{reason}; gave up after {failures} tries with no progress") from None
     _wait(location, reason, failures, error)
 
 
-def _wait(location: Location, reason: str, failures: int, error: Interrupted) -> None:
+def _wait(location: Named, reason: str, failures: int, error: Interrupted) -> None:
     wait = _FIRST_WAIT_SECONDS * 2 ** (failures - 1) * random.uniform(0.5, 1)
     if error.wait or isinstance(error, RateLimited):
         wait = error.wait or wait * _RATE_LIMIT_FACTOR
@@ -165,6 +172,7 @@ def _wait(location: Location, reason: str, failures: int, error: Interrupted) ->
         # The next try waits there, with every other to that host.
         hosts.host_of(location.url).pause(wait)
         return
+    step_aside()
     until = time.monotonic() + wait
     while (left := until - time.monotonic()) > 0:
         checkpoint()  # a cancelled thread must not sleep on the lock

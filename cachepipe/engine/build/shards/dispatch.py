@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from cachepipe.arrow.schema import RowType
 from cachepipe.engine.build.shards.job import ShardJob
 from cachepipe.engine.build.shards.sink import Deliver, Held, Sink
-from cachepipe.engine.ops.concurrent import pool_of_shards
+from cachepipe.engine.ops.concurrent import Calling
 from cachepipe.engine.ops.download import prefetch
 from cachepipe.engine.run import inputs
 from cachepipe.engine.run.bad_items import BadItems, collecting, require_tolerance
@@ -179,7 +179,8 @@ class Dispatcher:
                     yield [group] if isinstance(group, Held) else self._in_slices(group[0])
             return
         most = max(stage.calls_in_flight or stage.processes or 1 for stage in stages)
-        pools = [pool_of_shards(each, self._context) for each in stages if each.calls_in_flight]
+        concurrent = (stage for stage in stages if stage.calls_in_flight)
+        pools = [Calling.of_shards(stage, self._context).pool for stage in concurrent]
         # A source that only waits for its last calls holds little, so it does not count as read.
         most_read = self._window(max(DOWNLOADS_AT_ONCE, 2 * most * (not pools)), 1)
         running: set[Future[list[Held]]] = set()

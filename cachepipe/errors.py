@@ -63,6 +63,15 @@ def printable_lines(text: str) -> str:
     return "\n".join(map(printable, text.split("\n")))
 
 
+def size_text(byte_count: int) -> str:
+    amount = float(byte_count)
+    for unit in ("B", "kB", "MB", "GB"):
+        if amount < 999.95:
+            return f"{byte_count} B" if unit == "B" else f"{amount:.1f} {unit}"
+        amount /= 1000
+    return f"{amount:,.1f} TB"
+
+
 def warn(message: str) -> None:
     warnings.warn(printable_lines(message), CachepipeWarning, stacklevel=2)
 

@@ -2,20 +2,30 @@
 
 import base64
 import datetime
+import itertools
 import math
+import re
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext, suppress
+from pathlib import Path
 from typing import Any
 
 import click
 
 from cachepipe.cli.options import command, given_root
 from cachepipe.cli.output import Report, counted
-from cachepipe.cli.selection import Selection, build_nothing, names_datasets
+from cachepipe.cli.selection import Selection, names_datasets
 from cachepipe.cli.stored_names import only_stored
-from cachepipe.pipe.dataset import Dataset, cached_of, stated_columns
+from cachepipe.errors import CachepipeError, printable
+from cachepipe.pipe.dataset import Dataset, cached_of, stated_columns, view_of
 from cachepipe.pipe.pipe import Pipe
+from cachepipe.pipe.use import commanding
+from cachepipe.plan.policy import Policy
+from cachepipe.table.column_reads import columns_of
+from cachepipe.table.display import kind_of, leaves, shown
 
 _LONGEST_SHOWN = 400
+_LONGEST_NAME = 60  # characters of a saved file's name, each of up to four bytes
 _NOT_VERIFIED = "These rows are not verified: a digest can be checked only at a file's end."
 
 
@@ -25,31 +35,39 @@ _NOT_VERIFIED = "These rows are not verified: a digest can be checked only at a 
     "-n", "--rows", type=click.IntRange(min=0), default=3, metavar="N", help="Default: 3."
 )
 @click.option(
-    "--peek",
-    is_flag=True,
-    help="Do not build a cold dataset: fetch only what these rows need, and store nothing.",
+    "--save",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="FOLDER",
+    help="Write the bytes in these rows, such as images, as files there.",
 )
-def head(selection: Selection, rows: int, peek: bool) -> Report:
-    """Print a dataset's first rows, building it if need be.
+@click.option("--peek", is_flag=True, help="Do not build even a --sample.")
+def head(selection: Selection, rows: int, save: Path | None, peek: bool) -> Report:
+    """Print a dataset's first rows. A cold dataset is not built for them.
 
     With no split named, the first is shown. A name that `ls` shows gives its last build. Long
-    values are cut, except with --json.
+    values are cut and bytes are summarized, except with --json.
     """
-    if peek:
-        build_nothing("peek")
+    may_build = selection.sample and not peek  # A sample is a few rows, made offline.
+    with nullcontext() if may_build else commanding(Policy("peek")):
+        chosen = list(_chosen(selection))
     documents, lines = [], []
-    for name, dataset in _chosen(selection):
-        if peek and not dataset.is_warm():
-            first, count = Pipe(dataset).head(rows), None
+    for name, dataset in chosen:
+        cached = cached_of(dataset)
+        if may_build or not (cached and cached.chain) or dataset.is_warm():
+            first, count, columns = list(dataset[:rows]), len(dataset), columns_of(view_of(dataset))
+            lines.append(f"{name}: {counted(count, 'row')}")
+        else:
+            with commanding(Policy("peek")):
+                first, count = Pipe(dataset).head(rows), None
             columns = stated_columns(dataset) or _columns_of(first)
             lines.append(f"{name}: not built. {_NOT_VERIFIED}")
-        else:
-            first, count, columns = list(dataset[:rows]), len(dataset), dataset.columns
-            lines.append(f"{name}: {counted(count, 'row')}")
         document = {"name": name, "rows": count, "columns": columns, "head": _for_json(first)}
-        documents.append(document | ({"verified": count is not None} if peek else {}))
-        for number, row in enumerate(first):
-            lines += _row_lines(number, row, columns)
+        documents.append(document | {"verified": count is not None})
+        cells = [_cells(row, columns) for row in first]
+        lines += (line for number, row in enumerate(cells) for line in _row_lines(number, row))
+        if save is not None:
+            documents[-1]["saved"] = saved = list(_saved(save, name, cells))
+            lines += [f"Saved {path}" for path in saved] or ["These rows hold no bytes to save."]
     return Report({"datasets": documents}, lines)
 
 
@@ -76,28 +94,48 @@ def _columns_of(rows: list[Any]) -> tuple[str, ...]:
     return ("value",) if rows else ()
 
 
-def _row_lines(number: int, row: Any, columns: tuple[str, ...]) -> Iterator[str]:
-    if isinstance(row, dict):
-        cells = list(row.items())
-    elif isinstance(row, tuple | list) and len(row) == len(columns) > 1:
-        cells = list(zip(columns, row, strict=True))
-    else:
-        cells = [(columns[0] if columns else "", row)]
-    width, label = max((len(name) for name, _ in cells), default=0), f"[{number}]"
-    for name, value in cells:
-        yield f"{label} {name:{width}}  {_shown(value)}"
+def _cells(row: Any, columns: tuple[str, ...]) -> Mapping[Any, Any]:
+    if isinstance(row, Mapping):
+        return row
+    if isinstance(row, tuple | list) and len(row) == len(columns):
+        is_one_value = isinstance(row, list) and len(row) == 1
+        return dict(zip(columns, [row] if is_one_value else row, strict=True))
+    return {columns[0] if columns else "": row}
+
+
+def _row_lines(number: int, cells: Mapping[Any, Any]) -> Iterator[str]:
+    names = [printable(str(name)) for name in cells]
+    width, label = max(map(len, names), default=0), f"[{number}]"
+    for name, value in zip(names, cells.values(), strict=True):
+        yield f"{label} {name:{width}}  {shown(value, _LONGEST_SHOWN)}"
         label = " " * len(label)
 
 
-def _shown(value: Any) -> str:
-    if isinstance(value, str | bytes):
-        unit = "characters" if isinstance(value, str) else "bytes"
-        rest = f"... ({len(value):,} {unit})" if len(value) > _LONGEST_SHOWN else ""
-        return repr(value[:_LONGEST_SHOWN]) + rest
-    text = repr(value)
-    if hasattr(value, "shape"):  # an array, whose repr has a line for each of its rows
-        text = " ".join(text.split())
-    return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}..."
+def _saved(folder: Path, dataset: str, rows: list[Mapping[Any, Any]]) -> Iterator[str]:
+    """Write each value of bytes to a new file. Its name comes from its place, and not its value."""
+    for (number, *keys), value in leaves(rows):
+        if isinstance(value, bytes):
+            keys = keys[:-1] if len(keys) > 1 and keys[-1] == "bytes" else keys
+            stem = f"{_plain(dataset[-24:])}-{number}-{_plain(*keys)}"[:_LONGEST_NAME]
+            try:
+                yield str(_written(folder, stem, value))
+            except OSError as error:
+                raise CachepipeError(f"Cannot save in {folder}: {error}. Name another.") from None
+
+
+def _plain(*words: object) -> str:
+    return "-".join(re.findall(r"\w+", " ".join(map(str, words)))) or "data"
+
+
+def _written(folder: Path, stem: str, data: bytes) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    for copy in itertools.count(1):
+        name = stem if copy == 1 else f"{stem}.{copy}"
+        path = folder / f"{name}.{kind_of(data).ending}"
+        with suppress(FileExistsError), path.open("xb") as file:  # This follows no link either.
+            file.write(data)
+            break
+    return path
 
 
 def _for_json(value: Any) -> Any:

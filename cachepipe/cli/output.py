@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from typing import Any, NamedTuple
 
-from cachepipe.errors import CachepipeError, printable
+from cachepipe.errors import CachepipeError, printable, size_text
 from cachepipe.tracebacks import Advice, call_notes
 
 
@@ -84,11 +84,4 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
 
 
 def size(byte_count: int | None) -> str:
-    if byte_count is None:
-        return "-"
-    amount = float(byte_count)
-    for unit in ("B", "kB", "MB", "GB"):
-        if amount < 999.95:
-            return f"{byte_count} B" if unit == "B" else f"{amount:.1f} {unit}"
-        amount /= 1000
-    return f"{amount:,.1f} TB"
+    return "-" if byte_count is None else size_text(byte_count)

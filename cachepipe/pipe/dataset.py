@@ -19,6 +19,7 @@ from cachepipe.keys.functions import Names
 from cachepipe.pipe.cached_dataset import CachedDataset, checked_target
 from cachepipe.plan.nodes import Chain
 from cachepipe.plan.origins import DatasetRows, describe_step
+from cachepipe.plan.policy import NotCached, Policy
 from cachepipe.table import tensors
 from cachepipe.table.batch import Batch
 from cachepipe.table.concat import concat_views
@@ -170,6 +171,17 @@ class Dataset:
         stages += map(describe_step, self._steps)
         facts = filter(None, [size, ", ".join(names or ()), " | ".join(stages)])
         return f"<Dataset{f' {cached.name!r}' if cached else ''}: {'; '.join(facts)}>"
+
+    def _repr_html_(self) -> str:
+        """Show the first rows in a notebook. This builds nothing, and chooses no build."""
+        from cachepipe.table import notebook
+
+        source = self._source
+        try:
+            view = source if isinstance(source, View) else source.rows(Policy("look"))
+        except NotCached:
+            return notebook.not_built(repr(self))
+        return notebook.first_rows(view.map(self._steps), getattr(source, "name", None))
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -314,11 +314,11 @@ class Part:
         named = step.columns or [old for old, _ in step.renames or ()]
         named = [step.coded.column] if step.coded else named
         splits = given.names is None and bool(named) and "value" not in named
-        values, fields = _by_name(given, splits)
+        values, fields = by_name(given, splits)
         if step.beside:
             other = replace(step.beside, draws=self.draws) if self.draws else step.beside
             made = other.mapped(other.stored_rows(rows), rows, follows, depth)
-            added, added_fields = _by_name(joined_pieces(made), False)
+            added, added_fields = by_name(joined_pieces(made), False)
             values, fields = list(map(edit, values, added)), edit(fields, added_fields)
         else:
             values = list(map(edit, values))
@@ -366,7 +366,7 @@ def _fitting(names: tuple[str, ...] | None, rows: list[Any]) -> tuple[str, ...] 
     return names if fits else None
 
 
-def _by_name(rows: KnownRows, splits_list: bool) -> tuple[list[Any], dict[str, pa.Field | None]]:
+def by_name(rows: KnownRows, splits_list: bool) -> tuple[list[Any], dict[str, pa.Field | None]]:
     """Return each row's values by column name, and each column's field if it is known."""
     values = [named_values(row, rows.names, splits_list) for row in rows]
     if values[0] is rows[0]:
@@ -377,7 +377,7 @@ def _by_name(rows: KnownRows, splits_list: bool) -> tuple[list[Any], dict[str, p
 
 
 def _known(rows: list[Any], fields: dict[str, pa.Field | None], has_keys: bool) -> KnownRows:
-    """Undo `_by_name`."""
+    """Undo `by_name`."""
     slots: Iterable[Slot] = fields
     if not has_keys:
         slots = range(len(fields)) if isinstance(rows[0], tuple) else [None]

@@ -62,7 +62,7 @@ def run(cli):
 def test_a_cold_parent_is_named_and_not_built(run, program, server, root, kind):
     program(PROGRAMS[kind])
     commands = {"warm --check": 1, "warm --no-build": 1, "explain": 0, "key": 1, "datasets": 0}
-    commands |= {"prune --dry-run": 0, "prune --superseded": 0, "prune": 0, "head --peek": 1}
+    commands |= {"prune --dry-run": 0, "prune --superseded": 0, "prune": 0, "head": 1}
     for command, status in (commands | {"push --remote bucket": 1}).items():
         result = run(f"{command} data.py:train", status)
         assert "d/whole, which is cold" in result.out + result.err, command

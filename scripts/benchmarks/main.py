@@ -23,6 +23,7 @@ MODULES = {
     "cells": "cells",
     "verbs": "verbs",
     "exports": "exports",
+    "columns": "columns",
     "buckets": "buckets",
     "training": "training",
     "files": "small_files",

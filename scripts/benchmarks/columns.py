@@ -1,0 +1,116 @@
+"""New columns, sorting, counting and single rows, beside Hugging Face datasets and Lance.
+
+The rows are cached already, and only the calls are timed. CPU includes that of worker processes.
+"""
+
+import random
+import shutil
+import statistics
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from scripts.benchmarks.measure import CONTESTANTS, GUARDED, python_of, run
+from scripts.benchmarks.pairs import ratio, turns
+from scripts.benchmarks.stand_in import invented_lines
+
+LONG_ROWS, SHORT_ROWS, WIDE_ROWS, WIDE_COLUMNS = 100_000, 1_000_000, 4_000, 2_000
+ROUNDS = 2
+TOOLS = ("cachepipe", "datasets", "lance")
+JOBS = {
+    "add to long": "A new column from 4 kB of text",
+    "add to mixed": "A new column from 400 B of a row of 4 kB",
+    "sort score": "`sort` by a float",
+    "sort url": "`sort` by a URL",
+    "sort text": "`sort` by 4 kB of text",
+    "count label": "`counts` of 100 labels",
+    "count url": "`counts` of URLs, most of which are distinct",
+    "index short": "`ds[i]`, five short columns",
+    "index view": "`ds[i]` of a shuffled view with a new and a renamed column",
+    "index long": "`ds[i]`, 4 kB of text",
+    "index wide": "`ds[i]`, 2,000 columns",
+}
+
+Results = dict[str, dict[str, list[float]]]
+
+
+def make_tables(folder: Path, scale: float) -> None:
+    folder.mkdir()
+    rng, numbers = random.Random(0), np.random.default_rng(0)
+    lines = [line for line in invented_lines(rng) if line.isascii()]
+
+    def texts(count: int, size: int) -> list[str]:
+        return [" ".join(rng.choices(lines, k=size // 100 + 2))[:size] for _ in range(count)]
+
+    def write(name: str, **columns: object) -> None:
+        table = pa.table(columns)
+        pq.write_table(table, folder / f"{name}.parquet", compression=None, row_group_size=10_000)
+
+    count = max(int(LONG_ROWS * scale), 100)
+    write("long", id=np.arange(count), text=texts(count, 4000))
+    others = {f"part{n}": texts(count, 400) for n in range(4)}
+    image, vector = [rng.randbytes(1000) for _ in range(count)], numbers.random((count, 250), "f4")
+    write(
+        "mixed",
+        id=np.arange(count),
+        text=texts(count, 400),
+        image=image,
+        vector=[*vector],
+        **others,
+    )
+    count = max(int(SHORT_ROWS * scale), 100)
+    words = [line.split()[0] + str(number) for number, line in enumerate(lines)]
+    write(
+        "short",
+        id=np.arange(count),
+        score=numbers.random(count),
+        label=rng.choices(words[:100], k=count),
+        url=["https://{}.example/{}/{}".format(*rng.choices(words, k=3)) for _ in range(count)],
+        ids=[*numbers.integers(0, 50_000, (count, 16))],
+    )
+    write("wide", **{f"c{n}": numbers.random(WIDE_ROWS) for n in range(WIDE_COLUMNS)})
+
+
+def measure(work: Path, scale: float = 1.0) -> Results:
+    make_tables(data := work / "tables", scale)
+    results: Results = {tool: defaultdict(list) for tool in TOOLS}
+    answers = defaultdict(set)
+    for tool in turns(TOOLS, ROUNDS):
+        print(f"columns: {tool}", file=sys.stderr)
+        env = {"HF_HUB_OFFLINE": "1"} | ({} if tool == "cachepipe" else GUARDED)
+        command = [python_of("peers"), CONTESTANTS / "columns.py", tool, data, work / tool, *JOBS]
+        for job, figures in run(command, env).result.items():
+            answers[job].add(figures.pop("answer"))
+            for name, value in figures.items():
+                results[tool][f"{job} {name}"].append(value)
+    if differing := [job for job, found in answers.items() if len(found) > 1]:
+        raise RuntimeError(f"The tools' results differ in {differing}.")
+    for tool in TOOLS:
+        shutil.rmtree(work / tool)
+    return results
+
+
+def table(results: Results) -> str:
+    def cell(tool: str, job: str, clock: str) -> str:
+        ours, own = results["cachepipe"][f"{job} {clock}"], results[tool].get(f"{job} {clock}")
+        if not own:
+            return ""
+        times = "" if tool == "cachepipe" else f" ({ratio(own, ours).median:.1f}x)"
+        return f"{statistics.median(own) * 1e6:.3g} µs{times}"
+
+    def sizes(job: str) -> str:
+        figure, verb = ("written", "Writes") if job.startswith("add") else ("memory", "Holds")
+        found = [results[tool].get(f"{job} {figure}") for tool in TOOLS]
+        listed = ", ".join(f"{max(each) / 1e6:,.1f}" for each in found if each)
+        return listed and f"{verb} {listed} MB"
+
+    header = "".join(f" {c}: cachepipe | `datasets` | Lance |" for c in ("CPU", "Wall"))
+    lines = [f"| For each row |{header} Each, in turn |", "|" + " --- |" * 8]
+    for job, label in JOBS.items():
+        cells = [cell(tool, job, clock) for clock in ("cpu", "wall") for tool in TOOLS]
+        lines.append(f"| {label} | {' | '.join(cells)} | {sizes(job)} |")
+    return "\n".join(lines)

@@ -68,6 +68,7 @@ def _facts(build: Entry, pointer: Pointer | None, long: bool) -> dict[str, Any]:
         "key": build.id.key,
         "rows": build.meta["rows"],
         "size": build.size,
+        "stored": sum(info.size for info in {each.stored for each in build.files.values()}),
         "built": built(build).isoformat(timespec="seconds"),
         "current": is_current,
         "held": bool(pointer and is_current and pointer.held_since),
@@ -82,14 +83,17 @@ def _facts(build: Entry, pointer: Pointer | None, long: bool) -> dict[str, Any]:
 def _lines(
     remote: Remote, builds: list[Entry], current: dict[str, Pointer | None], long: bool
 ) -> list[str]:
-    rows = []
+    rows, total = [], 0
     for build in builds:
         facts = _facts(build, current[build.name], long=False)
         mark = "current, held" if facts["held"] else "current" if facts["current"] else ""
-        amounts = count(build.meta["rows"]), size(build.size), f"{built(build):%Y-%m-%d %H:%M}"
-        rows.append((f"{build.name}@{build.id.key[:8]}", *amounts, mark))
+        amounts = count(facts["rows"]), size(facts["size"]), size(facts["stored"])
+        total += facts["stored"]
+        rows.append(
+            (f"{build.name}@{build.id.key[:8]}", *amounts, f"{built(build):%Y-%m-%d %H:%M}", mark)
+        )
     heading, *laid_out = table(
-        ("build", "rows", "size", "built", "pointer"), rows, ("rows", "size")
+        ("build", "rows", "size", "stored", "built", "pointer"), rows, ("rows", "size", "stored")
     )
     lines = [heading] if rows else []
     for build, line in zip(builds, laid_out, strict=True):
@@ -98,6 +102,5 @@ def _lines(
     for name, pointer in current.items():
         if pointer is None or pointer.key not in shown:
             lines.append(f"{name} points at {pointer.key[:8] if pointer else 'no build'}")
-    amount = size(sum(build.size for build in builds))
     held = f"{counted(len(current), 'name')}, {counted(len(builds), 'build')}"
-    return [*lines, f"{held}, {amount} in all, at {remote}"]
+    return [*lines, f"{held}, {size(total)} in all, at {remote}"]

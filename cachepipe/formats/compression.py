@@ -129,6 +129,14 @@ def _is_junk(data: bytes, codec: str, archive: str) -> bool:
     return True
 
 
+def zstd_library() -> Any:
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+    return zstd
+
+
 def _decompressor_of(codec: str) -> Callable[[], Any]:
     if codec == "gzip":
         return lambda: igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP)
@@ -136,10 +144,7 @@ def _decompressor_of(codec: str) -> Callable[[], Any]:
         return bz2.BZ2Decompressor
     if codec == "xz":
         return lzma.LZMADecompressor
-    if sys.version_info >= (3, 14):
-        from compression import zstd
-    else:
-        from backports import zstd
+    zstd = zstd_library()
     # Large text dumps are packed with --long=31, a window that the library refuses by default.
     options: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
     return lambda: zstd.ZstdDecompressor(options=options)

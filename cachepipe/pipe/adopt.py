@@ -86,7 +86,7 @@ class Adoption:
             if not writer.holds(entry):
                 if not writer.has_files(old.id, old.files.values()):
                     raise self._refusal(f"some of its files are missing from {remote}")
-                for info in set(old.files.values()):
+                for info in {each.stored for each in old.files.values()}:
                     writer.copy_file(old.id, entry_id, info)
                 writer.put_record(entry)
         if dataset.variants:

@@ -2,7 +2,7 @@
 
 `remote.Remote` fetches whole entries through `reading`. `push` uploads a dataset through `writing`,
 and then moves its name's entry in `pointers`. For a streamed dataset, `layout` says which rows each
-file has.
+file has. `compression` is applied to each file on its way, and `builds` lists what is there.
 """
 
 from cachepipe.remote.remote import Remote, team_cache

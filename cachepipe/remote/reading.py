@@ -1,12 +1,13 @@
 """Reading a remote cache's files, with the retries, waits and ranges of a download."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import closing
 from pathlib import Path
 
 from cachepipe.log import log
 from cachepipe.progress import Advance
+from cachepipe.remote.compression import inflated
 from cachepipe.sources import Source, urls
 from cachepipe.sources.net.transport import LARGE_BYTES, Absent, Forbidden
 from cachepipe.store import FORMAT_VERSION, DamagedEntry, Entry, EntryId, FileInfo, Staging
@@ -23,9 +24,9 @@ def url_of(remote: str, entry_id: EntryId, name: str) -> str:
 def checked_record(record: bytes, folder: Path, entry_id: EntryId) -> Entry:
     """Its files' names and checksums become paths, so they must be plain."""
     listed = Entry.from_record(record, folder, entry_id)
-    for name, (_, checksum) in listed.files.items():
+    for name, info in listed.files.items():
         is_plain = _PLAIN_NAME.fullmatch(name) and name != RECORD
-        if not (is_plain and _CHECKSUM.fullmatch(checksum)):
+        if not (is_plain and all(map(_CHECKSUM.fullmatch, {info.checksum, info.stored.checksum}))):
             raise DamagedEntry(f"its record lists the file {name!r} wrongly")
     return listed
 
@@ -75,12 +76,13 @@ def means_absent(error: Exception, url: str) -> bool:
 
 
 def copy_file(url: str, info: FileInfo, staging: Staging, name: str, advance: Advance) -> None:
-    """Write the file at `url` into `staging`, or raise `DamagedEntry` or `Refused`."""
+    """Write the file at `url` into `staging`, inflated, or raise `DamagedEntry` or `Refused`."""
     # A server may answer ranges wrongly, so a large file is damaged only if it also is when whole.
-    for in_ranges in (True, False) if info.size >= LARGE_BYTES else (False,):
-        with staging.create(name) as file:
+    for in_ranges in (True, False) if info.stored.size >= LARGE_BYTES else (False,):
+        chunks = _chunks(url, info.stored.size, is_pinned=True, in_ranges=in_ranges)
+        with staging.create(name) as file, closing(chunks):
             try:
-                for chunk in _chunks(url, info.size, is_pinned=True, in_ranges=in_ranges):
+                for chunk in chunks if info.stored is info else inflated(chunks, max(info.size, 0)):
                     advance(file.write(chunk))
             except Absent:
                 raise DamagedEntry(f"{name} is missing") from None
@@ -91,7 +93,9 @@ def copy_file(url: str, info: FileInfo, staging: Staging, name: str, advance: Ad
     raise DamagedEntry(f"{name} does not match its checksum")
 
 
-def _chunks(url: str, most: int, *, is_pinned: bool, in_ranges: bool) -> Iterator[bytes]:
+def _chunks(
+    url: str, most: int, *, is_pinned: bool, in_ranges: bool
+) -> Generator[bytes, None, None]:
     from cachepipe.sources.net.stream import stream
 
     received = 0

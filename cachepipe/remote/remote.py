@@ -17,7 +17,7 @@ from cachepipe.remote import reading
 from cachepipe.remote.writing import Writer, writer_for
 from cachepipe.sources import urls
 from cachepipe.sources.net.transport import GaveUp, Refused, is_barred, is_offline
-from cachepipe.store import DamagedEntry, Entry, EntryId, Staging, Store
+from cachepipe.store import DamagedEntry, Entry, EntryId, FileInfo, Staging, Store
 from cachepipe.store.entry import RECORD
 from cachepipe.threads import map_in_threads
 
@@ -43,8 +43,8 @@ class Remote:
     def is_writable(self) -> bool:
         return not urls.is_http(self.url)
 
-    def url_of(self, entry_id: EntryId, name: str) -> str:
-        return reading.url_of(self.url, entry_id, name)
+    def url_of(self, entry_id: EntryId, file: FileInfo) -> str:
+        return reading.url_of(self.url, entry_id, file.stored.checksum)
 
     def pull(
         self, store: Store, entry_id: EntryId, accept: Callable[[Staging], None] | None = None
@@ -115,16 +115,15 @@ class Remote:
             and not os.path.isdir(self.url)
         ):
             raise Refused("there is no such folder")  # as when a disk is not mounted
-        if (
-            record := reading.record_at(self.url_of(entry_id, RECORD), must_know=must_know)
-        ) is None:
+        url = reading.url_of(self.url, entry_id, RECORD)
+        if (record := reading.record_at(url, must_know=must_know)) is None:
             return None
         return reading.checked_record(record, store.folder(entry_id), entry_id)
 
     def copy_file(self, listed: Entry, name: str, staging: Staging, advance: Advance) -> None:
         """Fetch and check one file of a record. This raises `DamagedEntry` or `Refused`."""
         info = listed.files[name]
-        reading.copy_file(self.url_of(listed.id, info.checksum), info, staging, name, advance)
+        reading.copy_file(self.url_of(listed.id, info), info, staging, name, advance)
 
     def _copy_files(self, listed: Entry, staging: Staging) -> None:
         with progress.meter(f"fetch {listed.name}", "B", listed.size) as advance:

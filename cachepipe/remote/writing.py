@@ -8,6 +8,7 @@ from pathlib import Path
 
 from cachepipe.errors import CachepipeError
 from cachepipe.remote import reading
+from cachepipe.remote.compression import compressed
 from cachepipe.sources import Source, urls
 from cachepipe.store import DamagedEntry, Entry, EntryId, FileInfo
 from cachepipe.store.entry import RECORD
@@ -43,7 +44,7 @@ class Writer:
                 return bool(self._filesystem.size(self._path(entry_id, info.checksum)) == info.size)
             return False
 
-        return all(map_in_threads(is_there, files, _REQUESTS_AT_ONCE))
+        return all(map_in_threads(is_there, (each.stored for each in files), _REQUESTS_AT_ONCE))
 
     def whole(self, folder: Path, entry_id: EntryId) -> Entry | None:
         """Return an entry's record, if all its files are there."""
@@ -56,21 +57,31 @@ class Writer:
         # A reference is the one kind of entry whose content may change under its key.
         return entry.id.kind != "references" or there.meta == entry.meta
 
-    def put(self, entry: Entry, advance: Callable[[int], object] = lambda size: None) -> None:
-        """Upload an entry's files, and then its record."""
+    def put(self, entry: Entry, advance: Callable[[int], object] = lambda size: None) -> Entry:
+        """Upload an entry's files, and then its record. Return it as the remote has it."""
         names = {info.checksum: name for name, info in entry.files.items()}
 
-        def upload(name: str) -> None:
-            self.put_file(entry.id, entry.folder / name, entry.files[name])
-            advance(entry.files[name].size)
+        def upload(name: str) -> FileInfo:
+            info = self.put_file(entry.id, entry.folder / name, entry.files[name])
+            advance(info.size)
+            return info
 
-        for _ in map_in_threads(upload, names.values(), _UPLOADS_AT_ONCE):
-            pass
-        self.put_record(entry)
+        sent = dict(
+            zip(names, map_in_threads(upload, names.values(), _UPLOADS_AT_ONCE), strict=True)
+        )
+        there = entry._replace(files={name: sent[i.checksum] for name, i in entry.files.items()})
+        self.put_record(there)
+        return there
 
-    def put_file(self, entry_id: EntryId, file: Path, info: FileInfo) -> None:
-        with self._new_file(entry_id, info.checksum) as path:
-            self._filesystem.put_file(str(file), path)
+    def put_file(self, entry_id: EntryId, file: Path, info: FileInfo) -> FileInfo:
+        """Upload a file, compressed if that pays. Return what the record must say of it."""
+        info, data = compressed(entry_id, file, info) or (info, None)
+        with self._new_file(entry_id, info.stored.checksum) as path:
+            if data is None:
+                self._filesystem.put_file(str(file), path)
+            else:
+                self._filesystem.pipe_file(path, data)
+        return info
 
     def put_record(self, entry: Entry) -> None:
         with self._new_file(entry.id, RECORD) as path:
@@ -78,6 +89,7 @@ class Writer:
 
     def copy_file(self, source: EntryId, target: EntryId, info: FileInfo) -> None:
         """Give `target` a file of `source`. A bucket copies it itself, and a folder links it."""
+        info = info.stored
         filesystem, old = self._filesystem, self._path(source, info.checksum)
         with self._new_file(target, info.checksum) as new:
             if urls.is_local(self._url):

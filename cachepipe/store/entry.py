@@ -17,6 +17,8 @@ FORMAT_VERSION = 1
 RECORD = "record.json"
 # A dataset of more files is opened without looking at them all. Each is checked when it is mapped.
 MANY_FILES = 256
+# An earlier release refuses a record with this field of a file, and its message quotes the name.
+COMPRESSED = "zstd_since_0.3"
 
 Kind = Literal[
     "downloads",
@@ -43,6 +45,41 @@ class FileInfo(NamedTuple):
     size: int
     checksum: str
 
+    @property
+    def stored(self) -> "FileInfo":
+        """The bytes that a remote cache holds for this file."""
+        return self
+
+
+class CompressedInfo(FileInfo):
+    """A file that a remote cache holds compressed. It equals the `FileInfo` of the file itself."""
+
+    _stored: FileInfo
+
+    @classmethod
+    def of(cls, info: FileInfo, stored: FileInfo) -> "CompressedInfo":
+        made = cls(*info)
+        made._stored = stored
+        return made
+
+    @property
+    def stored(self) -> FileInfo:
+        return self._stored
+
+
+def _listed(info: FileInfo) -> dict[str, Any]:
+    facts = info._asdict()
+    return facts if info.stored is info else facts | {COMPRESSED: info.stored._asdict()}
+
+
+def _info_of(facts: dict[str, Any]) -> FileInfo:
+    if COMPRESSED not in facts:
+        return FileInfo(**facts)
+    stored = FileInfo(**facts.pop(COMPRESSED))
+    if tuple(map(type, stored)) != (int, str):
+        raise TypeError("a field is of the wrong type")
+    return CompressedInfo.of(FileInfo(**facts), stored)
+
 
 class DamagedEntry(FatalError):
     """An entry's folder does not hold what its record says."""
@@ -68,7 +105,7 @@ class Entry(NamedTuple):
             "key": self.id.key,
             "name": self.name,
             "created": self.created,
-            "files": {name: info._asdict() for name, info in self.files.items()},
+            "files": {name: _listed(info) for name, info in self.files.items()},
             "inputs": [entry_id._asdict() for entry_id in self.inputs],
             "meta": self.meta,
         }
@@ -84,7 +121,7 @@ class Entry(NamedTuple):
                 raise ValueError("its checksum does not match")
             if (body["format"], body["kind"], body["key"]) != (FORMAT_VERSION, *entry_id):
                 raise ValueError("it describes another entry")
-            files = {name: FileInfo(**info) for name, info in body["files"].items()}
+            files = {name: _info_of(info) for name, info in body["files"].items()}
             if outside := [name for name in files if not _stays_inside(name)]:
                 raise ValueError(f"it lists {outside[0]!r}, which is outside the entry")
             inputs = tuple(EntryId(**source) for source in body["inputs"])

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, get_args
 
-from cachepipe.store.entry import FORMAT_VERSION, RECORD, Kind, record_checksum
+from cachepipe.store.entry import COMPRESSED, FORMAT_VERSION, RECORD, Kind, record_checksum
 from cachepipe.store.staging import CacheWriteError
 
 # What an entry may hold without a record that lists it. Hidden files are the system's, as on NFS.
@@ -27,6 +27,7 @@ _OUR_NAME = re.compile(
 # A remote names each file by its checksum, and uploads it under a temporary name.
 _PUSHED_NAME = re.compile(r"[0-9a-f]{32}|([0-9a-f]{32}|record\.json)\.[0-9a-f]{12}\.part")
 _RECORD_FIELDS = {"format", "kind", "key", "name", "created", "files", "inputs", "meta"}
+_FILE_FIELDS = {"size", "checksum"}
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ESTALE)
 
 
@@ -92,7 +93,9 @@ def _names_listed(record: bytes) -> set[str] | None:
             is_known = (
                 body.keys() == _RECORD_FIELDS
                 and body["kind"] in get_args(Kind)
-                and all(info.keys() == {"size", "checksum"} for info in body["files"].values())
+                and all(
+                    info.keys() - {COMPRESSED} == _FILE_FIELDS for info in body["files"].values()
+                )
             )
             return {name.partition("/")[0] for name in body["files"]} if is_known else None
     return set()

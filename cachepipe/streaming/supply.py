@@ -57,8 +57,9 @@ class Patience:
 
 
 def streamed_key(dataset: Entry, layout: Layout) -> str:
-    """Two builds of one key may cut their files in different places, so the files count too."""
-    return address_key("streamed", dataset.id.key, "".join(file.checksum for file in layout.files))
+    """Two builds of one key may cut or compress their files differently, so the files count too."""
+    names = "".join(file.stored.checksum for file in layout.files)
+    return address_key("streamed", dataset.id.key, names)
 
 
 class Reservation(Protocol):
@@ -172,7 +173,7 @@ class RemoteSupply:
             if self.remote is None or is_barred(self.remote.url):
                 why = "CACHEPIPE_OFFLINE is set" if self.remote else "CACHEPIPE_REMOTE is not set"
                 raise CachepipeError(f"Cannot fetch {self._named(number)}, as {why}.")
-            url = self.remote.url_of(self.dataset.id, checksum)
+            url = self.remote.url_of(self.dataset.id, self.layout.files[number])
             try:
                 with suppress(DamagedEntry):  # It may have been damaged on the way.
                     return self._copy(url, number, staging, arrived)

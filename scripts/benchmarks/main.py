@@ -33,6 +33,7 @@ MODULES = {
     "ranges": "ranges",
     "link": "slow_link",
     "streaming": "streamed",
+    "wire": "wire",
     "opening": "opening",
     "watching": "watching",
     "checks": "source_checks",

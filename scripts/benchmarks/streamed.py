@@ -17,7 +17,7 @@ ROUNDS, RANKS = 3, 4
 TOOLS = ("cachepipe", "litdata", "mosaic")
 
 
-def _settings(endpoint: str, scratch: Path) -> dict[str, str]:
+def bucket_settings(endpoint: str, scratch: Path) -> dict[str, str]:
     return GUARDED | {
         "AWS_ENDPOINT_URL": endpoint,
         "S3_ENDPOINT_URL": endpoint,
@@ -38,7 +38,7 @@ def measure(work: Path, scale: float) -> dict[str, Any]:
 
     def call(tool: str, link: Link, *arguments: object) -> Any:
         command = [python_of("peers"), CONTESTANTS / "from_bucket.py", tool, *arguments]
-        return run(command, _settings(link.url, work)).result
+        return run(command, bucket_settings(link.url, work)).result
 
     def epoch(tool: str, rank: int = 0, ranks: int = 1) -> dict[str, Any]:
         with Link(served, in_all=RATE, latency=LATENCY) as link, most_on_disk(disk) as sizes:

@@ -64,7 +64,9 @@ class Bucket:
     def push(self, entry, force=False):
         push_dataset(Store(self.builder), entry, Remote(self.folder), force=force)
         self.serve()
-        return with_layout(entry)
+        return (
+            Remote(self.folder).record(Store(self.builder), entry.id)._replace(folder=entry.folder)
+        )
 
     def serve(self):
         for path in filter(os.path.isfile, self.folder.rglob("*")):
@@ -74,7 +76,8 @@ class Bucket:
         return Dataset.from_cache(name, root=self.builder)
 
     def path_of(self, entry, number):
-        return f"/v1/datasets/{entry.id.key}/{entry.files[entry.meta['parts'][number]].checksum}"
+        info = entry.files[entry.meta["parts"][number]]
+        return f"/v1/datasets/{entry.id.key}/{info.stored.checksum}"
 
     def fetched(self):
         """Return the paths of the rows' files that were asked for since the last call."""

@@ -141,7 +141,7 @@ def _publish(
                 writer.put_file(entry.id, staging.folder / name, info)
             writer.put_record(entry)
         else:
-            writer.put(entry)
+            entry = writer.put(entry)
     return entry._replace(folder=dataset.store.folder(dataset.id))
 
 

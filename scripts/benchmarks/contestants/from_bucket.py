@@ -35,7 +35,7 @@ def build_cachepipe(folder: str, count: int) -> None:
 
     with tempfile.TemporaryDirectory() as root:
         pipe = Pipe([__file__], root=root).download().flat_map(rows, parallel=True)
-        warm(pipe.cache("photos"), keep="nothing", jobs=1)
+        warm(pipe.cache("rows"), keep="nothing", jobs=1)
 
 
 def build_litdata(folder: str, count: int) -> None:
@@ -54,21 +54,23 @@ def build_mosaic(folder: str, count: int) -> None:
             out.write(row)
 
 
-def epoch_cachepipe(disk: str, cap: int, rank: int, ranks: int) -> Open:
-    os.environ |= {"CACHEPIPE_REMOTE": "s3://bucket/cachepipe", "CACHEPIPE_ROOT": disk}
+def epoch_cachepipe(
+    disk: str, cap: int, rank: int, ranks: int, folder: str, row_bytes: int
+) -> Open:
+    os.environ |= {"CACHEPIPE_REMOTE": f"s3://bucket/{folder}", "CACHEPIPE_ROOT": disk}
     import s3fs  # noqa: F401
 
     from cachepipe import Dataset
     from cachepipe.torch import loader
 
     def batches() -> Iterable[dict[str, Any]]:
-        photos = Dataset.from_cache("photos").stream(cap, window=WINDOW)
-        return loader(photos, BATCH, shuffle=True, rank=rank, world_size=ranks, remainder="exact")
+        rows = Dataset.from_cache("rows").stream(cap, window=WINDOW)
+        return loader(rows, BATCH, shuffle=True, rank=rank, world_size=ranks, remainder="exact")
 
     return batches
 
 
-def epoch_litdata(disk: str, cap: int, rank: int, ranks: int) -> Open:
+def epoch_litdata(disk: str, cap: int, rank: int, ranks: int, folder: str, row_bytes: int) -> Open:
     import boto3  # noqa: F401
     from litdata import StreamingDataLoader, StreamingDataset
     from litdata.streaming import downloader
@@ -76,36 +78,36 @@ def epoch_litdata(disk: str, cap: int, rank: int, ranks: int) -> Open:
     downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # it has no argument for this
 
     def batches() -> Iterable[dict[str, Any]]:
-        photos = StreamingDataset(
-            "s3://bucket/litdata",
+        rows = StreamingDataset(
+            f"s3://bucket/{folder}",
             cache_dir=disk,
             shuffle=True,
             max_cache_size=cap,
             max_pre_download=WINDOW,
             storage_options={"endpoint_url": os.environ["AWS_ENDPOINT_URL"]},
         )
-        return StreamingDataLoader(photos, batch_size=BATCH)
+        return StreamingDataLoader(rows, batch_size=BATCH)
 
     return batches
 
 
-def epoch_mosaic(disk: str, cap: int, rank: int, ranks: int) -> Open:
+def epoch_mosaic(disk: str, cap: int, rank: int, ranks: int, folder: str, row_bytes: int) -> Open:
     import boto3  # noqa: F401
     from mosaic import StreamingDataset
     from torch.utils.data import DataLoader
 
     def batches() -> Iterable[dict[str, Any]]:
-        photos = StreamingDataset(
-            remote="s3://bucket/mosaic",
+        rows = StreamingDataset(
+            remote=f"s3://bucket/{folder}",
             local=disk,
             shuffle=True,
             cache_limit=cap,
             batch_size=BATCH,
             # By default it shuffles among more rows than the cap holds. These match our window.
-            shuffle_block_size=WINDOW * FILE_BYTES // ROW_BYTES,
+            shuffle_block_size=WINDOW * FILE_BYTES // row_bytes,
             num_canonical_nodes=1,
         )
-        return DataLoader(photos, batch_size=BATCH)
+        return DataLoader(rows, batch_size=BATCH)
 
     return batches
 
@@ -123,5 +125,6 @@ def timed(batches: Open) -> dict[str, Any]:
 
 if __name__ == "__main__":
     tool, step, folder, *counts = sys.argv[1:]
-    made = globals()[f"{step}_{tool}"](folder, *map(int, counts))
+    more = (tool, ROW_BYTES) if step == "epoch" else ()
+    made = globals()[f"{step}_{tool}"](folder, *map(int, counts), *more)
     print("\n" + json.dumps(timed(made) if step == "epoch" else {}))

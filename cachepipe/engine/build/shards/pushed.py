@@ -83,7 +83,7 @@ def push_shard(remote: Remote, job: ShardJob, wanted: Wanted, entry: Entry) -> P
     entry = entry._replace(id=slot_of(job, wanted), meta=entry.meta | source)
     with remote.writing() as writer:
         try:
-            writer.put(entry)
+            entry = writer.put(entry)
         except FileNotFoundError as error:
             if urls.is_local(remote.url) or not entry.folder.exists():  # and not a missing bucket
                 raise ShardLost.of(job.target.name, error) from None

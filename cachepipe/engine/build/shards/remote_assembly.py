@@ -48,13 +48,14 @@ class Placer:
                 copy_rows(self.batches(pushed), pushed.shard, files, schema)
                 files.end_file()
             with self.remote.writing() as writer:
-                for file in files.finished:
-                    writer.put_file(dataset, staging.folder / file.name, file.info)
-        return [(file.info, file.rows) for file in files.finished]
+                return [
+                    (writer.put_file(dataset, staging.folder / file.name, file.info), file.rows)
+                    for file in files.finished
+                ]
 
     def batches(self, pushed: Pushed) -> Iterator[pa.RecordBatch]:
         for info, _ in pushed.parts:
-            url = self.remote.url_of(pushed.home, info.checksum)
+            url = self.remote.url_of(pushed.home, info)
             with Store(self.root).staging(pushed.id.key) as staging, fetching_from(self.remote):
                 try:
                     reading.copy_file(url, info, staging, info.checksum, lambda size: None)

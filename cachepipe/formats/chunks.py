@@ -9,6 +9,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from cachepipe.errors import CachepipeError
+from cachepipe.formats import bad_lines
 from cachepipe.formats.compression import codec_of
 from cachepipe.limits import LINE_BYTES
 
@@ -99,6 +100,25 @@ def line_chunks(
             yield chunk
 
 
+def decodable(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    """If bad lines are skipped, cut the chunks around those that are not valid text."""
+    for chunk in chunks:
+        while bad_lines.are_skipped():
+            try:
+                chunk.data.decode("utf-8", _errors(chunk.encoding))
+                break
+            except UnicodeDecodeError as error:
+                before = chunk.data[: chunk.data.rfind(b"\n", 0, error.start) + 1]
+                fault = undecodable(chunk.file, chunk.encoding, error, chunk.line)
+            if before:
+                yield chunk._replace(data=before)
+            line, end = chunk.line + before.count(b"\n"), chunk.data.find(b"\n", len(before))
+            bad_lines.skip(fault, line)
+            chunk = chunk._replace(line=line + 1, data=chunk.data[end + 1 :] if end >= 0 else b"")
+        if chunk.data:
+            yield chunk
+
+
 def _with_line_feeds(blocks: Iterator[bytes], is_table: bool) -> Iterator[bytes]:
     """Turn the line ends into LF, if they are carriage returns alone, as on old Macs.
 
@@ -161,7 +181,10 @@ def _as_utf8(stream: BinaryIO, name: str, encoding: str, size: int) -> Iterator[
                 f"{name} is compressed with {codec}, though its name does not say so. "
                 "Put extract() before the reader, or give the file that kind of name."
             ) from None
-        raise undecodable(name, encoding, error) from None
+        # A binary file, or one in UTF-16, has lines that would pass for text.
+        if b"\0" in data or not bad_lines.are_skipped():
+            raise undecodable(name, encoding, error) from None
+        start = ""
     _refuse_utf16(start[:9].removeprefix("\ufeff"), name, encoding)
     while data:
         yield data

@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cachepipe.errors import CachepipeError
+from cachepipe.formats import bad_lines
 from cachepipe.formats.chunks import Chunk
 from cachepipe.threads import failed, in_order
 from cachepipe.tracebacks import note_call
@@ -83,10 +84,13 @@ def _keep_freed_memory() -> None:
 def converted(found: Found, convert: Callable[[Any], Any], reader: object, file: str) -> Found:
     """Return the records after `convert`. Its errors get a note that names the line."""
     rows: list[Any] = []
-    try:
-        for record in found.rows:
+    skipped: list[int] = []
+    for record in found.rows:
+        try:
             rows.append(convert(record))
-    except CachepipeError as error:
-        note_call(error, reader, f"line {found.lines[len(rows)] + 1} of {file}")
-        raise
-    return Found(rows, found.lines)
+        except CachepipeError as error:
+            skipped.append(len(rows) + len(skipped))
+            line = int(found.lines[skipped[-1]]) + 1
+            note_call(error, reader, f"line {line} of {file}")
+            bad_lines.skip(error, line)
+    return Found(rows, np.delete(found.lines, skipped) if skipped else found.lines)

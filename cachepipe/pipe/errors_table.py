@@ -25,7 +25,7 @@ def _builds(source: CachedDataset | View) -> list[Entry]:
     if isinstance(source, CachedDataset) and (build := unfetched_build(source)):
         return [build]
     view = source if isinstance(source, View) else source.open()
-    builds = (table.entry for table in view.tables if isinstance(table, CheckedTable))
+    builds = (table.entry for table in view.sources if isinstance(table, CheckedTable))
     return list({build.id: build for build in builds}.values())
 
 

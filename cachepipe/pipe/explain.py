@@ -13,6 +13,7 @@ from cachepipe.plan.origins import Download
 from cachepipe.plan.planner import plan
 from cachepipe.plan.policy import NotCached, Policy
 from cachepipe.plan.reasons import adoption_hint, nearest_build
+from cachepipe.plan.tolerance import Losses
 from cachepipe.store import Entry
 
 
@@ -30,6 +31,8 @@ def _lines(cached: CachedDataset, use: Use) -> Iterator[str]:
         )
     if bound and (entry := bound.find()):
         yield f"{name} is warm: {entry.meta['rows']:,} rows, built on {_built(entry)}."
+        if "errors" in entry.meta:
+            yield f"It left out {Losses.noted_in(entry.meta)}, which its .errors lists."
         return
     if bound and cached.chain is None:
         yield f"{name} is cold. Its first use fetches the build {bound.id.key} from the remote."

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from cachepipe.errors import CachepipeError
 from cachepipe.plan import provenance
 from cachepipe.plan.bind import BoundDataset
+from cachepipe.plan.tolerance import Losses
 from cachepipe.plan.variants import MOVED
 from cachepipe.reads.digests import PRESENCE, VARIABLE
 from cachepipe.store import Entry
@@ -34,6 +35,8 @@ def nearest_build(dataset: BoundDataset) -> Nearest | None:
             then = entry.meta["made_by"]
             if found := provenance.differences(then, now):
                 found += map(_read_difference, provenance.changed_files(then))
+            if not (losses := Losses.noted_in(entry.meta)).are_within(target.max_errors):
+                found.append(f"it left out {losses}, which is past max_errors={target.max_errors}")
             found = found or read
             if not found and is_older(entry):
                 found = [_UPGRADED.format(release_of(entry))]

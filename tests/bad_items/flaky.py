@@ -3,7 +3,10 @@
 import os
 from pathlib import Path
 
+import pytest
+
 import cachepipe
+from cachepipe.cli import main
 
 
 class Outage:
@@ -26,13 +29,19 @@ class Outage:
         return item
 
 
+def command(*arguments):
+    """Return the exit status."""
+    with pytest.raises(SystemExit) as end:
+        main(list(arguments))
+    return end.value.code
+
+
 def wheres(dataset):
     return [error["where"] for error in dataset.errors]
 
 
 def key_of(dataset):
-    len(dataset)
-    return dataset.explain().partition("(key ")[2][:32]
+    return dataset.info["key"]
 
 
 def write_lines(name, lines):

@@ -12,7 +12,7 @@ import pytest
 
 import cachepipe
 from cachepipe import CachepipeError, Dataset, Pipe
-from tests.bad_items.flaky import lines_of, wheres, write_lines
+from tests.bad_items.flaky import key_of, lines_of, wheres, write_lines
 
 
 def checked(n):
@@ -75,7 +75,7 @@ def test_workers_and_shards_give_the_rows_errors_and_key_of_a_serial_build(eager
         pipe = lines_of(*names).map(int, parallel=parallel).map(checked, parallel=parallel)
         dataset = pipe.cache("x", max_errors=0.1, root=tmp_path / str(number))
         cachepipe.warm(dataset, jobs=jobs)
-        outcomes.append((list(dataset), wheres(dataset), dataset.explain()[-34:]))
+        outcomes.append((list(dataset), wheres(dataset), key_of(dataset)))
     assert outcomes[0][1] == [f"line 4 of {name}" for name in names]
     assert outcomes[0] == outcomes[1] == outcomes[2]
 

@@ -1,7 +1,7 @@
 """Turning archives into their members."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,18 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cachepipe.engine.ops.base import Op, as_file, runs
+from cachepipe.engine.run.bad_items import leave_out
 from cachepipe.engine.run.blocks import Block, MemberBlock, StreamedBlock
 from cachepipe.engine.run.context import BuildContext
 from cachepipe.engine.run.item_locations import MembersAt, OneMember, Trail
 from cachepipe.extraction.broken_links import broken_links_in
 from cachepipe.extraction.in_place import FolderExtraction
-from cachepipe.extraction.members import Extraction
+from cachepipe.extraction.members import Extraction, lasting
 from cachepipe.plan import keys
 from cachepipe.plan.stages import Extract
 from cachepipe.sources.file import local_stamps
 from cachepipe.sources.local.folder_source import Folder, Names, files_of
 from cachepipe.store import Entry, Staging
 from cachepipe.table.index import Index
+from cachepipe.threads import checkpoint
 
 
 class _InFolder(NamedTuple):
@@ -40,16 +42,26 @@ class ExtractOp(Op):
     def push(self, block: Block) -> Iterator[Block]:
         for index, item in enumerate(block.items()):
             file, trail = as_file(item, "extract"), block.trail.slice(index, index + 1)
-            if isinstance(file, Folder):
-                yield self.folder_members(file, trail)
-            elif self.node.is_extraction:
-                identity = getattr(file, "_identity", None) or file.__cachepipe_key__()
-                if self._context.session.is_peek and not self.cached(identity):
-                    yield from self.streamed(file, trail)
-                else:
-                    yield from self.members(identity, file.name, trail, lambda _, file=file: file)  # type: ignore[misc]
+            try:
+                blocks = self._blocks_of(file, trail)
+            except Exception as error:
+                leave_out(self.node, error, trail, file)
             else:
-                yield from self.streamed(file, trail)
+                yield from blocks
+
+    def _blocks_of(self, file: Any, trail: Trail) -> Iterable[Block]:
+        """An archive that may be left out fails here, before it has given any member."""
+        is_peek = self._context.session.is_peek
+        if isinstance(file, Folder):
+            return [self.folder_members(file, trail)]
+        if self.node.is_extraction:
+            identity = getattr(file, "_identity", None) or file.__cachepipe_key__()
+            if not is_peek or self.cached(identity):
+                return self.members(identity, file.name, trail, lambda _: file)
+        elif self.node.skips and not is_peek:
+            for _ in self.streamed(file := lasting(file), trail):
+                checkpoint()
+        return self.streamed(file, trail)
 
     def cached(self, identity: object) -> Entry | None:
         """Return an archive's extraction, if the cache has it."""

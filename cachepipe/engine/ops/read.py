@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import pyarrow as pa
 
+from cachepipe.engine.ops import read_whole
 from cachepipe.engine.ops.base import Consumer, Op, as_file, runs
 from cachepipe.engine.ops.read_batches import arrow_for, dict_rows, list_rows, value_rows
 from cachepipe.engine.ops.read_position import ReadPosition
+from cachepipe.engine.run.bad_items import require_tolerance
 from cachepipe.engine.run.blocks import Block
 from cachepipe.engine.run.context import BuildContext
 from cachepipe.engine.run.item_locations import Inside, Trail
 from cachepipe.errors import CachepipeError
+from cachepipe.extraction.members import lasting
 from cachepipe.formats.found import AsArrow, Found
 from cachepipe.formats.text.column_casts import keeping_types
 from cachepipe.formats.text.compressed import inflated
@@ -32,7 +35,7 @@ _NOUNS = {"read_json": "record", "read_parquet": "row"}
 class ReadOp(Op):
     def __init__(self, node: Read, context: BuildContext) -> None:
         self._node, self._threads = node, context.session.cores.jobs
-        self._read = _reader_named(node.reader)
+        self._read, self._is_peek = _reader_named(node.reader), context.session.is_peek
         self._arrow: AsArrow | None = None
         self._progress: tuple[int, ReadPosition | None] = 0, None  # files read, and the next one
         self._types = (node.columns and node.columns.types) or ()  # of the file being read
@@ -54,14 +57,31 @@ class ReadOp(Op):
             place = Inside(_NOUNS.get(node.reader, "line"), block.trail.slice(index, index + 1))
             finished, position = self._progress[0], ReadPosition(file, node.seeks)
             self._progress = finished, position
+            with closing(self._blocks_of(file, place)) as blocks:
+                for found in blocks:
+                    position.passed(found.trail.runs[0][1])
+                    yield found
+            self._progress = finished + 1, None
+
+    def _blocks_of(self, file: Any, place: Inside) -> Generator[Block, None, None]:
+        def read() -> Generator[Block, None, None]:
             with (
                 self._opened(file, place) as stream,
                 closing(self._found_on(stream, file.name)) as founds,
             ):
                 for rows, lines in founds:
-                    position.passed(lines)
-                    yield self._block(rows, file.name, Trail.of(place, lines, block.trail.source))
-            self._progress = finished + 1, None
+                    yield self._block(rows, file.name, Trail.of(place, lines, place.file.source))
+
+        if not self._node.skips:
+            try:
+                yield from read()
+            except CachepipeError as error:
+                require_tolerance(self._node.tolerance, error)  # which raises it
+        elif self._is_peek:
+            yield from read_whole.as_read(read, self._node, file, place)
+        else:
+            file = lasting(file)
+            yield from read_whole.whole_or_nothing(read, self._node, file, place)
 
     def _block(self, rows: list[Any] | pa.RecordBatch, file: str, trail: Trail) -> Block:
         name = file if self._node.with_name else None

@@ -2,16 +2,18 @@
 
 import json
 from collections.abc import Generator, Iterator
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, cast
 
 from cachepipe.arrow.encode import with_shape, written_shape
 from cachepipe.engine.ops.base import as_file, runs
 from cachepipe.engine.ops.read import ReadOp
+from cachepipe.engine.run.bad_items import leave_out
 from cachepipe.engine.run.blocks import ArrowBlock, Block
 from cachepipe.engine.run.context import BuildContext
 from cachepipe.engine.run.item_locations import Inside, Trail
 from cachepipe.errors import CachepipeError
+from cachepipe.formats import bad_lines
 from cachepipe.formats.found import AsArrow, Found
 from cachepipe.formats.text.columns import CsvColumns
 from cachepipe.keys import key_of
@@ -109,8 +111,9 @@ class _Survey(NamedTuple):
     columns: dict[str, "Column"]
 
 
-# By a file's digest and name, and the node's key. The splits of a place all need the same ones.
-_surveys: dict[tuple[str, str, str], _Survey] = {}
+# By a file's digest and name, the node's key, and whether bad lines were passed over. The splits
+# of a place all need the same ones.
+_surveys: dict[tuple[str, str, str, bool], _Survey] = {}
 
 
 @runs(ReadInferringTypes)
@@ -131,8 +134,13 @@ class InferringOp(AsFoundOp):
             if isinstance(item, str) and item == TYPES_ONLY:
                 self._is_for_types = True
             elif not self._is_for_types:
-                self._files.append(one)
-                self._add_own(self._survey(as_file(item, self._node.reader), one))
+                file = as_file(item, self._node.reader)
+                try:
+                    self._add_own(self._survey(file, one, skips_lines=self._node.skips))
+                except CachepipeError as error:
+                    leave_out(self._node, error, one.trail, file)
+                else:
+                    self._files.append(one)
             elif not all(column.is_text for column in self._columns.values()):
                 with suppress(CachepipeError):  # it is reported when its own split is read
                     found = self._survey(item, one).columns
@@ -151,16 +159,20 @@ class InferringOp(AsFoundOp):
         for name, column in columns.items():
             self._columns[name] = self._columns.get(name, column).merged(column)
 
-    def _survey(self, file: Any, block: Block) -> _Survey:
+    def _survey(self, file: Any, block: Block, *, skips_lines: bool = False) -> _Survey:
         from cachepipe.formats.text.csv_inference import survey
 
-        if known := _surveys.get(key := (file_digest(file), file.name, self._key)):
+        if known := _surveys.get(key := (file_digest(file), file.name, self._key, skips_lines)):
             return known
         with self._opened(file, Inside("line", block.trail)) as stream:
             table = self._table(stream, file.name)
             names = [name for name in table.names if not self._dtype.get(name)]
             header = table.header.names if table.header else []
-            with closing(table.rows(None, AsArrow(self._threads, is_for_survey=True))) as founds:
+            with (
+                closing(table.rows(None, AsArrow(self._threads, is_for_survey=True))) as founds,
+                # Bad lines are listed when the rows are read.
+                bad_lines.listening(lambda *_: None) if skips_lines else nullcontext(),
+            ):
                 batches = map(_rows_in, founds)
                 columns = survey(batches, header, names, table.decimals, table.missing)
         if len(_surveys) >= _MOST_SURVEYS:

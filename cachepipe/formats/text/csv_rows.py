@@ -16,6 +16,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from cachepipe.errors import CachepipeError
+from cachepipe.formats import bad_lines
 from cachepipe.formats.chunks import CHUNK_BYTES, Chunk, count_of, line_chunks
 from cachepipe.formats.found import AsArrow, Found, attempts, converted, is_worth_arrow
 from cachepipe.formats.text.columns import CsvColumns
@@ -134,9 +135,14 @@ class CsvReader:
         refusal = None
         try:
             for line, row in self._rows(chunk, following):
-                rows.append(header.label(row, line) if header else row)
-                lines.append(line)
-                if self._chunk_ended:
+                try:
+                    rows.append(header.label(row, line) if header else row)
+                    lines.append(line)
+                except CachepipeError as error:
+                    if self._row_start > line + 1:  # a stray quote may have taken in other rows
+                        raise
+                    bad_lines.skip(error, line)
+                if self._chunk_ended and rows:
                     yield Found(rows, np.array(lines) - 1)
                     rows, lines, self._chunk_ended = [], [], False
         except CachepipeError as error:

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from cachepipe.errors import CachepipeError, did_you_mean
+from cachepipe.formats import bad_lines
 from cachepipe.formats.chunks import decoded
 from cachepipe.formats.compression import without_suffix
 from cachepipe.formats.found import Found
@@ -42,11 +43,17 @@ def is_document(stream: BinaryIO, name: str, encoding: str, skip: int) -> tuple[
             return False, stream
         end = _LINE.match(start).end()  # type: ignore[union-attr]
         if start[end:].strip():
-            return not _is_json(start[:end]), stream
+            return not (_is_json(start[:end]) or _has_bad_first_line(start[end:])), stream
         is_long_array = is_named_so and start.startswith("[") and end == len(start)
         if len(data) < size or size > LINE_BYTES.value or is_long_array:
             return is_named_so or bool(_OBJECTS.match(start)), stream
         size *= _GROWTH
+
+
+def _has_bad_first_line(rest: str) -> bool:
+    """No document has two whole objects in a row, with no comma between them."""
+    lines = rest.strip().split("\n", 2)[:2] if bad_lines.are_skipped() else []
+    return len(lines) == 2 and all(line.startswith("{") and _is_json(line) for line in lines)
 
 
 def _is_json(text: str) -> bool:

@@ -9,7 +9,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from cachepipe.formats.chunks import Chunk, line_chunks
+from cachepipe.formats import bad_lines
+from cachepipe.formats.chunks import Chunk, decodable, line_chunks
 from cachepipe.formats.found import AsArrow, Found, attempts, converted, is_worth_arrow
 from cachepipe.formats.text.columns import JsonColumns
 from cachepipe.formats.text.json_documents import ADVICE, Documents, is_document
@@ -46,7 +47,7 @@ def read_jsonl(
             return
     advice = ADVICE if documents else "If the file is one JSON document, use read_json."
     values_of = partial(_values, advice)
-    chunks = line_chunks(stream, name, encoding, skip)
+    chunks = decodable(line_chunks(stream, name, encoding, skip))
     if (first := next(chunks, None)) is None:
         return
     chunks = chain([first], chunks)
@@ -58,7 +59,8 @@ def read_jsonl(
 
     parser = JsonParser(columns, arrow)
     sample = first.data[: first.data.find(b"\n", _SAMPLE_BYTES) + 1 or None]
-    parser.learn(values_of(first._replace(data=sample)).rows)
+    with bad_lines.listening(lambda *_: None):  # a bad line is reported in its turn
+        parser.learn(values_of(first._replace(data=sample)).rows)
     with closing(attempts(parser.parse, chunks, arrow.threads)) as parsed:
         for chunk, found in parsed:
             if found := found or parser.retry(chunk):
@@ -78,6 +80,8 @@ def _values(advice: str, chunk: Chunk) -> Found:
         try:
             values.append(json.loads(line))
         except (ValueError, RecursionError) as error:
-            raise not_json(chunk.file, chunk.line + index, error, advice) from None
+            number = chunk.line + index
+            bad_lines.skip(not_json(chunk.file, number, error, advice), number)
+            blanks.append(index)
     lines = range(chunk.line - 1, chunk.line - 1 + len(values) + len(blanks))
     return Found(values, np.delete(lines, blanks) if blanks else lines)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from cachepipe.arrow.buffers import is_utf8, spans
 from cachepipe.errors import CachepipeError
-from cachepipe.formats.chunks import decoded, line_chunks, require_skip
+from cachepipe.formats.chunks import decodable, decoded, line_chunks, require_skip
 from cachepipe.formats.found import AsArrow, Found, is_worth_arrow
 
 
@@ -25,7 +25,7 @@ def found_lines(
     stream: BinaryIO, name: str, *, encoding: str, skip: int, arrow: AsArrow | None
 ) -> Iterator[Found]:
     """Like `read_lines`, with line numbers. With `arrow`, a long file gives one column."""
-    for number, chunk in enumerate(line_chunks(stream, name, encoding, skip)):
+    for number, chunk in enumerate(decodable(line_chunks(stream, name, encoding, skip))):
         if number == 0 and not is_worth_arrow(chunk):
             arrow = None
         rows = (arrow and _as_column(chunk.data)) or split_lines(chunk.text())

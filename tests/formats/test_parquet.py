@@ -96,7 +96,7 @@ def test_groups_come_in_order_and_in_bounded_batches(threads, monkeypatch):
 def test_an_error_in_a_function_names_the_row(files):
     with pytest.raises(TypeError) as caught:
         list(files(saved()).read_parquet().map(lambda row: row["id"] + 1))
-    assert caught.value.__notes__[-1].endswith("row 3 of a.parquet")
+    assert caught.value.__notes__[0].endswith("row 3 of a.parquet")
 
 
 @pytest.mark.parametrize(

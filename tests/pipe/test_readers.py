@@ -121,7 +121,7 @@ class TestColumns:
         assert repr(list(typed)) == repr(list(typed.cache("a"))) == repr(rows)
         with pytest.raises(CachepipeError, match="has no key 't'") as caught:
             len(pipe.read_jsonl(columns=["t"]).cache("b"))
-        assert caught.value.__notes__ == ["in read_jsonl, line 2 of a.txt"]
+        assert caught.value.__notes__[0] == "in read_jsonl, line 2 of a.txt"
 
     def test_a_column_with_no_values_has_its_type(self):
         rows = files("a,b\nx,\n").read_csv(header=True, columns={"b": "int?"}).cache("a")

@@ -119,23 +119,24 @@ class DatasetBlock(Block):
 
 
 def blocks_of(view: View, container: Container, node: Node) -> Iterator[Block]:
-    """Where a `map` of the view fails and `node` may leave rows out, they are tried one by one."""
-
-    def tried(run: range) -> list[Block]:
-        try:
-            return list(_blocks_in(view, run, Trail.of(container, run)))
-        except Exception as error:
-            # A view raises a RuntimeError in place of a function's StopIteration.
-            if not (call_notes(error) or isinstance(error.__cause__, StopIteration)):
-                raise
-            require_tolerance(node.tolerance, error)
-            if len(run) == 1:
-                leave_out(node, error, Trail.of(container, run), run[0], stage="map")
-                return []
-        return [block for row in run for block in tried(range(row, row + 1))]
-
     for run in view.stored_cuts():
-        yield from tried(run)
+        yield from _tried(view, run, container, node)
+
+
+def _tried(view: View, run: range, container: Container, node: Node) -> list[Block]:
+    """Where a `map` of the view fails and `node` may leave rows out, they are tried one by one."""
+    trail = Trail.of(container, run)
+    try:
+        return list(_blocks_in(view, run, trail))
+    except Exception as error:
+        # A view raises a RuntimeError in place of a function's StopIteration.
+        if not (call_notes(error) or isinstance(error.__cause__, StopIteration)):
+            raise
+        require_tolerance(node.tolerance, error)
+        if len(run) == 1:
+            leave_out(node, error, trail, run[0], stage="map")
+            return []
+    return [block for row in run for block in _tried(view, range(row, row + 1), container, node)]
 
 
 def _blocks_in(view: View, run: range, trail: Trail) -> Iterator[Block]:

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from cachepipe.arrow.types import Array, arrow_numbers, bitmap
 
-_MOST_VALUES = 2**13
+_BYTES_LIKE_A_VALUE = 64  # of text take as long to convert as one more value does
+_values_left = 2**19  # for `array_of`. So many take a fraction of the time that pandas' import does
 _MOST_JOINED_TEXT = 2**18  # past this, the second copy costs more than `pa.array` does
 
 
@@ -91,16 +92,18 @@ def plain_strings(values: Sequence[Any], kind: pa.DataType) -> pa.Array | None:
 def array_of(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     """Return text, floats, ints or bools, and None, as `pa.array` does.
 
-    A few are converted here, which is slower, but saves a small job the import of pandas.
+    A process's first values are converted here, which is slower, but saves it the import of pandas.
     """
-    if len(values) > _MOST_VALUES or "pandas" in sys.modules:
+    global _values_left
+    if _values_left > 0 and "pandas" not in sys.modules:
+        text_size = sum(map(len, filter(None, values))) if kind == pa.string() else 0
+        _values_left -= len(values) + text_size // _BYTES_LIKE_A_VALUE
+    if _values_left <= 0 or "pandas" in sys.modules:
         return pa.array(values, kind)
     is_valid = np.array([value is not None for value in values], bool)
     validity = None if is_valid.all() else is_valid
     if kind != pa.string():
         dtype = {pa.bool_(): np.bool_, pa.float64(): np.float64, pa.int64(): np.int64}[kind]
         return arrow_numbers(np.array([0 if v is None else v for v in values], dtype), validity)
-    if sum(map(len, filter(None, values))) > _MOST_JOINED_TEXT:
-        return pa.array(values, kind)
     encoded = [b"" if value is None else str.encode(value) for value in values]
     return pieces(b"".join(encoded), np.cumsum([0, *map(len, encoded)]), validity)

@@ -14,6 +14,7 @@ from cachepipe.formats.compression import codec_of
 from cachepipe.limits import LINE_BYTES
 
 CHUNK_BYTES = 2**20
+_FEW_BYTES = 2**12
 
 _ROW_AND_RETURN = re.compile(rb'(?:"[^"]*+"|[^"\r\n])*+\r++[^\n]')
 
@@ -80,6 +81,8 @@ def require_skip(skip: object) -> None:
 
 def count_of(byte: int, data: bytes | memoryview) -> int:
     """NumPy counts several times as fast as `bytes.count`, and releases the GIL."""
+    if len(data) < _FEW_BYTES:  # but takes longer to start
+        return bytes(data).count(byte)
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == byte))
 
 

@@ -43,8 +43,9 @@ class AsArrow(NamedTuple):
 Attempt = tuple[Chunk, Found | None]
 
 
-def is_worth_arrow(first: Chunk) -> bool:
-    return len(first.data) >= SMALLEST_ARROW_FILE
+def is_worth_arrow(first: Chunk, *, is_typed: bool = False) -> bool:
+    """Python is far slower where it must also tell or convert each field's type."""
+    return len(first.data) >= SMALLEST_ARROW_FILE // (16 if is_typed else 1)
 
 
 def attempts(

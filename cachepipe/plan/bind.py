@@ -18,7 +18,7 @@ from cachepipe.plan.cached_paths import has_lost_paths
 from cachepipe.plan.nodes import Chain, Node, Origin, fold, with_inputs
 from cachepipe.plan.policy import NotCached, Policy, holding_users_code_to
 from cachepipe.plan.variants import Variants
-from cachepipe.sources import Fetcher, Listing, Source, Wanted, digests, failed, lfs, urls
+from cachepipe.sources import Fetcher, File, Listing, Source, Wanted, digests, failed, lfs, urls
 from cachepipe.sources.failed import FAILED
 from cachepipe.sources.location import address_of
 from cachepipe.store import Entry, EntryId, Store
@@ -49,6 +49,7 @@ class Answers:
 
     def __init__(self) -> None:
         self.digests: dict[tuple[Path, Wanted], str] = {}
+        self.folders: dict[Wanted, File] = {}  # local ones, as they were listed for their digests
         self.listings: dict[tuple[Path, EntryId], Sequence[Source]] = {}
         # Each chain's items, with the entries that they came from.
         self.items: dict[tuple[Path, Chain], tuple[list[Any], list[EntryId]]] = {}

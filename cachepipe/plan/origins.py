@@ -133,7 +133,9 @@ class Download(Origin):
         node = replace(self, extraction=self.extraction and binder.bind(self.extraction))
         rest = functools.partial(binder.resolve, download=node, total=len(sources))
         may_write = binder.policy.may_write
-        resolved, ledgers = many_files.resolve(sources, binder.store, rest, may_write=may_write)
+        resolved, ledgers = many_files.resolve(
+            sources, binder.store, rest, binder.answers.folders, may_write=may_write
+        )
         binder.used += ledgers
         return replace(node, upstream=None, resolved=resolved)
 

@@ -3,7 +3,7 @@
 import bisect
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -66,10 +66,21 @@ class ArrowColumn:
         self.kind, self.chunks = kind, chunks
         self._starts = [0, *itertools.accumulate(map(len, chunks))]
         self._edges = np.array(self._starts)
-        self._decode = decoder(kind)
-        self._layout = _batch_layout(kind)
-        self._widens = token_ids.are_narrow(kind)
         self._readers: dict[int, Reader] = {}
+
+    # A table may have thousands of columns, of which few are read.
+
+    @cached_property
+    def _decode(self) -> Callable[[pa.Array], list[Any]]:
+        return decoder(self.kind)
+
+    @cached_property
+    def _layout(self) -> ArrayLayout | None:
+        return _batch_layout(self.kind)
+
+    @cached_property
+    def _widens(self) -> bool:
+        return token_ids.are_narrow(self.kind)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ArrowColumn, (self.kind, self.chunks)

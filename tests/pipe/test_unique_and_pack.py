@@ -1,4 +1,5 @@
 import itertools
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -18,8 +19,8 @@ def test_the_digest_set_keeps_the_first_of_each_through_collisions_and_growth():
     # Few values in the low half, so that many digests want one slot.
     digests = np.stack([random.integers(0, 200, 9000) * 37, random.integers(1, 30, 9000)], axis=1)
     seen = DigestSet()
-    starts = range(0, 9000, 700)
-    kept = [n + s for s in starts for n in seen.add(digests[s : s + 700].astype(np.uint64))]
+    cuts = np.cumsum([0, *[1, 30, 869] * 10])  # few at a time, and many
+    kept = [n + s for s, e in pairwise(cuts) for n in seen.add(digests[s:e].astype(np.uint64))]
     assert kept == sorted(np.unique(digests, axis=0, return_index=True)[1])
 
 

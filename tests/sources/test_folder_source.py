@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from cachepipe import CachepipeError, Manifest, Pipe, Source, warm
+from cachepipe.sources.local import folders as listing
 from cachepipe.sources.local.folder_source import Names
 from cachepipe.store import Store
 from tests.sources.test_lfs import POINTER
@@ -240,3 +241,9 @@ def test_a_name_need_not_be_utf_8():
     name = os.fsdecode(b"caf\xe9")
     write("latin", {name: b"1"})
     assert [list(map(content, members("latin"))) for _ in range(2)] == [[(name, b"1")]] * 2
+
+
+def test_a_cold_build_lists_its_folder_once(monkeypatch):
+    listed, files_in = [], listing.files_in
+    monkeypatch.setattr(listing, "files_in", lambda *given: listed.append(1) or files_in(*given))
+    assert list(pets()) == sorted(PETS.items()) and len(listed) == 1

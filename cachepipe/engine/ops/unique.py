@@ -12,6 +12,7 @@ from cachepipe.engine.run.blocks import Block
 from cachepipe.plan.table_stages import Unique
 
 _MOST_ITEMS = 2**14  # an archive's members all come in one block
+_FEW = 32  # digests, for which a loop is quicker than setting NumPy going
 _FIRST_SLOTS = 2**10
 _MOVED_AT_ONCE = 2**18
 
@@ -58,9 +59,20 @@ class DigestSet:
             for start in range(0, len(old), _MOVED_AT_ONCE):
                 piece = old[start : start + _MOVED_AT_ONCE]
                 self._insert(piece[(piece[:, 0] | piece[:, 1]) != 0])
-        new = self._insert(digests)
+        new = self._insert(digests) if len(digests) > _FEW else self._insert_in_turn(digests)
         self._count += len(new)
         return new
+
+    def _insert_in_turn(self, digests: Array) -> Array:
+        slots, last, new = self._slots, len(self._slots) - 1, []
+        for position, digest in enumerate(digests.tolist()):
+            at = digest[0] & last
+            while (held := slots[at].tolist()) not in (digest, [0, 0]):
+                at = (at + 1) & last
+            if held == [0, 0]:
+                slots[at] = digest
+                new.append(position)
+        return np.array(new, np.int64)
 
     def _insert(self, digests: Array) -> Array:
         low, high, last = self._slots[:, 0], self._slots[:, 1], len(self._slots) - 1

@@ -20,7 +20,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from cachepipe.arrow import types
 from cachepipe.arrow.types import Array
@@ -89,7 +88,7 @@ class _ByWords:
 
     def __call__(self, texts: list[str]) -> tuple[Array, Array]:
         words, bounds = self._words(texts)
-        coded = pc.dictionary_encode(words)
+        coded = words.dictionary_encode()
         distinct, find = coded.dictionary.to_pylist(), self._known.get
         found = [find(word) or self._encoded(word) for word in distinct]
         each = _binary(b"".join(found), np.cumsum([0, *map(len, found)])).take(coded.indices)

@@ -95,6 +95,9 @@ class BuildContext:
         policy, fetcher = self.session.policy, self.fetcher_for(wanted, download)
         if not policy.may_fetch:
             return fetcher.cached(wanted) or self._own_file(wanted)
+        if folder := self.session.answers.folders.get(wanted):
+            self.note_input(wanted, folder)
+            return folder
         refresh = policy.refresh and wanted.digest is None
         if not (self.keeps(download) or urls.is_local(wanted.source.url)):
             file = self.session.scratch.fetch(fetcher, wanted, refresh=refresh)

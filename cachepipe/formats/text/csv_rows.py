@@ -77,10 +77,9 @@ class CsvReader:
     def __init__(
         self, first: Chunk, strict: bool, dialect: dict[str, Any], *, keeps_blanks: bool = False
     ) -> None:
-        self._name, self._first_line = first.file, first.line
+        self._name = first.file
         self._strict, self._dialect, self._keeps_blanks = strict, dialect, keeps_blanks
-        # Under a limit so low, a row of one chunk may be past it, which only Python would notice.
-        self._may_use_arrow = is_worth_arrow(first) and LINE_BYTES.value >= 4 * CHUNK_BYTES
+        self._first = first
         # Half the world's TSV files quote fields, and in the other half a quote is text.
         self.quoting_in_doubt = (
             strict and dialect.get("delimiter") == "\t" and "quoting" not in dialect
@@ -112,8 +111,7 @@ class CsvReader:
             for found in self._read(chunk, following, header):
                 yield converted(found, convert, read_csv, self._name) if convert else found
 
-        needs_python = self._keeps_blanks or (columns and columns.na_values)
-        marks = marks_of(self._dialect) if self._may_use_arrow and not needs_python else None
+        marks = marks_of(self._dialect) if arrow and self._suits_arrow(columns, arrow) else None
         if not (arrow and marks):
             for chunk in chunks:
                 yield from in_python(chunk, chunks)
@@ -125,6 +123,15 @@ class CsvReader:
             following = (chunk for chunk, _ in parsed)
             for chunk, found in parsed:
                 yield from [found] if found else in_python(chunk, following)
+
+    def _suits_arrow(self, columns: CsvColumns | None, arrow: AsArrow) -> bool:
+        if self._keeps_blanks or (columns and columns.na_values):
+            return False
+        # Under a limit so low, a row of one chunk may be past it, which only Python would notice.
+        if LINE_BYTES.value < 4 * CHUNK_BYTES:
+            return False
+        is_typed = arrow.is_for_survey or bool(columns and columns.types)
+        return is_worth_arrow(self._first, is_typed=is_typed)
 
     def _read(
         self, chunk: Chunk, following: Iterator[Chunk], header: "Header | None"
@@ -198,7 +205,7 @@ class CsvReader:
         if not (self._keeps_returns and b"\r" in chunk.data) or _MASKED_RETURN in lines:
             return lines
         # In the first line, carriage returns are more likely the line ends of an old Mac.
-        is_first = self._strict and chunk.line == self._first_line
+        is_first = self._strict and chunk.line == self._first.line
         start = lines.find("\n") + 1 if is_first else 0
         rest, count = _INNER_RETURNS.subn(lambda run: _MASKED_RETURN * len(run[0]), lines[start:])
         self._has_masks = self._has_masks or bool(count)

@@ -17,7 +17,7 @@ from cachepipe.keys import key_of
 from cachepipe.keys.values import TextPairs
 from cachepipe.reads.digests import stamps_of
 from cachepipe.sources import urls
-from cachepipe.sources.file import file_digest
+from cachepipe.sources.file import File, file_digest
 from cachepipe.sources.local import folder_source
 from cachepipe.sources.local.files import LARGE_BYTES, FolderLedger, folder_reference
 from cachepipe.sources.location import working_folder_of
@@ -36,16 +36,32 @@ Resolve = Callable[[list[Wanted]], list[Wanted]]
 
 
 def resolve(
-    sources: list[Wanted] | LocalSources, store: Store, rest: Resolve, *, may_write: bool
+    sources: list[Wanted] | LocalSources,
+    store: Store,
+    rest: Resolve,
+    listed: dict[Wanted, File],
+    *,
+    may_write: bool,
 ) -> tuple[Sequence[Wanted], list[EntryId]]:
     """Give each source its digest, and name the ledgers that were used.
 
     `rest` resolves the URLs, and any local file that needs a closer look or an error of its own.
+    Each folder that is a source goes into `listed`, so that a build need not list it again.
     """
     used: list[EntryId] = []
 
+    def if_folder(wanted: Wanted) -> Wanted:
+        url, name = wanted.source.url, wanted.source.name
+        if not wanted.digest and urls.is_local(url) and os.path.isdir(url):
+            with suppress(CachepipeError):  # fetching will raise it again, and looking must not
+                folder = folder_source.read_folder(store, url, name, may_write=may_write)
+                used.append(folder_reference(url))
+                wanted = wanted._replace(digest=file_digest(folder))
+                listed[wanted] = folder
+        return wanted
+
     def others(all_wanted: list[Wanted]) -> list[Wanted]:
-        return rest([_if_folder(wanted, store, used, may_write) for wanted in all_wanted])
+        return rest(list(map(if_folder, all_wanted)))
 
     many = _columns(sources)
     regular = _regular_files(many) if len(many) >= MANY else []
@@ -61,8 +77,8 @@ def resolve(
         for at, wanted in zip(left, others([many[at] for at in left]), strict=True):
             many.others[at] = wanted
         return many, used
-    listed = sources if isinstance(sources, list) else [Wanted(s, None, None) for s in sources]
-    return tuple(others(listed)), used
+    few = sources if isinstance(sources, list) else [Wanted(s, None, None) for s in sources]
+    return tuple(others(few)), used
 
 
 def stamped_as_drawn(sources: Iterable[Wanted], store: Store) -> Generator[Wanted, None, None]:
@@ -168,16 +184,6 @@ def _vouch(many: ManySources, regular: list[int], hashes: Callable[[Any, Any], A
             many.digests[at] = digest
         else:
             many.stamps[at] = None
-
-
-def _if_folder(wanted: Wanted, store: Store, used: list[EntryId], may_write: bool) -> Wanted:
-    source = wanted.source
-    if not wanted.digest and urls.is_local(source.url) and os.path.isdir(source.url):
-        with suppress(CachepipeError):  # fetching it will raise this again, and looking must not
-            folder = folder_source.read_folder(store, source.url, source.name, may_write=may_write)
-            used.append(folder_reference(source.url))
-            return wanted._replace(digest=file_digest(folder))
-    return wanted
 
 
 def _common_folder(paths: list[str]) -> str:

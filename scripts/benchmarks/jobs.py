@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from scripts.benchmarks import pairs, small_files, stand_in, table_files, trees
+from scripts.benchmarks import pairs, small_files, stand_in, table_inputs, trees
 from scripts.benchmarks.cnndm import Contest, serving
 from scripts.benchmarks.measure import CONTESTANTS
 
@@ -46,8 +46,8 @@ class Taken(NamedTuple):
 
 def write_data(folder: Path, scale: float) -> None:
     stand_in.ensure(folder, 0.02 * scale)
-    for kind in table_files.FORMATS:
-        table_files.write_file(folder / f"reviews.{kind}", 40 * scale)
+    for kind in "csv", "jsonl", "parquet":
+        table_inputs.reviews(folder / f"reviews.{kind}", 40 * scale)
     small_files.make_files(folder / "small", int(4000 * scale))
     rng = random.Random(0)
     (folder / "large").write_bytes(rng.randbytes(int(100e6 * scale)))

@@ -48,6 +48,8 @@ LIBRARIES = (
     "isal",
     "torch",
     "datasets",
+    "duckdb",
+    "pylance",
     "webdataset",
     "litdata",
     "ray",

@@ -1,135 +1,106 @@
-"""One large CSV, JSON Lines or Parquet file to cached rows, beside bare pyarrow and `datasets`.
+"""CSV, JSON Lines and Parquet to stored rows by `load`, beside `datasets`, DuckDB and Lance.
 
-Each build is a new process, and its imports count. Bare pyarrow reads the file, writes it as IPC
-and syncs. It is run on the whole file, which the targets refer to, and also streamed in batches.
-cachepipe also hashes the file and checksums the rows, and `datasets` does not sync.
+Each build is a new process, whose imports count, and no tool is told any type. cachepipe also
+hashes the file and checksums the rows. DuckDB compresses its rows. `datasets` and Lance do not
+sync, and Lance is given pyarrow's streaming readers, which take their types from the first block.
+
+For one round alone: python -m scripts.benchmarks.table_files
 """
 
-import csv
-import io
-import json
+import argparse
 import os
 import shutil
 import statistics
 import sys
+import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from scripts.benchmarks import pairs
-from scripts.benchmarks.csv_build import invented_rows
 from scripts.benchmarks.measure import CONTESTANTS, GUARDED, Measured, run
+from scripts.benchmarks.table_inputs import INPUTS
 
-MEGABYTES = 250
-LARGER = 10  # times that size, for the memory
 ROUNDS = 3
-MOST_CPU = {"csv": 1.75, "jsonl": 2, "parquet": 1.25}  # times that of bare pyarrow
+LARGER = 10  # times the size, for the memory
+MOST_CPU = {"datasets": 0.5, "duckdb": 1.15}  # times that peer's
 MOST_MEMORY_GROWTH = 1.25
-FORMATS = {"csv": "CSV", "jsonl": "JSON Lines", "parquet": "Parquet"}
-NAMES = {
-    "pyarrow": "Bare pyarrow",
-    "streaming": "Bare pyarrow, streamed",
-    "pipe": "`Pipe`",
-    "toml": "TOML",
-    "datasets": "`datasets`",
-}
+NAMES = {"load": "`load`", "datasets": "`datasets`", "duckdb": "DuckDB", "lance": "Lance"}
 
+_MAIN_INPUTS = ("reviews.csv", "reviews.jsonl", "reviews.parquet")
 _OFFLINE = GUARDED | {"HF_HUB_OFFLINE": "1"}
-_REPEATS_IN_ROW_GROUP = 16
 
 
-def write_file(file: Path, megabytes: float) -> None:
-    """Write the same reviews in any of the formats. `megabytes` is their size as CSV."""
-    text = invented_rows().decode()
-    repeats = max(1, round(megabytes * 1e6 / len(text)))
-    rows = [
-        {"label": int(label), "title": title, "text": body}
-        for label, title, body in csv.reader(io.StringIO(text))
-    ]
-    if file.suffix == ".parquet":
-        table = pa.Table.from_pylist(rows)
-        # A dictionary would hold each repeated text once, which real texts do not allow.
-        with pq.ParquetWriter(file, table.schema, use_dictionary=["label"]) as writer:
-            for done in range(0, repeats, _REPEATS_IN_ROW_GROUP):
-                count = min(_REPEATS_IN_ROW_GROUP, repeats - done)
-                writer.write_table(pa.concat_tables([table] * count))
-        return
-    if file.suffix == ".csv":
-        csv.writer(out := io.StringIO(), lineterminator="\n").writerows(map(dict.values, rows))
-        header, body = "label,title,text\n", out.getvalue()
-    else:
-        header, body = "", "".join(json.dumps(row) + "\n" for row in rows)
-    with open(file, "wb") as stream:
-        stream.writelines([header.encode(), *[body.encode()] * repeats])
-
-
-def _build(contestant: str, file: Path, *, memory: bool = False) -> Measured:
+def _build(contestant: str, file: Path) -> Measured:
     (folder := file.with_name("rows")).mkdir()
     os.sync()
     command = [sys.executable, CONTESTANTS / "table_file.py", contestant, file, folder]
     try:
-        return run(command, _OFFLINE if contestant == "datasets" else None, memory=memory)
+        return run(command, _OFFLINE if contestant == "datasets" else None, memory=True)
     finally:
         shutil.rmtree(folder)
 
 
-def _measure_format(file: Path, megabytes: float) -> dict[str, Any]:
-    write_file(file, megabytes)
+def _medians(file: Path, rounds: int) -> dict[str, Any]:
     runs: dict[str, list[Measured]] = {name: [] for name in NAMES}
-    for name in pairs.turns(list(NAMES), ROUNDS):
-        runs[name].append(_build(name, file, memory=True))
+    for name in pairs.turns(list(NAMES), rounds):
+        runs[name].append(_build(name, file))
     if len({tuple(each.result) for its in runs.values() for each in its}) > 1:
         raise RuntimeError(f"The contestants' rows of {file.name} differ.")
-    results: dict[str, Any] = {
+    return {
         name: {
             figure: statistics.median(getattr(each, figure) for each in its)
             for figure in ("cpu_seconds", "seconds", "peak_bytes")
         }
         for name, its in runs.items()
     }
-    write_file(file, megabytes * LARGER)
-    results["larger_peak_bytes"] = _build("pipe", file, memory=True).peak_bytes
-    file.unlink()
+
+
+def measure(
+    work: Path, scale: float, rounds: int = ROUNDS, names: Iterable[str] = tuple(INPUTS)
+) -> dict[str, Any]:
+    results = {}
+    for name in names:
+        _, write, megabytes = INPUTS[name]
+        with tempfile.TemporaryDirectory(dir=work) as folder:
+            write(file := Path(folder, name), megabytes * scale)
+            results[name] = {"megabytes": megabytes * scale, **_medians(file, rounds)}
+            if name in _MAIN_INPUTS and rounds > 1:
+                write(file, megabytes * scale * LARGER)
+                results[name]["larger_peak_bytes"] = _build("load", file).peak_bytes
     return results
 
 
-def measure(work: Path, scale: float) -> dict[str, Any]:
-    megabytes = MEGABYTES * scale
-    formats = {kind: _measure_format(work / f"reviews.{kind}", megabytes) for kind in FORMATS}
-    return {"megabytes": megabytes, "formats": formats}
-
-
 def table(results: dict[str, Any]) -> str:
-    size = results["megabytes"]
-    lines = [
-        f"| {size:,g} MB to cached rows | CPU | Wall | Peak memory | CPU beside bare pyarrow "
-        "| Target |",
-        "| --- | --- | --- | --- | --- | --- |",
-    ]
-    memory = [
-        f"| Peak memory of `Pipe` | {size:,g} MB | {size * LARGER:,g} MB | Target: flat |",
-        "| --- | --- | --- | --- |",
-    ]
-    for kind, found in results["formats"].items():
-        for name, label in NAMES.items():
-            cpu, wall, peak = found[name].values()
-            ratio, target = cpu / found["pyarrow"]["cpu_seconds"], ""
-            if name in ("pipe", "toml"):
-                is_met = ratio <= MOST_CPU[kind] and cpu < found["datasets"]["cpu_seconds"]
-                target = f"{MOST_CPU[kind]:g}x, and ahead of `datasets`: {_verdict(is_met)}"
-            lines.append(
-                f"| {FORMATS[kind]}: {label} | {cpu:.2f} s | {wall:.2f} s | {peak / 1e6:,.0f} MB "
-                f"| {ratio:.2f}x | {target} |"
-            )
-        small, large = found["pipe"]["peak_bytes"], found["larger_peak_bytes"]
-        verdict = _verdict(large <= MOST_MEMORY_GROWTH * small)
-        memory.append(
-            f"| {FORMATS[kind]} | {small / 1e6:,.0f} MB | {large / 1e6:,.0f} MB | {verdict} |"
-        )
-    return "\n".join([*lines, "", *memory])
+    targets = [f"CPU beside {NAMES[peer]}: at most {most:g}x" for peer, most in MOST_CPU.items()]
+    header = ["CPU, wall, memory", *NAMES.values(), *targets]
+    lines = [header, ["---"] * len(header)]
+    memory = [["Memory of `load`", "At that size", f"At {LARGER} times", "Flat"], ["---"] * 4]
+    for name, found in results.items():
+        label = f"{INPUTS[name].label}, {found['megabytes']:g} MB"
+        figures = (found[each].values() for each in NAMES)
+        cells = [f"{cpu:.2f} s, {wall:.2f} s, {peak / 1e6:,.0f} MB" for cpu, wall, peak in figures]
+        for peer, most in MOST_CPU.items():
+            ratio = found["load"]["cpu_seconds"] / found[peer]["cpu_seconds"]
+            cells.append(f"{ratio:.2f}x, {_verdict(ratio <= most)}")
+        lines.append([label, *cells])
+        if large := found.get("larger_peak_bytes"):
+            small = found["load"]["peak_bytes"]
+            sizes = (f"{size / 1e6:,.0f} MB" for size in (small, large))
+            memory.append([label, *sizes, _verdict(large <= MOST_MEMORY_GROWTH * small)])
+    tables = [lines, memory] if memory[2:] else [lines]
+    return "\n\n".join("\n".join(f"| {' | '.join(row)} |" for row in rows) for rows in tables)
 
 
 def _verdict(is_met: bool) -> str:
     return "met" if is_met else "**missed**"
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=INPUTS, default=INPUTS)
+    parser.add_argument("--scale", type=float, default=1, help="default: 1")
+    parser.add_argument("--rounds", type=int, default=1, help="more also measure memory's growth")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as work:
+        print(table(measure(Path(work), options.scale, options.rounds, options.only)))

@@ -1,99 +1,66 @@
-"""One table file to stored rows. Arguments: the contestant, the file, and a folder for the rows.
+"""A table to stored rows. Arguments: the contestant, the file or folder, and a folder for the rows.
 
-It prints the number of rows and of bytes in their texts, with no pass over the texts.
+It prints the numbers of rows and of columns, and the first value of the last row.
 """
 
 import json
-import os
 import sys
+from itertools import chain
 from pathlib import Path
 
-import pyarrow as pa
 
-COLUMNS = {"label": "int", "title": "string", "text": "string"}
-
-
-def with_pyarrow(file: Path, folder: Path) -> pa.Table:
-    """The whole file is read into memory."""
-    if file.suffix == ".csv":
-        from pyarrow import csv
-
-        table = csv.read_csv(file)
-    elif file.suffix == ".jsonl":
-        from pyarrow import json
-
-        table = json.read_json(file)
-    else:
-        from pyarrow import parquet
-
-        table = parquet.ParquetFile(file).read()
-    return stored(table.to_reader(), folder)
+def files_at(place: Path) -> list[str]:
+    return sorted(map(str, place.iterdir())) if place.is_dir() else [str(place)]
 
 
-def with_streaming(file: Path, folder: Path) -> pa.Table:
-    if file.suffix == ".csv":
-        from pyarrow import csv
-
-        batches = csv.open_csv(file)
-    elif file.suffix == ".jsonl":
-        from pyarrow import json
-
-        batches = json.open_json(file)
-    else:
-        from pyarrow import parquet
-
-        source = parquet.ParquetFile(file)
-        batches = pa.RecordBatchReader.from_batches(source.schema_arrow, source.iter_batches(4096))
-    return stored(batches, folder)
-
-
-def stored(batches: pa.RecordBatchReader, folder: Path) -> pa.Table:
-    with open(folder / "rows.arrow", "wb") as out:
-        with pa.ipc.new_file(out, batches.schema) as writer:
-            for batch in batches:
-                writer.write_batch(batch)
-        out.flush()
-        os.fsync(out)
-    return pa.ipc.open_file(pa.memory_map(str(folder / "rows.arrow"))).read_all()
-
-
-def with_pipe(file: Path, folder: Path) -> pa.Table:
-    from cachepipe import Pipe
-
-    files = Pipe([file], root=folder).download()
-    if file.suffix == ".csv":
-        rows = files.read_csv(header=True, columns=COLUMNS)
-    else:
-        rows = files.read_jsonl() if file.suffix == ".jsonl" else files.read_parquet()
-    return rows.cache("rows").to_arrow()
-
-
-def with_toml(file: Path, folder: Path) -> pa.Table:
+def with_load(place: Path, folder: Path) -> list[int]:
     import cachepipe
 
-    types = ", ".join(f'{name} = "{kind}"' for name, kind in COLUMNS.items())
-    columns = "" if file.suffix == ".parquet" else f"columns = {{ {types} }}\n"
-    entry = f'[[datasets]]\nname = "rows"\nformat = "{file.suffix[1:]}"\n{columns}'
-    (config := folder / "data.toml").write_text(f"{entry}sources.file = {json.dumps(str(file))}\n")
-    return cachepipe.load("rows", "train", config=config, root=folder).to_arrow()
+    rows = cachepipe.load(place, root=folder)
+    names = rows.schema.names
+    return [len(rows), len(names), rows.select_columns(names[0])[-1][names[0]]]
 
 
-def with_datasets(file: Path, folder: Path) -> pa.Table:
+def with_datasets(place: Path, folder: Path) -> list[int]:
     import datasets
 
     datasets.disable_progress_bars()
-    read = getattr(datasets.Dataset, f"from_{file.suffix[1:].removesuffix('l')}")
-    return read(str(file), cache_dir=str(folder)).data.table
+    read = getattr(datasets.Dataset, f"from_{place.suffixes[0][1:].removesuffix('l')}")
+    table = read(files_at(place), cache_dir=str(folder)).data.table
+    return [*table.shape, table.column(0)[-1].as_py()]
 
 
-def summary(table: pa.Table) -> list[int]:
-    size = 0
-    for texts in table["text"].chunks:
-        offsets = memoryview(texts.buffers()[1]).cast("i" if texts.type == pa.string() else "q")
-        size += offsets[texts.offset + len(texts)] - offsets[texts.offset]
-    return [len(table), size]
+def with_duckdb(place: Path, folder: Path) -> list[int]:
+    import duckdb
+
+    with duckdb.connect(folder / "rows.db") as database:
+        database.execute("set enable_progress_bar = false")
+        pattern = f"{place}/*.csv" if place.is_dir() else place
+        ((count,),) = database.execute(f"create table rows as from '{pattern}'").fetchall()
+        names = database.table("rows").columns
+        query = f"select {names[0]} from rows where rowid = {count - 1}"
+        return [count, len(names), database.execute(query).fetchall()[0][0]]
+
+
+def with_lance(place: Path, folder: Path) -> list[int]:
+    import lance
+    import pyarrow as pa
+    from pyarrow import csv, json, parquet
+
+    def opened(file: str) -> pa.RecordBatchReader:
+        if place.suffix == ".parquet":
+            source = parquet.ParquetFile(file)
+            return pa.RecordBatchReader.from_batches(source.schema_arrow, source.iter_batches())
+        return json.open_json(file) if place.suffix == ".jsonl" else csv.open_csv(file)
+
+    first, *others = files_at(place)
+    schema = (start := opened(first)).schema
+    batches = (batch for reader in chain([start], map(opened, others)) for batch in reader)
+    rows = lance.write_dataset(pa.RecordBatchReader.from_batches(schema, batches), folder / "rows")
+    last = rows.take([(count := rows.count_rows()) - 1], columns=schema.names[:1])
+    return [count, len(schema), last.column(0)[0].as_py()]
 
 
 if __name__ == "__main__":
-    contestant, file, folder = sys.argv[1:]
-    print(json.dumps(summary(globals()[f"with_{contestant}"](Path(file), Path(folder)))))
+    contestant, place, folder = sys.argv[1:]
+    print(json.dumps(globals()[f"with_{contestant}"](Path(place), Path(folder))))

@@ -136,12 +136,20 @@ def _read_from_the_remote(world, name):
 
 @use
 def push_and_stream(world, name):
-    world.check(name)
+    info = world.check(name).info
+    with elsewhere(remote=""):
+        assert _counts(world.make(name).info) == _counts(info), "an empty cache counts otherwise"
     arguments = ["push", f"program.py:{name}", "--remote", "remote"]
     if world.rng.random() < 0.5:
         world.kill(*arguments, within=10)
     world.run(*arguments)
     _read_from_the_remote(world, name)
+    with elsewhere():
+        assert _counts(cachepipe.Dataset.from_cache(f"{name}@{info['key']}").info) == _counts(info)
+
+
+def _counts(info):
+    return [(stage["rows_in"], stage["rows_out"]) for stage in info["stages"]]
 
 
 @use

@@ -132,6 +132,11 @@ class Stage(Node):
         return self.needs_evidence
 
     @property
+    def columns_read(self) -> set[str] | None:
+        """The only keys of dict rows that its results can depend on, if that is known."""
+        return None
+
+    @property
     def takes_streams(self) -> bool:
         """Whether it opens each file once, and hands no file on."""
         return False

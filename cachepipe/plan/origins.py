@@ -225,11 +225,15 @@ class DatasetRows(Origin):
     steps: tuple[Step, ...]
     bound_parent: BoundDataset | None = None
     digest: str | None = None
+    columns_read: set[str] | None = None  # by the first stage, while it runs
 
     keeps_state = True
 
     def __cachepipe_key__(self) -> tuple[object, ...]:
         return ("dataset", self.digest)
+
+    def feeding(self, stage: Stage) -> Self:
+        return replace(self, columns_read=stage.columns_read)
 
     def __str__(self) -> str:
         parent = self.parent

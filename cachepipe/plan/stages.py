@@ -92,6 +92,12 @@ class Call(Stage):
     def calls_in_flight(self) -> int | None:
         return self.concurrency
 
+    @property
+    def columns_read(self) -> set[str] | None:
+        from cachepipe.keys.subscripts import keys_read
+
+        return None if self.batch_size or self.only_selects else keys_read(self.function.fn)
+
     def new_caller(self) -> Callable[[Any], Any]:
         """Return what one build calls, if it has calls in flight."""
         return self.function.fn

@@ -1,6 +1,8 @@
 """Reading one column of a view from end to end: `ds["text"]` and `counts`."""
 
+import itertools
 import math
+import operator
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -9,14 +11,14 @@ import numpy as np
 import pyarrow as pa
 
 from cachepipe.arrow import encodings, types
-from cachepipe.arrow.decode import python_values
+from cachepipe.arrow.decode import numbers, python_values
 from cachepipe.table.columns import batch_column_of
 from cachepipe.table.index import Index
 from cachepipe.table.merging import unified
 from cachepipe.table.selection import check_columns, named_values
 from cachepipe.table.view import View
 
-_COUNTED_TOGETHER_BYTES = 2**23
+_COUNTED_BYTES, _COUNTED_ROWS = 2**23, 2**16  # at a time
 
 
 def columns_of(view: View) -> tuple[str, ...]:
@@ -54,46 +56,38 @@ def whole_column(view: View, column: str) -> Any:
 
 def counts(view: View, column: str) -> dict[Any, int]:
     found: Counter[Any] = Counter()
-    for values, numbers in _counted_pieces(narrowed(view, column), column):
-        for value, number in zip(values, numbers, strict=True):
-            is_plain = type(value) in (str, int, bytes)
-            found[value if is_plain else _as_key(value, column)] += number
-    return dict(found.most_common())
+    for values, times in _counted_pieces(narrowed(view, column), column):
+        if not {str, int, bytes}.issuperset(map(type, values)):
+            values = [_as_key(value, column) for value in values]
+        found.update(values if times is None else dict(zip(values, times, strict=True)))
+    # Where most values are met once, those are in order already, and only the others are sorted.
+    repeated = itertools.compress(found.items(), map((1).__lt__, found.values()))
+    return {**dict(sorted(repeated, key=operator.itemgetter(1), reverse=True)), **found}
 
 
-def _counted_pieces(narrow: View, column: str) -> Iterator[tuple[list[Any], list[int]]]:
-    """Yield values, and how often each was met. A value may be yielded many times."""
+def _counted_pieces(narrow: View, column: str) -> Iterator[tuple[list[Any], list[int] | None]]:
+    """Yield values. Where they are distinct, how often each was met comes with them."""
     import pyarrow.compute as pc
 
     if narrow.known_names is None:  # A function's values may have no one Arrow type.
-        for cut in narrow.stored_cuts():
-            yield values_at(narrow, cut), [1] * len(cut)
+        yield from ((values_at(narrow, cut), None) for cut in narrow.stored_cuts())
         return
-    for array in _in_bundles(narrow.column_pieces(column)):
-        kind = array.type
-        if types.is_text(kind) or types.is_bytes(kind) or _is_countable(kind):
-            counted = pc.value_counts(array)
-            yield python_values(counted.field(0)), counted.field(1).to_pylist()
-        else:
-            yield from ((python_values(chunk), [1] * len(chunk)) for chunk in array.chunks)
+    repeats = True  # Arrow saves making a Python value of each repeat, and else only costs.
+    for piece in map(encodings.plain, narrow.column_pieces(column)):
+        step = min(_COUNTED_BYTES * len(piece) // (piece.nbytes + 1) + 1, _COUNTED_ROWS)
+        for array in (piece.slice(start, step) for start in range(0, len(piece), step)):
+            if repeats and _is_countable(array.type):
+                counted = pc.value_counts(array)
+                repeats = len(counted) <= max(len(array) // 2, 16)
+                yield python_values(counted.field(0)), numbers(counted.field(1)).tolist()
+            else:
+                yield python_values(array), None
 
 
 def _is_countable(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_primitive(kind)) and kind not in (pa.float16(), pa.null())
-
-
-def _in_bundles(pieces: Iterator[pa.Array]) -> Iterator[pa.ChunkedArray]:
-    """Gather small pieces of one type, so that a common value is decoded once for them all."""
-    held: list[pa.Array] = []
-    size = 0
-    for piece in map(encodings.plain, pieces):
-        if held and (size > _COUNTED_TOGETHER_BYTES or piece.type != held[0].type):
-            yield pa.chunked_array(held)
-            held, size = [], 0
-        held.append(piece)
-        size += piece.nbytes
-    if held:
-        yield pa.chunked_array(held)
+    """Not floats, as Arrow tells 0.0 from -0.0."""
+    tests = types.is_text, types.is_bytes, pa.types.is_integer, pa.types.is_boolean
+    return any(test(kind) for test in tests)
 
 
 def _as_key(value: Any, column: str) -> Any:

@@ -27,6 +27,7 @@ JOBS = {
     "sort score": "`sort` by a float",
     "sort url": "`sort` by a URL",
     "sort text": "`sort` by 4 kB of text",
+    "sort part0": "`sort` by 400 B of text, whose first sentence several rows share",
     "count label": "`counts` of 100 labels",
     "count url": "`counts` of URLs, most of which are distinct",
     "index short": "`ds[i]`, five short columns",
@@ -51,7 +52,9 @@ def make_tables(folder: Path, scale: float) -> None:
         pq.write_table(table, folder / f"{name}.parquet", compression=None, row_group_size=10_000)
 
     count = max(int(LONG_ROWS * scale), 100)
-    write("long", id=np.arange(count), text=texts(count, 4000))
+    starts = numbers.integers(0, 200, count)  # As in a corpus, few documents begin alike.
+    long = [text[at : at + 4000] for text, at in zip(texts(count, 4200), starts, strict=True)]
+    write("long", id=np.arange(count), text=long)
     others = {f"part{n}": texts(count, 400) for n in range(4)}
     image, vector = [rng.randbytes(1000) for _ in range(count)], numbers.random((count, 250), "f4")
     write(

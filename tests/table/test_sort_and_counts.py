@@ -100,6 +100,21 @@ def test_long_text_with_one_beginning_is_sorted_in_bounded_memory(monkeypatch):
     assert peak < sum(map(len, texts)) / 8
 
 
+@pytest.mark.parametrize("held", [2**8, 2**13, 2**24])
+@pytest.mark.parametrize("seed", range(4))
+def test_bytes_that_part_at_any_depth(held, seed, tmp_path, monkeypatch):
+    monkeypatch.setattr(sorting, "_HELD_BYTES", held)
+    rng, values = random.Random(seed), [b""]
+    for _ in range(150):
+        stem = rng.choice(values)
+        stem = stem[: rng.choice([len(stem), rng.randint(0, len(stem))])]
+        values.append(stem + bytes(rng.choices([0, 0, 1, 255], k=rng.choice([0, 1, 7, 30, 300]))))
+    values += [None, *values[:20]]
+    ds = store(tmp_path, list(enumerate(values)), batch_rows=16)
+    for view in ds, ds.map(tuple):
+        assert view.sort("1")["0"].tolist() == in_order(values)
+
+
 def test_json_is_sorted_and_counted_by_its_values():
     ds = Pipe([{"v": v} for v in (10, 9.5, None, 10)]).cache("json", json=["v"])
     assert ds.sort("v")["v"] == [9.5, 10, 10, None]

@@ -19,6 +19,7 @@ from cachepipe.plan.item_copies import unshared
 from cachepipe.plan.origins import ArrowRows, Concat, DatasetRows, Items, Zip
 from cachepipe.store import EntryId
 from cachepipe.table.checked import CheckedTable
+from cachepipe.table.parts import Step
 from cachepipe.table.view import View
 
 
@@ -101,6 +102,10 @@ def _rows_of(parent: Parent, bound: BoundDataset | None, context: BuildContext) 
 
 def _blocks_of_view(node: DatasetRows, view: View, container: RowsOf) -> Iterator[Block]:
     mapped = (view.map(node.steps) if node.steps else view).seeded()
+    # Columns that the first stage cannot read are not decoded for it.
+    if node.columns_read and mapped.known_names and all(p.shape == "dict" for p in mapped.parts):
+        read = tuple(name for name in mapped.known_names if name in node.columns_read)
+        mapped = mapped.map((Step.selecting(read),)) if read else mapped
     if mapped.known_schema is not None:
         yield block_of(mapped.arrow(range(0)), Trail.of(container, range(0)))
     yield from blocks_of(mapped, container, node)

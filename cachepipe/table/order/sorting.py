@@ -5,7 +5,7 @@ Each column is reduced to a rank for each row: a whole number that compares as i
 
 import bisect
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,12 +19,14 @@ from cachepipe.arrow.types import Array, Misfit
 from cachepipe.table.column_reads import narrowed
 from cachepipe.table.index import grouped
 from cachepipe.table.merging import unified
+from cachepipe.table.order.prefixes import refine, refine_at_once, windows
 from cachepipe.table.view import View
 
 # Text is first ranked by this many bytes, which tell most rows apart. Only ties are read again.
 _PREFIX_BYTES = 32
+_DEEPEST = 512  # bytes into the values, for further windows
 # At most so many bytes of whole values are held at once.
-_HELD_BYTES = 2**25
+_HELD_BYTES = 2**24
 _MAPPED_ROWS = 64
 
 
@@ -47,6 +49,26 @@ def sorted_positions(view: View, by: str | Sequence[str], reverse: bool) -> Arra
     return (keys % np.uint64(count)).astype(np.int64)
 
 
+class _Piece(NamedTuple):
+    """What is kept of some rows of a column. Its keys and sizes are of those that are not None."""
+
+    is_valid: Array
+    kind: str | None  # "text", "bytes" or "other", unless all are None
+    keys: Any = None  # the values, or a matrix of their prefixes
+    sizes: Any = None
+
+    @classmethod
+    def of(cls, values: pa.Array) -> "_Piece":
+        if values.null_count == len(values):
+            return cls(np.zeros(len(values), bool), None)
+        is_valid = _flags(values.is_valid()) if values.null_count else np.ones(len(values), bool)
+        if not types.is_text(values.type) and not types.is_bytes(values.type):
+            return cls(is_valid, "other", values.drop_null() if values.null_count else values)
+        rows, kind = np.flatnonzero(is_valid), "text" if types.is_text(values.type) else "bytes"
+        sizes = np.diff(types.buffer_offsets(values))[rows]
+        return cls(is_valid, kind, windows(values, rows, 0, _PREFIX_BYTES), sizes)
+
+
 class _Column:
     def __init__(self, view: View, name: str) -> None:
         self._view, self._name = narrowed(view, name), name
@@ -56,42 +78,64 @@ class _Column:
         count = len(self._view)
         if not count:
             return np.zeros(0, np.int64)
-        keys, sizes = self._keys()
-        is_none = ~_flags(keys.is_valid())
-        is_nan = np.zeros(count, bool)
-        if pa.types.is_floating(keys.type):
-            is_nan = np.isnan(numbers(keys)) & ~is_none
-        ranks = np.zeros(count, np.int64) if is_none.all() else _ranks_of(keys)
-        if sizes is not None:
-            is_tied = (np.bincount(ranks)[ranks] > 1) & (sizes > _PREFIX_BYTES) & ~is_none
-            if is_tied.any():
-                # A value that is just the prefix comes before those that go on.
-                rest, tied = np.zeros(count, np.int64), np.flatnonzero(is_tied)
-                rest[tied] = 1 + self._whole_ranks(tied, sizes[tied])
-                ranks = _within(ranks, rest)
+        try:
+            pieces = [_Piece.of(self._flat(each)) for each in self._view.column_pieces(self._name)]
+            is_none = ~np.concatenate([piece.is_valid for piece in pieces])
+            pieces = [piece for piece in pieces if piece.kind]
+            if len({piece.kind for piece in pieces}) > 1:
+                raise Misfit
+            is_nan, ranks = np.zeros(count, bool), np.zeros(count, np.int64)
+            if pieces and pieces[0].kind == "other":
+                is_nan[~is_none], ranks[~is_none] = self._of_values(pieces)
+            elif pieces:
+                ranks[~is_none] = self._of_text(pieces, np.flatnonzero(~is_none))
+        except (Misfit, RowConflict):
+            raise self._no_order("values that cannot be compared with each other") from None
         last = ranks.max()
         ranks = last - ranks if reverse else ranks
         ranks[is_nan], ranks[is_none] = last + 1, last + 2
         return ranks
 
-    def _keys(self) -> tuple[pa.Array, Array | None]:
-        """Return the column, or for text and bytes the values' prefixes and their sizes."""
-        batches, sizes, kinds = [], [], set()
-        try:
-            for piece in map(self._flat, self._view.column_pieces(self._name)):
-                size = np.zeros(len(piece), np.int64)
-                if types.is_text(piece.type) or types.is_bytes(piece.type):
-                    kinds.add(types.is_text(piece.type))
-                    size = np.diff(types.buffer_offsets(piece))
-                    piece = pc.binary_slice(_as_bytes(piece), 0, _PREFIX_BYTES)
-                batches.append(pa.RecordBatch.from_arrays([piece], [self._name]))
-                sizes.append(size)
-            if len(kinds) > 1:
-                raise Misfit
-            keys = pa.concat_arrays([batch.column(0) for batch in unified(batches)])
-        except (Misfit, RowConflict):
-            raise self._no_order("values that cannot be compared with each other") from None
-        return keys, np.concatenate(sizes) if kinds else None
+    def _of_values(self, pieces: list[_Piece]) -> tuple[Array | bool, Array]:
+        """Return which of them are NaN, and their ranks."""
+        batches = [pa.RecordBatch.from_arrays([piece.keys], [self._name]) for piece in pieces]
+        keys = pa.concat_arrays([batch.column(0) for batch in unified(batches)])
+        return pa.types.is_floating(keys.type) and np.isnan(numbers(keys)), _ranks_of(keys)
+
+    def _of_text(self, pieces: list[_Piece], positions: Array) -> Array:
+        """Rank by prefixes, then ties by further windows while those fit, and the rest whole."""
+        sizes = np.concatenate([piece.sizes for piece in pieces])
+        ranks, depth = np.zeros(len(sizes), np.int64), _PREFIX_BYTES
+        prefixes = np.concatenate([piece.keys for piece in pieces])
+        pieces.clear()
+        refine(ranks, np.arange(len(sizes)), prefixes)
+        del prefixes
+        tied = _tied(ranks, sizes > depth)
+        while sizes[tied].sum() > _HELD_BYTES and depth < _DEEPEST and self._is_read_in_place:
+            width = min(max(_HELD_BYTES // len(tied), _PREFIX_BYTES), _DEEPEST // 2)
+            refine_at_once(ranks, tied, self._windows(positions[tied], depth, width))
+            tied = _tied(ranks, sizes > (depth := depth + width))
+        # Values that are equal when padded with zeros are in the order of their sizes.
+        rest, size_of_rank = sizes.astype(np.int64), np.zeros(len(sizes), np.int64)
+        if len(tied):
+            rest[tied] = self._whole_ranks(positions[tied], sizes[tied])
+        size_of_rank[ranks] = rest
+        return ranks if np.array_equal(size_of_rank[ranks], rest) else _within(ranks, rest)
+
+    @property
+    def _is_read_in_place(self) -> bool:
+        """Whether one more pass copies no values, and calls no function."""
+        _, index, owners = self._view.by_file()
+        return self._view.known_names is not None and owners is None and isinstance(index, range)
+
+    def _windows(self, positions: Array, start: int, width: int) -> Array:
+        matrix, first = np.empty((len(positions), width), np.uint8), 0
+        for piece in self._view.column_pieces(self._name):
+            a, b = positions.searchsorted([first, first + len(piece)])
+            if a < b:
+                matrix[a:b] = windows(self._flat(piece), positions[a:b] - first, start, width)
+            first += len(piece)
+        return matrix
 
     def _flat(self, piece: pa.Array) -> pa.Array:
         piece = infer(python_values(piece)) if types.is_json(piece.type) else encodings.plain(piece)
@@ -143,23 +187,32 @@ class _Column:
         )
 
 
+def _tied(ranks: Array, goes_on: Array) -> Array:
+    """Return the rows that share their rank, where any of those has more bytes to be read."""
+    is_open = np.zeros(len(ranks), bool)
+    is_open[ranks[goes_on]] = True
+    return np.flatnonzero((is_open & (np.bincount(ranks, minlength=len(ranks)) > 1))[ranks])
+
+
 def _as_bytes(piece: pa.Array) -> pa.Array:
     """UTF-8 sorts as its characters do."""
     return piece.cast(pa.large_binary())
 
 
 def _flags(array: pa.Array) -> Array:
-    return np.asarray(array)
+    """Arrow's own conversion would import pandas."""
+    bits = np.unpackbits(np.frombuffer(array.buffers()[1], np.uint8), bitorder="little")
+    return bits[array.offset : array.offset + len(array)].view(bool)
 
 
 def _ranks_of(keys: pa.Array) -> Array:
-    """Return ranks below the number of keys. Those of None mean nothing."""
+    """Return ranks below the number of keys, of which none is None."""
     if types.number_dtype(keys.type) is not None:
-        return _dense(numbers(keys.fill_null(False) if pa.types.is_boolean(keys.type) else keys))
+        return _dense(_flags(keys) if pa.types.is_boolean(keys.type) else numbers(keys))
     coded = pc.dictionary_encode(keys)
     ranks = np.empty(len(coded.dictionary), np.int64)
     ranks[numbers(pc.array_sort_indices(coded.dictionary))] = np.arange(len(ranks))
-    return ranks[np.where(_flags(keys.is_valid()), numbers(coded.indices), 0)]
+    return ranks[numbers(coded.indices)]
 
 
 def _dense(values: Array) -> Array:

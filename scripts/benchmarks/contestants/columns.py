@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-SORTED = {"score": "short", "url": "short", "label": "short", "text": "long"}
+SORTED = {"score": "short", "url": "short", "label": "short", "text": "long", "part0": "mixed"}
 READS = 20_000
 
 

@@ -9,10 +9,12 @@ from typing import Any
 import pyarrow as pa
 
 from cachepipe.arrow.cast import brief
+from cachepipe.arrow.encode import KnownRows
 from cachepipe.arrow.labels import names_in
 from cachepipe.errors import printable_lines
 from cachepipe.table.display import cut_mark, is_pillow_image, kind_of, leaves, shown
-from cachepipe.table.parts import Step, by_name
+from cachepipe.table.parts import Step, named_fields
+from cachepipe.table.selection import named_values
 from cachepipe.table.view import View
 
 _ROWS, _COLUMNS, _CHARACTERS, _LINES = 5, 40, 200, 8
@@ -33,7 +35,9 @@ def first_rows(view: View, name: str | None) -> str:
     kinds = {field.name: brief(field.type) for field in schema or ()}
     if view.known_names and len(view.known_names) > _COLUMNS:
         view = view.map((Step.selecting(view.known_names[:_COLUMNS]),))
-    rows, fields = by_name(view.known_rows(range(count)), False) if count else ([], {})
+    first = view.known_rows(range(count)) if count else KnownRows([], None, {})
+    rows = [named_values(row, first.names) for row in first]
+    fields = named_fields(first) if count else {}
     names = list(dict.fromkeys(itertools.chain(kinds, *rows)))
     listed = names[:_COLUMNS]
     header = (_text(_cut(str(n))) + _text(kinds.get(n, ""), _FAINT) for n in listed)

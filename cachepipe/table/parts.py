@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from cachepipe.arrow.conflicts import RowConflict
 from cachepipe.arrow.decode import batch_rows
-from cachepipe.arrow.encode import KnownRows, encode, with_shape
+from cachepipe.arrow.encode import KnownRows, Names, encode, with_shape
 from cachepipe.arrow.json_exchange import imported
 from cachepipe.arrow.labels import has_names, with_common_names
 from cachepipe.arrow.passed_on import Fields, GivenValues, Slot, fields_to_keep
@@ -36,7 +36,11 @@ from cachepipe.table.tables import Table
 from cachepipe.tracebacks import note_call
 
 RowsOrBatch: TypeAlias = list[Any] | pa.RecordBatch
+NamedFields: TypeAlias = dict[str, pa.Field | None]  # None where the type is to be inferred
 FieldTest: TypeAlias = Callable[[pa.Field], bool]
+
+# A loop over the dataset would take it for the end, so it becomes another error.
+_STOPPED = "A mapped function raised StopIteration."
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,25 @@ class Step:
             return tuple(self.function.fn(dict.fromkeys(names)))
         return self.columns
 
+    def edited(self, row: Any, names: Names, *added: Mapping[str, Any]) -> tuple[Any, Names]:
+        """Apply an edit to a row. Rows that are no dicts come and go with their columns' names."""
+        splits = names is None and self._names_positions
+        values = self.function.fn(named_values(row, names, splits), *added)
+        row = shaped_like(row, values, splits)
+        return row, None if row is values else tuple(values)
+
+    def edited_fields(self, given: KnownRows, *added: NamedFields) -> NamedFields:
+        fields = named_fields(given, given.names is None and self._names_positions)
+        if self.coded:
+            return {**fields, self.coded.column: self.coded.field}
+        return self.function.fn(fields, *added)  # type: ignore[no-any-return]
+
+    @cached_property
+    def _names_positions(self) -> bool:
+        """A list that a function gives is one value, unless an edit names the positions in it."""
+        names = [self.coded.column] if self.coded else self.columns or dict(self.renames or ())
+        return bool(names) and "value" not in names
+
     def _argument_of(self, edit: Callable[..., Any]) -> Any:
         fn = self.function.fn
         return fn.args[0] if isinstance(fn, functools.partial) and fn.func is edit else None
@@ -129,8 +152,8 @@ class Step:
                     call_on_batch(self.function, rows[start : start + size], where, start)
                     for start in range(0, len(rows), size)
                 ]
-        except StopIteration as error:  # A loop over the dataset would take it for the end.
-            raise RuntimeError("A mapped function raised StopIteration.") from error
+        except StopIteration as error:
+            raise RuntimeError(_STOPPED) from error
         if self.check and rows:
             self.check(rows_of([pieces[0][:1]])[0])
         return pieces
@@ -139,6 +162,17 @@ class Step:
 @versioned("cachepipe.with_columns", 1)
 def add_columns(values: Mapping[str, Any], added: Mapping[str, Any]) -> dict[str, Any]:
     return {**values, **added}
+
+
+@calls_user_code
+def _call_on_one(fn: Callable[[Any], Any], row: Any, table: Table, number: int) -> Any:
+    try:
+        return watched(fn)(row)
+    except Exception as error:
+        note_call(error, fn, table.where(number))
+        if isinstance(error, StopIteration):
+            raise RuntimeError(_STOPPED) from error
+        raise
 
 
 @calls_user_code
@@ -295,7 +329,9 @@ class Part:
         for piece in pieces:
             origins = range(start, start := start + len(piece))
             if isinstance(piece, list):
-                piece = KnownRows(piece, _fitting(names, piece), values.passed_on(piece, origins))
+                piece = KnownRows(
+                    piece, _fitting(names, piece[0]), values.passed_on(piece, origins)
+                )
             known.append(piece)
         return known
 
@@ -309,24 +345,44 @@ class Part:
     ) -> list[RowsOrBatch]:
         if step.columns and (batches := _batches_with(step.columns, pieces)):
             return [batch.select(step.columns) for batch in batches]  # No other is decoded.
-        given, edit = joined_pieces(pieces), step.function.fn
-        # A function's list is one value, unless the edit names the list's positions.
-        named = step.columns or [old for old, _ in step.renames or ()]
-        named = [step.coded.column] if step.coded else named
-        splits = given.names is None and bool(named) and "value" not in named
-        values, fields = by_name(given, splits)
+        given = joined_pieces(pieces)
         if step.beside:
             other = replace(step.beside, draws=self.draws) if self.draws else step.beside
-            made = other.mapped(other.stored_rows(rows), rows, follows, depth)
-            added, added_fields = by_name(joined_pieces(made), False)
-            values, fields = list(map(edit, values, added)), edit(fields, added_fields)
+            added = joined_pieces(other.mapped(other.stored_rows(rows), rows, follows, depth))
+            pairs = zip(given, added, strict=True)
+            results = [step.edited(a, given.names, named_values(b, added.names)) for a, b in pairs]
+            fields = step.edited_fields(given, named_fields(added))
         else:
-            values = list(map(edit, values))
-            fields = {**fields, step.coded.column: step.coded.field} if step.coded else edit(fields)
-        results = [shaped_like(*pair, splits) for pair in zip(given, values, strict=True)]
+            results = [step.edited(row, given.names) for row in given]
+            fields = step.edited_fields(given)
+        first, names = results[0]
         if step.check:
-            step.check(results[0])
-        return [_known(results, fields, has_keys=results[0] is values[0])]
+            step.check(first)
+        slots: Iterable[Slot] = fields
+        if names is not None:
+            slots = range(len(names)) if isinstance(first, tuple) else [None]
+        known = {s: f for s, f in zip(slots, fields.values(), strict=False) if f is not None}
+        return [KnownRows((row for row, _ in results), names, known)]
+
+    @cached_property
+    def maps_singly(self) -> bool:
+        """Whether `mapped_row` serves: no function takes a batch or draws, and none is beside."""
+        return not any(step.batch_size or step.rng or step.beside for step in self.steps)
+
+    def mapped_row(self, row: Any, number: int) -> Any:
+        """Do what `mapped` does for one stored row, at far less cost."""
+        names = None if self.shape in ("dict", "list") else self.table.names
+        for is_edit, steps in self._runs:
+            names = names if is_edit or isinstance(row, tuple) else None
+            for step in steps:
+                if is_edit:
+                    row, names = step.edited(row, names)
+                else:
+                    row = _call_on_one(step.function.fn, row, self.table, number)
+                if step.check:
+                    step.check(row)
+            names = names if is_edit else _fitting(names, row)
+        return row
 
     def _where(self, rows: Index, index: int) -> str:
         return self.table.where(int(rows[index]))
@@ -361,32 +417,18 @@ def _with_those_beside(step: Step) -> list[Step]:
     return [step, *(each for part in others for each in part.steps)]
 
 
-def _fitting(names: tuple[str, ...] | None, rows: list[Any]) -> tuple[str, ...] | None:
-    fits = names and rows and isinstance(rows[0], tuple) and len(rows[0]) == len(names)
-    return names if fits else None
+def _fitting(names: Names, row: Any) -> Names:
+    return names if names and isinstance(row, tuple) and len(row) == len(names) else None
 
 
-def by_name(rows: KnownRows, splits_list: bool) -> tuple[list[Any], dict[str, pa.Field | None]]:
-    """Return each row's values by column name, and each column's field if it is known."""
-    values = [named_values(row, rows.names, splits_list) for row in rows]
-    if values[0] is rows[0]:
-        return values, dict.fromkeys(values[0]) | {str(k): f for k, f in rows.fields.items()}
-    slots: Sequence[Slot] = range(len(values[0])) if isinstance(rows[0], tuple) else [None]
-    found = dict(zip(values[0], map(rows.fields.get, slots), strict=False))
-    return values, dict.fromkeys(values[0]) | ({} if splits_list and None in slots else found)
-
-
-def _known(rows: list[Any], fields: dict[str, pa.Field | None], has_keys: bool) -> KnownRows:
-    """Undo `by_name`."""
-    slots: Iterable[Slot] = fields
-    if not has_keys:
-        slots = range(len(fields)) if isinstance(rows[0], tuple) else [None]
-    kept = {
-        slot: field.with_name(name)
-        for slot, (name, field) in zip(slots, fields.items(), strict=False)
-        if field is not None
-    }
-    return KnownRows(rows, None if has_keys else tuple(fields), kept)
+def named_fields(rows: KnownRows, splits_list: bool = False) -> NamedFields:
+    """Return the columns of the first row, and any others whose fields are known."""
+    first, fields = rows[0], rows.fields
+    names = list(named_values(first, rows.names, splits_list))
+    if isinstance(first, Mapping):
+        return dict.fromkeys(names) | {s: f for s, f in fields.items() if isinstance(s, str)}
+    is_split = isinstance(first, tuple) or (splits_list and isinstance(first, list))
+    return {name: fields.get(at if is_split else None) for at, name in enumerate(names)}
 
 
 def joined_pieces(pieces: Sequence[RowsOrBatch], order: Array | None = None) -> KnownRows:

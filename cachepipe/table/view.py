@@ -31,9 +31,8 @@ from cachepipe.table.index import (
     pick,
 )
 from cachepipe.table.merging import in_pieces, joined, ordered, unified
-from cachepipe.table.parts import Part, RowsOrBatch, Step, joined_pieces, rows_of
+from cachepipe.table.parts import Part, RowsOrBatch, Step, joined_pieces
 from cachepipe.table.tables import MappedFile, MappedTable, Table
-from cachepipe.tracebacks import note_call
 
 # Rows are decoded in cuts that stay in the processor's cache.
 _CUT_BYTES = 2**20
@@ -221,9 +220,9 @@ class View:
         part = self.parts[0 if self.owners is None else self.owners[position]]
         if not part.steps and not part.new_shape:
             return part.table.row(row)
-        if self.draws is not None:
-            return self.rows(range(len(self))[position:][:1])[0]
-        return part.rows(range(row, row + 1))[0]
+        if part.maps_singly and not part.new_shape:
+            return part.mapped_row(part.table.row(row), row)
+        return self.rows(range(len(self))[position:][:1])[0]
 
     def where(self, position: int) -> str:
         """Name the stored row behind a position, for the note on an exception."""
@@ -249,8 +248,7 @@ class View:
         return joined_pieces([each for part, rows in groups for each in part.pieces(rows)], order)
 
     def __iter__(self) -> Iterator[Any]:
-        steps = self.steps
-        if steps and not any(step.batch_size or step.rng or step.beside for step in steps):
+        if self.known_names is None and all(part.maps_singly for part in self.parts):
             return self._mapped_one_by_one()
         return itertools.chain.from_iterable(map(self.rows, self._cuts()))
 
@@ -297,23 +295,14 @@ class View:
 
     def _mapped_one_by_one(self) -> Iterator[Any]:
         """Decode a cut at a time, but call the functions only for rows that are asked for."""
-        edited = {part for part in self.parts if any(step.is_edit for step in part.steps)}
         for cut in self._cuts():
             groups, order = self._groups(cut)
-            work = [[(part, row) for row in part.stored_rows(rows)] for part, rows in groups]
-            for position, (part, row) in enumerate(ordered(work, order), cut.start):
-                if part in edited:
-                    yield rows_of(part.mapped([row], self.index[position : position + 1]))[0]
-                    continue
-                for step in part.steps:
-                    try:
-                        row = step.function.fn(row)
-                    except Exception as error:
-                        note_call(error, step.function.fn, self.where(position))
-                        raise
-                    if step.check:
-                        step.check(row)
-                yield row
+            work = [
+                [*zip(itertools.repeat(part), part.stored_rows(rows), as_array(rows).tolist())]
+                for part, rows in groups
+            ]
+            for part, row, number in ordered(work, order):
+                yield part.mapped_row(row, number)
 
     def _groups(self, positions: Index) -> tuple[list[tuple[Part, Index]], Array | None]:
         """Return the rows to read of each part, and the order, if any, that then restores them."""

@@ -20,6 +20,7 @@ from cachepipe.engine.ops.base import OriginBlocks, runs
 from cachepipe.engine.ops.comparing import Values, digests_of, values_of
 from cachepipe.engine.run.blocks import Block, Gatherer, MemberBlock
 from cachepipe.engine.run.context import BuildContext
+from cachepipe.engine.run.dataset_blocks import as_one_view
 from cachepipe.engine.run.scheduler import run
 from cachepipe.errors import CachepipeError
 from cachepipe.extraction.members import StreamedMember
@@ -69,6 +70,8 @@ class _Others:
         digests = np.concatenate(found)
         self._positions = digests.argsort(kind="stable")
         self._digests = digests[self._positions]
+        self._leading = _leading(self._digests)
+        self._view = as_one_view(self._blocks)  # It is read at once, and not block by block.
         self._starts = np.array([0, *itertools.accumulate(map(len, self._blocks))])
         self.item_bytes = max((each.nbytes // len(each) for each in self._blocks), default=0) + 1
 
@@ -77,10 +80,21 @@ class _Others:
 
     def find(self, digests: Array) -> tuple[Array, Array]:
         """Return the rank of each digest's first match, and the number of its matches."""
-        first = self._digests.searchsorted(_sortable(digests), "left")
-        return first, self._digests.searchsorted(_sortable(digests), "right") - first
+        wanted = _sortable(digests)
+        leading = _leading(wanted)
+        first = self._leading.searchsorted(leading, "left")
+        counts = self._leading.searchsorted(leading, "right") - first
+        # Whole digests are slow to search, so only where half of one has found another.
+        found = np.flatnonzero(counts)
+        ends = self._digests[np.stack([first[found], first[found] + counts[found] - 1])]
+        for index in found[(ends != wanted[found]).any(0)].tolist():
+            first[index] = self._digests.searchsorted(wanted[index], "left")
+            counts[index] = self._digests.searchsorted(wanted[index], "right") - first[index]
+        return first, counts
 
     def items(self, ranks: Array) -> list[Any]:
+        if self._view is not None:
+            return self._view.rows(self._positions[ranks])
         positions, order = np.unique(self._positions[ranks], return_inverse=True)
         edges = positions.searchsorted(self._starts)
         found: list[Any] = []
@@ -214,6 +228,11 @@ def _first_held(block: Block) -> Any:
 
 def _sortable(digests: Array) -> Array:
     return digests.view("S16")[:, 0]
+
+
+def _leading(digests: Array) -> Array:
+    """Return numbers that sort as these sortable digests' first halves do."""
+    return np.ascontiguousarray(digests).view(">u8")[::2].astype(np.uint64)
 
 
 def _value(values: Values, index: int) -> Any:

@@ -2,7 +2,7 @@
 
 import functools
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from cachepipe.engine.run.bad_items import leave_out, require_tolerance
 from cachepipe.engine.run.blocks import ArrowBlock, Block, block_of
 from cachepipe.engine.run.item_locations import Container, Trail
 from cachepipe.plan.nodes import Node
+from cachepipe.table.concat import concat_views
 from cachepipe.table.index import Index, as_array, pick
 from cachepipe.table.merging import join_exactly
 from cachepipe.table.parts import Part, RowsOrBatch
@@ -147,6 +148,13 @@ def _blocks_in(view: View, run: range, trail: Trail) -> Iterator[Block]:
         yield from _in_turn(view.pieces(run), trail)
     else:
         yield block_of(view.known_rows(run), trail)
+
+
+def as_one_view(blocks: Sequence[Block]) -> View | None:
+    """Return the blocks' rows as one view, if they are all rows of one table."""
+    views = [b.content.view.select(b.content.chosen) for b in blocks if isinstance(b, DatasetBlock)]
+    parts = {part for view in views for part in view.parts}
+    return concat_views(views) if len(parts) == 1 and len(views) == len(blocks) else None
 
 
 def _pickles_small(table: Table) -> bool:

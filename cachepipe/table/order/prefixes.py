@@ -60,7 +60,7 @@ def refine_at_once(ranks: Array, rows: Array, matrix: Array) -> None:
     keys = np.hstack([own.astype(">u8")[:, None].view(np.uint8), matrix])
     order = (keys := keys.view(f"S{keys.shape[1]}")[:, 0]).argsort()
     own = own[order]
-    ranks[rows[order]] = own + _firsts(_is_first(keys[order])) - _firsts(_is_first(own))
+    ranks[rows[order]] = own + _firsts(_is_first(keys.take(order))) - _firsts(_is_first(own))
 
 
 def _is_first(keys: Array) -> Array:

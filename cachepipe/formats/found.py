@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -40,7 +40,7 @@ class AsArrow(NamedTuple):
         return self.names is None or set(names) <= set(self.names)
 
 
-Attempt = tuple[Chunk, Found | None]
+Parsed = TypeVar("Parsed")
 
 
 def is_worth_arrow(first: Chunk, *, is_typed: bool = False) -> bool:
@@ -49,14 +49,14 @@ def is_worth_arrow(first: Chunk, *, is_typed: bool = False) -> bool:
 
 
 def attempts(
-    parse: Callable[[Chunk], Found | None], chunks: Iterator[Chunk], threads: int
-) -> Generator[Attempt, None, None]:
+    parse: Callable[[Chunk], Parsed], chunks: Iterator[Chunk], threads: int
+) -> Generator[tuple[Chunk, Parsed], None, None]:
     """Yield each chunk with what `parse` made of it, in order, with threads working ahead."""
 
-    def attempt(chunk: Chunk) -> Attempt:
+    def attempt(chunk: Chunk) -> tuple[Chunk, Parsed]:
         return chunk, parse(chunk)
 
-    def started(pool: ThreadPoolExecutor) -> Iterator[Future[Attempt]]:
+    def started(pool: ThreadPoolExecutor) -> Iterator[Future[tuple[Chunk, Parsed]]]:
         try:
             for chunk in chunks:
                 yield pool.submit(attempt, chunk)

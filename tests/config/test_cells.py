@@ -14,7 +14,7 @@ from cachepipe import CachepipeError, Pipe, load
 from cachepipe.config.formats import Reading, dataset_of
 from cachepipe.engine.ops import read_place
 from cachepipe.formats import chunks, found
-from cachepipe.formats.text import csv_inference
+from cachepipe.formats.text import csv_inference, csv_table
 
 pd = pytest.importorskip("pandas")
 
@@ -375,3 +375,44 @@ def test_a_wide_table_keeps_each_value_in_its_column(monkeypatch):
     ]
     lines = [table[0], *([v if v is not None else "" for v in row.values()] for row in table)]
     assert_same(rows("a.csv", "".join(",".join(map(str, line)) + "\n" for line in lines)), table)
+
+
+@pytest.mark.usefixtures("either_reader")
+@pytest.mark.parametrize(
+    ("usual", "last", "expected", "passes"),
+    [
+        ("1;", "2;", [{"x": 1}, {"x": 2}], 1),
+        ("1;", "NA;", [{"x": 1}, {"x": None}], 1),
+        (";", "word;", [{"x": ""}, {"x": "word"}], 1),
+        ("1;", "2.5;", [{"x": 1.0}, {"x": 2.5}], 3),
+        ("1;", "007;", [{"x": "1"}, {"x": "007"}], 3),
+        ("NA;", "2;", [{"x": None}, {"x": 2}], 3),
+        ("1,500;", "2,5;", [{"x": 1.5}, {"x": 2.5}], 3),
+        ("1;", "2;a", [{"x": 1, "Unnamed: 2": ""}, {"x": 2, "Unnamed: 2": "a"}], 3),
+    ],
+)
+def test_a_long_file_is_read_once_unless_its_end_changes_a_type(
+    monkeypatch, usual, last, expected, passes
+):
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 400)
+    sizes, line_chunks = [], csv_table.line_chunks
+
+    def counted(*given, **options):
+        for chunk in line_chunks(*given, **options):
+            sizes.append(len(chunk.data))
+            yield chunk
+
+    monkeypatch.setattr(csv_table, "line_chunks", counted)
+    text = "id;x;\n" + f"row {'of words ' * 4};{usual}\n" * 500 + f"end;{last}\n"
+    got = load(write("a.csv", text)).drop_columns("id")
+    assert_same(got, [expected[0]] * 500 + [expected[1]])
+    assert sum(sizes) // len(text) == passes
+
+
+def test_a_split_that_was_read_once_still_gives_its_types_to_the_others(monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 100)
+    write("d/train.csv", "x,y\n" + "1,a\n" * 500 + f"{2**60},b\n")
+    write("d/test.csv", "x,y\n2,c\n")
+    assert_same(load("./d", "train")[-1:], [{"x": 2**60, "y": "b"}])
+    write("d/test.csv", "x,y\n2.5,c\n")
+    assert_same(load("./d", "test"), [{"x": "2.5", "y": "c"}])

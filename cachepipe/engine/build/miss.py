@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from cachepipe.engine.build import into_cache, into_remote
+from cachepipe.engine.ops.read_place import TypesMisjudged
 from cachepipe.engine.run import inputs
 from cachepipe.engine.run.bad_items import UntriedFailures
 from cachepipe.engine.run.session import Session
@@ -98,6 +99,8 @@ def obtain(
                 return done(entry, "built")
             bound, entry, status = into_cache.fetch_or_build(bound, session, check)
             return done(entry, status)
+        except TypesMisjudged:
+            continue  # its reader will now look at all rows first
         except UntriedFailures:
             if bound.retries:
                 raise

@@ -3,10 +3,13 @@
 import json
 from collections.abc import Generator, Iterator
 from contextlib import closing, nullcontext, suppress
+from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, cast
 
+from cachepipe.arrow.declared import Declared
 from cachepipe.arrow.encode import with_shape, written_shape
-from cachepipe.engine.ops.base import as_file, runs
+from cachepipe.engine.ops.base import Consumer, as_file, runs
 from cachepipe.engine.ops.read import ReadOp
 from cachepipe.engine.run.bad_items import leave_out
 from cachepipe.engine.run.blocks import ArrowBlock, Block
@@ -22,12 +25,14 @@ from cachepipe.sources.file import file_digest
 from cachepipe.threads import checkpoint
 
 if TYPE_CHECKING:
+    from cachepipe.formats.text.csv_fields import Fields
     from cachepipe.formats.text.csv_inference import Column
     from cachepipe.formats.text.csv_rows import Header
     from cachepipe.formats.text.csv_table import Table
     from cachepipe.formats.text.json_documents import Documents
 
 _MOST_SURVEYS = 1024
+_BLOCKS_FOR_A_GUESS = 4
 _TYPES = {"int": "int?", ".": "float?", ",": "float?", "bool": "bool?", None: "string"}
 
 
@@ -106,19 +111,27 @@ class AsFoundOp(ReadOp):
             )
 
 
+class TypesMisjudged(Exception):
+    """A row does not fit the types that its file's start showed, so the build must start over."""
+
+
 class _Survey(NamedTuple):
     header: "Header | None"
     columns: dict[str, "Column"]
 
 
-# By a file's digest and name, the node's key, and whether bad lines were passed over. The splits
-# of a place all need the same ones.
-_surveys: dict[tuple[str, str, str, bool], _Survey] = {}
+# A file's digest and name, the node's key, and whether bad lines were passed over.
+_SurveyKey = tuple[str, str, str, bool]
+_surveys: dict[_SurveyKey, _Survey] = {}  # the splits of a place all need the same ones
 
 
 @runs(ReadInferringTypes)
 class InferringOp(AsFoundOp):
-    """Reads every file for its types, and then again for its rows, so that no row is held."""
+    """Reads every file for its types, and then again for its rows, so that no row is held.
+
+    If the rows go straight to the writer, only a file's start is read twice. The other rows are
+    checked as they are given, and one that changes a type makes the build start over.
+    """
 
     def __init__(self, node: ReadInferringTypes, context: BuildContext) -> None:
         super().__init__(node, context)
@@ -126,7 +139,16 @@ class InferringOp(AsFoundOp):
         self._files: list[Block] = []
         self._columns: dict[str, Column] = {}
         self._first_header: Header | None = None
-        self._is_for_types = False
+        self._is_for_types = self._may_guess = False
+        self._misjudged = context.session.misjudged
+        self._guesses: dict[_SurveyKey, _Survey] = {}  # from the starts of longer files
+        self._unused: set[str] = set()  # the columns that some file leaves out while they are empty
+        self._being_read: _SurveyKey
+
+    def feeds(self, consumer: Consumer) -> None:
+        super().feeds(consumer)
+        is_stored = isinstance(consumer, Declared) and not (self._is_peek or self._node.skips)
+        self._may_guess = is_stored and self._key not in self._misjudged
 
     def push(self, block: Block) -> Iterator[Block]:
         for index, item in enumerate(block.items()):
@@ -159,11 +181,15 @@ class InferringOp(AsFoundOp):
         for name, column in columns.items():
             self._columns[name] = self._columns.get(name, column).merged(column)
 
+    def _survey_key(self, file: Any, skips_lines: bool) -> _SurveyKey:
+        return file_digest(file), file.name, self._key, skips_lines
+
     def _survey(self, file: Any, block: Block, *, skips_lines: bool = False) -> _Survey:
         from cachepipe.formats.text.csv_inference import survey
 
-        if known := _surveys.get(key := (file_digest(file), file.name, self._key, skips_lines)):
+        if known := _surveys.get(key := self._survey_key(file, skips_lines)):
             return known
+        most = _BLOCKS_FOR_A_GUESS if self._may_guess and not self._is_for_types else None
         with self._opened(file, Inside("line", block.trail)) as stream:
             table = self._table(stream, file.name)
             names = [name for name in table.names if not self._dtype.get(name)]
@@ -173,20 +199,27 @@ class InferringOp(AsFoundOp):
                 # Bad lines are listed when the rows are read.
                 bad_lines.listening(lambda *_: None) if skips_lines else nullcontext(),
             ):
-                batches = map(_rows_in, founds)
+                batches = map(_rows_in, islice(founds, most))
                 columns = survey(batches, header, names, table.decimals, table.missing)
-        if len(_surveys) >= _MOST_SURVEYS:
-            _surveys.clear()
-        _surveys[key] = found = _Survey(table.header, columns)
+                is_final = all(c.is_text for c in columns.values()) or next(founds, None) is None
+        found = _Survey(table.header, columns)
+        if is_final:
+            _remember(key, found)
+        else:
+            self._guesses[key] = found
         return found
 
     def flush(self) -> Iterator[Block]:
         files, self._files, self._has_checked = self._files, [], True
         for block in files:
+            self._being_read = key = self._survey_key(*block.items(), False)
             yield from super().push(block)
+            if proved := self._guesses.pop(key, None):
+                _remember(key, proved)
 
     def _table_rows(self, table: "Table") -> Generator[Found, None, None]:
         decimal, types, commas = self._node.options.get("decimal"), {}, set()
+        self._unused.update(table.unused)
         for name in table.names:
             if stated := self._dtype.get(name):
                 types[name] = stated
@@ -195,7 +228,32 @@ class InferringOp(AsFoundOp):
                 types[name] = _TYPES[kind]
                 commas |= {name} if kind == "," else set()
         self._types = tuple(types.items())
-        return table.rows(self._types, self._arrow, frozenset(commas))
+        return table.rows(self._types, self._arrow, frozenset(commas), partial(self._check, table))
+
+    def _check(self, table: "Table", rows: "list[Any] | Fields") -> None:
+        """Add rows to their file's survey, if that was a guess. They must leave all types alone."""
+        from cachepipe.formats.text.csv_inference import survey
+
+        if not ((guess := self._guesses.get(self._being_read)) and table.header):
+            return
+        decimal = self._node.options.get("decimal")
+        names = [name for name, column in guess.columns.items() if not column.is_text]
+        found = survey([rows], table.header.names, names, table.decimals, table.missing)
+        for name, column in found.items():
+            guess.columns[name] = guess.columns[name].merged(column)
+            before = self._columns[name]
+            if (after := before.merged(column)) != before:
+                self._columns[name] = after
+                appears = name in self._unused and after.is_filled != before.is_filled
+                if appears or after.kind(decimal) != before.kind(decimal):
+                    self._misjudged.add(self._key)
+                    raise TypesMisjudged
+
+
+def _remember(key: _SurveyKey, survey: _Survey) -> None:
+    if len(_surveys) >= _MOST_SURVEYS:
+        _surveys.clear()
+    _surveys[key] = survey
 
 
 def _rows_in(found: Found) -> Any:

@@ -52,6 +52,7 @@ class Session:
         self.once, self._made = Once(), Once()
         # The URLs whose digest only a download can tell, and which the shard pipeline will fetch.
         self.left_to_shards: set[tuple[Path, Wanted]] = set()
+        self.misjudged: set[str] = set()  # the keys of readers that are not to guess types again
         self._executors: list[Executor] = []
         self.scratch, self.followers = Scratch(spares_root=self.is_peek), Followers()
         self._claims, self._mapped = Claims(), deque[object](maxlen=_MOST_MAPPED)

@@ -33,7 +33,7 @@ class CsvParser:
     columns: CsvColumns | None
     arrow: AsArrow
 
-    def parse(self, chunk: Chunk) -> Found | None:
+    def parse(self, chunk: Chunk) -> tuple[Found, Fields] | None:
         fields = fields_of(chunk.data, self.marks)
         if fields is None or (self.quoting_in_doubt and self._may_swallow_rows(fields)):
             return None
@@ -45,7 +45,7 @@ class CsvParser:
         if self.columns and self._may_refuse(fields, names, self.columns, chunk.file):
             return None
         if self.arrow.is_for_survey:
-            return Found(fields, fields.lines + (chunk.line - 1))
+            return Found(fields, fields.lines + (chunk.line - 1)), fields
         if self.columns:
             arrays = _converted(fields, names, self.columns, chunk.file)
         else:
@@ -53,7 +53,7 @@ class CsvParser:
         if not arrays or ((self.header or self.columns) and not self.arrow.allows(list(arrays))):
             return None
         batch = pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays))
-        return Found(batch, fields.lines + (chunk.line - 1))
+        return Found(batch, fields.lines + (chunk.line - 1)), fields
 
     def _names(self, fields: Fields) -> list[str]:
         if self.header is not None:

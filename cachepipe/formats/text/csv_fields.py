@@ -52,7 +52,7 @@ def whole_rows(chunks: Iterator[Chunk], marks: Marks, width: int) -> Iterator[Ch
     Each column costs time in each chunk, so those of a table of great `width` are joined.
     """
     most = LINE_BYTES.value - 2 * CHUNK_BYTES  # only Python would notice a row past the limit
-    least = min(width * CHUNK_BYTES // _COLUMNS_FOR_EACH_CHUNK, most // 8)
+    least = min(width // _COLUMNS_FOR_EACH_CHUNK * CHUNK_BYTES, most // 8)
     held: list[Chunk] = []
     size, is_open = 0, False
     while True:

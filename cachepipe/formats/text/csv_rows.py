@@ -7,7 +7,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain
@@ -21,9 +21,11 @@ from cachepipe.formats.chunks import CHUNK_BYTES, Chunk, count_of, line_chunks
 from cachepipe.formats.found import AsArrow, Found, attempts, converted, is_worth_arrow
 from cachepipe.formats.text.columns import CsvColumns
 from cachepipe.formats.text.csv_arrow import CsvParser
-from cachepipe.formats.text.csv_fields import marks_of, whole_rows
+from cachepipe.formats.text.csv_fields import Fields, marks_of, whole_rows
 from cachepipe.formats.text.csv_layout import check_layout, is_blank, used_width
 from cachepipe.limits import LINE_BYTES
+
+Check = Callable[[list[Any] | Fields], None]
 
 _PLAIN_QUOTES = "If quotes are ordinary text in this file, set quoting=csv.QUOTE_NONE."
 # The csv module refuses a carriage return inside a field, so it is shown a character that no
@@ -104,11 +106,14 @@ class CsvReader:
         header: "Header | None",
         columns: CsvColumns | None,
         arrow: AsArrow | None,
+        check: Check = lambda rows: None,
     ) -> Iterator[Found]:
+        """`check` is shown all rows in order, as they are in the file, before any is given."""
         convert = columns and columns.converter(self._name)
 
         def in_python(chunk: Chunk, following: Iterator[Chunk]) -> Iterator[Found]:
             for found in self._read(chunk, following, header):
+                check(found.rows)
                 yield converted(found, convert, read_csv, self._name) if convert else found
 
         marks = marks_of(self._dialect) if arrow and self._suits_arrow(columns, arrow) else None
@@ -121,8 +126,13 @@ class CsvReader:
         chunks = whole_rows(chunks, marks, len(names or ()))
         with closing(attempts(parser.parse, chunks, arrow.threads)) as parsed:
             following = (chunk for chunk, _ in parsed)
-            for chunk, found in parsed:
-                yield from [found] if found else in_python(chunk, following)
+            for chunk, result in parsed:
+                if result is None:
+                    yield from in_python(chunk, following)
+                    continue
+                found, fields = result
+                check(fields)
+                yield found
 
     def _suits_arrow(self, columns: CsvColumns | None, arrow: AsArrow) -> bool:
         if self._keeps_blanks or (columns and columns.na_values):

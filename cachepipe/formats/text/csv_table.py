@@ -15,7 +15,7 @@ from cachepipe.formats.text.column_types import NO_VALUE
 from cachepipe.formats.text.columns import CsvColumns, Types, spellings_of
 from cachepipe.formats.text.csv_header import distinct_names, reads_as_data
 from cachepipe.formats.text.csv_layout import Quotes
-from cachepipe.formats.text.csv_rows import CsvReader, Header, allow_long_fields
+from cachepipe.formats.text.csv_rows import Check, CsvReader, Header, allow_long_fields
 
 _SEP_LINE = re.compile(rb'("?)sep=([^\r\n"])\1[,;\t]*\r?\n', re.IGNORECASE)  # as Excel reads it
 
@@ -118,7 +118,11 @@ class Table:
         return needed if found else types
 
     def rows(
-        self, types: Types | None, arrow: AsArrow | None, commas: frozenset[str] = frozenset()
+        self,
+        types: Types | None,
+        arrow: AsArrow | None,
+        commas: frozenset[str] = frozenset(),
+        check: Check = lambda rows: None,
     ) -> Generator[Found, None, None]:
         """Yield dicts of the columns in `types`, or with None all fields as they are."""
         na_values = frozenset(self._options.na_values or () if types else ())
@@ -127,12 +131,14 @@ class Table:
         if self._quotes is Quotes.ABSENT:
             with_quotes: list[Chunk] = []
             plain = self._until_quotes(chunks, with_quotes)
-            yield from self._reader().found(plain, self.header, self._in_doubt(columns), arrow)
+            yield from self._reader().found(
+                plain, self.header, self._in_doubt(columns), arrow, check
+            )
             if not with_quotes:
                 return
             self._settle_quoting(with_quotes[0].text(), is_start=False)
             chunks = chain(with_quotes, chunks)
-        yield from self._reader().found(chunks, self.header, self._in_doubt(columns), arrow)
+        yield from self._reader().found(chunks, self.header, self._in_doubt(columns), arrow, check)
 
     def _reader(self) -> CsvReader:
         keeps_blanks = not self._options.skip_blank_lines

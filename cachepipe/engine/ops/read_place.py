@@ -212,7 +212,8 @@ class InferringOp(AsFoundOp):
     def flush(self) -> Iterator[Block]:
         files, self._files, self._has_checked = self._files, [], True
         for block in files:
-            self._being_read = key = self._survey_key(*block.items(), False)
+            (file,) = block.items()
+            self._being_read = key = self._survey_key(file, self._node.skips)
             yield from super().push(block)
             if proved := self._guesses.pop(key, None):
                 _remember(key, proved)

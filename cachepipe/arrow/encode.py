@@ -12,7 +12,7 @@ from cachepipe.arrow.decode import batch_rows, batch_shape
 from cachepipe.arrow.infer import dict_keys, infer
 from cachepipe.arrow.json_exchange import exported
 from cachepipe.arrow.json_text import fits_json
-from cachepipe.arrow.labels import names_for_datasets
+from cachepipe.arrow.labels import names_for_datasets, with_names_of
 from cachepipe.arrow.passed_on import Fields, Slot, in_type
 from cachepipe.arrow.schema import conform, conform_column
 from cachepipe.arrow.typed import typed
@@ -98,7 +98,8 @@ def encode(
     for position, (name, values) in enumerate(split.items()):
         slot: Slot = name if shape == "dict" else None if shape == "value" else position
         if name in declared:
-            encoded.append((declared[name], _typed_column(values, declared[name])))
+            field = declared[name] if schema else with_names_of(declared[name], kept.get(slot))
+            encoded.append((field, _typed_column(values, field)))
         elif slot in kept and (array := in_type(values, kept[slot].type)) is not None:
             encoded.append((kept[slot].with_name(name), array))
         else:
@@ -175,7 +176,8 @@ def _encode_batch(
             f.name: f.with_type(storable_type(f.type, keep_text=is_exact)) for f in batch.schema
         }
         order = names or own
-        fields |= {name: pa.field(name, types[name]) for name in order if name in types}
+        given = (pa.field(name, types[name]) for name in order if name in types)
+        fields |= {each.name: with_names_of(each, fields.get(each.name)) for each in given}
         listed = [fields.get(name, pa.field(name, pa.null())) for name in order]
         schema = pa.schema(listed, batch.schema.metadata)
     return conform(batch, schema, is_declared=True), shape

@@ -32,6 +32,12 @@ def with_names(field: pa.Field, names: Sequence[Name] | None) -> pa.Field:
     return field.with_metadata(metadata) if metadata else field.remove_metadata()
 
 
+def with_names_of(field: pa.Field, given: pa.Field | None) -> pa.Field:
+    """Labels that are stored in another type of integer keep their names."""
+    keeps = given is not None and has_names(given) and pa.types.is_integer(field.type)
+    return with_names(field, names_in(given)) if keeps else field
+
+
 def with_common_names(field: pa.Field, *both: pa.Field) -> pa.Field:
     """Name the labels only if both fields name them alike. A column of None has no say."""
     if not any(map(has_names, both)):

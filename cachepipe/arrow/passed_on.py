@@ -21,7 +21,8 @@ from cachepipe.arrow.typed import is_never_inferred, typed
 from cachepipe.arrow.types import Misfit
 
 # Where a column's value is in a row: a dict's key, a tuple's position, or None for the whole row.
-Slot = str | int | None
+# Within the pairs of a `join`, it is a side and the slot there.
+Slot = str | int | None | tuple[int, Any]
 Fields = Mapping[Slot, pa.Field]
 
 _INFERRED = {kind.id for kind in (pa.string(), pa.binary(), pa.int64(), pa.float64(), pa.bool_())}
@@ -42,12 +43,35 @@ def fields_to_keep(batch: pa.RecordBatch) -> Fields:
     }
 
 
+def common_fields(each: Sequence[Fields]) -> Fields:
+    """Return the fields of several blocks together. Labels keep names only if all have the same."""
+    fields = {slot: field for known in each for slot, field in known.items()}
+    return {
+        slot: labels.with_common_names(
+            field, *(known.get(slot, field.remove_metadata()) for known in each)
+        )
+        for slot, field in fields.items()
+    }
+
+
+def are_same_fields(first: Fields, second: Fields) -> bool:
+    """Unlike `==`, this heeds the names of labels."""
+    return first == second and all(f.equals(second[s], True) for s, f in first.items())
+
+
+def labels_in_pairs(*sides: Fields) -> Fields:
+    """Return where the pairs of these sides' rows have labels."""
+    slots = ((side, *each) for side, fields in enumerate(sides) for each in fields.items())
+    return {(side, slot): field for side, slot, field in slots if labels.has_names(field)}
+
+
 class GivenValues:
     """The values of some columns in the rows that a function is about to get."""
 
     def __init__(self, rows: Sequence[Any], fields: Fields) -> None:
         self._fields = fields
         self._values = {slot: _values_at(rows, slot) for slot in fields}
+        self._labels = {slot: field for slot, field in fields.items() if labels.has_names(field)}
 
     def passed_on(self, results: Sequence[Any], origins: Sequence[int]) -> Fields:
         """Return the fields that the results keep. `origins` has the row that gave each result."""
@@ -63,7 +87,20 @@ class GivenValues:
                 if is_kept or (source == slot and _holds_maps(field.type)):
                     kept[slot] = field
                     break
+            if slot not in kept and self._labels and int in map(type, values):
+                kept |= {slot: each for each in self._moved_labels(results[0], values, origins)}
         return kept
+
+    def _moved_labels(
+        self, first: Any, values: list[Any], origins: Sequence[int]
+    ) -> list[pa.Field]:
+        """Find labels that have left their slot, by their values. They keep only their names."""
+        return [
+            pa.field(field.name, pa.int64(), metadata=field.metadata)
+            for source, field in self._labels.items()
+            if not _has_slot(first, source)
+            if all(map(is_, values, map(self._values[source].__getitem__, origins)))
+        ]
 
     def _sources_of(self, slot: Slot, values: list[Any], origins: Sequence[int]) -> list[Slot]:
         """Return the columns that `values` may come from: that of their slot, or a renamed one."""
@@ -126,9 +163,18 @@ def _slots_of(row: Any) -> Iterable[Slot]:
     return range(len(row)) if isinstance(row, tuple) else [None]
 
 
+def _has_slot(row: Any, slot: Slot) -> bool:
+    if isinstance(row, Mapping):
+        return slot in row
+    return isinstance(slot, int) if isinstance(row, tuple) else slot is None
+
+
 def _values_at(rows: Sequence[Any], slot: Slot) -> list[Any]:
     if slot is None:
         return list(rows)
+    if isinstance(slot, tuple):
+        sides = _values_at(rows, slot[0])  # A row that has no match has None for a label.
+        return [None if side is None else _values_at([side], slot[1])[0] for side in sides]
     if isinstance(slot, str):
         return [row.get(slot) if isinstance(row, dict | Mapping) else _ABSENT for row in rows]
     return [

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from cachepipe.arrow.decode import assemble
-from cachepipe.arrow.labels import Name
 from cachepipe.table.index import as_array, as_run
+from cachepipe.table.labels import check_numbered_alike
 from cachepipe.table.parts import Part
 from cachepipe.table.shapes import ShapeCheck
 from cachepipe.table.view import View
@@ -18,7 +18,7 @@ def concat_views(views: Sequence[View]) -> View:
     filled = [view for view in views if len(view.index)]
     if len(filled) < 2:
         return (filled or views)[0]
-    _check_label_names([view.parts[0] for view in filled])
+    check_numbered_alike(filled)
     numbers = dict(zip(filled[0].parts, itertools.count()))
     owners = []
     for view in filled:
@@ -34,18 +34,6 @@ def concat_views(views: Sequence[View]) -> View:
     if len(parts) == 1:
         return View(parts, as_run(index), None, names, marks)
     return View(parts, index, np.concatenate(owners), names, marks)
-
-
-def _check_label_names(parts: list[Part]) -> None:
-    known: dict[str, list[Name]] = {}
-    for table in dict.fromkeys(part.table for part in parts if not part.steps):
-        for column, names in table.label_names().items():
-            if known.setdefault(column, names) != names:
-                raise ValueError(
-                    f"These datasets number the labels in {column!r} differently, so one "
-                    "number would mean two things. Give each the same names first, with "
-                    f"encode_labels({column!r}, names)."
-                )
 
 
 def _of_one_shape(parts: list[Part], settled: int) -> tuple[Part, ...]:

@@ -1,6 +1,8 @@
 """`Dataset.encode_labels` and `Dataset.label_names`."""
 
-from collections.abc import Iterable, Iterator, Mapping, Set
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,12 +10,13 @@ import numpy as np
 from cachepipe.arrow.encode import KnownRows
 from cachepipe.arrow.labels import Name, names_in
 from cachepipe.arrow.passed_on import Slot
+from cachepipe.arrow.types import Array
 from cachepipe.table.coding import CodedTable, Coding
 from cachepipe.table.column_reads import columns_of
 from cachepipe.table.composed import side_by_side
 from cachepipe.table.index import as_array
 from cachepipe.table.parts import Part, RowsOrBatch, Step
-from cachepipe.table.selection import check_columns
+from cachepipe.table.selection import check_columns, named_values
 from cachepipe.table.view import View
 
 _UNLABELLED = -1  # as in the Hub's test splits
@@ -85,12 +88,50 @@ def _telling_rows(view: View, number: int) -> Iterator[Any]:
     """Yield a row of each stored label, as a function may change some labels and not others."""
     index = as_array(view.index)
     own = index if view.owners is None else index[view.owners == number]
-    chosen = set(own[:1].tolist())
+    chosen: set[int] = set()
     for table in () if view.streamed else (part.table for part in view.parts[number].walk()):
         for name in table.label_names():
             values = table.only((name,)).values(own)[0]
-            chosen.update(dict(zip(values, own.tolist(), strict=True)).values())
-    return (range(row, row + 1) for row in sorted(chosen))
+            rows = dict(zip(values, own.tolist(), strict=True))
+            chosen.update(row for label, row in rows.items() if label is not None)
+    if not view.streamed:
+        chosen.update(_rows_of_coded_labels(view.parts[number], own))
+    return (range(row, row + 1) for row in sorted(chosen) or own[:1].tolist())
+
+
+def _rows_of_coded_labels(part: Part, rows: Array) -> Iterator[int]:
+    """Labels that were numbered between two functions are found only by calling the first."""
+    for at, step in enumerate(part.steps):
+        if step.coded and not all(later.is_edit for later in part.steps[at:]):
+            before = View((replace(part, steps=part.steps[: at + 1]),), rows, None, None)
+            unseen = set(range(len(step.coded.names)))
+            for row, found in zip(rows.tolist(), before.only(step.coded.column), strict=True):
+                if (label := next(iter(named_values(found, None).values()))) in unseen:
+                    unseen.remove(label)
+                    yield row
+                if not unseen:
+                    break
+
+
+def check_numbered_alike(views: Sequence[View]) -> None:
+    """Refuse to concatenate datasets in which one number would mean two things."""
+    stored = [[each.table.label_names() for each in view.parts[0].walk()] for view in views]
+    coded = [
+        {s.coded.column: list(s.coded.names) for s in v.parts[0].steps if s.coded} for v in views
+    ]
+    known: dict[str, list[Name]] = {}
+    for names in itertools.chain(*stored, coded):
+        for column in [
+            column for column, own in names.items() if known.setdefault(column, own) != own
+        ]:
+            # A map may have numbered them anew, and then they have no names.
+            kept = (_names_of(view, column) for view in views if column in columns_of(view))
+            if len({tuple(each) for each in kept if each is not None}) > 1:
+                raise ValueError(
+                    f"These datasets number the labels in {column!r} differently, so one "
+                    "number would mean two things. Give each the same names first, with "
+                    f"encode_labels({column!r}, names)."
+                )
 
 
 def _values_in(view: View, column: str) -> list[Any]:

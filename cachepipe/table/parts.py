@@ -14,14 +14,13 @@ from cachepipe.arrow.conflicts import RowConflict
 from cachepipe.arrow.decode import batch_rows
 from cachepipe.arrow.encode import KnownRows, Names, encode, with_shape
 from cachepipe.arrow.json_exchange import imported
-from cachepipe.arrow.labels import has_names, with_common_names
-from cachepipe.arrow.passed_on import Fields, GivenValues, Slot, fields_to_keep
+from cachepipe.arrow.labels import has_names
+from cachepipe.arrow.passed_on import Fields, GivenValues, Slot, common_fields, fields_to_keep
 from cachepipe.arrow.typed import is_never_inferred
 from cachepipe.arrow.types import Array, Shape
 from cachepipe.keys import Function, versioned
 from cachepipe.reads.hooks import calls_user_code, watched
 from cachepipe.table.coding import Coding, code_labels
-from cachepipe.table.composed import renamed
 from cachepipe.table.index import Draws, Index
 from cachepipe.table.merging import ordered
 from cachepipe.table.selection import (
@@ -250,6 +249,8 @@ class Part:
             return Part(self.table, (*self.steps, step), self.new_shape)
         if step.columns:
             return replace(self, table=self.table.only(step.columns))
+        from cachepipe.table.composed import renamed  # A hit does without it.
+
         columns = step.function.fn({name: name for name in self.table.names})
         return replace(self, table=renamed(self.table, columns))
 
@@ -432,17 +433,13 @@ def named_fields(rows: KnownRows, splits_list: bool = False) -> NamedFields:
 
 
 def joined_pieces(pieces: Sequence[RowsOrBatch], order: Array | None = None) -> KnownRows:
-    """Return the pieces' rows. A column keeps its labels' names only if every piece has them."""
+    """Return the pieces' rows, with what is known of them all."""
     first = pieces[0]
     if len(pieces) == 1 and isinstance(first, KnownRows):
         return first
     each = [p.fields if isinstance(p, KnownRows) else fields_to_keep(p) for p in pieces]
-    fields = {slot: field for known in each for slot, field in known.items()}
-    for slot, kept in list(fields.items()):
-        absent = pa.field(kept.name, kept.type)
-        fields[slot] = with_common_names(kept, *(known.get(slot, absent) for known in each))
     names = first.names if isinstance(first, KnownRows) else None
-    return KnownRows(ordered([rows_of(pieces)], order), names, fields)
+    return KnownRows(ordered([rows_of(pieces)], order), names, common_fields(each))
 
 
 def _encoded(piece: RowsOrBatch, fields: Fields) -> pa.RecordBatch:

@@ -54,7 +54,7 @@ def ship(
         already = cloudpickle.list_registry_pickle_by_value()
         own = [
             module
-            for name, module in list(sys.modules.items())
+            for name, module in sys.modules.copy().items()
             if "." not in name and name not in already and not is_library(name)
             if isinstance(module, ModuleType) and module.__name__ == name
         ]
@@ -132,7 +132,7 @@ class _Sender(cloudpickle.Pickler):  # type: ignore[misc]
                 if not is_library(top):
                     self._imported += [
                         module
-                        for loaded, module in list(sys.modules.items())
+                        for loaded, module in sys.modules.copy().items()
                         if loaded.partition(".")[0] == top and module not in self._imported
                     ]
 

@@ -65,7 +65,7 @@ def _default_of(variable: ContextVar[Any]) -> object:
 
 @functools.lru_cache(maxsize=1024)
 def _home_of(variable: ContextVar[Any]) -> Home | None:
-    for name, module in list(sys.modules.items()):
+    for name, module in sys.modules.copy().items():
         # Reading an attribute in the usual way would make a lazy module load.
         if issubclass(type(module), ModuleType):
             for attribute, value in object.__getattribute__(module, "__dict__").copy().items():

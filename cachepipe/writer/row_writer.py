@@ -10,6 +10,7 @@ import pyarrow as pa
 from cachepipe.arrow.declared import Declared
 from cachepipe.arrow.encode import KnownRows, Shape, encode
 from cachepipe.arrow.files import read_batches
+from cachepipe.arrow.passed_on import are_same_fields
 from cachepipe.arrow.schema import (
     RowConflict,
     RowType,
@@ -115,7 +116,8 @@ class RowWriter:
         if not (count := len(rows)):
             return
         known = (rows.names, rows.fields) if isinstance(rows, KnownRows) else (None, {})
-        if known != (self._items.names, self._items.fields) or not isinstance(rows, list):
+        is_alike = known[0] == self._items.names and are_same_fields(known[1], self._items.fields)
+        if not is_alike or not isinstance(rows, list):
             self.encode_held()
             self._items = KnownRows([], *known)
         first = self.rows + self._left_out

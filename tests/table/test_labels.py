@@ -173,3 +173,58 @@ def test_names_survive_a_parquet_file(tmp_path):
 def test_mistakes_are_named(values, arguments, said):
     with pytest.raises((TypeError, ValueError), match=said):
         Dataset.from_arrays(pet=values).encode_labels(*arguments)
+
+
+def as_tuples():
+    return Dataset.from_arrays(n=range(200), pet=PETS).encode_labels("pet")
+
+
+MOVES = {
+    "renamed": lambda ds: Pipe(ds).map(lambda row: {"n": row["n"], "y": row["pet"]}),
+    "renamed in a view": lambda ds: ds.map(lambda row: {"n": row["n"], "y": row["pet"]}),
+    "from a tuple": lambda _: Pipe(as_tuples()).map(lambda row: {"n": row[0], "y": row[1]}),
+    "selected from a tuple": lambda _: (
+        as_tuples().map(tuple).select_columns("pet", "n").rename_columns({"pet": "y"})
+    ),
+    "left of a join": lambda ds: (
+        Pipe(ds).join(stored(), "n").map(lambda pair: {"n": pair[1]["n"], "y": pair[0]["pet"]})
+    ),
+    "right of a join": lambda ds: (
+        Pipe(stored())
+        .join(ds[9:].rename_columns({"pet": "y"}), "n", missing="keep")
+        .map(lambda pair: {**pair[0], **(pair[1] or {"y": None})})
+    ),
+}
+
+
+@pytest.mark.parametrize("move", MOVES.values(), ids=MOVES)
+def test_names_follow_labels_to_another_column(move):
+    moved = move(stored().encode_labels("pet")).cache("moved")
+    assert moved.label_names("y") == NAMES
+    with pytest.raises(ValueError, match="no label names"):
+        moved.label_names("n")
+
+
+def test_names_outlive_a_narrower_type():
+    coded = stored().encode_labels("pet")
+    for rows in coded, Pipe(coded).map(dict):
+        assert rows.cache("narrow", schema={"pet": pa.int8()}).label_names("pet") == NAMES
+
+
+def test_mapped_labels_that_are_numbered_differently_never_share_names():
+    first, second = stored().encode_labels("pet"), stored().encode_labels("pet", NAMES[::-1])
+    with pytest.raises(ValueError, match="number the labels in 'pet' differently"):
+        concat([first.map(dict), second.map(dict)])
+    turned = second.map(lambda row: {**row, "pet": 2 - row["pet"]})
+    assert numbers(concat([first, turned])) == NUMBERS * 2
+    both = Pipe(first).concat(second)
+    for rows in both.map(dict), both.map(list, batch_size=400):
+        with pytest.raises(ValueError, match="no label names"):
+            rows.cache("both").label_names("pet")
+
+
+def test_a_function_that_changes_one_label_drops_names_that_were_given_after_a_map():
+    coded = stored().map(dict).encode_labels("pet")
+    assert coded.map(dict).label_names("pet") == NAMES
+    with pytest.raises(ValueError, match="no label names"):
+        coded.map(lambda row: {**row, "pet": min(row["pet"], 1)}).label_names("pet")

@@ -60,7 +60,7 @@ def fields_by_name(block: Block, names: list[str]) -> dict[str, pa.Field]:
     return {
         slot if isinstance(slot, str) else names[slot or 0]: field
         for slot, field in block.fields.items()
-        if isinstance(slot, str) or (slot or 0) < len(names)
+        if not isinstance(slot, tuple) and (isinstance(slot, str) or (slot or 0) < len(names))
     }
 
 

@@ -15,10 +15,11 @@ import pyarrow as pa
 
 from cachepipe.arrow.decode import python_values
 from cachepipe.arrow.equality import digests
+from cachepipe.arrow.passed_on import common_fields, labels_in_pairs
 from cachepipe.arrow.types import Array, is_json
 from cachepipe.engine.ops.base import OriginBlocks, runs
 from cachepipe.engine.ops.comparing import Values, digests_of, values_of
-from cachepipe.engine.run.blocks import Block, Gatherer, MemberBlock
+from cachepipe.engine.run.blocks import Block, Gatherer, KnownBlock, MemberBlock
 from cachepipe.engine.run.context import BuildContext
 from cachepipe.engine.run.dataset_blocks import as_one_view
 from cachepipe.engine.run.scheduler import run
@@ -70,6 +71,7 @@ class _Others:
         digests = np.concatenate(found)
         self._positions = digests.argsort(kind="stable")
         self._digests = digests[self._positions]
+        self.fields = common_fields([block.fields for block in self._blocks])
         self._leading = _leading(self._digests)
         self._view = as_one_view(self._blocks)  # It is read at once, and not block by block.
         self._starts = np.array([0, *itertools.accumulate(map(len, self._blocks))])
@@ -134,9 +136,11 @@ def _join(node: Join, context: BuildContext) -> OriginBlocks:
                 if not len(kept):
                     continue
                 block, first, counts = block.take(kept), first[kept], counts[kept]
+            labels = labels_in_pairs(block.fields, {} if node.many else others.fields)
             start, matches = 0, _matches(others, first, counts, node.many)
             for pairs in gather(zip(block.items(), matches, strict=True)):
-                yield Block(pairs, block.trail.slice(start, start := start + len(pairs)))
+                trail = block.trail.slice(start, start := start + len(pairs))
+                yield KnownBlock(pairs, trail, None, labels) if labels else Block(pairs, trail)
     if _cannot_match(kinds, others.kinds):
         raise _other_kinds(f"this pipe's keys are {' and '.join(sorted(kinds))}", others)
 

@@ -11,7 +11,7 @@ from cachepipe.arrow.conflicts import RowConflict
 from cachepipe.arrow.decode import batch_shape
 from cachepipe.arrow.encodings import concat_batches
 from cachepipe.arrow.json_exchange import retyped
-from cachepipe.arrow.passed_on import Fields
+from cachepipe.arrow.passed_on import Fields, common_fields
 from cachepipe.arrow.schema import conform
 from cachepipe.arrow.types import with_large_offsets
 from cachepipe.engine.run.blocks import Block
@@ -51,7 +51,7 @@ class JoinedBlock(Block):
 
     @property
     def fields(self) -> Fields:
-        return {slot: field for piece in self.content for slot, field in piece.fields.items()}
+        return common_fields([piece.fields for piece in self.content])
 
     def copied(self) -> Block:
         return JoinedBlock([piece.copied() for piece in self.content], self.trail)

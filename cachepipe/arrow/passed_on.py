@@ -88,7 +88,8 @@ class GivenValues:
                     kept[slot] = field
                     break
             if slot not in kept and self._labels and int in map(type, values):
-                kept |= {slot: each for each in self._moved_labels(results[0], values, origins)}
+                for field in self._moved_labels(results[0], values, origins):
+                    kept.setdefault(slot, field)
         return kept
 
     def _moved_labels(

@@ -17,7 +17,8 @@ from cachepipe.cli.output import Report, counted
 from cachepipe.cli.selection import Selection, names_datasets
 from cachepipe.cli.stored_names import only_stored
 from cachepipe.errors import CachepipeError, printable
-from cachepipe.pipe.dataset import Dataset, cached_of, stated_columns, view_of
+from cachepipe.pipe.dataset import Dataset, cached_of, view_of
+from cachepipe.pipe.dataset_base import stated_columns
 from cachepipe.pipe.pipe import Pipe
 from cachepipe.pipe.use import commanding
 from cachepipe.plan.policy import Policy

@@ -6,7 +6,8 @@ from typing import Any
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from cachepipe.pipe.dataset import Dataset, epoch_order
+from cachepipe.pipe.dataset import Dataset
+from cachepipe.pipe.dataset_reads import epoch_order
 from cachepipe.table.order.epoch import Remainder, unchanged
 from cachepipe.torch.epochs import Epochs, Ticket
 from cachepipe.torch.frameworks import Accelerated

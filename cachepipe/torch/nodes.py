@@ -5,7 +5,8 @@ from typing import Any
 
 from torchdata.nodes import BaseNode
 
-from cachepipe.pipe.dataset import Dataset, epoch_order
+from cachepipe.pipe.dataset import Dataset
+from cachepipe.pipe.dataset_reads import epoch_order
 from cachepipe.table.index import Deal
 from cachepipe.table.order.epoch import Remainder
 from cachepipe.torch import frameworks

@@ -1,4 +1,8 @@
-"""CNN/DailyMail from its archives on loopback, by cachepipe and by each peer, and the limits."""
+"""CNN/DailyMail from its archives on loopback, by cachepipe and by each peer, and the limits.
+
+A cold build includes the download, and cachepipe's also its digests and syncs. Epochs are of the
+train split, in one process. `datasets, Parquet` is given files that are already parsed and split.
+"""
 
 import functools
 import hashlib
@@ -16,16 +20,18 @@ from typing import Any, BinaryIO
 
 import pyarrow.parquet as pq
 
+from scripts.benchmarks import report, stand_in, trees
 from scripts.benchmarks.contestants.common import ARCHIVES, SPLITS
 from scripts.benchmarks.measure import (
     CONTESTANTS,
     GUARDED,
-    PROJECT,
     Measured,
     on_disk,
     python_of,
     run,
 )
+from scripts.benchmarks.pairs import IS_QUICK, to_take
+from scripts.benchmarks.report import Headline
 from scripts.benchmarks.trees import Tree
 
 PEERS = {
@@ -35,11 +41,28 @@ PEERS = {
     "webdataset": ("peers", "with_webdataset.py"),
     "litdata": ("peers", "with_litdata.py"),
 }
+QUICK_PEERS = ("datasets, Parquet", "litdata")  # between them, the fastest at each step
 ROUNDS = 5
-SLOW_SECONDS = 5  # a peer's step that takes longer is run once
+SLOW_SECONDS = 0 if IS_QUICK else 5  # a peer's step that takes longer is run once
+TIMES = {
+    "build": "Cold build, three splits",
+    "first": "First warm row, new process",
+    "rows": "Epoch by rows",
+    "batches": "Epoch by shuffled batches of 32",
+}
+# Our figure, its yardstick, the yardstick's label, and the highest ratio that meets the target.
+LIMITS = [
+    ("build", "isal", "One thread of isal over the archives", 3.5),
+    ("cpu", "earlier_cpu", f"cachepipe at {trees.EARLIER}", 0.65),
+    ("first", "imports", "`import pyarrow, numpy`", 1.35),
+    ("rows", "to_pylist", "`to_pylist` over the columns", 1.3),
+    ("batches", "to_pylist", "`to_pylist` over the columns", 2),
+    ("build", "gzip", "`gzip -dc` of the archives", 1),
+    ("build", "bytes_only", "Only moving its bytes", None),
+    ("cpu", "bytes_only_cpu", "Only moving its bytes", None),
+]
 
 _STEPS = CONTESTANTS / "with_cachepipe.py"
-_LIMITS = ("gzip", "isal", "bytes_only", "bytes_only_cpu", "imports", "to_pylist")
 _ISAL = """
 import sys
 from isal import igzip
@@ -118,11 +141,11 @@ class Contest:
             raise RuntimeError(f"{name} gave {epoch.result['rows']} rows in an epoch")
         return epoch.result["seconds"]
 
-    def build(self) -> Measured:
+    def build(self, tree: Tree | None = None) -> Measured:
         """Run `cachepipe warm` on an empty root."""
         _clear(self.root)
         warm = ["-m", "cachepipe", "warm", "-c", self.work / "warm.toml", "--root", self.root]
-        return self.tree.run(warm, self.env, memory=True)
+        return (tree or self.tree).run(warm, self.env, memory=True)
 
     def check(self) -> None:
         """Raise unless cachepipe's root holds the right rows."""
@@ -143,7 +166,7 @@ class Contest:
         _clear(folder := self.work / "bytes-only")
         return self.tree.run(arguments, self.env | {"BENCHMARK_ROOT": str(folder)}, memory=True)
 
-    def ours(self) -> tuple[dict[str, Any], dict[str, float]]:
+    def ours(self, earlier: Tree) -> tuple[dict[str, Any], dict[str, float]]:
         """Return cachepipe's figures and the limits. Each is timed in turn with its yardstick."""
         python, archives = self.tree.python, [self.data / name for name in ARCHIVES]
         builds, times = [], {}
@@ -152,24 +175,27 @@ class Contest:
             for name, value in seconds.items():
                 times.setdefault(name, []).append(value)
 
-        for _ in range(ROUNDS):
-            note(gzip=run(["sh", "-c", 'gzip -dc "$@" >/dev/null', "sh", *archives]).seconds)
+        for number in range(to_take(ROUNDS)):
+            if not (IS_QUICK and number):
+                note(earlier_cpu=self.build(earlier).cpu_seconds)
             note(isal=run([python, "-c", _ISAL, *archives]).seconds)
             builds.append(self.build())
             note(build=builds[-1].seconds, cpu=builds[-1].cpu_seconds)
-            bare = self._bytes_only()
-            note(bytes_only=bare.seconds, bytes_only_cpu=bare.cpu_seconds)
-        shutil.rmtree(self.work / "bytes-only")
+            if not IS_QUICK:
+                note(gzip=run(["sh", "-c", 'gzip -dc "$@" >/dev/null', "sh", *archives]).seconds)
+                bare = self._bytes_only()
+                note(bytes_only=bare.seconds, bytes_only_cpu=bare.cpu_seconds)
+                shutil.rmtree(self.work / "bytes-only")
         self.check()
-        for _ in range(4 * ROUNDS):
+        for _ in range(to_take(4 * ROUNDS)):
             note(imports=run([python, "-c", "import pyarrow, numpy"]).seconds)
             note(first=self.first_row())
-        for _ in range(ROUNDS):
+        for _ in range(to_take(ROUNDS)):
             columns = self.tree.run([CONTESTANTS / "with_pyarrow.py"], self.env)
             note(to_pylist=self._epoch("to_pylist", columns))
             note(**{step: self.epoch(step) for step in ("rows", "batches")})
         figures = {name: statistics.median(values) for name, values in times.items()}
-        limits = {name: figures.pop(name) for name in _LIMITS}
+        limits = {name: figures.pop(name) for name in {*times} - {*TIMES, "cpu"}}
         figures["builds"] = times["build"]
         return figures | self.footprint(max(build.peak_bytes for build in builds)), limits
 
@@ -213,15 +239,69 @@ class Contest:
         return figures
 
 
-def measure(data: Path, work: Path, peers: list[str]) -> dict[str, Any]:
+def measure(work: Path, scale: float) -> dict[str, Any]:
+    data = stand_in.kept_beside(work, scale)
+    checkout, earlier = trees.prepare([trees.EARLIER], python_of("run"), work).values()
     with serving(data) as url:
-        contest = Contest(data, work, url, Tree(PROJECT, python_of("run")))
-        ours, limits = contest.ours()
+        contest = Contest(data, work, url, checkout)
+        ours, limits = contest.ours(earlier)
         tools = {"cachepipe": ours}
-        if peers:
-            contest.write_parquet()
-        for name in peers:
+        contest.write_parquet()
+        for name in QUICK_PEERS if IS_QUICK else PEERS:
             print(f"measuring {name}", file=sys.stderr)
             tools[name] = contest.peer(name)
-    shutil.rmtree(contest.root)
     return {"tools": tools, "limits": limits}
+
+
+def _beside_limits(results: dict[str, Any], limits: list[Any]) -> Iterator[Headline]:
+    ours, found = results["tools"]["cachepipe"], results["limits"]
+    for step, limit, label, most in limits:
+        if limit in found:
+            job = TIMES.get(step, "Cold build, CPU")
+            yield Headline(f"CNN/DailyMail: {job}", ours[step], label, found[limit], most)
+
+
+def headlines(results: dict[str, Any]) -> Iterator[Headline]:
+    peers = dict(results["tools"])
+    ours = peers.pop("cachepipe")
+    for step, label in TIMES.items():
+        job, times = f"CNN/DailyMail: {label}", {name: each[step] for name, each in peers.items()}
+        if step == "build":
+            yield Headline(job, ours[step], name := "datasets, Parquet", times.pop(name), 1)
+        yield report.beside_fastest(job, ours[step], times)
+    yield from _beside_limits(results, LIMITS[:3])
+
+
+def table(results: dict[str, Any]) -> str:
+    tools = results["tools"]
+    ours = tools["cachepipe"]
+
+    def cell(tool: dict[str, Any], step: str) -> str:
+        beside = "" if tool is ours else f" ({tool[step] / ours[step]:.1f}x)"
+        return report.seconds(tool[step]) + beside
+
+    rows = [[label, *(cell(t, step) for t in tools.values())] for step, label in TIMES.items()]
+    rows.append(["Peak memory of the build", *(report.size(t["memory"]) for t in tools.values())])
+    rows.append(["On disk", *(report.size(t["bytes"]) for t in tools.values())])
+    rows.append(["Files", *(f"{t['files']:,}" for t in tools.values())])
+    limits = report.headline_table(_beside_limits(results, LIMITS))
+    return f"{report.table(['', *tools], rows)}\n\n{limits}"
+
+
+def chart(results: dict[str, Any], path: Path) -> None:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    tools = results["tools"]
+    figure = Figure(figsize=(9, 4.6), layout="constrained")
+    for axes, (step, label) in zip(figure.subplots(2, 2).flat, TIMES.items(), strict=True):
+        seconds = [figures[step] for figures in tools.values()]
+        colours = ["#1f6feb" if name == "cachepipe" else "#9aa4b2" for name in tools]
+        bars = axes.barh(list(tools), seconds, color=colours)
+        axes.bar_label(bars, map(report.seconds, seconds), padding=3)
+        axes.set(xticks=[], xlim=(0, 1.2 * max(seconds)))
+        axes.set_title(label, loc="left", fontsize=10, fontweight="bold")
+        axes.invert_yaxis()
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "cachepipe"}):
+        figure.savefig(path, metadata={"Date": None})

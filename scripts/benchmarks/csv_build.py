@@ -1,14 +1,11 @@
-#!/usr/bin/env python3
-"""Time a cold build of a large CSV dataset against torchtext's first pass over the same file.
+"""A cold build of a large CSV dataset against torchtext's first pass over the same file.
 
 The rows are invented, in the size and layout of Amazon's reviews, and are read as a bare file
 (AG_NEWS) and from an archive (AmazonReviewPolarity). Each side runs in a new process, starts from
 the file on disk, and checks its usual digest: SHA-256 for cachepipe, MD5 for torchtext. cachepipe's
 time includes its imports, and torchtext's does not.
-Prints one JSON list, where `ratio` is cachepipe's time over torchtext's.
 """
 
-import argparse
 import csv
 import hashlib
 import io
@@ -25,6 +22,7 @@ import warnings
 from collections.abc import Iterable
 from itertools import accumulate, islice
 from pathlib import Path
+from typing import Any
 
 TARGET = 1 / 10
 FOLDER = "amazon_review_polarity_csv"
@@ -95,52 +93,38 @@ def run_torchtext(name: str, file: Path, digest: str, root: Path) -> tuple[float
     return timed_pass(getattr(datasets, name)(root=str(root), split="train"))
 
 
-def measure(name: str, file: Path, megabytes: int, torchtext_python: str) -> dict:
+def race(name: str, file: Path, megabytes: int) -> list[Any]:
+    from scripts.benchmarks.measure import python_of  # torchtext's Python runs this file too
+
     def run(python: str, side: str, algorithm: str) -> tuple[float, str]:
         with open(file, "rb") as stream:
             digest = hashlib.file_digest(stream, algorithm).hexdigest()
         with tempfile.TemporaryDirectory(dir=file.parent) as root:
-            command = [python, __file__, "--run", side, name, file, digest, root]
+            command = [python, "-P", __file__, side, name, file, digest, root]
             return json.loads(subprocess.check_output(command))
 
-    ours, our_rows = run(sys.executable, "cachepipe", "sha256")
-    peer, peer_rows = run(torchtext_python, "torchtext", "md5")
+    ours, our_rows = run(python_of("run"), "cachepipe", "sha256")
+    peer, peer_rows = run(python_of("torchtext"), "torchtext", "md5")
     if our_rows != peer_rows:
         sys.exit(f"{name}: cachepipe's rows differ from torchtext's.")
     packing = "a bare file" if file.suffix == ".csv" else "a .tar.gz"
-    return {
-        "measure": f"Cold build of {megabytes:,} MB of CSV, from {packing}",
-        "ours": round(ours, 2),
-        "peer": "torchtext, first pass",
-        "theirs": round(peer, 2),
-        "unit": "seconds",
-        "ratio": ours / peer,
-        "target": TARGET,
-        "met": ours / peer <= TARGET,
-    }
+    job = f"Cold build of {megabytes:,} MB of CSV, from {packing}"
+    return [job, ours, "torchtext, first pass", peer, TARGET]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--torchtext-python", required=True, help="a Python with torchtext 0.18")
-    parser.add_argument("--megabytes", type=int, default=1000)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        write_files(Path(folder), options.megabytes)
-        for file in FILES.values():  # so that neither side waits for these to reach the disk
-            with open(Path(folder, file), "rb+") as written:
-                os.fsync(written)
-        results = [
-            measure(name, Path(folder, file), options.megabytes, options.torchtext_python)
-            for name, file in FILES.items()
-        ]
-    print(json.dumps(results, indent=1))
+def measure(work: Path, scale: float) -> list[Any]:
+    write_files(work, megabytes := max(1, round(1000 * scale)))
+    os.sync()  # so that neither side waits for these to reach the disk
+    return [race(name, work / file, megabytes) for name, file in FILES.items()]
+
+
+def table(results: list[Any]) -> str:
+    from scripts.benchmarks.report import Headline, headline_table
+
+    return headline_table(Headline(*row) for row in results)
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--run"]:
-        side, name, file, digest, root = sys.argv[2:]
-        run_side = run_cachepipe if side == "cachepipe" else run_torchtext
-        print(json.dumps(run_side(name, Path(file), digest, Path(root))))
-    else:
-        main()
+    side, name, file, digest, root = sys.argv[1:]
+    run_side = run_cachepipe if side == "cachepipe" else run_torchtext
+    print(json.dumps(run_side(name, Path(file), digest, Path(root))))

@@ -96,8 +96,7 @@ def _tars(tree: Tree, work: Path, scale: float) -> Results:
 
 
 def _cnndm(tree: Tree, work: Path, scale: float) -> Results:
-    stand_in.ensure(data := work.parent / f"data-{scale:g}", scale)
-    both = {}
+    data, both = stand_in.kept_beside(work, scale), {}
     with serving(data) as url:
         contest = Contest(data, work, url, tree)
         for keep in KEEPS:
@@ -115,8 +114,7 @@ def measure(work: Path, scale: float = 1.0) -> Results:
     return results
 
 
-def table(results: Results, cnndm_tools: dict[str, Figures] | None = None) -> str:
-    """`cnndm_tools` are the `tools` of the cnndm part at the same scale, for the peers' disk."""
+def table(results: Results) -> str:
     lines = [
         "| Dataset | Keep | At the end | Beside the sources | Beside the rows | At the peak "
         "| Peak over the rows | Time |",
@@ -131,8 +129,4 @@ def table(results: Results, cnndm_tools: dict[str, Figures] | None = None) -> st
                 f"| {over:.1f} sources | {each['seconds']:.1f} s |"
             )
     note = "The peak is sampled every 20 ms. Its excess is in units of the largest source."
-    peers = {name: each for name, each in (cnndm_tools or {}).items() if name != "cachepipe"}
-    if peers:
-        sizes = "; ".join(f"{name}, {each['bytes'] / 1e6:,.0f} MB" for name, each in peers.items())
-        note += f" For CNN/DailyMail the peers leave: {sizes}."
     return "\n".join([*lines, "", note])

@@ -8,10 +8,12 @@ import os
 import statistics
 import sys
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow.parquet as pq
 
+from scripts.benchmarks import report
 from scripts.benchmarks.measure import CONTESTANTS, GUARDED, python_of, run
 from scripts.benchmarks.pairs import ratio, turns
 from scripts.benchmarks.verbs import TOOLS, Results, make_corpus
@@ -54,6 +56,12 @@ def measure(work: Path, scale: float = 1.0) -> Results:
                 results[tool][f"{job} {name}"].append(value)
             (root / job).unlink()
     return results
+
+
+def headlines(results: Results) -> Iterator[report.Headline]:
+    for job in "rows.parquet", "rows.jsonl":
+        ours, theirs = (statistics.median(results[tool][f"{job} wall"]) for tool in TOOLS)
+        yield report.Headline(f"`write` to {JOBS[job]}", ours, "`datasets`", theirs, 1)
 
 
 def table(results: Results) -> str:

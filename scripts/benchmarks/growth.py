@@ -3,17 +3,22 @@
 import json
 import os
 import shutil
+import statistics
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
-from scripts.benchmarks import trees
+from scripts.benchmarks import corpus, report, trees
 from scripts.benchmarks.contestants.token_rows import SOURCES
 from scripts.benchmarks.measure import CONTESTANTS, GUARDED, Measured, on_disk, python_of, run
-from scripts.benchmarks.pairs import turns
+from scripts.benchmarks.pairs import IS_QUICK, ratio, turns
 
 ROUNDS = 1
+MOST_TIME_TO_ADD = 0.15  # of the time to build all the sources
+MOST_SIZE_AFTER_PRUNE = 1.1  # of the size of the rows
+
+Results = dict[str, dict[str, list[float]]]
 
 
 class Grower:
@@ -62,14 +67,40 @@ class Grower:
         return found["arrow_bytes"]
 
 
-def measure(
-    data: Path, work: Path, commits: Sequence[str], rounds: int
-) -> dict[str, dict[str, list[float]]]:
+def measure(work: Path, scale: float) -> Results:
     """Return every figure taken, by tool and measure."""
+    corpus.ensure(data := work.parent / f"corpus-{scale:g}", scale)
+    commits = [] if IS_QUICK else [trees.EARLIER]
     tools = {**trees.prepare(commits, python_of("peers"), work), "datasets": None}
-    samples: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in tools}
-    for name in turns(list(tools), rounds):
+    samples: Results = {name: defaultdict(list) for name in tools}
+    for name in turns(list(tools), ROUNDS):
         print(f"growing with {name}", file=sys.stderr)
         for label, value in Grower(data, work, tools[name]).measure().items():
             samples[name][label].append(value)
     return samples
+
+
+def headlines(results: Results) -> Iterator[report.Headline]:
+    ours, theirs = (statistics.median(results[t]["add"]) for t in (trees.CHECKOUT, "datasets"))
+    yield report.Headline("Add a 21st source to a tokenized corpus", ours, "`datasets`", theirs)
+
+
+def table(tools: Results) -> str:
+    def medians(label: str, figure: str, unit: str) -> list[str]:
+        show = report.SHOW[unit]
+        return [label, *(show(statistics.median(t[figure])) for t in tools.values()), ""]
+
+    def ratios(figure: str, against: str, most: float) -> list[str]:
+        found = {name: ratio(t[figure], t[against]).median for name, t in tools.items()}
+        target = f"{most:g}, {report.verdict(found[trees.CHECKOUT] <= most)}"
+        return ["Ratio", *(f"{each:.3f}" for each in found.values()), target]
+
+    rows = [
+        medians("Build all 21 sources", "all", "seconds"),
+        medians("Add the 21st to 20", "add", "seconds"),
+        ratios("add", "all", MOST_TIME_TO_ADD),
+        medians("The rows' Arrow data", "arrow_bytes", "bytes"),
+        medians("On disk after adding (cachepipe: and `prune`)", "bytes", "bytes"),
+        ratios("bytes", "arrow_bytes", MOST_SIZE_AFTER_PRUNE),
+    ]
+    return report.table(["", *tools, "At most"], rows)

@@ -4,7 +4,6 @@ import random
 import shutil
 import statistics
 import sys
-import tempfile
 from collections import defaultdict
 from pathlib import Path
 
@@ -61,8 +60,3 @@ def table(results: Results) -> str:
         seconds = " | ".join(f"{statistics.median(each):.2f} s" for each in (ours, theirs))
         lines.append(f"| {label} | {seconds} | {ratio(theirs, ours).median:.1f}x |")
     return "\n".join([*lines, "", "Importing either library is not timed."])
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        print(table(measure(Path(scratch), rounds=1)))

@@ -1,9 +1,8 @@
 """Every main job by this checkout beside the last release, in alternating pairs.
 
-It needs no peers, and runs under the Python that starts it. Run it on an idle machine.
+A ratio over 1 is slower. A job is called slower only if its whole interval is over 1.
 """
 
-import argparse
 import itertools
 import json
 import os
@@ -11,16 +10,14 @@ import random
 import shutil
 import statistics
 import sys
-import tempfile
-import time
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from scripts.benchmarks import pairs, small_files, stand_in, table_inputs, trees
+from scripts.benchmarks import pairs, report, small_files, stand_in, table_inputs, trees
 from scripts.benchmarks.cnndm import Contest, serving
-from scripts.benchmarks.measure import CONTESTANTS
+from scripts.benchmarks.measure import CONTESTANTS, python_of
 
 # Each group starts on an empty cache and remote, and its jobs use what those before them left.
 GROUPS = [
@@ -34,6 +31,8 @@ GROUPS = [
     {"sources": "Seven sources, in parallel", "add": "Adding an eighth"},
     {"keep-nothing": '`keep="nothing"`', "stream": "Streaming"},
 ]
+ROUNDS = 6
+NOISE = 1.25  # a ratio below this is within a machine's drift
 STARTS_A_ROUND = 3  # of the two jobs that are only a program's start, which are short and noisy
 
 
@@ -84,19 +83,16 @@ def run_group(group: dict[str, str], contest: Contest, url: str) -> Iterator[Tak
     shutil.rmtree(folder)
 
 
-def measure(contests: dict[str, Contest], url: str, seconds: float) -> dict[str, Any]:
-    """Take rounds while another fits in `seconds`. Return what was taken, by job and tree."""
+def take_rounds(contests: dict[str, Contest], url: str) -> dict[str, Any]:
+    """Return what was taken, by job and tree."""
     taken: dict[str, Any] = defaultdict(lambda: defaultdict(list))
-    started = time.monotonic()
-    for rounds in itertools.count(1):
+    for rounds in range(1, pairs.to_take(ROUNDS) + 1):
         print(f"round {rounds}", file=sys.stderr)
         order = list(contests) if rounds % 2 else list(reversed(contests))
         for group, name in itertools.product([None, *GROUPS], order):
             contest = contests[name]
             for each in run_group(group, contest, url) if group else cnndm(contest):
                 taken[each.label][name].append(each)
-        if (time.monotonic() - started) * (rounds + 1) / rounds > seconds:
-            break
     for contest in contests.values():
         contest.check()
     for label, by_tree in taken.items():
@@ -105,42 +101,38 @@ def measure(contests: dict[str, Contest], url: str, seconds: float) -> dict[str,
     return taken
 
 
-def table(taken: dict[str, Any], commit: str) -> str:
-    lines = [
-        f"| Job | This checkout | {commit} | Ratio | 95% interval | CPU ratio | Pairs |",
-        "|" + " --- |" * 7,
-    ]
+def measure(work: Path, scale: float) -> dict[str, Any]:
+    write_data(data := work / "data", scale)
+    with serving(data) as url:
+        prepared = trees.prepare([trees.EARLIER], python_of("run"), work)
+        contests = {name: Contest(data, work / name, url, t) for name, t in prepared.items()}
+        return take_rounds(contests, url)
+
+
+def _sides(by_tree: dict[str, Any], figure: str) -> list[list[float]]:
+    """Return this checkout's figures, and the earlier commit's."""
+    names = sorted(by_tree, key=lambda name: name != trees.CHECKOUT)
+    return [[getattr(Taken(*each), figure) for each in by_tree[name]] for name in names]
+
+
+def headlines(taken: dict[str, Any]) -> Iterator[report.Headline]:
+    times = {job: [*map(statistics.median, _sides(its, "seconds"))] for job, its in taken.items()}
+    job = max(times, key=lambda job: times[job][0] / times[job][1])
+    (commit,) = {*taken[job]} - {trees.CHECKOUT}
+    label = f"The worst of {len(taken)} jobs beside an earlier cachepipe: {job}"
+    yield report.Headline(label, times[job][0], f"cachepipe at {commit}", times[job][1], NOISE)
+
+
+def table(taken: dict[str, Any]) -> str:
+    rows = []
     for label, by_tree in taken.items():
-        sides = by_tree[trees.CHECKOUT], by_tree[commit]
-        wall = [[each.seconds for each in side] for side in sides]
-        cpu = [[each.cpu_seconds for each in side] for side in sides]
-        ratio = pairs.ratio(*wall)
-        interval = ""
+        wall, cpu = _sides(by_tree, "seconds"), _sides(by_tree, "cpu_seconds")
+        ratio, interval = pairs.ratio(*wall), ""
         if ratio.interval:
             low, high = ratio.interval
             interval = f"{low:.2f} to {high:.2f}{', **slower**' if low > 1 else ''}"
         medians = (f"{statistics.median(side):.3f} s" for side in wall)
         cpu_ratio = f"{pairs.ratio(*cpu).median:.2f}" if all(cpu[0]) else ""
-        cells = [label, *medians, f"{ratio.median:.2f}", interval, cpu_ratio, str(len(wall[0]))]
-        lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--commit", type=trees.commit_id, default=trees.LAST_RELEASE)
-    parser.add_argument("--scale", type=float, default=1, help="default: 1")
-    parser.add_argument("--seconds", type=float, default=220, help="for the rounds; default: 220")
-    options = parser.parse_args()
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    with tempfile.TemporaryDirectory(prefix="cachepipe-jobs-") as folder:
-        work, data = Path(folder), Path(folder, "data")
-        write_data(data, options.scale)
-        with serving(data) as url:
-            prepared = trees.prepare([options.commit], sys.executable, work)
-            contests = {name: Contest(data, work / name, url, t) for name, t in prepared.items()}
-            print(table(measure(contests, url, options.seconds), options.commit))
-
-
-if __name__ == "__main__":
-    main()
+        rows.append([label, *medians, f"{ratio.median:.2f}", interval, cpu_ratio, len(wall[0])])
+    header = ["Job", "This checkout", "Earlier", "Ratio", "95% interval", "CPU ratio", "Pairs"]
+    return report.table(header, rows)

@@ -1,12 +1,24 @@
-"""Measure cachepipe and its peers in one run. Run it with scripts/benchmark, on an idle machine."""
+"""Measure cachepipe and its peers in one run. Run it with scripts/benchmark, on an idle machine.
+
+Each part is a module of this folder, which runs in a process of its own, and has:
+
+    measure(work, scale)   checks the tools' rows, and returns figures that JSON can hold
+    table(results)         gives those as Markdown
+    headlines(results)     if it has any, yields a `report.Headline` for each
+"""
 
 import argparse
 import importlib
 import json
 import os
 import platform
+import signal
+import subprocess
 import sys
 import tempfile
+import time
+import traceback
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from types import ModuleType
@@ -14,146 +26,161 @@ from typing import Any
 
 import psutil
 
-from scripts.benchmarks import baseline, cnndm, corpus, growth, report, scaling, stand_in, trees
-from scripts.benchmarks.measure import python_of, run
+from scripts.benchmarks import report, trees
+from scripts.benchmarks.measure import PROJECT
 
-# These parts are modules with `measure(work, scale)` and `table(results)`.
-MODULES = {
-    "tables": "table_files",
-    "cells": "cells",
-    "verbs": "verbs",
-    "exports": "exports",
-    "columns": "columns",
-    "buckets": "buckets",
-    "training": "training",
-    "files": "small_files",
-    "images": "image_folder",
-    "samples": "samples",
-    "disk": "disk",
-    "ranges": "ranges",
-    "link": "slow_link",
-    "streaming": "streamed",
-    "wire": "wire",
-    "opening": "opening",
-    "watching": "watching",
-    "checks": "source_checks",
+# Each part, and its scale under --quick. None leaves it out there.
+PARTS = {
+    "cnndm": 1,
+    "table_files": 1,
+    "wire": 0.4,
+    "columns": 0.3,
+    "exports": 0.3,
+    "growth": 0.2,
+    "samples": 0.15,
+    "streamed": 0.25,
+    "jobs": 1,
+    "verbs": None,
+    "cells": None,
+    "buckets": None,
+    "training": None,
+    "reading": None,
+    "csv_build": None,
+    "scaling": None,
+    "small_files": None,
+    "image_folder": None,
+    "disk": None,
+    "ranges": None,
+    "slow_link": None,
+    "opening": None,
+    "watching": None,
+    "source_checks": None,
+    "memory": None,
 }
-PARTS = (
-    *("cnndm", "peers", "baseline", "growth", "cores", "ray", "reading", "csv", "memory"),
-    *MODULES,
-)
 LIBRARIES = (
-    "pyarrow",
-    "numpy",
-    "isal",
-    "torch",
-    "datasets",
-    "duckdb",
-    "pylance",
-    "webdataset",
-    "litdata",
-    "ray",
-    "tokenizers",
+    *("pyarrow", "numpy", "isal", "torch", "datasets", "duckdb", "pylance", "webdataset"),
+    *("litdata", "mosaicml-streaming", "ray", "tokenizers"),
 )
+_MEASURE = """
+import importlib, json, pathlib, sys
+part, work, scale, file = sys.argv[1:]
+results = importlib.import_module(part).measure(pathlib.Path(work), float(scale))
+pathlib.Path(file).write_text(json.dumps(results))
+"""
 
 
-def machine() -> dict[str, Any]:
+def machine() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     models = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
-    return {
-        "cpu": models[0] if models else platform.machine(),
-        "cores": len(os.sched_getaffinity(0)),
-        "memory": psutil.virtual_memory().total,
-        "python": platform.python_version(),
-        "libraries": {name: metadata.version(name) for name in LIBRARIES},
-    }
+    versions = {each.name: each.version for each in metadata.distributions()}
+    return (
+        f"{len(os.sched_getaffinity(0))} cores of {models[0] if models else platform.machine()}, "
+        f"{psutil.virtual_memory().total / 2**30:.0f} GiB, Python {platform.python_version()}, "
+        + ", ".join(f"{name} {versions[name]}" for name in LIBRARIES if name in versions)
+    )
 
 
 def module_of(part: str) -> ModuleType:
-    return importlib.import_module(f"scripts.benchmarks.{MODULES[part]}")
+    return importlib.import_module(f"scripts.benchmarks.{part}")
 
 
-def measure(part: str, options: argparse.Namespace, folder: Path, work: Path) -> Any:
-    def data(scale: float) -> Path:
-        stand_in.ensure(folder / f"data-{scale:g}", scale)
-        return folder / f"data-{scale:g}"
-
-    scales = options.scales
-    largest, here = max(scales), Path(__file__).parent
-    if part == "link":
-        return module_of(part).measure(work, largest, data(largest))
-    if part in MODULES:
-        return module_of(part).measure(work, largest)
-    if part == "cnndm":
-        peers = list(cnndm.PEERS) if "peers" in options.only else []
-        return {f"{scale:g}": cnndm.measure(data(scale), work, peers) for scale in sorted(scales)}
-    if part == "baseline":
-        return baseline.measure(data(largest), work, options.commits, options.baseline_rounds)
-    if part == "growth":
-        corpus.ensure(sources := folder / f"corpus-{largest:g}", largest)
-        return growth.measure(sources, work, options.commits[:1], options.growth_rounds)
-    if part == "cores":
-        return scaling.second_core(data(largest), work)
-    if part == "ray":
-        return scaling.on_ray(work, largest)
-    torchtext = ["--torchtext-python", python_of("torchtext")]
-    command = {
-        "reading": [python_of("peers"), here / "reading.py", "--scale", largest],
-        "csv": [
-            python_of("run"),
-            here / "csv_build.py",
-            "--megabytes",
-            int(1000 * largest),
-            *torchtext,
-        ],
-        "memory": [python_of("run"), here / "memory.py", "--scale", largest],
-    }[part]
-    return json.loads(run(command, {"TMPDIR": str(work), "HF_HUB_OFFLINE": "1"}).printed)
+def measure(part: str, scale: float, folder: Path, timeout: float) -> dict[str, Any]:
+    """Return the part's scale, its seconds, and either its `results` or its `error`."""
+    started, log = time.monotonic(), folder / f"{part}.log"
+    with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as work:
+        file, name = Path(work, "part-results.json"), f"scripts.benchmarks.{part}"
+        command = [sys.executable, "-c", _MEASURE, name, work, str(scale), file]
+        with open(log, "w") as out:
+            process = subprocess.Popen(
+                command,
+                cwd=PROJECT,
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=out,
+                process_group=0,
+            )
+        try:
+            failure = process.wait(timeout) and f"It ended with status {process.returncode}"
+        except subprocess.TimeoutExpired:
+            failure = f"It was stopped after {timeout:g} s"
+        finally:
+            with suppress(ProcessLookupError):  # Its servers and workers must not slow the next.
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+        if failure:
+            found = {"error": f"{failure}. See {log}."}
+        else:
+            found = {"results": json.loads(file.read_text())}
+    return {"scale": scale, "seconds": round(time.monotonic() - started)} | found
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
-    parser.add_argument("--scales", type=float, nargs="+", default=[0.1, 1], help="default: 0.1 1")
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="peers needs cnndm")
+def markdown(run: dict[str, Any]) -> str:
+    headlines, sections = [], []
+    for part, found in run["parts"].items():
+        sections.append(f"## `{part}`, at scale {found['scale']:g}, in {found['seconds']} s")
+        if "error" in found:
+            sections.append(f"**Failed.** {found['error']}")
+            continue
+        try:
+            module = module_of(part)
+            sections += [module.__doc__.strip(), module.table(found["results"])]
+            headlines += getattr(module, "headlines", lambda _: ())(found["results"])
+        except Exception:  # The figures are saved, so --resume can show them once this is mended.
+            sections.append(f"**Failed.**\n\n```\n{traceback.format_exc()}```")
+    opening = ["## Headlines", report.headline_table(headlines), run["machine"]]
+    return "\n\n".join([*opening, *sections]) + "\n"
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__.split("\n")[0])
+    parser.add_argument(
+        "--quick",
+        action="store_true",
+        help="the headlines in about ten minutes: smaller data, fewer rounds, the fastest peers",
+    )
+    parser.add_argument("--only", nargs="+", choices=PARTS, metavar="PART", help=", ".join(PARTS))
+    parser.add_argument("--scale", type=float, default=1, help="times each part's size; default: 1")
     parser.add_argument(
         "--folder",
         type=Path,
         default=Path(tempfile.gettempdir(), "cachepipe-benchmark"),
-        help="on the disk to be measured; keeps the data, results.json and the chart",
+        help="on the disk to be measured; keeps the data, logs, results.json, report.md and chart",
     )
     parser.add_argument(
-        "--commits",
-        nargs="+",
-        default=[trees.LAST_RELEASE],
-        metavar="COMMIT",
-        help="what baseline compares with; growth uses the first (default: the last release)",
+        "--resume",
+        action="store_true",
+        help="keep the folder's results, and measure the parts that they lack or that --only names",
     )
-    for part, rounds in ("baseline", baseline.ROUNDS), ("growth", growth.ROUNDS):
-        parser.add_argument(
-            f"--{part}-rounds", type=int, default=rounds, metavar="N", help=f"default: {rounds}"
-        )
-    options = parser.parse_args()
-    if min(options.baseline_rounds, options.growth_rounds) < 1:
-        parser.error("There must be at least one round.")
-    if {"baseline", "growth"} & set(options.only):
-        try:
-            options.commits = list(map(trees.commit_id, options.commits))
-        except ValueError as error:
-            parser.error(str(error))
-    folder = options.folder.absolute()
-    folder.mkdir(parents=True, exist_ok=True)
-    results = {"machine": machine()}
-    for part in (part for part in PARTS if part in options.only and part != "peers"):
-        print(f"measuring {part}", file=sys.stderr)
-        with tempfile.TemporaryDirectory(dir=folder) as work:
-            results[part] = measure(part, options, folder, Path(work))
-        (folder / "results.json").write_text(json.dumps(results, indent=1))
-    print(report.tables(results))
-    for part in filter(results.__contains__, MODULES):
-        module = module_of(part)
-        print(f"\n{module.__doc__.splitlines()[0]}\n\n{module.table(results[part])}")
-    if "cnndm" in results:
-        report.chart(results, folder / "benchmark.svg")
+    parser.add_argument(
+        "--commit",
+        type=trees.commit_id,
+        help="the earlier cachepipe to compare with (default: the last release)",
+    )
+    return parser.parse_args()
+
+
+def main() -> None:
+    options = parse_options()
+    os.environ["BENCHMARK_QUICK"] = "1" if options.quick else ""
+    os.environ["BENCHMARK_COMMIT"] = options.commit or ""
+    (folder := options.folder.absolute()).mkdir(parents=True, exist_ok=True)
+    saved, run = folder / "results.json", {"machine": machine(), "parts": {}}
+    if options.resume and saved.exists():
+        run = json.loads(saved.read_text())
+    wanted = (part for part, scale in PARTS.items() if scale or not options.quick)
+    lacking = [part for part in wanted if "results" not in run["parts"].get(part, {})]
+    for part in options.only or lacking:
+        print(f"{part}: ", end="", file=sys.stderr, flush=True)
+        scale, timeout = (PARTS[part] or 1, 420) if options.quick else (1, 3600)
+        found = run["parts"][part] = measure(part, scale * options.scale, folder, timeout)
+        print(found.get("error", f"{found['seconds']} s"), file=sys.stderr)
+        saved.write_text(json.dumps(run, indent=1))
+        (folder / "report.md").write_text(markdown(run))
+    (folder / "report.md").write_text(text := markdown(run))
+    print(text)
+    if results := run["parts"].get("cnndm", {}).get("results"):
+        module_of("cnndm").chart(results, folder / "benchmark.svg")
+    sys.exit("**Failed.**" in text)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -16,7 +17,8 @@ import psutil
 PROJECT = Path(__file__).resolve().parents[2]
 CONTESTANTS = Path(__file__).resolve().with_name("contestants")
 # The tests' guard keeps peers from reporting home. cachepipe has no need of it.
-GUARDED = {"PYTHONPATH": str(PROJECT / "tests" / "support" / "guard")}
+_GUARD = str(PROJECT / "tests" / "support" / "guard")
+GUARDED = {"PYTHONPATH": os.pathsep.join(filter(None, [_GUARD, os.getenv("PYTHONPATH")]))}
 
 
 class Measured(NamedTuple):
@@ -31,7 +33,9 @@ class Measured(NamedTuple):
 
 
 def python_of(environment: str) -> str:
-    return str(PROJECT / f".venv-{environment}" / "bin" / "python")
+    """Return the Python that scripts/benchmark set up, or else the one that is running."""
+    python = PROJECT / f".venv-{environment}" / "bin" / "python"
+    return str(python) if python.exists() else sys.executable
 
 
 def run(

@@ -1,12 +1,10 @@
-#!/usr/bin/env python3
-"""Show that memory does not grow with bytes, and that time grows in step with members.
+"""Whether memory is flat in bytes, and time grows in step with members.
 
 Each job runs in a new process, on data made here, at full size and at a tenth of it. Full size is a
 3 GB download, a 3 GB member read by lines, and an archive of 3 million small members. It needs
-about 7 GB of disk. Prints one JSON list, where `target` is the highest value that is met.
+about 7 GB of disk.
 """
 
-import argparse
 import functools
 import http.server
 import json
@@ -16,15 +14,16 @@ import shutil
 import subprocess
 import sys
 import tarfile
-import tempfile
 import threading
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from isal import igzip
 
 from cachepipe import Pipe
+from scripts.benchmarks import report
 
 BYTES = 3 * 10**9
 MEMBERS = 3_000_000
@@ -105,12 +104,12 @@ def run_job(job: str, source: str, root: str) -> None:
     print(json.dumps([count, time.perf_counter() - started, peak_bytes()]))
 
 
-def measure(job: str, amount: int, url: str, folder: Path) -> tuple[float, int]:
+def measure_job(job: str, amount: int, url: str, folder: Path) -> tuple[float, int]:
     source = f"{url}/{amount}"
     if job != "download":
         pieces = one_member(amount) if job == "lines" else small_members(amount)
         source = write_archive(folder / "archive.tgz", pieces)
-    command = [sys.executable, __file__, "--job", job, source, str(folder / "cache")]
+    command = [sys.executable, "-m", __name__, job, source, str(folder / "cache")]
     count, seconds, peak = json.loads(subprocess.check_output(command))
     shutil.rmtree(folder / "cache")
     if count != amount:
@@ -124,7 +123,7 @@ def result(name: str, value: float, target: int, **facts: float) -> dict[str, ob
 
 
 def results(scale: float, url: str, folder: Path) -> Iterator[dict[str, object]]:
-    run = functools.partial(measure, url=url, folder=folder)
+    run = functools.partial(measure_job, url=url, folder=folder)
     size = max(1, round(BYTES * scale / 10 / BLOCK_BYTES)) * BLOCK_BYTES * 10
     for job, name in (("download", "a download"), ("lines", "a member read by lines")):
         (_, small), (seconds, large) = run(job, size // 10), run(job, size)
@@ -140,20 +139,16 @@ def results(scale: float, url: str, folder: Path) -> Iterator[dict[str, object]]
     yield result(name, seconds / brief, MOST_TIME_RATIO, **facts)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scale", type=float, default=1.0, help="fraction of the full size")
-    parser.add_argument("--job", nargs=3, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.job:
-        run_job(*options.job)
-        return
+def measure(work: Path, scale: float) -> list[dict[str, object]]:
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    with tempfile.TemporaryDirectory() as folder:
-        url = f"http://127.0.0.1:{server.server_port}"
-        print(json.dumps(list(results(options.scale, url, Path(folder))), indent=1))
+    return list(results(scale, f"http://127.0.0.1:{server.server_port}", work))
+
+
+def table(found: list[dict[str, Any]]) -> str:
+    rows = ([r["measure"], r["value"], f"{r['target']}, {report.verdict(r['met'])}"] for r in found)
+    return report.table(["Measure", "Value", "At most"], rows)
 
 
 if __name__ == "__main__":
-    main()
+    run_job(*sys.argv[1:])

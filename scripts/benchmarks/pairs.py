@@ -1,9 +1,12 @@
 """Comparing measurements that were taken in turns, on a machine whose speed drifts."""
 
 import math
+import os
 import statistics
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+
+IS_QUICK = bool(os.environ.get("BENCHMARK_QUICK"))
 
 
 class Ratio(NamedTuple):
@@ -12,12 +15,17 @@ class Ratio(NamedTuple):
     interval: tuple[float, float] | None  # holds the true median with 95% confidence
 
 
+def to_take(rounds: int) -> int:
+    """Return how many of the rounds this run takes: all, or a third under --quick."""
+    return math.ceil(rounds / 3) if IS_QUICK else rounds
+
+
 def turns(names: Sequence[str], rounds: int) -> Iterator[str]:
     """Yield each name once a round: ABC, CBA, BCA, ACB, and so on.
 
     Each order is followed by its reverse, so that a steady drift favours nobody. Then it rotates.
     """
-    for number in range(rounds):
+    for number in range(to_take(rounds)):
         first = number // 2 % len(names)
         order = [*names[first:], *names[:first]]
         yield from reversed(order) if number % 2 else order

@@ -1,7 +1,6 @@
 """One large file over a link that is slow for each connection, and over loopback."""
 
 import hashlib
-import json
 import os
 import random
 import shutil
@@ -39,7 +38,7 @@ def _random_file(path: Path, size: int) -> str:
 
 def measure(work: Path, scale: float) -> dict[str, Any]:
     """Time whole processes. Each checks the file's SHA-256, and fails if it is wrong."""
-    both = trees.prepare([trees.LAST_RELEASE], sys.executable, work)
+    both = trees.prepare([trees.EARLIER], sys.executable, work)
     ours, root = both[trees.CHECKOUT], work / "root"
     (served := work / "served").mkdir()
 
@@ -79,7 +78,7 @@ def table(results: dict[str, Any]) -> str:
         most = target(share, MOST_OF_ONE_CONNECTION) if name == _EIGHT else ""
         rows.append([case, name, f"{seconds:.2f} s", f"{share:.2f}", most])
     case = f"{results['loopback_bytes'] / 1e6:g} MB on loopback"
-    ours, theirs = (results["loopback"][name] for name in (trees.CHECKOUT, trees.LAST_RELEASE))
+    ours, theirs = (results["loopback"][name] for name in (trees.CHECKOUT, trees.EARLIER))
     ratio = pairs.ratio(ours, theirs)
     low, high = ratio.interval or ratio.range
     spread = f"{ratio.median:.2f} ({low:.2f} to {high:.2f})"
@@ -87,11 +86,3 @@ def table(results: dict[str, Any]) -> str:
     # It is slower only if the whole interval is above 1.
     rows.append([case, _EIGHT, f"{statistics.median(ours):.2f} s", spread, target(low, 1)])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
-
-
-if __name__ == "__main__":
-    import tempfile
-
-    with tempfile.TemporaryDirectory() as folder:
-        figures = measure(Path(folder), float(sys.argv[1]) if sys.argv[1:] else 1)
-    print(json.dumps(figures), table(figures), sep="\n")

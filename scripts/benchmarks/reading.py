@@ -1,18 +1,13 @@
-#!/usr/bin/env python3
-"""Time views, batches and shared arrays, each beside its peer, after checking that they agree.
+"""Views, batches and shared arrays, each beside its peer, after checking that they agree.
 
-Needs torch, datasets and torch_geometric. Prints one JSON list. `ratio` is our time over the
-peer's, so lower is better, and `target` is the highest ratio that counts as met. The two sides
-take turns, and each is given its best run. `unit` is that of `ours` and `theirs`.
+The two sides take turns, and each is given its best run.
 """
 
-import argparse
-import json
-import tempfile
 import time
 import tracemalloc
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import datasets
@@ -23,23 +18,7 @@ import torch_geometric.data as geometric
 from torch.utils.data import DataLoader, TensorDataset
 
 from cachepipe import Dataset, Pipe, collate_graphs, concat
-
-Result = dict[str, Any]
-
-
-def result(
-    measure: str, ours: float, peer: str, theirs: float, target: float, unit: str = "seconds"
-) -> Result:
-    return {
-        "measure": measure,
-        "ours": ours,
-        "peer": peer,
-        "theirs": theirs,
-        "unit": unit,
-        "ratio": ours / theirs,
-        "target": target,
-        "met": ours / theirs <= target,
-    }
+from scripts.benchmarks.report import Headline, headline_table
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -55,17 +34,17 @@ def race(
     theirs: Callable[[], object],
     target: float,
     runs: int = 9,
-) -> Result:
+) -> Headline:
     times = [(seconds(ours), seconds(theirs)) for _ in range(runs)]
     our_best, their_best = map(min, zip(*times, strict=True))
-    return result(measure, our_best, peer, their_best, target)
+    return Headline(measure, our_best, peer, their_best, target)
 
 
 def drain(items: Iterable[object]) -> None:
     deque(items, maxlen=0)
 
 
-def replay(root: str, scale: float) -> Iterator[Result]:
+def replay(root: str, scale: float) -> Iterator[Headline]:
     """A buffer of 100 rows takes in one row of a stream and drops one, again and again."""
     rounds = int(11_552 * scale)
     rng = np.random.default_rng(0)
@@ -95,12 +74,12 @@ def replay(root: str, scale: float) -> Iterator[Result]:
         their_time += time.perf_counter() - start
     assert ours.to_numpy("y").tolist() == list(theirs["y"])
     measure = f"{rounds:,} rounds of concat and select"
-    yield result(measure, sum(times), "Hugging Face datasets", their_time, 1 / 100)
+    yield Headline(measure, sum(times), "Hugging Face datasets", their_time, 1 / 100)
     early, late = (float(np.median(part)) for part in np.array_split(times, 10)[::9])
-    yield result("a round in the last tenth", late, "a round in the first tenth", early, 1.25)
+    yield Headline("a round in the last tenth", late, "a round in the first tenth", early, 1.25)
 
 
-def ragged(root: str, scale: float) -> Iterator[Result]:
+def ragged(root: str, scale: float) -> Iterator[Headline]:
     count, rng = int(500_000 * scale), np.random.default_rng(0)
     picks = [rng.integers(count, size=100) for _ in range(1000)]
     for longest in (40, 400):
@@ -124,7 +103,7 @@ def ragged(root: str, scale: float) -> Iterator[Result]:
         )
 
 
-def graphs(root: str, scale: float) -> Iterator[Result]:
+def graphs(root: str, scale: float) -> Iterator[Headline]:
     count, rng = int(10_000 * scale), np.random.default_rng(0)
     rows = [
         {
@@ -156,7 +135,7 @@ def graphs(root: str, scale: float) -> Iterator[Result]:
     )
 
 
-def images(root: str, scale: float) -> Iterator[Result]:
+def images(root: str, scale: float) -> Iterator[Headline]:
     count, rng = int(60_000 * scale), np.random.default_rng(0)
     x, y = rng.integers(256, size=(count, 784), dtype="u1"), np.arange(count)
     in_memory = Dataset.from_arrays(x=x, y=y)
@@ -190,10 +169,10 @@ def images(root: str, scale: float) -> Iterator[Result]:
         peaks.append(tracemalloc.get_traced_memory()[1] + pa.total_allocated_bytes() - before)
     tracemalloc.stop()
     measure = "peak allocation in 100 epochs"
-    yield result(measure, peaks[-1], "in one epoch", peaks[0], 1.1, "bytes")
+    yield Headline(measure, peaks[-1], "in one epoch", peaks[0], 1.1, "bytes")
 
 
-def sharing(root: str, scale: float) -> Iterator[Result]:
+def sharing(root: str, scale: float) -> Iterator[Headline]:
     x = np.random.default_rng(0).random((int(100_000 * scale), 768), "f4")
     in_memory = Dataset.from_arrays(x=x)
     cached = in_memory.cache("embeddings", root=root)
@@ -211,19 +190,11 @@ def sharing(root: str, scale: float) -> Iterator[Result]:
             )
 
 
-def main() -> None:
-    measures = {fn.__name__: fn for fn in (replay, ragged, graphs, images, sharing)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scale", type=float, default=1.0, help="the targets are set for 1")
-    parser.add_argument("--only", action="append", choices=list(measures))
-    args = parser.parse_args()
+def measure(work: Path, scale: float) -> list[Headline]:
     datasets.disable_progress_bars()
-    with tempfile.TemporaryDirectory() as root:
-        results = [
-            row for name in args.only or measures for row in measures[name](root, args.scale)
-        ]
-    print(json.dumps(results, indent=2))
+    jobs = replay, ragged, graphs, images, sharing
+    return [row for job in jobs for row in job(str(work), scale)]
 
 
-if __name__ == "__main__":
-    main()
+def table(results: list[Any]) -> str:
+    return headline_table(Headline(*row) for row in results)

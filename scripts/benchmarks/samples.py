@@ -9,8 +9,10 @@ import sys
 import tarfile
 import zlib
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
+from scripts.benchmarks import report
 from scripts.benchmarks.measure import CONTESTANTS, GUARDED, on_disk, python_of, run
 from scripts.benchmarks.pairs import ratio, turns
 
@@ -57,6 +59,12 @@ def measure(work: Path, scale: float = 1.0) -> Results:
         results[tool]["bytes"].append(on_disk(root)[0] / on_disk(shards)[0])
         shutil.rmtree(root, ignore_errors=True)
     return results
+
+
+def headlines(results: Results) -> Iterator[report.Headline]:
+    for step, job in ("build", "WebDataset shards to cached rows"), ("epoch", "An epoch of those"):
+        times = {t: statistics.median(its[step]) for t, its in results.items() if step in its}
+        yield report.beside_fastest(job, times.pop("cachepipe"), times)
 
 
 def table(results: Results) -> str:

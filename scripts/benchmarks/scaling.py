@@ -11,6 +11,7 @@ from typing import Any
 from unittest import mock
 
 import cachepipe
+from scripts.benchmarks import report, stand_in
 from scripts.benchmarks.contestants.common import ARCHIVES, parse_story
 from tests.support.services import ray_cluster
 
@@ -53,7 +54,7 @@ def _work_for_a_second(line: str) -> str:
 
 def on_ray(work: Path, scale: float) -> dict[str, float]:
     """Two nodes of one core each, on separate roots, against two local processes."""
-    shards = [work / f"shard-{number}.txt" for number in range(round(SHARDS * scale))]
+    shards = [work / f"shard-{number}.txt" for number in range(max(2, round(SHARDS * scale)))]
     for shard in shards:
         shard.write_text(shard.name)
 
@@ -69,3 +70,17 @@ def on_ray(work: Path, scale: float) -> dict[str, float]:
         ray, same = _timed(functools.partial(corpus, work / "driver"), work / "driver", ray=address)
     assert rows.equals(same)
     return {"shards": len(shards), "local_s": local, "ray_s": ray}
+
+
+def measure(work: Path, scale: float) -> dict[str, float]:
+    return second_core(stand_in.kept_beside(work, scale), work) | on_ray(work, scale)
+
+
+def table(found: dict[str, float]) -> str:
+    cores = "A plain Python parser, `parallel=True`, two cores"
+    ray = f"{found['shards']} shards of a second's work, on Ray"
+    rows = [
+        report.Headline(cores, found["two_s"], "One core", found["one_s"], 1 / 1.6),
+        report.Headline(ray, found["ray_s"], "Local processes", found["local_s"], 1.25),
+    ]
+    return report.headline_table(rows)

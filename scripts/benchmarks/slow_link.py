@@ -11,7 +11,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from scripts.benchmarks import pairs, trees
+from scripts.benchmarks import pairs, stand_in, trees
 from scripts.benchmarks.cnndm import Contest
 from scripts.benchmarks.link import Link
 from scripts.benchmarks.measure import CONTESTANTS, GUARDED, most_on_disk, python_of, run
@@ -45,8 +45,8 @@ def _make_tar(path: Path, size: int) -> tuple[str, list[int]]:
         return hashlib.file_digest(file, "sha256").hexdigest(), checksums
 
 
-def measure(work: Path, scale: float, data: Path) -> dict[str, Any]:
-    """`data` is the CNN/DailyMail stand-in at this scale."""
+def measure(work: Path, scale: float) -> dict[str, Any]:
+    data = stand_in.kept_beside(work, scale)
     tree = trees.prepare([], sys.executable, work)[trees.CHECKOUT]
     results: dict[str, Any] = {"warm": _cold_warm(data, work / "warm", tree), "head": {}}
 

@@ -29,6 +29,12 @@ def ensure(folder: Path, scale: float) -> None:
         invent(folder, scale)
 
 
+def kept_beside(work: Path, scale: float) -> Path:
+    """Return the stand-in's folder. It outlives a part's `work`, for other parts and runs."""
+    ensure(folder := work.parent / f"data-{scale:g}", scale)
+    return folder
+
+
 def invented_lines(rng: random.Random) -> list[str]:
     """Return 20,000 sentences of made-up words, whose frequencies follow Zipf's law."""
     words = [

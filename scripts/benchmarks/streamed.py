@@ -3,13 +3,15 @@
 import shutil
 import statistics
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from scripts.benchmarks import report
 from scripts.benchmarks.contestants.from_bucket import BATCH, CLASSES, FILE_BYTES, ROW_BYTES, WINDOW
 from scripts.benchmarks.link import Link
 from scripts.benchmarks.measure import CONTESTANTS, GUARDED, most_on_disk, on_disk, python_of, run
-from scripts.benchmarks.pairs import turns
+from scripts.benchmarks.pairs import IS_QUICK, turns
 
 RATE, LATENCY = 50e6, 0.02
 ROWS = 50_000  # at scale 1
@@ -58,9 +60,17 @@ def measure(work: Path, scale: float) -> dict[str, Any]:
         print(f"streaming: {tool}", file=sys.stderr)
         check(tool, done := epoch(tool))
         results["epochs"].setdefault(tool, []).append(done)
-    results["ranks"] = [epoch("cachepipe", rank, RANKS) for rank in range(RANKS)]
-    check("cachepipe", *results["ranks"])
+    if not IS_QUICK:
+        results["ranks"] = [epoch("cachepipe", rank, RANKS) for rank in range(RANKS)]
+        check("cachepipe", *results["ranks"])
     return results
+
+
+def headlines(results: dict[str, Any]) -> Iterator[report.Headline]:
+    epochs, size = results["epochs"], report.size(results["size"]["cachepipe"])
+    times = {tool: statistics.median(each["seconds"] for each in epochs[tool]) for tool in TOOLS}
+    job = f"An epoch of {size} of raw samples from a bucket, at {RATE / 1e6:g} MB/s"
+    yield report.beside_fastest(job, times.pop("cachepipe"), times)
 
 
 def table(results: dict[str, Any]) -> str:
@@ -88,8 +98,8 @@ def table(results: dict[str, Any]) -> str:
     size = results["size"]["cachepipe"]
     rows = [[f"{size / 1e6:,.0f} MB over {RATE / 1e6:g} MB/s", *TOOLS], ["---"] * (len(TOOLS) + 1)]
     rows += map(list, zip(labels, *map(cells, TOOLS), strict=True))
-    extra = max(each["fetched"] - size / RANKS for each in results["ranks"]) / window
     lines = [f"| {' | '.join(row)} |" for row in rows]
-    return "\n".join(
-        [*lines, "", f"Each of {RANKS} ranks fetched at most its share and {extra:.2f} windows."]
-    )
+    if ranks := results.get("ranks"):
+        extra = max(each["fetched"] - size / RANKS for each in ranks) / window
+        lines += ["", f"Each of {RANKS} ranks fetched at most its share and {extra:.2f} windows."]
+    return "\n".join(lines)

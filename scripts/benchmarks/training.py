@@ -1,10 +1,6 @@
-"""What feeding a training loop costs: workers, seeded augmentation, and a framework around it.
-
-Run it alone with `python -m scripts.benchmarks.training`.
-"""
+"""What feeding a training loop costs: workers, seeded augmentation, and a framework around it."""
 
 import logging
-import tempfile
 import time
 import warnings
 from collections import deque
@@ -153,8 +149,3 @@ def table(results: dict[str, Any]) -> str:
             f"| No more: {verdict(added['ours'] <= added['torch'])} |"
         )
     return "\n".join(lines)
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        print(table(measure(Path(folder), 1)))

@@ -1,5 +1,6 @@
 """Copies of cachepipe, from this checkout and from earlier commits, for one Python to run."""
 
+import os
 import shutil
 import subprocess
 from collections.abc import Sequence
@@ -8,7 +9,8 @@ from typing import NamedTuple
 
 from scripts.benchmarks.measure import PROJECT, Measured, run
 
-LAST_RELEASE = "e1438d2c30a35f9906facffb44913a7845bd2778"
+LAST_RELEASE = "e1438d2"
+EARLIER = os.environ.get("BENCHMARK_COMMIT") or LAST_RELEASE
 CHECKOUT = "checkout"
 
 

@@ -7,6 +7,7 @@ import re
 import sys
 import sysconfig
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
+from scripts.benchmarks import report
 from scripts.benchmarks.contestants.over_wire import JOBS, name_of
 from scripts.benchmarks.link import Link
 from scripts.benchmarks.measure import CONTESTANTS, on_disk, python_of, run
@@ -73,6 +75,19 @@ def measure(work: Path, scale: float) -> dict[str, Any]:
                 command = [python_of("peers"), CONTESTANTS / "over_wire.py", tool, step, work]
                 results |= run(command, bucket_settings(link.url, work)).result
     return {name: each | {"size": on_disk(bucket / name)[0]} for name, each in results.items()}
+
+
+def headlines(results: dict[str, Any]) -> Iterator[report.Headline]:
+    def seconds(*job: Any) -> float:
+        return results[name_of(*job)]["seconds"]
+
+    for kind, label in ("text", "real text"), ("ids", "token ids"):
+        job, ours = f"An epoch of {label} at {RATE / 1e6:g} MB/s", seconds("cachepipe", kind, True)
+        for zstd, way, most in (False, "by default", 1 / TARGET), (True, "with zstd", None):
+            peers = {f"{tool}, {way}": seconds(tool, kind, zstd) for tool in ("litdata", "mosaic")}
+            yield report.beside_fastest(job, ours, peers, most)
+    on, off = (seconds("cachepipe", "jpegs", zstd) for zstd in (True, False))
+    yield report.Headline("An epoch of JPEGs over that link", on, "Compression off", off, 1.1)
 
 
 def table(results: dict[str, Any]) -> str:

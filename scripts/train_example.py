@@ -9,20 +9,16 @@ import argparse
 import itertools
 import os
 from pathlib import Path
-from typing import Any
 
-import pyarrow as pa
 import tokenizers
 import torch
 from torch import nn
 
-from cachepipe import Dataset
+from cachepipe import Dataset, Pipe
 from cachepipe.datasets import CNNDM
 from cachepipe.torch import loader
 
 ARTICLE_TOKENS, ABSTRACT_TOKENS = 512, 64
-SCHEMA = pa.schema({"article": pa.list_(pa.int32()), "abstract": pa.list_(pa.int32())})
-# transformers needs tokenizers 0.x, in which truncation is a setting of the tokenizer.
 IS_VERSION_0 = tokenizers.__version__.startswith("0.")
 
 
@@ -37,35 +33,13 @@ def load_tokenizer(name: str) -> tokenizers.Tokenizer:
     return tokenizers.Tokenizer.from_pretrained(name, local_files_only=offline)
 
 
-def encoder_of(tokenizer: tokenizers.Tokenizer) -> Any:
-    """Return an object that encodes, and leave `tokenizer` as it is."""
-    if not IS_VERSION_0:
-        return tokenizer.compile()
-    copy = tokenizers.Tokenizer.from_str(tokenizer.to_str())
-    copy.no_padding()
-    return copy
-
-
 def tokenized(stories: Dataset, tokenizer: tokenizers.Tokenizer, name: str) -> Dataset:
-    encoder = encoder_of(tokenizer)
-
-    def ids(texts: tuple[str, ...], limit: int) -> list[list[int]]:
-        # No padding here: a row's ids must not depend on the rows that happen to be beside it.
-        if IS_VERSION_0:
-            encoder.enable_truncation(limit)
-            return [each.ids for each in encoder.encode_batch(texts)]
-        cut = tokenizers.Truncation(limit)
-        return [each.ids for each in encoder.encode_batch(texts, padding=None, truncation=cut)]
-
-    def tokenize(rows: list[tuple[str, str]]) -> list[tuple[list[int], list[int]]]:
-        articles, abstracts = zip(*rows, strict=True)
-        return list(
-            zip(ids(articles, ARTICLE_TOKENS), ids(abstracts, ABSTRACT_TOKENS), strict=True)
-        )
-
-    # key= replaces every value that the function captures, so it lists all that shapes the ids.
-    key = (tokenizer.to_str(), tokenizers.__version__, ARTICLE_TOKENS, ABSTRACT_TOKENS)
-    return stories.map(tokenize, batch_size=512, key=key).cache(name, schema=SCHEMA)
+    return (
+        Pipe(stories)
+        .tokenize(tokenizer, "article", into="article", max_length=ARTICLE_TOKENS)
+        .tokenize(tokenizer, "abstract", into="abstract", max_length=ABSTRACT_TOKENS)
+        .cache(name)
+    )
 
 
 class Summarizer(nn.Module):
@@ -85,7 +59,7 @@ class Summarizer(nn.Module):
         before = torch.cat([gist[:, None], self.embed(abstract[:, :-1])], dim=1)
         states, _ = self.decode(before, gist[None])
         logits = self.predict(states[in_abstract])
-        return nn.functional.cross_entropy(logits, abstract[in_abstract].long())
+        return nn.functional.cross_entropy(logits, abstract[in_abstract])
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -104,7 +78,7 @@ def main(argv: list[str] | None = None) -> None:
     print(f"{args.split}: {len(dataset):,} rows of token ids, {outcome}")
 
     torch.manual_seed(0)
-    model = Summarizer(encoder_of(tokenizer).get_vocab_size())
+    model = Summarizer((tokenizer if IS_VERSION_0 else tokenizer.compile()).get_vocab_size())
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     epochs = itertools.repeat(loader(dataset, 8, shuffle=True), args.steps)
     for step, batch in enumerate(itertools.islice(itertools.chain(*epochs), args.steps), 1):

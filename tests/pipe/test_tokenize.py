@@ -167,10 +167,12 @@ def test_a_tokenizer_that_works_in_python_is_called():
         def __call__(self, text, **options):
             return super().__call__(text.upper(), **options)
 
-    for tokenizer in wrapped(base=Shouting), transformers.ByT5Tokenizer():
+    for tokenizer, jobs in (wrapped(base=Shouting), 2), (transformers.ByT5Tokenizer(), 1):
         key = key_with(tokenizer)
         cut = [tokenizer(text, truncation=True, max_length=6)["input_ids"] for text in FEW]
-        assert ids_of(tokenizer, FEW, max_length=6) == cut
+        rows = Pipe([{"text": text} for text in FEW]).tokenize(tokenizer, max_length=6)
+        cachepipe.warm(rows := rows.cache("ids"), jobs=jobs)
+        assert [row["input_ids"] for row in rows] == cut
         assert key_with(tokenizer) == key != key_with(wrapped())
         tokenizer.add_tokens(["aab"])
         assert key_with(tokenizer) != key

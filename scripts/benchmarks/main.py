@@ -35,6 +35,7 @@ PARTS = {
     "table_files": 1,
     "wire": 0.4,
     "columns": 0.3,
+    "tokens": 0.5,
     "exports": 0.3,
     "growth": 0.2,
     "samples": 0.15,

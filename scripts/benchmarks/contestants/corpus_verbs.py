@@ -10,14 +10,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
 import tokenizers
 import xxhash
 
 LENGTH, SEPARATOR = 1024, 0
 
 
-def with_cachepipe(job: str, files: list[str], root: str, tokenize: Any) -> int:
+def with_cachepipe(job: str, files: list[str], root: str, tokenizer: Any) -> int:
     from cachepipe import Pipe, warm
 
     result = docs = Pipe(files, root=root).download().read_parquet().cache("docs")
@@ -26,14 +25,14 @@ def with_cachepipe(job: str, files: list[str], root: str, tokenize: Any) -> int:
     elif job == "pack":
         result = (
             Pipe(docs)
-            .map_batches(lambda b: {"ids": tokenize(b["text"])}, parallel=True, key="tokenizer")
+            .tokenize(tokenizer, into="ids")
             .pack("ids", LENGTH, separator=SEPARATOR)
-            .cache("blocks", schema={"ids": pa.list_(pa.int32())})
+            .cache("blocks")
         )
     return warm(result, jobs=2)[0].rows
 
 
-def with_datasets(job: str, files: list[str], root: str, tokenize: Any) -> int:
+def with_datasets(job: str, files: list[str], root: str, tokenizer: Any) -> int:
     import datasets
     import numpy as np
 
@@ -41,7 +40,8 @@ def with_datasets(job: str, files: list[str], root: str, tokenize: Any) -> int:
         return {"hash": [xxhash.xxh3_128_digest(text.encode()) for text in texts]}
 
     def pack(texts: list[str]) -> dict[str, Any]:
-        ids = list(itertools.chain.from_iterable([*each, SEPARATOR] for each in tokenize(texts)))
+        lists = ([*tokenizer.encode(text).ids, SEPARATOR] for text in texts)
+        ids = list(itertools.chain.from_iterable(lists))
         return {"ids": [ids[at : at + LENGTH] for at in range(0, len(ids) - LENGTH + 1, LENGTH)]}
 
     datasets.disable_progress_bars()
@@ -62,5 +62,5 @@ if __name__ == "__main__":
     tokenizer = tokenizers.Tokenizer.from_file(Path(folder, "tokenizer.json")).compile()
     parquet = sorted(map(str, Path(folder).glob("*.parquet")))
     run = globals()[f"with_{tool}"]
-    rows = run(job, parquet, root, lambda texts: [tokenizer.encode(text).ids for text in texts])
+    rows = run(job, parquet, root, tokenizer)
     print("\n" + json.dumps({"rows": rows}))

@@ -274,6 +274,12 @@ def make_list(
     return maker.from_arrays(arrow_numbers(offsets.astype(width)), items, type=kind, mask=mask)
 
 
+def make_bytes(data: bytes | Array, offsets: Array) -> pa.Array:
+    """Return the pieces of `data` between the offsets, without a copy."""
+    buffers = [None, pa.py_buffer(offsets.astype(np.int64, copy=False)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+
+
 def make_map(kind: pa.DataType, offsets: Array, keys: pa.Array, items: pa.Array) -> pa.Array:
     if keys.null_count:
         raise Misfit("a map cannot have None as a key")

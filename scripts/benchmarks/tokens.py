@@ -2,7 +2,7 @@
 
 The text is the installed Python source, with no paragraph twice. The tokenizer comes from the Hub.
 transformers and TRL need tokenizers 0.x, so the test environment runs this, with 1.x put beside it.
-In that environment, `python -m scripts.benchmarks.tokens` runs this part alone.
+In that environment, `python -m scripts.benchmarks.tokens` runs one round of it alone.
 """
 
 import itertools
@@ -22,10 +22,10 @@ import pyarrow.parquet as pq
 from scripts.benchmarks.measure import CONTESTANTS, GUARDED, python_of, run
 from scripts.benchmarks.pairs import ratio, turns
 
-ROUNDS, EXAMPLES = 3, 100_000
+EXAMPLES = 100_000
 # Each job's label, its megabytes of text at scale 1, and its tools.
 JOBS = {
-    "1.x": ("Tokenize and pack, tokenizers 1.x", 120, ("cachepipe", "datasets")),
+    "1.x": ("Tokenize and pack, tokenizers 1.x", 200, ("cachepipe", "datasets")),
     "0.x": ("Tokenize and pack, tokenizers 0.x", 20, ("cachepipe", "datasets", "recipe")),
     "whole": ("Pack whole examples", 0, ("cachepipe", "trl")),
 }
@@ -64,13 +64,15 @@ def write_inputs(work: Path, scale: float, python: str) -> None:
     pq.write_table(pa.table({"input_ids": lists, "labels": lists}), work / "whole.parquet")
 
 
-def measure(work: Path, scale: float = 1.0, python: str = python_of("test")) -> Results:
+def measure(
+    work: Path, scale: float = 1.0, rounds: int = 3, python: str = python_of("test")
+) -> Results:
     run([python, "-m", "pip", "install", "--no-deps", "--target", work / "1.x", "tokenizers>=1"])
     write_inputs(work, scale, python)
     results: Results = {}
     for job, (_, _, tools) in JOBS.items():
         results[job] = {tool: defaultdict(list) for tool in tools}
-        for tool in turns(tools, ROUNDS):
+        for tool in turns(tools, rounds):
             print(f"tokens, {job}: {tool}", file=sys.stderr)
             guard = None if tool == "cachepipe" else GUARDED["PYTHONPATH"]
             paths = filter(None, [str(work / job), guard, os.getenv("PYTHONPATH")])
@@ -105,4 +107,4 @@ def table(results: Results) -> str:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        print(table(measure(Path(folder), python=sys.executable)))
+        print(table(measure(Path(folder), rounds=1, python=sys.executable)))

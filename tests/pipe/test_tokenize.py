@@ -287,6 +287,18 @@ def test_an_error_names_the_column_and_the_row(tok, odd):
         list(Pipe([{"body": each} for each in ("a", "b", odd)]).tokenize(tok, "body"))
 
 
+def test_max_errors_leaves_out_just_the_bad_rows(tok, tmp_path):
+    rows = [{"text": f"a {n}"} for n in range(40)]
+    bad = {9: {"text": None}, 20: {"title": "a"}, 21: {"text": "\ud800"}, 39: {"text": 5}}
+    lines = [json.dumps(bad.get(n, row)) for n, row in enumerate(rows)]
+    (file := tmp_path / "rows.jsonl").write_text("\n".join(lines))
+    expected = own_ids(tok, [row["text"] for n, row in enumerate(rows) if n not in bad])
+    for pipe in Pipe(list(map(json.loads, lines))), Pipe([file]).download().read_jsonl():
+        ids = pipe.tokenize(tok).cache("ids", max_errors=4)
+        assert list(ids) == [{"input_ids": each} for each in expected]
+        assert len(ids.errors) == 4
+
+
 def test_other_mistakes(tok):
     with pytest.raises(CachepipeError, match=r"column 'text'.*row 1 .* None"):
         list(Pipe(Dataset.from_arrays(text=["a", None])).tokenize(tok))

@@ -206,9 +206,7 @@ class _FittingOp(_PackOp):
 
         columns, starts = {}, _offsets(lengths)
         for column in self._columns:
-            items = column.pop(int(starts[-1]))
-            rows = types.make_list(pa.large_list(items.type), starts, items)
-            items = rows.take(types.arrow_numbers(order)).values
+            items = _reordered(column.pop(int(starts[-1])), starts, order)
             column.put_back(items[offsets[-1] :])
             columns[column.name] = column.as_lists(items[: offsets[-1]], offsets)
         seq_lengths = types.make_list(pa.list_(pa.int64()), bounds, types.arrow_numbers(parts))
@@ -227,6 +225,15 @@ class _FittingOp(_PackOp):
 @runs(Pack)
 def _pack(node: Pack, context: object) -> Op:
     return _CuttingOp(node) if node.cut else _FittingOp(node)
+
+
+def _reordered(items: pa.Array, starts: Array, order: Array) -> pa.Array:
+    """Arrow copies a row of bytes at once, but a list's numbers one by one."""
+    if not len(items):
+        return items
+    values = numbers(items)
+    taken = types.make_bytes(values, starts * values.itemsize).take(types.arrow_numbers(order))
+    return types.arrow_numbers(np.frombuffer(taken.buffers()[2], values.dtype, len(values)))
 
 
 def _offsets(lengths: Array) -> Array:

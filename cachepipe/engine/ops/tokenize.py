@@ -1,8 +1,9 @@
 """Replacing a column of text by its token ids."""
 
 import itertools
+import re
 import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,36 +16,47 @@ from cachepipe.arrow.passed_on import Fields
 from cachepipe.engine.ops.base import Op, runs
 from cachepipe.engine.ops.columns import column_of, columns_of, fields_by_name
 from cachepipe.engine.ops.encoders import encoder_of
+from cachepipe.engine.run.bad_items import leave_out
 from cachepipe.engine.run.blocks import ArrowBlock, Block, KnownBlock
 from cachepipe.errors import CachepipeError
 from cachepipe.plan.tokenize import Tokenize
 
 _CHARACTERS_AT_ONCE = 2**21  # while it is encoded, text takes many times its size
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 @runs(Tokenize)
 class TokenizeOp(Op):
     def __init__(self, node: Tokenize, context: object) -> None:
-        self._node = node
+        self._node, self._encoder = node, encoder_of(node)
 
     def push(self, block: Block) -> Iterator[Block]:
+        try:
+            results: Iterable[Block] = [self._tokenized(block)]
+        except CachepipeError as error:
+            if len(block) == 1:
+                leave_out(self._node, error, block.trail, *block.items())
+                return
+            halves = block.slice(0, len(block) // 2), block.slice(len(block) // 2, len(block))
+            results = itertools.chain(*map(self.push, halves))  # until the bad rows are alone
+        yield from results
+
+    def _tokenized(self, block: Block) -> Block:
         node = self._node
         if (batch := block.arrow()) is not None:
             name = batch.schema.names[0] if batch_shape(batch) == "value" else node.column
             texts = column_of(ArrowBlock(batch, block.trail), name, "tokenize")
             ids = self._ids(python_values(texts), block)
-            yield ArrowBlock(self._replaced(batch, name, ids), block.trail)
-            return
+            return ArrowBlock(self._replaced(batch, name, ids), block.trail)
         rows = self._dicts(block)
         ids = self._ids(column_of(Block(rows, block.trail), node.column, "tokenize"), block)
         if set(map(len, rows)) == {1}:
-            yield ArrowBlock(with_shape(pa.record_batch([ids], [node.into]), "dict"), block.trail)
-            return
+            return ArrowBlock(with_shape(pa.record_batch([ids], [node.into]), "dict"), block.trail)
         # The other columns may hold any object, so they stay Python values.
         given = fields_by_name(block, list(rows[0]))
         fields: Fields = {name: each for name, each in given.items() if name != node.column}
         rows = list(map(self._with_ids, rows, python_values(ids)))
-        yield KnownBlock(rows, block.trail, None, {**fields, node.into: pa.field("", ids.type)})
+        return KnownBlock(rows, block.trail, None, {**fields, node.into: pa.field("", ids.type)})
 
     def _dicts(self, block: Block) -> list[Any]:
         items = list(block.items())
@@ -67,39 +79,30 @@ class TokenizeOp(Op):
         return with_shape(batch.set_column(batch.schema.get_field_index(name), into, ids), "dict")
 
     def _ids(self, texts: list[Any], block: Block) -> pa.Array:
-        for index, text in enumerate(texts):
-            if not isinstance(text, str):
-                raise CachepipeError(
-                    f"tokenize needs text in the column {self._node.column!r}, but "
-                    f"{block.where(index)} has {reprlib.repr(text)}. Convert or drop such rows in "
-                    "an earlier stage."
-                )
-        encoder = encoder_of(self._node)
+        """An error names the block's first row, as `push` raises only that of a single row."""
+        column, where = self._node.column, block.where(0)
+        if not all(isinstance(text, str) for text in texts):
+            raise CachepipeError(
+                f"tokenize needs text in the column {column!r}, but {where} has "
+                f"{reprlib.repr(texts[0])}. Convert or drop such rows in an earlier stage."
+            )
         groups = np.cumsum(list(map(len, texts))) // _CHARACTERS_AT_ONCE
         edges = [0, *(np.flatnonzero(np.diff(groups)) + 1).tolist(), len(texts)]
         all_ids, all_lengths = [], [np.zeros(1, np.int64)]
         for start, stop in itertools.pairwise(edges):
             try:
-                ids, lengths = encoder.encode(texts[start:stop])
-            except Exception:
-                for index in range(start, stop):
-                    self._blame(texts[index], block.where(index))
-                raise
+                ids, lengths = self._encoder.encode(texts[start:stop])
+            except Exception as error:
+                is_broken = _SURROGATE.search(texts[0])  # the library's own message misleads
+                raise CachepipeError(
+                    f"The tokenizer failed on the column {column!r} of {where}: "
+                    f"{'it has a lone surrogate' if is_broken else error}. Mend or drop such rows "
+                    "in an earlier stage."
+                ) from error
             # A vocabulary may have gaps, and a post-processor may add ids from beyond it.
-            largest = max(encoder.size - 1, int(ids.max(initial=0)))
+            largest = max(self._encoder.size - 1, int(ids.max(initial=0)))
             all_ids.append(ids.astype(np.min_scalar_type(largest)))
             all_lengths.append(lengths)
         items = types.arrow_numbers(np.concatenate(all_ids))
         kind = pa.list_(token_ids.item_field(items.type))
         return types.make_list(kind, np.concatenate(all_lengths).cumsum(), items)
-
-    def _blame(self, text: str, where: str) -> None:
-        """Raise if this is a text that the tokenizer fails on."""
-        try:
-            text.encode()  # the tokenizer's own message for a lone surrogate misleads
-            encoder_of(self._node).encode([text])
-        except Exception as error:
-            raise CachepipeError(
-                f"The tokenizer failed on the column {self._node.column!r} of {where}: {error}. "
-                "Mend or drop such rows in an earlier stage."
-            ) from error

@@ -91,7 +91,9 @@ class _ByWords:
         coded = words.dictionary_encode()
         distinct, find = coded.dictionary.to_pylist(), self._known.get
         found = [find(word) or self._encoded(word) for word in distinct]
-        each = _binary(b"".join(found), np.cumsum([0, *map(len, found)])).take(coded.indices)
+        each = types.make_bytes(b"".join(found), np.cumsum([0, *map(len, found)])).take(
+            coded.indices
+        )
         edges = types.buffer_offsets(each)[bounds] // 4
         ids = np.frombuffer(each.buffers()[2], np.uint32, edges[-1])
         if special := [*self._before, *self._after]:
@@ -115,7 +117,7 @@ class _ByWords:
                 is_cut[starts[index] : starts[index + 1]] = False
         is_cut[starts] = True
         offsets = np.flatnonzero(is_cut)
-        return _binary(data, offsets), offsets.searchsorted(starts)
+        return types.make_bytes(data, offsets), offsets.searchsorted(starts)
 
     def _encoded(self, word: bytes) -> bytes:
         ids = array.array("I", self._ids_of(word.decode(), False)).tobytes()
@@ -124,8 +126,3 @@ class _ByWords:
                 self._known.clear()
             self._known[word] = ids
         return ids
-
-
-def _binary(data: bytes, offsets: Array) -> pa.Array:
-    buffers = [None, pa.py_buffer(offsets.astype(np.int64, copy=False)), pa.py_buffer(data)]
-    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)

@@ -14,6 +14,10 @@ from pathlib import Path
 from time import sleep
 
 from cachepipe import Manifest, Pipe, Source, concat, load, mix
+
+def numbering(letters):
+    from tokenizers import Tokenizer, models
+    return Tokenizer(models.BPE({letter: n for n, letter in enumerate(letters)}, []))
 """
 
 STAGES = {
@@ -71,6 +75,14 @@ STAGES = {
     "unique by a function": '.unique(lambda r: [r["id"] % $k, r.get("meta")])',
     "pack": '.pack("ids", $n)',
     "pack all": '.pack("ids", $n, separator=$k, drop_last=False)',
+    "pack columns whole": (
+        '.map(lambda r: {"a": r["ids"], "b": [-$k] * len(r["ids"])}$parallel)'
+        '.pack(["a", "b"], 10**6, cut=False, separator=$k)'
+    ),
+    "tokenize": (
+        '.map(lambda r: {**r, "words": r["text"]}$parallel)'
+        '.tokenize(numbering("etaoin sr"[$k % 4:]), "words", into="ids", max_length=$n + 3)'
+    ),
     "join": '.join(Pipe($other).unique("id"), "id", missing="keep")',
     "join many": '.join($other[:20], lambda r: r["id"] // $k, "id", many=True, missing="skip")',
     "join a list": (

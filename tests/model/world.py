@@ -23,6 +23,7 @@ from tests.model.reading import assert_same, in_order
 ORACLE = {
     "inf": math.inf,
     "Path": Path,
+    "numbering": str,
     "concat": dataset.concat,
     "mix": dataset.mix,
     "load": pipe.load,

@@ -100,6 +100,21 @@ def test_nodes_on_separate_roots_give_the_local_build_though_a_worker_is_killed(
     assert not entries(root, "shards") + entries(tmp_path / "team", "shards")
 
 
+def test_tokenize_gives_the_local_build(warm, tmp_path):
+    pytest.importorskip("tokenizers")
+    code = (
+        (tmp_path / "corpus.py")
+        .read_text()
+        .replace('.cache("corpus")', '.tokenize(DIGITS, "1").cache("corpus")')
+    )
+    digits = "tokenizers.Tokenizer(tokenizers.models.BPE({str(n): n for n in range(10)}, []))"
+    (tmp_path / "corpus.py").write_text(f"import tokenizers\nDIGITS = {digits}\n{code}")
+    on_ray, built = warm(True, CACHEPIPE_REMOTE=str(tmp_path / "team"))
+    assert {node for _, node in built} <= {"node-a", "node-b"}
+    assert on_ray["rows"][-1]["input_ids"][-3:] == [1, 1, 2]
+    assert on_ray == warm(False, CACHEPIPE_ROOT=str(tmp_path / "local"))[0]
+
+
 def test_on_a_shared_root_finished_shards_outlive_a_failure(warm, tmp_path):
     (tmp_path / "fail-9").touch()
     failed, built = warm(True)

@@ -145,8 +145,20 @@ class Pipe:
             first.setdefault(identity(_value(item, by)), item)
         return self._with([list(first.values())], self.typing)
 
-    def pack(self, column, length, *, separator=None, drop_last=True):
+    def tokenize(self, letters, column, *, into, max_length):
+        def tokenized(row):
+            ids = [letters.index(each) for each in "" + row[column] if each in letters]
+            names = [into if name == column else name for name in row if name != into]
+            return [{name: ids[:max_length] if name == into else row[name] for name in names}]
+
+        return self._each(tokenized)
+
+    def pack(self, column, length, *, cut=True, separator=None, drop_last=True):
         ending = [] if separator is None else [separator]
+        if not cut:  # the programs leave room for all the rows in one
+            packed = {name: [n for row in self for n in row[name] + ending] for name in column}
+            lengths = [len(row[column[0]] + ending) for row in self]
+            return Pipe([{**packed, "seq_lengths": lengths}] if lengths else [])
         numbers = [number for row in self for number in row[column] + ending]
         rows = [numbers[start : start + length] for start in range(0, len(numbers), length)]
         return Pipe({column: row} for row in rows if len(row) == length or not drop_last)

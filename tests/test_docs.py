@@ -32,7 +32,9 @@ def program_of(page):
 @pytest.mark.parametrize("page", list(filter(program_of, PAGES)), ids=lambda page: page.name)
 @pytest.mark.slow
 def test_the_examples_run(page, tmp_path):
-    optional = r"\b(torch|lightning|accelerate|transformers|trl|PIL|soundfile|duckdb|polars|pandas)\b"
+    optional = (
+        r"\b(torch|lightning|accelerate|transformers|trl|PIL|soundfile|duckdb|polars|pandas)\b"
+    )
     for module in re.findall(optional, program_of(page)):
         pytest.importorskip(module)
     (tmp_path / "examples.py").write_text(program_of(page))

@@ -1,5 +1,6 @@
 """A folder, here or at a URL, in which files get their names only when all of them are whole."""
 
+import io
 import os
 import posixpath
 from collections.abc import Iterator, Sequence
@@ -10,8 +11,23 @@ from typing import IO, Any
 from cachepipe.errors import CachepipeError
 from cachepipe.sources import Source, urls
 from cachepipe.sources.net import filesystems
-from cachepipe.store.staging import sync_path
+from cachepipe.store.staging import WRITEBACK_BYTES, start_writeback, sync_path
 from cachepipe.tracebacks import call_notes
+
+
+class _LocalFile(io.BufferedWriter):
+    """Goes to the disk while it is written, so that the sync at its end has little to wait for."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(io.FileIO(path, "xb"))
+        self._sent = 0
+
+    def write(self, data: Any) -> int:
+        count = super().write(data)
+        if (unsent := self.tell() - self._sent) >= WRITEBACK_BYTES:
+            start_writeback(self.fileno(), self._sent, unsent)
+            self._sent += unsent
+        return count
 
 
 class Destination:
@@ -22,10 +38,10 @@ class Destination:
         self._unfinished: list[str] = []
 
     def names(self) -> list[str]:
-        try:
-            return sorted(map(posixpath.basename, self._filesystem.ls(self._folder, detail=False)))
-        except FileNotFoundError:
-            return []
+        """Return the paths of all files below the folder."""
+        return [
+            posixpath.relpath(path, self._folder) for path in self._filesystem.find(self._folder)
+        ]
 
     def open(self, name: str) -> IO[bytes]:
         return self._filesystem.open(self._path(name), "rb")  # type: ignore[no-any-return]
@@ -36,13 +52,15 @@ class Destination:
         if not self._unfinished and not self._is_bucket:
             self._filesystem.makedirs(self._folder, exist_ok=True)
         self._unfinished.append(path := self._path(f".cachepipe-{os.urandom(6).hex()}.part"))
-        with self._filesystem.open(path, "wb") as file:
+        with _LocalFile(path) if self._is_local else self._filesystem.open(path, "wb") as file:
             yield file
         if self._is_local:
             sync_path(Path(path))
 
     def publish(self, names: Sequence[str], instead_of: Sequence[str] = ()) -> None:
         """Name the new files. Old ones go first, so that no reader finds rows of both."""
+        if not self._is_bucket:
+            self._filesystem.makedirs(posixpath.dirname(self._path(names[0])), exist_ok=True)
         for name in instead_of:
             if name != names[0]:  # which is replaced in one step
                 self._filesystem.rm_file(self._path(name))
@@ -78,8 +96,8 @@ class Destination:
 
 
 @contextmanager
-def destination_at(url: str, below: str | None) -> Iterator[tuple[Destination, str]]:
-    """Yield the folder `below` the URL, or else the URL's own folder, and the URL's last name."""
+def destination_at(url: str, *, is_folder: bool) -> Iterator[tuple[Destination, str]]:
+    """Yield the folder at the URL, or else the one that holds it, and the URL's last name."""
     is_local, destination = urls.is_local(url), None
     try:
         if is_local:
@@ -89,7 +107,7 @@ def destination_at(url: str, below: str | None) -> Iterator[tuple[Destination, s
         else:
             filesystem, path = filesystems.opened_afresh(Source(url))
         folder, name = posixpath.split(path.rstrip("/"))
-        folder = posixpath.join(folder, name, below) if below else folder
+        folder = posixpath.join(folder, name) if is_folder else folder
         yield (destination := Destination(filesystem, folder, is_local=is_local)), name
     except Exception as error:  # each file system has errors of its own
         is_of_the_place = isinstance(error, OSError) or not is_local

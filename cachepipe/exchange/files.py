@@ -4,12 +4,13 @@ import itertools
 import math
 import os
 import re
+from contextlib import closing
 
 from cachepipe.errors import CachepipeError
 from cachepipe.exchange.batches import Batches, with_all_types
 from cachepipe.exchange.destination import Destination, destination_at
 from cachepipe.exchange.json_lines import write_json_lines
-from cachepipe.exchange.parquet import file_schema, is_ours, row_groups, write_parquet
+from cachepipe.exchange.parquet import encoded_groups, file_schema, is_ours, write_parquet
 from cachepipe.sources import urls
 from cachepipe.table.view import View
 
@@ -34,7 +35,7 @@ def write(view: View, path: str | os.PathLike[str]) -> None:
         or (urls.is_local(url) and os.path.isdir(url))
         or _FOLDER.fullmatch(name)
     ):
-        with destination_at(url, "data") as (destination, _):
+        with destination_at(url, is_folder=True) as (destination, _):
             _write_folder(view, destination, name if name in _SPLITS else "train")
         return
     if not (ending := _JSON_LINES.fullmatch(name) or _PARQUET.fullmatch(name)):
@@ -43,7 +44,7 @@ def write(view: View, path: str | os.PathLike[str]) -> None:
             ".jsonl.gz or .jsonl.zst, or for a folder of Parquet files in a slash."
         )
     codec = _CODECS.get(ending[1])
-    with destination_at(url, None) as (destination, own_name):
+    with destination_at(url, is_folder=False) as (destination, own_name):
         if ending.re is _PARQUET:
             _write_parquet_files(view, destination, codec, math.inf)
         else:
@@ -54,19 +55,20 @@ def write(view: View, path: str | os.PathLike[str]) -> None:
 def _write_folder(view: View, destination: Destination, split: str) -> None:
     _earlier_files(destination, split)  # a refusal should come before the work
     count = _write_parquet_files(view, destination, None, _FILE_BYTES)
-    names = [f"{split}-{number:05}-of-{count:05}.parquet" for number in range(count)]
+    names = [f"data/{split}-{number:05}-of-{count:05}.parquet" for number in range(count)]
     destination.publish(names, _earlier_files(destination, split))
 
 
 def _earlier_files(destination: Destination, split: str) -> list[str]:
     """Return the files that a reader would take for rows of this split. They must be ours."""
-    names = [name for name in destination.names() if re.match(rf"{split}-\d+-of-\d+", name)]
+    of_split = re.compile(rf"(?i)(?!.*(^|/)\.)(.*[^a-z])?{split}(?![a-z]).*\.(parquet|pq)")
+    names = list(filter(of_split.fullmatch, destination.names()))
     for name in names:
         with destination.open(name) as file:
-            if not is_ours(file):
+            if not (re.fullmatch(rf"data/{split}-\d+-of-\d+\.parquet", name) and is_ours(file)):
                 raise CachepipeError(
-                    f"The folder has data/{name}, which cachepipe did not write, and whose rows "
-                    "would be read with the new ones. Move it away, or write to another folder."
+                    f"The folder has {name}, whose rows would be read with the new ones. No earlier "
+                    "write to this folder made it. Move it away, or write to another folder."
                 )
     return names
 
@@ -76,13 +78,13 @@ def _write_parquet_files(
 ) -> int:
     def attempt(batches: Batches) -> int:
         destination.discard()
-        schema, groups = file_schema(batches.schema, batches.shape), row_groups(batches)
-        ahead, count = list(itertools.islice(groups, 1)), 0
-        while ahead or not count:
-            with destination.new_file() as file:
-                own = itertools.chain([ahead.pop()] if ahead else (), groups)
-                write_parquet(file, schema, own, codec or "snappy", most_bytes)
-            ahead, count = list(itertools.islice(groups, 1)), count + 1
+        schema = file_schema(batches.schema, batches.shape)
+        with closing(encoded_groups(batches, codec or "snappy")) as groups:
+            ahead, count = list(itertools.islice(groups, 1)), 0
+            while ahead or not count:
+                with destination.new_file() as file:
+                    write_parquet(file, schema, itertools.chain(ahead, groups), most_bytes)
+                ahead, count = list(itertools.islice(groups, 1)), count + 1
         return count
 
     return with_all_types(view, attempt)

@@ -11,6 +11,7 @@ import os
 import pickle
 import weakref
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,6 @@ import pyarrow as pa
 from cachepipe.arrow import types
 from cachepipe.arrow.cast import brief, storable_type
 from cachepipe.arrow.encode import for_others
-from cachepipe.arrow.encodings import is_encoded
 from cachepipe.arrow.json_exchange import retyped, with_small_json
 from cachepipe.arrow.json_text import type_fits_json
 from cachepipe.arrow.schema import conform
@@ -31,7 +31,6 @@ from cachepipe.keys import key_of
 from cachepipe.store.entry import checksum_of
 from cachepipe.table.checked import CheckedTable
 from cachepipe.table.index import as_array
-from cachepipe.table.tables import Table
 from cachepipe.table.view import View
 
 _FILE_NAME = "rows.arrow"
@@ -40,13 +39,12 @@ _FILE_NAME = "rows.arrow"
 def to_datasets(view: View) -> Any:
     datasets = imported("datasets", "to_datasets()")
     mapped = datasets.table.MemoryMappedTable
-    if view.known_names is None or not all(map(_can_share, view.tables)) or view.streamed:
+    if (shared := _shared(view)) is None:
         path = with_all_types(view, lambda rows: _stored(_schema_of(rows.schema), _converted(rows)))
         return datasets.Dataset(mapped.from_file(str(path)), fingerprint=path.parent.name)
-    rows = MappedRows(view.tables, Batches(view).schema)
     # `datasets` unpickles a table by opening its file and replaying the calls that were made on it.
-    path = _stored(pa.schema([], {"rows": rows.key}), [])
-    table = mapped.from_file(str(path), [("from_batches", (rows, rows.schema), {})])
+    path = _stored(pa.schema([], {"rows": shared.key}), [])
+    table = mapped.from_file(str(path), [("from_batches", (shared, shared.schema), {})])
     indices, fingerprint = None, path.parent.name
     if (chosen := _positions(view)) is not None:
         batch = pa.record_batch({"indices": types.arrow_numbers(chosen.astype(np.uint64))})
@@ -62,13 +60,14 @@ class MappedRows:
         self._tables, self._stored = tables, stored
         self.schema = _schema_of(stored)
         # A function that draws random numbers may have made other rows under the same key.
-        identities = [(table.identity(), list(table.checksums)) for table in tables]
+        checksums = [list(source.checksums) for table in tables for source, _ in table.sources()]
+        identities = [table.identity() for table in tables], checksums
         self.key = key_of(identities, self.schema.serialize().to_pybytes())
+        self._batches = [b for table in tables for b in _converted(Batches(View.of(table), stored))]
         _in_use[self.key] = self
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
-        for table in self._tables:
-            yield from _converted(Batches(View.of(table), self._stored))
+        return iter(self._batches)
 
     def __deepcopy__(self, memo: object) -> "MappedRows":
         return self
@@ -85,13 +84,23 @@ def _mapped_rows(key: str, pickled: bytes) -> MappedRows:
     return _in_use.get(key) or MappedRows(*pickle.loads(pickled))
 
 
-def _can_share(table: Table) -> bool:
-    """Whether the rows are in files, in types that `datasets` takes as they are."""
-    kinds = table.arrow(range(0)).schema.types
-    needs_copy = any(
-        is_encoded(kind) or any(map(pa.types.is_map, types.walk(kind))) for kind in kinds
-    )
-    return isinstance(table, CheckedTable) and not needs_copy
+def _shared(view: View) -> MappedRows | None:
+    """Return the rows of the view's tables, if `datasets` can read them where they are stored."""
+    if view.known_names is None or view.streamed:
+        return None
+    for source, rows in (each for table in view.tables for each in table.sources()):
+        if not (isinstance(source, CheckedTable) and isinstance(rows, range) and rows.step == 1):
+            return None
+    first, *others = (table.arrow(range(0)).schema.types for table in view.tables)
+    kinds = (each for kind in first for each in types.walk(kind))
+    if any(types.is_encoding(kind) or pa.types.is_map(kind) for kind in kinds):
+        return None
+    if any(own != first for own in others):
+        return None
+    schema = Batches(view).schema
+    with suppress(ValueError):  # a row that the view leaves out may have no label
+        return MappedRows(view.tables, schema)
+    return None
 
 
 def _positions(view: View) -> types.Array | None:

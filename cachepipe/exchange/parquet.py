@@ -1,7 +1,9 @@
 """Writing rows as a Parquet file."""
 
 import functools
-from collections.abc import Iterable, Iterator
+import io
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import IO
 
 import pyarrow as pa
@@ -14,12 +16,58 @@ from cachepipe.arrow.encodings import size_of
 from cachepipe.arrow.json_exchange import with_small_json
 from cachepipe.arrow.schema import empty_batch
 from cachepipe.errors import CachepipeError
+from cachepipe.formats.parquet.joining import JoinedFile
+from cachepipe.threads import in_order
 
-_GROUP_BYTES = 2**25
+_GROUP_BYTES = 2**23
+_MOST_THREADS = 4
 _GROUP_ROWS = 2**20
 
 
-def row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+def file_schema(stored: pa.Schema, shape: types.Shape) -> pa.Schema:
+    """Return the schema to write, or refuse a column that Parquet cannot hold."""
+    schema = with_small_json(for_others(stored))
+    if _fault_in(empty_batch(schema)):
+        for field in schema:
+            if fault := _fault_in(empty_batch(pa.schema([field]))):
+                raise _refused(field, fault.rstrip("."))
+    return as_written(schema, shape)
+
+
+def encoded_groups(
+    batches: Iterable[pa.RecordBatch], codec: str
+) -> Generator[pa.Buffer, None, None]:
+    """Yield each row group as a file of its own. Several are encoded at once."""
+
+    def encode(group: pa.Table) -> pa.Buffer:
+        _check_null_arrays(group)
+        return _encoded(group, codec)
+
+    # The threads are kept, as Arrow's allocator sets memory aside for each new one.
+    with ThreadPoolExecutor(threads := min(pa.cpu_count(), _MOST_THREADS)) as pool:
+        yield from in_order((pool.submit(encode, g) for g in _row_groups(batches)), threads + 1)
+
+
+def write_parquet(
+    file: IO[bytes], schema: pa.Schema, groups: Iterator[pa.Buffer], most_bytes: float
+) -> None:
+    """Write row groups, until they end or the file has `most_bytes`."""
+    joined = JoinedFile(file, _encoded(pa.Table.from_batches([], schema)))
+    for group in groups:
+        joined.add(group)
+        if joined.size >= most_bytes:
+            break
+    joined.finish()
+
+
+def is_ours(file: IO[bytes]) -> bool:
+    try:
+        return types.WRITTEN_KEY in (pq.read_metadata(file).metadata or ())
+    except pa.ArrowException:
+        return False
+
+
+def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
     """Gather the batches, and cut large ones, so that neither writer nor reader holds many."""
     held: list[pa.RecordBatch] = []
     size = rows = 0
@@ -36,55 +84,28 @@ def row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
         yield pa.Table.from_batches(held)
 
 
-def file_schema(stored: pa.Schema, shape: types.Shape) -> pa.Schema:
-    """Return the schema to write, or refuse a column that Parquet cannot hold."""
-    schema = with_small_json(for_others(stored))
-    if _fault_in(pa.table(empty_batch(schema))):
-        for field in schema:
-            if fault := _fault_in(pa.table(empty_batch(pa.schema([field])))):
-                raise _refused(field, fault.rstrip("."))
-    return as_written(schema, shape)
-
-
-def write_parquet(
-    file: IO[bytes], schema: pa.Schema, groups: Iterator[pa.Table], codec: str, most_bytes: float
-) -> None:
-    """Write row groups, until they end or the file has `most_bytes`."""
-    with _writer(file, schema, codec) as writer:
-        for group in groups:
-            _check_null_arrays(group)
-            writer.write_table(group, len(group))
-            if file.tell() >= most_bytes:
-                return
-
-
-def is_ours(file: IO[bytes]) -> bool:
-    try:
-        return types.WRITTEN_KEY in (pq.read_metadata(file).metadata or ())
-    except pa.ArrowException:
-        return False
-
-
-def _writer(file: object, schema: pa.Schema, codec: str = "none") -> pq.ParquetWriter:
+def _encoded(table: pa.Table, codec: str = "none") -> pa.Buffer:
     # The name of a list's items says that it is a tuple or an array, so it must then be kept.
-    kinds = (each for kind in schema.types for each in types.walk(kind) if types.is_list(each))
-    has_plain_lists = all(types.stored_as(kind) == types.LIST for kind in kinds)
-    return pq.ParquetWriter(
-        file,
-        schema,
+    kinds = (each for kind in table.schema.types for each in types.walk(kind))
+    has_plain_lists = all(types.stored_as(k) == types.LIST for k in kinds if types.is_list(k))
+    pq.write_table(
+        table,
+        sink := io.BytesIO(),  # Arrow's own buffer would be copied each time that it doubles
+        row_group_size=len(table) or None,
         compression=codec,
         use_compliant_nested_type=has_plain_lists,
         write_page_checksum=True,
+        write_page_index=False,
     )
+    return pa.py_buffer(sink.getbuffer())
 
 
-def _fault_in(table: pa.Table) -> str | None:
-    """Return why pyarrow cannot write the table, or cannot read it back."""
-    sink = pa.BufferOutputStream()
+def _fault_in(*batches: pa.RecordBatch) -> str | None:
+    """Return why pyarrow cannot write the rows, or cannot read them back."""
     try:
-        with _writer(sink, table.schema) as writer:
-            writer.write_table(table)
-        pq.ParquetFile(pa.BufferReader(sink.getvalue())).read(use_threads=False)
+        pq.ParquetFile(pa.BufferReader(_encoded(pa.Table.from_batches(batches)))).read(
+            use_threads=False
+        )
     except (pa.ArrowException, OSError) as error:
         return str(error)
     return None
@@ -92,14 +113,14 @@ def _fault_in(table: pa.Table) -> str | None:
 
 @functools.cache
 def _null_array_fault() -> str | None:
-    return _fault_in(pa.table([pa.nulls(1, pa.list_(pa.int8(), 1))], ["array"]))
+    return _fault_in(pa.RecordBatch.from_arrays([pa.nulls(1, pa.list_(pa.int8(), 1))], ["array"]))
 
 
 def _check_null_arrays(group: pa.Table) -> None:
     """Older versions of pyarrow write a None among lists of fixed size, but cannot read it."""
-    for field, column in zip(group.schema, group.columns, strict=True):
+    for at, field in enumerate(group.schema):
         has_fixed_size = any(types.fixed_size(kind) is not None for kind in types.walk(field.type))
-        if has_fixed_size and _null_array_fault() and _fault_in(pa.table([column], ["array"])):
+        if has_fixed_size and _null_array_fault() and _fault_in(*group.select([at]).to_batches()):
             reason = f"pyarrow {pa.__version__} cannot read a None there, though newer ones can"
             raise _refused(field, reason)
 

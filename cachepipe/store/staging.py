@@ -19,7 +19,7 @@ from cachepipe.store.entry import FileInfo as FileInfo
 from cachepipe.store.folders import make_folder
 from cachepipe.threads import in_thread, map_in_threads
 
-_WRITEBACK_BYTES = 8 * 2**20
+WRITEBACK_BYTES = 8 * 2**20
 _SYNCS_AT_ONCE = 16  # a file system commits syncs that arrive together in one go
 _MOST_SYNCS_IN_TURN = 4  # for so few, threads cost more than they save
 
@@ -124,12 +124,12 @@ class StagedFile:
             with writing_to(self._staging.root):
                 raise
         self.size += size
-        if self.size - self._sent >= _WRITEBACK_BYTES:
+        if self.size - self._sent >= WRITEBACK_BYTES:
             self._send()
         return size
 
     def _send(self) -> None:
-        _start_writeback(self._file.fileno(), self._sent, self.size - self._sent)
+        start_writeback(self._file.fileno(), self._sent, self.size - self._sent)
         _start_flush(self._staging.folder)
         self._sent = self.size
 
@@ -163,7 +163,7 @@ def sync_path(path: Path) -> None:
         os.close(descriptor)
 
 
-def _start_writeback(descriptor: int, offset: int, size: int) -> None:
+def start_writeback(descriptor: int, offset: int, size: int) -> None:
     """Set the disk going now, without waiting, so that the final sync finds little left to do."""
     if sys.platform == "linux":
         sync_file_range_write = 2

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from cachepipe import CachepipeError, Dataset, Pipe
+from cachepipe import CachepipeError, Dataset, Pipe, concat
 from tests.exchange.samples import as_dicts, every_view, late_surprise, numbered, pets, png, run
 
 pytestmark = pytest.mark.usefixtures("datasets")
@@ -28,9 +28,10 @@ def test_cached_rows_are_not_copied(tmp_path, monkeypatch):
     ds = Pipe(rows).cache("long")
     len(ds)
     before = pa.total_allocated_bytes()
-    views = [ds.to_datasets(), ds.shuffle().to_datasets()]
-    assert pa.total_allocated_bytes() - before < 50_000
-    assert sum(file.stat().st_size for file in (tmp_path / "hf").rglob("*.arrow")) < 20_000
+    wider = ds.with_columns(ds.rename_columns({"text": "again"}))
+    views = [view.to_datasets() for view in (ds, ds.shuffle(), wider[5:], concat([ds, ds]))]
+    assert pa.total_allocated_bytes() - before < 200_000  # of 4 MB
+    assert sum(file.stat().st_size for file in (tmp_path / "hf").rglob("*.arrow")) < 100_000
     assert list(views[0]) == rows and len(pickle.dumps(views[1])) < 9000
 
 

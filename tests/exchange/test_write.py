@@ -181,6 +181,17 @@ def test_the_ending_chooses_the_compression(ending, codec, tmp_path):
     assert codec.decompress(data).count(b"\n") == 600 if codec else data[:4] == b"\x28\xb5\x2f\xfd"
 
 
+def test_other_libraries_read_a_file_of_many_groups(tmp_path, monkeypatch):
+    duckdb, polars = map(pytest.importorskip, ("duckdb", "polars"))
+    monkeypatch.setattr(parquet, "_GROUP_ROWS", 20)
+    numbered().write(path := tmp_path / "a.parquet")
+    assert (metadata := pq.read_metadata(path)).num_rows == 600 and metadata.num_row_groups == 30
+    rows = list(numbered())
+    assert list(load(path)) == polars.read_parquet(path).to_dicts() == rows
+    assert duckdb.sql(f"select text from '{path}' where n = 345").fetchall() == [("row 345",)]
+    assert polars.scan_parquet(path).filter(n=345).collect().to_dicts() == [rows[345]]
+
+
 def test_a_parquet_files_name_may_choose_its_codec(tmp_path):
     numbered().write(path := tmp_path / "a.zstd.parquet")
     assert pq.read_metadata(path).row_group(0).column(0).compression == "ZSTD"
@@ -225,11 +236,12 @@ def test_fewer_files_replace_more_and_others_stay(tmp_path, small_files):
     assert list(load(tmp_path, "train")) == list(numbered(5))
 
 
-def test_a_folder_with_anothers_rows_is_refused(tmp_path):
+@pytest.mark.parametrize("name", ["data/train-00000-of-00001.parquet", "my_train.parquet"])
+def test_a_folder_with_anothers_rows_is_refused(name, tmp_path):
     numbered().write(tmp_path)
-    path = tmp_path / "data/train-00000-of-00001.parquet"
+    path = tmp_path / name
     pq.write_table(load(tmp_path)[:3].to_arrow(), path)
-    with pytest.raises(CachepipeError, match="which cachepipe did not write"):
+    with pytest.raises(CachepipeError, match="No earlier write to this folder made it"):
         numbered().write(tmp_path)
     assert pq.read_metadata(path).num_rows == 3
 

@@ -1,12 +1,12 @@
 """Bounds on what an input may ask of this machine. A `Limit` has an environment variable."""
 
 import os
-from dataclasses import dataclass
 
 from cachepipe.errors import CachepipeError
+from cachepipe.frozen import frozen_value
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Limit:
     variable: str
     default: int

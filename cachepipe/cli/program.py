@@ -15,20 +15,21 @@ from cachepipe.cli.output import Report, complain, describe, show
 from cachepipe.config.mistakes import WrongCall
 from cachepipe.errors import ProgramStopped, did_you_mean
 
-_COMMANDS = (
-    "warm",
-    "head",
-    "explain",
-    "datasets",
-    "smoke",
-    "ls",
-    "verify",
-    "prune",
-    "pin",
-    "key",
-    "push",
-    "adopt",
-)
+# What `--help` lists. Asking the commands themselves would import nearly everything.
+_COMMANDS = {
+    "warm": "Download and build the datasets that are not cached yet.",
+    "head": "Print a dataset's first rows.",
+    "explain": "Say whether datasets are warm, and what has changed if not.",
+    "datasets": "List the known datasets, or describe those named.",
+    "smoke": "Test datasets on their samples, or test their URLs.",
+    "ls": "List the cached datasets.",
+    "verify": "Check every byte in the cache against its record.",
+    "prune": "Give back disk space.",
+    "pin": "Fetch a config's unpinned sources, and write in their digests.",
+    "key": "Print a key for a CI cache that holds these datasets.",
+    "push": "Upload finished datasets to a team's remote cache.",
+    "adopt": "Use an earlier build's rows instead of building again.",
+}
 
 _FAILED, _WRONG_CALL = 1, 2
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
@@ -49,6 +50,10 @@ class Program(click.Group):
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in _COMMANDS:

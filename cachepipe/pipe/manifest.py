@@ -3,9 +3,9 @@
 import codecs
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Literal
 
+from cachepipe.frozen import frozen_value
 from cachepipe.sources import Source
 from cachepipe.sources.source import as_source
 
@@ -14,7 +14,7 @@ class PipeOfLines:
     """The base of `Pipe`, by which a manifest knows one. `Pipe` itself imports this module."""
 
 
-@dataclass(frozen=True, init=False)
+@frozen_value
 class Manifest:
     """A list of members, one a line, for `Pipe.filter_by_manifest`.
 

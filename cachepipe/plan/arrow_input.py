@@ -3,7 +3,7 @@
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sized
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import pyarrow as pa
@@ -14,6 +14,7 @@ from cachepipe.arrow.encode import as_read
 from cachepipe.arrow.json_exchange import imported
 from cachepipe.arrow.schema import empty_batch
 from cachepipe.errors import CachepipeError
+from cachepipe.frozen import frozen
 from cachepipe.keys import key_of
 from cachepipe.plan.bind import Binder
 from cachepipe.plan.item_replay import Drawn
@@ -23,7 +24,7 @@ from cachepipe.table.parts import RowsOrBatch
 _BATCH_BYTES = 2**22
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class StreamRows(ArrowRows):
     """A stream is keyed by its content. The rows are then those that were drawn for the key."""
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from cachepipe.arrow.declared import Declared
 from cachepipe.errors import CachepipeError
+from cachepipe.frozen import frozen, frozen_value
 from cachepipe.plan.cached_paths import has_lost_paths
 from cachepipe.plan.nodes import Chain, Node, Origin, fold, with_inputs
 from cachepipe.plan.policy import NotCached, Policy, holding_users_code_to
@@ -30,7 +31,7 @@ N = TypeVar("N", bound=Node)
 NOT_FETCHED = "not fetched"  # stands for an unknown digest, and is that of no file
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Target:
     """What is asked of a dataset's rows."""
 
@@ -67,7 +68,7 @@ class Settled:
         self.parents: dict[tuple[Parent, Policy], BoundDataset] = {}
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class BoundDataset:
     """A dataset with its key. While anything is `unknown`, that is the key of no entry."""
 

@@ -9,7 +9,7 @@ import os
 import pickle
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -19,6 +19,7 @@ from cachepipe.arrow import features, labels, types
 from cachepipe.arrow.encode import KnownRows
 from cachepipe.arrow.schema import empty_batch
 from cachepipe.errors import CachepipeError
+from cachepipe.frozen import frozen
 from cachepipe.keys import Function, key_of
 from cachepipe.plan.arrow_input import as_stored, digest_of, schema_identity
 from cachepipe.plan.bind import Binder
@@ -36,7 +37,7 @@ _FEW_ROWS = 64  # if they may grow, as by their files or by decoding
 _TABLE_FORMATS = (None, "arrow", "pandas", "polars")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class DatasetsRows(ArrowRows):
     dataset: Any = None
     transform: Function | None = None

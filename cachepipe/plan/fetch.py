@@ -1,9 +1,9 @@
 """The node that adds to each row the file which it names."""
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
+from cachepipe.frozen import frozen
 from cachepipe.keys import Function, key_of
 from cachepipe.plan.nodes import call_text
 from cachepipe.plan.stages import Map
@@ -20,7 +20,7 @@ def fetch(column: str, into: str, base: Source | None) -> Callable[[Any], Any]:
     return RowFetcher(column, into, base)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class Fetch(Map):
     column: str
     into: str

@@ -1,8 +1,9 @@
 """The nodes that choose members by a manifest: one for a file, and one for a pipe of lines."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
+from cachepipe.frozen import frozen
 from cachepipe.keys import Function
 from cachepipe.plan.bind import Binder, bind
 from cachepipe.plan.nodes import Chain, Stage, call_text
@@ -10,7 +11,7 @@ from cachepipe.sources import Source, Wanted
 from cachepipe.sources.location import note_use
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class _ByManifest(Stage):
     name_fn: Function | None
     missing: str
@@ -40,7 +41,7 @@ class _ByManifest(Stage):
         return [self.name_fn] if self.name_fn else []
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class FilterByManifest(_ByManifest):
     wanted: Wanted
     encoding: str
@@ -69,7 +70,7 @@ class FilterByManifest(_ByManifest):
         return [self.wanted]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class FilterByLines(_ByManifest):
     lines: Chain
     is_bound: bool = False

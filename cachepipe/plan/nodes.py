@@ -6,10 +6,11 @@ node's class, so a new stage needs only its node, its op and its public method.
 
 import enum
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
+from cachepipe.frozen import frozen
 from cachepipe.keys import Function
 from cachepipe.keys.values import Flattened, Mark
 from cachepipe.sources import Source, Wanted, urls
@@ -34,7 +35,7 @@ class Tolerance(NamedTuple):
     limit: int | float | None  # its dataset's `max_errors`, or None where that cannot apply
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class Node:
     """An origin or a stage. `str` gives it much as a program would write it."""
 
@@ -104,7 +105,7 @@ class Node:
         return str(self)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class Stage(Node):
     # Whether one core has to take a whole file through this stage, so that slicing it gains little.
     reads_whole_files: ClassVar[bool] = False
@@ -171,7 +172,7 @@ class Stage(Node):
         return False
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class Origin(Node):
     inputs: tuple["Chain", ...] = field(default=(), kw_only=True)  # the pipes that it combines
 
@@ -213,7 +214,7 @@ class Origin(Node):
         return None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class Chain:
     """Stages are a flat tuple, and nothing recurses into inputs, so a pipe may be any length."""
 

@@ -2,10 +2,11 @@
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence, Sized
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self, cast
 
 from cachepipe.extraction.in_place import FolderMember
+from cachepipe.frozen import frozen
 from cachepipe.keys import Function, key_of
 from cachepipe.keys.fingerprint import Fingerprint
 from cachepipe.plan.bind import Binder, BoundDataset, Parent
@@ -26,7 +27,7 @@ from cachepipe.table.view import View
 from cachepipe.tracebacks import function_name
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class Items(Origin):
     values: Iterable[Any]
     digest: str | None = None
@@ -68,7 +69,7 @@ class Items(Origin):
         return [path for file in files for path, _ in local_stamps(file)]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class Download(Origin):
     """Its key holds the content of its sources, and not how their URLs were arrived at.
 
@@ -194,7 +195,7 @@ def identity_of(wanted: Wanted) -> tuple[str | None, str]:
     return (wanted.digest, wanted.source.name)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class Concat(Origin):
     gives_plain_rows = True
 
@@ -205,7 +206,7 @@ class Concat(Origin):
         return "concat"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class Zip(Origin):
     pairs_by_position = True
     follows_first_input = True
@@ -217,7 +218,7 @@ class Zip(Origin):
         return "zip"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class DatasetRows(Origin):
     """A parent that is not opened yet is identified by its key, so a hit does not need it."""
 
@@ -297,7 +298,7 @@ def builds_behind(view: View) -> list[tuple[str, str]]:
     return list(dict.fromkeys((table.name, table.key) for table in stored))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class ArrowRows(Origin):
     """Rows that another library holds. Subclasses are imported only when a pipe needs them."""
 

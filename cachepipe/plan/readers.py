@@ -1,12 +1,12 @@
 """The nodes that read files into lines or records."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from cachepipe.errors import did_you_mean
 from cachepipe.formats.text.column_types import TYPES
 from cachepipe.formats.text.columns import CsvColumns, JsonColumns, Types
+from cachepipe.frozen import frozen
 from cachepipe.keys import key_of
 from cachepipe.keys.functions import dialect_identity
 from cachepipe.plan.nodes import Scope, Stage, call_text
@@ -19,7 +19,7 @@ _READERS_DEFAULTS = (("encoding", "utf-8"), ("skip", 0), ("header", False))
 _TYPE_NAMES = (*TYPES, *(f"{name}?" for name in TYPES))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class Read(Stage):
     reader: str  # the name of the `Pipe` method
     options: dict[str, Any]
@@ -75,7 +75,7 @@ class Read(Stage):
         return call_text(self.reader, *options, with_name=self.with_name)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class ReadAsFound(Read):
     """Reads the files of a place, whose layout no one has described.
 
@@ -95,7 +95,7 @@ class ReadAsFound(Read):
         return (*super().__cachepipe_key__(), "as found", 1)  # raise it if the rows would change
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class ReadInferringTypes(ReadAsFound):
     """Reads tables, and gives each column the type that fits it in all of them.
 
@@ -115,7 +115,7 @@ class ReadInferringTypes(ReadAsFound):
         return f"{super().__str__()} with inferred types"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class PlaceColumns(Stage):
     """Turns a reader's pairs of a file's path and a row into rows, with the place's columns."""
 

@@ -2,10 +2,11 @@
 
 import inspect
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from cachepipe.errors import whole_number
+from cachepipe.frozen import frozen
 from cachepipe.keys import Function
 from cachepipe.keys.functions import Names
 from cachepipe.plan.nodes import Scope, Stage, call_text
@@ -19,7 +20,7 @@ Layout = Literal["packed", "files", "stream"]
 _TASKS_BY_DEFAULT = 64
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class Extract(Stage):
     filepath_fn: Function | None
     layout: Layout
@@ -52,7 +53,7 @@ class Extract(Stage):
         return [self.filepath_fn] if self.filepath_fn else []
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class Call(Stage):
     """A stage that calls the user's function."""
 
@@ -120,12 +121,12 @@ class Call(Stage):
         return [self.function]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class Map(Call):
     method = "map"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class BatchedMap(Call):
     size: int
 
@@ -136,13 +137,13 @@ class BatchedMap(Call):
         return self.size
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class FlatMap(Call):
     method = "flat_map"
     expands = True
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class Filter(Call):
     method = "filter"
     only_selects = True

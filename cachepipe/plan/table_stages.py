@@ -1,8 +1,9 @@
 """The nodes that take items as a table, or put several items together."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, Self
 
+from cachepipe.frozen import frozen
 from cachepipe.keys import Function
 from cachepipe.plan.nodes import Origin, Scope, Stage, call_text
 from cachepipe.plan.stages import BatchedMap
@@ -29,7 +30,7 @@ def _shown(by: By, function: str | None = None) -> str | None:
     return by and repr(by)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class MapBatches(BatchedMap):
     arrow: bool
 
@@ -49,7 +50,7 @@ class MapBatches(BatchedMap):
         return call_text(self.method, "...", batch_size=self.size, arrow=self.arrow)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class Unique(Stage):
     by: By
 
@@ -81,7 +82,7 @@ class Unique(Stage):
         return _functions(self.by)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class Pack(Stage):
     column: str | tuple[str, ...]
     length: int
@@ -110,7 +111,7 @@ class Pack(Stage):
         return Scope.ALL
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class Group(Stage):
     by: Function | None
 
@@ -130,7 +131,7 @@ class Group(Stage):
         return _functions(self.by)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class Join(Origin):
     """Pairs the items of its first input with their matches in its second."""
 

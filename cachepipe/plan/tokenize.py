@@ -5,10 +5,11 @@ import json
 import pickle
 import re
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 from cachepipe.errors import CachepipeError
+from cachepipe.frozen import frozen
 from cachepipe.keys import Function, key_of
 from cachepipe.keys.rule_triggers import family_of
 from cachepipe.keys.tokenizer_copies import copy_of, require_same_added_ids
@@ -24,7 +25,7 @@ _CALL_METHODS = ("__call__", "_call_one", "_encode_plus", "_batch_encode_plus", 
 _DROPOUT = re.compile(r'"dropout":(\d+[.e][-\de]+)')
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class TokenizerSpec:
     """All that decides a fast tokenizer's ids, as plain data. Workers need no `transformers`."""
 
@@ -41,7 +42,7 @@ class TokenizerSpec:
         return self.digest
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class Tokenize(Stage):
     # A tokenizer that does part of its work in Python is called as any function of the user's.
     tokenizer: TokenizerSpec | Function

@@ -11,9 +11,9 @@ import json
 import os
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from cachepipe.frozen import frozen
 from cachepipe.keys import Function, key_of
 from cachepipe.keys.libraries import home_of, is_users_module
 from cachepipe.plan.tolerance import Losses
@@ -32,7 +32,7 @@ class Found(NamedTuple):
     changed: tuple[str, ...] = ()  # otherwise what has changed since the newest build
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class Variants:
     store: Store
     plain: EntryId

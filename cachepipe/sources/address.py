@@ -15,6 +15,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from cachepipe.errors import warn
+from cachepipe.patterns import regex
 from cachepipe.sources import urls
 from cachepipe.sources.environment import FromEnvironment
 
@@ -45,26 +46,26 @@ _HEADER_WORDS = {
     *("namespace", "tenant", "workspace"),
 }
 # These describe the client or the transfer. Servers name them in Vary, but send the same file.
-_NEUTRAL_HEADER = re.compile(
+_NEUTRAL_HEADER = regex(
     r"accept-encoding|user-agent|origin|referer|if-.*|sec-.*|.*client.*|cache-control|pragma"
     r"|connection|(.*-)?(date|timestamp|nonce|request-?id|correlation-?id|trace(-?id|parent|state))"
 )
-_CREDENTIAL = re.compile(
+_CREDENTIAL = regex(
     r"auth|cookie|credential|csrf|jwt|key|passw|secret|session|signature|token", re.IGNORECASE
 )
 # Query fields: secrets, and what goes with a signature for S3, Google, CloudFront or Azure.
-_SECRET_FIELD = re.compile(r".*(token|secret|api.?key)", re.IGNORECASE)
-_SIGNATURE_FIELD = re.compile(r"sig|.*signature", re.IGNORECASE)
-_SIGNING_FIELD = re.compile(
+_SECRET_FIELD = regex(r".*(token|secret|api.?key)", re.IGNORECASE)
+_SIGNATURE_FIELD = regex(r"sig|.*signature", re.IGNORECASE)
+_SIGNING_FIELD = regex(
     r"sig|.*signature|x-(amz|goog)-.*|awsaccesskeyid|googleaccessid|expires|policy|key-pair-id"
     r"|s[eiprstv]|s(ip|pr|rt)|sk(oid|tid|[estv])",
     re.IGNORECASE,
 )
 
-_BEFORE_AT = re.compile(r"([A-Za-z][A-Za-z0-9+._-]*)://([^/?#]*)@")
+_BEFORE_AT = regex(r"([A-Za-z][A-Za-z0-9+._-]*)://([^/?#]*)@")
 # Here each user may have files of their own. In a bucket, all see the same.
 _USER_SCHEMES = {"http", "https", "webdav", "ftp", "ftps", "sftp", "ssh", "smb"}
-_TOKEN_AS_LOGIN = re.compile(r"https?://[^:]*(:|:x-oauth-basic)?", re.IGNORECASE)
+_TOKEN_AS_LOGIN = regex(r"https?://[^:]*(:|:x-oauth-basic)?", re.IGNORECASE)
 _USER_OPTIONS = ("user", "username")
 _LOGIN_SCHEMES = {*_USER_SCHEMES, "gist", "hdfs", "arrow_hdfs", "webhdfs", "s3", "s3a", "gs", "gcs"}
 # These take no login, so even `a:b@` is part of the place, as in github://org:repo@sha/.

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
+from cachepipe.frozen import frozen_value
 from cachepipe.sources.net.transport import Refused
 
 
-@dataclass(frozen=True)
+@frozen_value
 class FromEnvironment:
     """A value that is read when a request is made. Keys and pickles hold only this description."""
 

@@ -7,12 +7,12 @@ so a check that finds no change writes nothing.
 import hashlib
 import json
 import os
-import re
 import threading
 from collections.abc import Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from cachepipe.patterns import regex
 from cachepipe.sources import urls
 from cachepipe.sources.location import Location, address_of, is_final
 from cachepipe.sources.net.transport import is_barred
@@ -20,11 +20,11 @@ from cachepipe.store import Store
 
 Facts = Mapping[str, Any]  # of a reference
 
-_COMMIT_IN_URL = re.compile(
+_COMMIT_IN_URL = regex(
     r"(@|/resolve/|/raw/|/archive/|//raw\.githubusercontent\.com/[^/]+/[^/]+/)[0-9a-f]{40}\b"
 )
 _COMMIT_OPTIONS = ("commit", "ref", "rev", "revision", "sha")
-_COMMIT = re.compile("[0-9a-f]{40}")
+_COMMIT = regex("[0-9a-f]{40}")
 
 
 class Findings:

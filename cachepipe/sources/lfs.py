@@ -1,15 +1,15 @@
 """Git LFS pointers: the few lines of text that a Git repository holds in place of a large file."""
 
 import os
-import re
 from contextlib import suppress
 from pathlib import Path
 
+from cachepipe.patterns import regex
 from cachepipe.sources import urls
 
 # Git LFS takes nothing of 1024 bytes or more for a pointer, and the shortest has over 100.
 SIZES = range(100, 1024)
-_POINTER = re.compile(
+_POINTER = regex(
     rb"\s*version (https://(git-lfs|hawser)\.github\.com/spec/v1|http://git-media\.io/v/2)\r?\n"
     rb"([a-z0-9.-]+ .*\n)*oid sha256:[0-9a-f]{64}\r?\n([a-z0-9.-]+ .*\n)*"
     rb"size [0-9]+(\r?\n[a-z0-9.-]+ [^\r\n]*)*\s*"

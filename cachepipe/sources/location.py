@@ -6,9 +6,10 @@ its documented fields.
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, ClassVar, TypeVar
 
+from cachepipe.frozen import frozen
 from cachepipe.keys.address import address_key
 from cachepipe.reads.hooks import observer
 from cachepipe.sources import address, environment, servers, urls
@@ -16,7 +17,7 @@ from cachepipe.sources import address, environment, servers, urls
 L = TypeVar("L", bound="Location")
 
 
-@dataclass(frozen=True, init=False, repr=False)
+@frozen
 class Location:
     """A `Source` without its mirrors. See that class for the fields."""
 

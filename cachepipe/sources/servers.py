@@ -13,6 +13,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from cachepipe.patterns import regex
 from cachepipe.sources import urls
 from cachepipe.sources.environment import FromEnvironment
 
@@ -20,12 +21,10 @@ Options = Mapping[str, Any]
 
 _SERVER_OPTIONS = ("endpoint_url", "endpoint", "host", "port", "account_name", "account_host")
 _DEFAULT_HUB = "https://huggingface.co"
-_AZURE_ACCOUNT = re.compile(
-    r"(?:az|abfss?)://(?:[^/@]*@)?([^/@]+)\.(?:dfs|blob)\.core\.windows\.net"
-)
+_AZURE_ACCOUNT = regex(r"(?:az|abfss?)://(?:[^/@]*@)?([^/@]+)\.(?:dfs|blob)\.core\.windows\.net")
 _TRUE_TO_HUB = ("1", "ON", "YES", "TRUE")
 # Each of these groups of regions has bucket names of its own.
-_AWS_PARTITION = re.compile(r"cn|us-gov|(us|eu)-iso[a-z]?|eusc")
+_AWS_PARTITION = regex(r"cn|us-gov|(us|eu)-iso[a-z]?|eusc")
 
 
 class _Environment(NamedTuple):

@@ -6,14 +6,14 @@ They share a file because each makes the other. The code that fetches knows only
 import fnmatch
 import functools
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from cachepipe import limits
 from cachepipe.errors import CachepipeError, warn
+from cachepipe.frozen import frozen_value
 from cachepipe.keys.address import address_key
+from cachepipe.patterns import regex
 from cachepipe.sources import digests, freshness, references, refresh, urls
 from cachepipe.sources.local import folders
 from cachepipe.sources.location import Location, address_of, servers_of, working_folder_of
@@ -24,10 +24,10 @@ from cachepipe.store import EntryId, Store
 Facts = dict[str, Any]
 
 _MOST_EARLIER_COMMITS = 4
-_PLAIN_PATH = re.compile(r"/?(?:[^/:.~][^/:]*+/)*([^/:.~\0][^/:\0]{0,62})")
+_PLAIN_PATH = regex(r"/?(?:[^/:.~][^/:]*+/)*([^/:.~\0][^/:\0]{0,62})")
 
 
-@dataclass(frozen=True, init=False, repr=False)
+@frozen_value
 class Source(Location):
     """One file at a URL or a local path, or one local folder.
 

@@ -5,21 +5,23 @@ import re
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
-_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+._-]*(://|::)")
-_NEEDS_PATHLIB = re.compile(r"^~|^$|//|/$|(^|/)\.(/|$)")
-_USER_INFO = re.compile(r"(?<=://)[^/?#]*@")
+from cachepipe.patterns import regex
+
+_SCHEME = regex(r"[A-Za-z][A-Za-z0-9+._-]*(://|::)")
+_NEEDS_PATHLIB = regex(r"^~|^$|//|/$|(^|/)\.(/|$)")
+_USER_INFO = regex(r"(?<=://)[^/?#]*@")
 # A password with a bare / ? or # in it. The URL is malformed, and is shown in saying so.
-_BROKEN_LOGIN = re.compile(r"(?<=://)[^/?#:\[]*:(?![0-9]*([/?#]|$))[^@]*@")
-_URL_IN_TEXT = re.compile(r"[^\s'\"]*(://|\?|;(?=[\w.-]+=))[^\s'\"]+")
-_QUERY_FIELD = re.compile(r"(?<=[?&])([^=&#]*=)?[^&#]*")
+_BROKEN_LOGIN = regex(r"(?<=://)[^/?#:\[]*:(?![0-9]*([/?#]|$))[^@]*@")
+_URL_IN_TEXT = regex(r"[^\s'\"]*(://|\?|;(?=[\w.-]+=))[^\s'\"]+")
+_QUERY_FIELD = regex(r"(?<=[?&])([^=&#]*=)?[^&#]*")
 # Java's servers put a session's id in the path as ;jsessionid=..., and ASP.NET as /(S(...))/.
-_PATH_PARAMETER = re.compile(r"(;[\w.-]+=)[^/;]*")
-_SESSION_PARAMETER = re.compile(r";[\w.-]*(sess|sid|token|auth|key|sig)[\w.-]*=[^/;]*", re.I)
-_PATH_SESSION = re.compile(r"(?<=/)\((?:[A-Z]\([\w-]+\))+\)(?=/)")
-_DRIVE = re.compile(r"https?://(drive|docs|drive\.usercontent)\.google\.com/")
+_PATH_PARAMETER = regex(r"(;[\w.-]+=)[^/;]*")
+_SESSION_PARAMETER = regex(r";[\w.-]*(sess|sid|token|auth|key|sig)[\w.-]*=[^/;]*", re.I)
+_PATH_SESSION = regex(r"(?<=/)\((?:[A-Z]\([\w-]+\))+\)(?=/)")
+_DRIVE = regex(r"https?://(drive|docs|drive\.usercontent)\.google\.com/")
 _DRIVE_FIELDS = ("id=", "export=")  # without them a Google Drive URL names no file
-_BETWEEN_LINKS = re.compile(r"::(?![0-9A-Fa-f:.]*\](?:[:/?#]|$))")  # not the :: of an IPv6 host
-_BARE_PROTOCOL = re.compile(r"([a-z]+|s3a?)(://)?")
+_BETWEEN_LINKS = regex(r"::(?![0-9A-Fa-f:.]*\](?:[:/?#]|$))")  # not the :: of an IPv6 host
+_BARE_PROTOCOL = regex(r"([a-z]+|s3a?)(://)?")
 # fsspec's file systems that only read what the next link of a chain gives them.
 _CACHES = {"simplecache", "filecache", "blockcache", "cached"}
 # On these an upload appears whole or not at all. Elsewhere that takes a rename.

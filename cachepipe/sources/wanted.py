@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from cachepipe.errors import FatalError
+from cachepipe.frozen import frozen
 from cachepipe.keys.address import address_key
 from cachepipe.keys.values import TextPairs
 from cachepipe.reads.digests import Stamp, has_stamp
@@ -68,7 +68,7 @@ class SourceChanged(FatalError):
         )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class ManySources(Sequence[Wanted]):
     """A source that the ledger vouches for has a stamp. Any other is in `others` as a whole."""
 

@@ -12,11 +12,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, get_args
 
+from cachepipe.patterns import regex
 from cachepipe.store.entry import COMPRESSED, FORMAT_VERSION, RECORD, Kind, record_checksum
 from cachepipe.store.staging import CacheWriteError
 
 # What an entry may hold without a record that lists it. Hidden files are the system's, as on NFS.
-_OUR_NAME = re.compile(
+_OUR_NAME = regex(
     r"""
       (record|dataset|stamps|digests|files|shards-\w+)\.json | (members|shards)\.bin
     | (rows|rows-[0-9a-f-]+|index|names|selection)\.arrow | file | files | rows | notes | lock
@@ -25,7 +26,7 @@ _OUR_NAME = re.compile(
     re.VERBOSE,
 )
 # A remote names each file by its checksum, and uploads it under a temporary name.
-_PUSHED_NAME = re.compile(r"[0-9a-f]{32}|([0-9a-f]{32}|record\.json)\.[0-9a-f]{12}\.part")
+_PUSHED_NAME = regex(r"[0-9a-f]{32}|([0-9a-f]{32}|record\.json)\.[0-9a-f]{12}\.part")
 _RECORD_FIELDS = {"format", "kind", "key", "name", "created", "files", "inputs", "meta"}
 _FILE_FIELDS = {"size", "checksum"}
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ESTALE)

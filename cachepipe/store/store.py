@@ -3,7 +3,6 @@
 import errno
 import logging
 import os
-import re
 import shutil
 import time
 from collections.abc import Iterator
@@ -13,13 +12,14 @@ from pathlib import Path
 from cachepipe import progress
 from cachepipe.errors import CachepipeError
 from cachepipe.log import log
+from cachepipe.patterns import regex
 from cachepipe.store.entry import FORMAT_VERSION, RECORD, DamagedEntry, Entry, EntryId, Kind
 from cachepipe.store.folders import default_root, make_folder
 from cachepipe.store.locks import owner
 from cachepipe.store.locks.build_lock import build_lock
 from cachepipe.store.staging import CacheWriteError, Staging, sync_path, writing_to
 
-_KEY = re.compile(r"[0-9a-f]{32}")
+_KEY = regex(r"[0-9a-f]{32}")
 
 
 def is_key(text: object) -> bool:

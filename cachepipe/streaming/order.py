@@ -6,20 +6,21 @@ The state lists what is left of all ranks' stretches. Any number of ranks can cu
 import bisect
 import itertools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
 from cachepipe.arrow.types import Array
 from cachepipe.errors import whole_number
+from cachepipe.frozen import frozen_value
 from cachepipe.streaming.table import Lookahead
 from cachepipe.streaming.windows import Segments, Windows
 from cachepipe.table.index import Deal, Draws, Index, as_array, as_run
 from cachepipe.table.order.epoch import Batches, EpochOrder, T, check_facts, random_for, unchanged
 
 
-@dataclass(frozen=True)
+@frozen_value
 class StreamOrder(EpochOrder):
     """With `shuffle` the files are permuted, and then the rows of each window."""
 

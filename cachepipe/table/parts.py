@@ -4,7 +4,7 @@ import functools
 import itertools
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -18,6 +18,7 @@ from cachepipe.arrow.labels import has_names
 from cachepipe.arrow.passed_on import Fields, GivenValues, Slot, common_fields, fields_to_keep
 from cachepipe.arrow.typed import is_never_inferred
 from cachepipe.arrow.types import Array, Shape
+from cachepipe.frozen import frozen, frozen_value
 from cachepipe.keys import Function, versioned
 from cachepipe.reads.hooks import calls_user_code, watched
 from cachepipe.table.coding import Coding, code_labels
@@ -42,7 +43,7 @@ FieldTest: TypeAlias = Callable[[pa.Field], bool]
 _STOPPED = "A mapped function raised StopIteration."
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Step:
     """One `Dataset.map`, or an edit of the columns of the rows that a `map` gives.
 
@@ -225,7 +226,7 @@ def _load_step(data: bytes, *others: Any) -> Step:
     return Step(Function(fn, key, ignore), batch_size, *others)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Part:
     table: Table
     steps: tuple[Step, ...] = ()

@@ -6,7 +6,6 @@ import itertools
 import mmap
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -23,6 +22,7 @@ from cachepipe.arrow.json_exchange import imported_array, imported_type
 from cachepipe.arrow.labels import Name, names_in
 from cachepipe.arrow.types import Array, CannotShare, Shape
 from cachepipe.errors import CachepipeError
+from cachepipe.frozen import frozen_value
 from cachepipe.table.batch import Batch
 from cachepipe.table.cells import Reader, cell_reader
 from cachepipe.table.columns import ArrayColumn, ArrowColumn
@@ -164,7 +164,7 @@ def _content(column: Column) -> object:
     return tuple(np.frombuffer(p.serialize(), np.uint8) for p in (batches[0].schema, *batches))
 
 
-@dataclass(frozen=True)
+@frozen_value
 class MappedFile:
     path: Path
     stat: os.stat_result

@@ -3,7 +3,6 @@
 import ast
 import graphlib
 import pickle
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -12,6 +11,7 @@ import cachepipe
 from cachepipe import CachepipeError, Pipe
 from cachepipe.engine.ops.base import Op, runs
 from cachepipe.engine.run.blocks import Block
+from cachepipe.frozen import frozen
 from cachepipe.plan import manifests, origins, pickles, stages, table_stages
 from cachepipe.plan.nodes import Node, Stage
 from cachepipe.plan.planner import plan
@@ -49,7 +49,7 @@ def test_no_code_tests_a_nodes_class():
     assert tested == []
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen
 class Repeat(Stage):
     times: int
 

@@ -2,17 +2,17 @@
 
 import os
 import posixpath
-import re
 from collections.abc import Callable, Sequence
 
 from cachepipe.errors import CachepipeError
+from cachepipe.patterns import regex
 from cachepipe.reads.hooks import calls_user_code
 from cachepipe.tracebacks import note_call
 
 FilepathFn = Callable[[str], str | os.PathLike[str] | None]
 
-_UNUSUAL_PART = re.compile(r"/[./\0]")
-_LITTER = re.compile(r"(^|/)(__MACOSX(/|$)|\._[^/]*$|\.DS_Store$)")
+_UNUSUAL_PART = regex(r"/[./\0]")
+_LITTER = regex(r"(^|/)(__MACOSX(/|$)|\._[^/]*$|\.DS_Store$)")
 
 
 @calls_user_code

@@ -1,17 +1,18 @@
 """A column's stated type: what text or JSON counts as one, and what is refused."""
 
-import re
 from collections.abc import Callable
 from typing import Any
 
 import pyarrow as pa
+
+from cachepipe.patterns import regex
 
 TYPES = {"string": pa.string(), "int": pa.int64(), "float": pa.float64(), "bool": pa.bool_()}
 ANY = "any"  # the type of a column that a TOML definition lists under `json`
 
 _JSON_TYPES = {"string": (str,), "int": (int,), "float": (int, float), "bool": (bool,)}
 # pandas writes 3.0 in a column of whole numbers with gaps. 3.000 may be three thousand.
-_INT = re.compile(r"([+-]?[0-9]+)(?:[.,]0)?")
+_INT = regex(r"([+-]?[0-9]+)(?:[.,]0)?")
 _BOOLS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 # What pandas, R, spreadsheets and databases write for a missing number.
 NO_VALUE = (

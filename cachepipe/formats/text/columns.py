@@ -3,22 +3,22 @@
 These functions define the result and word the errors. `column_casts` does the same work on Arrow.
 """
 
-import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any
 
 from cachepipe.errors import CachepipeError, did_you_mean
 from cachepipe.formats.text.column_types import Unfit, json_parser, text_parser
+from cachepipe.frozen import frozen_value
+from cachepipe.patterns import regex
 
 Types = tuple[tuple[str, str | None], ...]  # each name, with its type if one is stated
 Row = dict[str, Any]
 _Parsers = list[tuple[str, str | None, Callable[[Any], Any]]]
 
-_QUOTED = re.compile(r'"(?:[^"]|"")*"')
+_QUOTED = regex(r'"(?:[^"]|"")*"')
 
 
-@dataclass(frozen=True)
+@frozen_value
 class CsvColumns:
     """A record is a dict if the file has a header, and a list if not."""
 
@@ -99,7 +99,7 @@ class CsvColumns:
         return dict(zip(names, fields, strict=False))
 
 
-@dataclass(frozen=True)
+@frozen_value
 class JsonColumns:
     types: Types
     is_toml: bool = False

@@ -14,11 +14,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from cachepipe.errors import CachepipeError
+from cachepipe.patterns import regex
 from cachepipe.reads.digests import Stamp, as_stamp
 from cachepipe.store import Store
 from cachepipe.threads import checkpoint
 
-WILDCARD = re.compile(r"[*?[]")
+WILDCARD = regex(r"[*?[]")
 _LEADS_NOWHERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 

@@ -4,10 +4,10 @@ A branch may move between the downloads of two files, and deal its rows out amon
 """
 
 import copy
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
+from cachepipe.patterns import regex
 from cachepipe.sources import urls
 from cachepipe.sources.location import Location
 
@@ -15,8 +15,8 @@ L = TypeVar("L", bound=Location)
 # From a repository and a revision as a URL spells them, such as "datasets/o/n@v1", to a commit.
 Commits = dict[str, str]
 
-_COMMIT = re.compile("[0-9a-f]{40}")
-_AT_COMMIT = re.compile(r"hf://([^/@]+/){0,2}[^/@]+@[0-9a-f]{40}(/|$)")
+_COMMIT = regex("[0-9a-f]{40}")
+_AT_COMMIT = regex(r"hf://([^/@]+/){0,2}[^/@]+@[0-9a-f]{40}(/|$)")
 
 
 def is_commit(revision: str) -> bool:

@@ -2,16 +2,17 @@
 
 import re
 
+from cachepipe.patterns import regex
 from cachepipe.sources.net.transport import Refused
 
 HEAD_BYTES = 4096  # enough of a file to tell a web page, or a Git LFS pointer
 
-_PAGE_START = re.compile(
+_PAGE_START = regex(
     rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?(<!--.{0,1000}?-->\s*){0,5}"
     rb"<(!doctype\s+html|html|head|body|title|meta|script)[\s>]",
     re.IGNORECASE | re.DOTALL,
 )
-_MARKUP_START = re.compile(rb"(\xef\xbb\xbf)?\s*<[!?a-zA-Z][^\0]*\Z")  # a tar's header has NULs
+_MARKUP_START = regex(rb"(\xef\xbb\xbf)?\s*<[!?a-zA-Z][^\0]*\Z")  # a tar's header has NULs
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst")
 
 

@@ -2,16 +2,16 @@
 
 import fcntl
 import os
-import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cachepipe import progress
+from cachepipe.patterns import regex
 from cachepipe.threads import checkpoint
 
-_LOCK_NAME = re.compile(r"([0-9a-f]{32}|removal)\.lock")
+_LOCK_NAME = regex(r"([0-9a-f]{32}|removal)\.lock")
 _POLL_SECONDS = 0.02
 _FIRST_NOTICE_SECONDS = 1.0
 _SECONDS_BETWEEN_NOTICES = 60.0

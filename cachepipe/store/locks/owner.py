@@ -2,15 +2,16 @@
 
 import functools
 import os
-import re
 import time
 from contextlib import suppress
 from pathlib import Path
 
 import xxhash
 
+from cachepipe.patterns import regex
+
 _NOBODY = "nobody"
-_WORK_NAME = re.compile(r"[^.]+\.([0-9a-f]{16}|nobody)\.([0-9]{1,9})\.[0-9a-f]{12}")
+_WORK_NAME = regex(r"[^.]+\.([0-9a-f]{16}|nobody)\.([0-9]{1,9})\.[0-9a-f]{12}")
 # We cannot check whether a process on another machine is alive, so its temporary folder is taken
 # for abandoned after this long without a write.
 _IDLE_SECONDS = 24 * 3600

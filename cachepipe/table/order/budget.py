@@ -1,18 +1,19 @@
 """An epoch whose batches have as many rows as `max_total` allows."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
 from cachepipe.arrow.types import Array
+from cachepipe.frozen import frozen_value
 from cachepipe.table.index import Deal
 from cachepipe.table.order.buckets import Buckets
 from cachepipe.table.order.epoch import Batches, EpochOrder, T, random_for
 
 
-@dataclass(frozen=True)
+@frozen_value
 class BudgetOrder(EpochOrder):
     """Every epoch has batches of the same `sizes`, since frameworks ask only once how many."""
 

@@ -1,7 +1,6 @@
 """Which rows make each batch of an epoch, on each rank, and how to carry on from the middle."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, Literal, TypeVar
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from cachepipe.arrow.types import Array
 from cachepipe.errors import whole_number
+from cachepipe.frozen import frozen_value
 from cachepipe.table.index import Deal, Draws, Index
 from cachepipe.table.order.buckets import Buckets
 from cachepipe.table.order.weights import Weights
@@ -48,7 +48,7 @@ def random_for(seed: int, *path: int) -> "np.random.RandomState":
     return np.random.RandomState(np.random.PCG64(np.random.SeedSequence(seed, spawn_key=path)))
 
 
-@dataclass(frozen=True)
+@frozen_value
 class EpochOrder:
     """All ranks walk one order of the rows. Each step deals the next `size` rows to each rank."""
 

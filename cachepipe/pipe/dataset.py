@@ -42,8 +42,8 @@ class Dataset(ViewMethods, ReadMethods):
         """Return a dataset of columns that are in memory. Its rows are tuples.
 
         Args:
-            columns: Lists, NumPy arrays, CPU tensors or Arrow arrays of one length, by name. Arrays
-                and tensors are not copied, so leave them unchanged.
+            columns: Lists, NumPy arrays, CPU tensors, Arrow arrays or Series of one length, by
+                name. Arrays and tensors are not copied, so leave them unchanged.
 
         Example:
             >>> Dataset.from_arrays(text=["rain", "sun"], label=[0, 1])[1]

@@ -45,6 +45,8 @@ def origin_of(given: Any) -> Origin:
         return DatasetsRows.of(given)
     if isinstance(given, getattr(datasets, "DatasetDict", ())):
         raise TypeError('Give Pipe one split of a DatasetDict, as in Pipe(splits["train"]).')
+    if isinstance(given, getattr(sys.modules.get("polars"), "LazyFrame", ())):
+        raise TypeError("A LazyFrame has no rows yet. Give Pipe frame.collect().")
     if _is_stream(given):
         from cachepipe.plan.arrow_input import StreamRows
 

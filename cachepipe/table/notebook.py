@@ -97,8 +97,9 @@ def _cut(text: str) -> str:
 
 def _image(value: Any) -> str | None:
     """Only the row's own bytes are shown. No path or URL in the data is followed."""
-    data = value if isinstance(value, bytes) and kind_of(value).is_image else None
-    if is_pillow_image(value) or (data and len(data) > _SMALL_IMAGE_BYTES):
+    kind = kind_of(value if isinstance(value, bytes) else b"")
+    data = value if kind.is_image else None
+    if is_pillow_image(value) or kind.name == "TIFF" or (data and len(data) > _SMALL_IMAGE_BYTES):
         data = _thumbnail(value) or data
     if data is None or len(data) > _LARGEST_IMAGE_BYTES:
         return None

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from cachepipe.arrow import encodings, types
 from cachepipe.arrow.cast import cast, storable_type
+from cachepipe.arrow.conflicts import RowConflict, json_remedy
 from cachepipe.arrow.decode import assemble
 from cachepipe.arrow.encode import encode, with_shape
 from cachepipe.arrow.infer import is_tensor
@@ -126,6 +127,7 @@ def table_of_arrays(arrays: Mapping[str, Any]) -> Table:
 def _wrap(name: str, values: Any) -> Column:
     if not isinstance(values, np.ndarray) and is_tensor(type(values)):
         values = values.detach().numpy()
+    values = _with_missing_values(values)
     if isinstance(values, pa.Array | pa.ChunkedArray):
         kind = storable_type(imported_type(values.type))
         arrays = [values] if isinstance(values, pa.Array) else values.chunks
@@ -146,7 +148,29 @@ def _wrap(name: str, values: Any) -> Column:
     rows = [(value,) for value in values]
     if not rows:
         return ArrowColumn(pa.null(), [])
-    return _wrap(name, encode(rows, (name,), None)[0].column(0))
+    try:
+        return _wrap(name, encode(rows, (name,), None)[0].column(0))
+    except RowConflict as conflict:
+        remedy = "Convert the values first."
+        if conflict.remedy == json_remedy(name):
+            remedy = (
+                "To keep such values as they are, store them as JSON: "
+                f"Pipe({{{name!r}: v}} for v in values).cache(name, json=[{name!r}])."
+            )
+        raise RowConflict(conflict.row, name, conflict.reason, remedy, conflict.path) from None
+
+
+def _with_missing_values(values: Any) -> Any:
+    """Unwrap a Series. NumPy would turn its missing values into NaN, and its integers into floats."""
+    if getattr(values, "ndim", 1) != 1 or not hasattr(values, "dtype"):
+        return values
+    if hasattr(values, "iloc"):  # pandas, where NaN in a plain array of floats is a value
+        is_plain = isinstance(values.dtype, np.dtype) and values.dtype.kind != "O"
+        if not is_plain and values.hasnans:
+            return values.astype(object).where(values.notna(), None).tolist()
+    elif hasattr(values, "__arrow_c_stream__") and str(values.dtype) != "Object":  # Polars
+        return pa.chunked_array(values)
+    return values
 
 
 def _content(column: Column) -> object:

@@ -118,3 +118,10 @@ def test_a_table_keeps_its_label_names():
 def test_a_column_still_gives_its_values():
     pandas, polars = map(pytest.importorskip, ("pandas", "polars"))
     assert list(Pipe(pandas.Series([1, 2]))) == list(Pipe(polars.Series([1, 2]))) == [1, 2]
+
+
+def test_a_lazy_frame_is_refused_with_the_next_step():
+    frame = pytest.importorskip("polars").LazyFrame({"n": [1]})
+    with pytest.raises(TypeError, match=r"frame.collect\(\)"):
+        Pipe(frame)
+    assert list(Pipe(frame.collect())) == [{"n": 1}]

@@ -284,3 +284,25 @@ def test_a_column_is_as_in_a_batch():
 def test_a_mistake_is_named(is_mapped, call, error, message):
     with pytest.raises(error, match=message):
         list(call(docs().map(dict) if is_mapped else docs()))
+
+
+@pytest.mark.parametrize(
+    "values", [[2**60 + 1, None], ["a", None], [True, None], [[1, None], []], [{"k": 1}, None]]
+)
+def test_a_series_keeps_its_missing_values_and_its_integers(values):
+    pandas, polars = pytest.importorskip("pandas"), pytest.importorskip("polars")
+    loose = pandas.Series(values, dtype=object)
+    for series in loose, loose.convert_dtypes(), loose.fillna(np.nan), polars.Series(values):
+        if isinstance(series, pandas.Series) and series.dtype == "float64":
+            continue  # pandas has lost the integers itself
+        added = Dataset.from_arrays(n=[0, 1]).with_columns(new=series)
+        assert repr([new for _, new in added]) == repr(values)
+
+
+def test_the_advice_for_values_of_two_types_works():
+    ds, values = Dataset.from_arrays(n=[0, 1]), [1, "a"]
+    with pytest.raises(CachepipeError, match="column 'x'") as refusal:
+        ds.with_columns(x=values)
+    advice = str(refusal.value).rpartition("JSON: ")[2].rstrip(".")
+    stored = eval(advice, {"Pipe": Pipe, "values": values, "name": "x"})
+    assert list(ds.with_columns(stored)) == [(0, 1), (1, "a")]

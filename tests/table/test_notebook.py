@@ -66,7 +66,9 @@ def test_images_are_shown_small_and_only_from_their_bytes():
     noise.save(file := io.BytesIO(), "PNG")
     files = [file.getvalue(), None, b"<svg onload='alert(1)'/>" * 9]
     ds = Dataset.from_arrays(image=[{"bytes": data, "path": "http://a/b.png"} for data in files])
-    for view in ds, ds[:1].map(lambda row: pillow.open(io.BytesIO(row[0]["bytes"]))):
+    decoded = ds[:1].map(lambda row: pillow.open(io.BytesIO(row[0]["bytes"])))
+    noise.save(tiff := io.BytesIO(), "TIFF")  # which browsers do not show
+    for view in ds, decoded, Dataset.from_arrays(scan=[tiff.getvalue()]):
         (source,) = Page(view).images
         shown = pillow.open(io.BytesIO(base64.b64decode(source.partition(",")[2])))
         assert shown.size == (128, 64)

@@ -67,8 +67,8 @@ def _earlier_files(destination: Destination, split: str) -> list[str]:
         with destination.open(name) as file:
             if not (re.fullmatch(rf"data/{split}-\d+-of-\d+\.parquet", name) and is_ours(file)):
                 raise CachepipeError(
-                    f"The folder has {name}, whose rows would be read with the new ones. No earlier "
-                    "write to this folder made it. Move it away, or write to another folder."
+                    f"The folder has {name}, whose rows would be read with the new ones. No "
+                    "earlier write to this folder made it. Move it away, or write elsewhere."
                 )
     return names
 

@@ -161,7 +161,7 @@ def _wrap(name: str, values: Any) -> Column:
 
 
 def _with_missing_values(values: Any) -> Any:
-    """Unwrap a Series. NumPy would turn its missing values into NaN, and its integers into floats."""
+    """Unwrap a Series. NumPy would make NaN of its missing values, and floats of its integers."""
     if getattr(values, "ndim", 1) != 1 or not hasattr(values, "dtype"):
         return values
     if hasattr(values, "iloc"):  # pandas, where NaN in a plain array of floats is a value

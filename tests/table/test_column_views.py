@@ -291,10 +291,9 @@ def test_a_mistake_is_named(is_mapped, call, error, message):
 )
 def test_a_series_keeps_its_missing_values_and_its_integers(values):
     pandas, polars = pytest.importorskip("pandas"), pytest.importorskip("polars")
-    loose = pandas.Series(values, dtype=object)
-    for series in loose, loose.convert_dtypes(), loose.fillna(np.nan), polars.Series(values):
-        if isinstance(series, pandas.Series) and series.dtype == "float64":
-            continue  # pandas has lost the integers itself
+    dtype = {int: "Int64", str: "string", bool: "boolean"}.get(type(values[0]), object)
+    with_nan = pandas.Series([np.nan if v is None else v for v in values], dtype=object)
+    for series in pandas.Series(values, dtype=dtype), with_nan, polars.Series(values):
         added = Dataset.from_arrays(n=[0, 1]).with_columns(new=series)
         assert repr([new for _, new in added]) == repr(values)
 

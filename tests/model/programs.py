@@ -124,6 +124,14 @@ VIEWS = {
     "with a mapped column": (
         '(lambda ds: ds.with_columns(ds[::-1].map(lambda r: {"text": repr(r)[$k:30]})))($ds)'
     ),
+    "encode_labels": (
+        '(lambda ds: ds.with_columns(pet=["zxy"[(n + $k) % 3] for n in range(len(ds))]))($ds)'
+        '.encode_labels("pet")'
+    ),
+    "encode_labels of a map": (
+        '$ds.map(lambda r: {**r, "kind": [*"abc", None][r["id"] * $k % 4]})'
+        '.encode_labels("kind", [*"cbda"])'
+    ),
     "map a view": '$ds.map(lambda r: {**r, "view": {"k": [$k, r["id"] / 2]}})',
     "batched map of a view": (
         '$ds.map(lambda rows: [{**r, "id": r["id"] + $k} for r in rows], batch_size=$n)'

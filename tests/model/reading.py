@@ -1,12 +1,17 @@
 """Ways to read a dataset, each compared with the oracle's rows."""
 
+import os
 import pickle
+import tempfile
 from collections import Counter
 from contextlib import suppress
 from itertools import zip_longest
+from unittest import mock
 
 import cloudpickle
+import pyarrow as pa
 
+from cachepipe import Pipe, load
 from tests.model.oracle.values import Refused, Unspecified, columns_of, store
 
 
@@ -24,7 +29,7 @@ def assert_same(got, expected, what="row"):
 def in_order(rng, dataset, expected):
     assert_same(dataset, expected)
     assert len(dataset) == len(expected)
-    if expected.typing.names:
+    if expected.typing.names and (len(expected) or not expected.typing.is_mapped):
         assert_same(dataset.columns, expected.typing.names, "column")
 
 
@@ -87,6 +92,20 @@ def in_a_shuffled_epoch(rng, dataset, expected):
     assert_same(sorted(seen), sorted(map(repr, expected)), "sorted row")
 
 
+def after_an_export(rng, dataset, expected):
+    with suppress(Refused, Unspecified), tempfile.TemporaryDirectory() as folder:
+        rows, typing = store(expected.rows, expected.typing)
+        if not rows or repr(rows) != repr(expected.rows):
+            return
+        dataset.write(path := f"{folder}/{rng.choice(['rows.parquet', 'rows'])}")
+        with mock.patch.dict(os.environ, CACHEPIPE_REMOTE=""):
+            assert_same(load(path, "train", root=f"{folder}/cache"), rows, "written row")
+        if isinstance(rows[0], dict):
+            reader = pa.RecordBatchReader.from_stream(dataset)
+            assert_same(reader.schema.names, typing.names, "streamed column")
+            assert_same(Pipe(reader), rows, "row of the Arrow stream")
+
+
 def after_pickling(rng, dataset, expected):
     in_order(rng, pickle.loads(cloudpickle.dumps(dataset)), expected)
 
@@ -100,6 +119,7 @@ READS = {
         by_column,
         in_batches,
         in_a_shuffled_epoch,
+        after_an_export,
         after_pickling,
     )
 }

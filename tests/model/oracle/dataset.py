@@ -63,7 +63,7 @@ class Dataset:
 
         old = self.typing
         json, maybe = (frozenset(renamed(dict.fromkeys(s))) for s in (old.json, old.maybe_json))
-        typing = Typing(names, json, maybe, tuple(map(renamed, old.relatives)))
+        typing = Typing(names, json, maybe, tuple(map(renamed, old.relatives)), old.is_mapped)
         return Dataset(list(map(renamed, self.rows)), typing)
 
     def with_columns(self, other=None, **arrays):
@@ -90,7 +90,16 @@ class Dataset:
         json = (ours.json - added.keys()) | theirs.json
         maybe = (ours.maybe_json - added.keys()) | theirs.maybe_json
         typing = Typing(tuple(columns), frozenset(json), frozenset(maybe), tuple(relatives))
+        typing = replace(typing, is_mapped=ours.is_mapped or theirs.is_mapped)
         return Dataset(rows_of(columns), typing)
+
+    def encode_labels(self, column, names=None):
+        values = self._columns(column)[column]
+        if names is None and len(self) < 3:
+            raise Unspecified("fewer names than another dataset's, which a concat would refuse")
+        names = names or sorted(set(values) - {None})
+        numbers = [None if value is None else names.index(value) for value in values]
+        return self.with_columns(**{column: numbers})
 
     def sort(self, by, *, reverse=False):
         order = list(range(len(self)))

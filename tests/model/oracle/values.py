@@ -19,9 +19,10 @@ class Typing:
     json: frozenset = frozenset()  # the columns that are JSON
     maybe_json: frozenset = frozenset()  # those that were, before a function got them
     relatives: tuple = ()  # rows that shared their types, which a filter may since have dropped
+    is_mapped: bool = False  # whether only a row can tell the columns
 
     def after_function(self):
-        return Typing(maybe_json=self.json | self.maybe_json)
+        return Typing(maybe_json=self.json | self.maybe_json, is_mapped=True)
 
     def beside(self, other):
         return Typing(

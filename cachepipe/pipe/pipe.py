@@ -500,7 +500,7 @@ class Pipe(PipeOfLines):
 
         Args:
             tokenizer: One from `tokenizers` or `transformers`. It is copied as it is now, and its
-                content is in the key. Padding and truncation that are set on it are not used.
+                content is in the key. The ids are those of its `encode(text)`.
             column: The name of the column of text. Items that are text themselves need none.
             into: The name of the column of ids.
             add_special_tokens: Whether to add the tokenizer's own, such as `[CLS]`.
@@ -533,8 +533,8 @@ class Pipe(PipeOfLines):
                 are equally long in each row. The rows are dicts of these alone.
             length: How many numbers go into a row.
             cut: With False, no row is cut or dropped. Rows that are near each other are fitted
-                into few packed rows, each with the `seq_lengths` of its parts. A row that is
-                longer than `length` is an error.
+                into few packed rows, each with the `seq_lengths` of its parts. An empty row adds
+                no part, and one that is longer than `length` is an error.
             separator: A number to put after each row's, in every column, such as an end-of-text
                 token.
             drop_last: Whether to drop the numbers that are left over after cutting. Otherwise

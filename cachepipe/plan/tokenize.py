@@ -29,14 +29,13 @@ _DROPOUT = re.compile(r'"dropout":(\d+[.e][-\de]+)')
 class TokenizerSpec:
     """All that decides a fast tokenizer's ids, as plain data. Workers need no `transformers`."""
 
-    json: str  # with no padding or truncation
+    json: str  # with the truncation and padding to use
     version: str  # of `tokenizers`
     splits_special_tokens: bool
-    truncation_side: str
 
     @functools.cached_property
     def digest(self) -> str:
-        return key_of(self.json, self.version, self.splits_special_tokens, self.truncation_side)
+        return key_of(self.json, self.version, self.splits_special_tokens)
 
     def __cachepipe_key__(self) -> object:
         return self.digest
@@ -114,17 +113,19 @@ def _of_transformers(
     if backend is not None:
         # Every call begins so. It puts a translation model's source language into the backend.
         getattr(tokenizer, "_switch_to_input_mode", lambda: None)()
-        spec, size = _of_tokenizers(backend, max_length)
+        # Each call sets the backend's truncation and padding anew, so they are not copied.
+        spec, size = _of_tokenizers(backend, max_length, tokenizer.truncation_side)
         if is_plain:
-            side = tokenizer.truncation_side if max_length else "right"
-            splits = bool(tokenizer.split_special_tokens)
-            return replace(spec, splits_special_tokens=splits, truncation_side=side), size
+            return replace(spec, splits_special_tokens=bool(tokenizer.split_special_tokens)), size
     options = {"truncation": max_length is not None, "max_length": max_length, "verbose": False}
     call = functools.partial(copy_of(tokenizer), add_special_tokens=add_special_tokens, **options)
     return Function(call), len(tokenizer)
 
 
-def _of_tokenizers(tokenizer: Any, max_length: int | None) -> tuple[TokenizerSpec, int]:
+def _of_tokenizers(
+    tokenizer: Any, max_length: int | None, side: str | None = None
+) -> tuple[TokenizerSpec, int]:
+    """With a `side` to truncate on, the tokenizer's own truncation and padding are dropped."""
     library: Any = sys.modules.get("tokenizers")
     if type(tokenizer) is getattr(library, "CompiledTokenizer", None):
         text, size = tokenizer.__reduce__()[1][0].decode(), 0  # it has no `to_str`
@@ -151,7 +152,13 @@ def _of_tokenizers(tokenizer: Any, max_length: int | None) -> tuple[TokenizerSpe
     # Padding and truncation come first in the JSON. Parsing all of it would slow a hit.
     start = text.index(',"added_tokens":')
     head = json.loads(text[:start] + "}")
-    side = (head["truncation"] or {}).get("direction", "right").lower() if max_length else "right"
-    head = json.dumps({**head, "truncation": None, "padding": None}, sort_keys=True)
+    truncation, padding = (None, None) if side else (head["truncation"], head["padding"])
+    if max_length:
+        direction = side.title() if side else (truncation or {}).get("direction", "Right")
+        usual = {"strategy": "LongestFirst", "stride": 0}
+        truncation = {**usual, "max_length": max_length, "direction": direction}
+    if padding and padding["strategy"] == "BatchLongest" and not padding["pad_to_multiple_of"]:
+        padding = None  # each text is encoded alone
+    head = json.dumps({**head, "truncation": truncation, "padding": padding}, sort_keys=True)
     splits = bool(settings.get("encode_special_tokens"))
-    return TokenizerSpec(head[:-1] + text[start:], library.__version__, splits, side), size
+    return TokenizerSpec(head[:-1] + text[start:], library.__version__, splits), size

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -43,14 +44,15 @@ def test_each_row_comes_once_and_whole_wherever_blocks_are_cut(seed, separator, 
     assert others == [first, first]
     assert max(len(row["ids"]) for row in first) <= 16
     pairs = zip(parts_of(first, "ids"), parts_of(first, "labels"), strict=True)
-    assert sorted(pairs) == sorted((row["ids"] + end, row["labels"] + end) for row in rows)
+    expected = [(row["ids"] + end, row["labels"] + end) for row in rows if row["ids"] + end]
+    assert sorted(pairs) == sorted(expected)
 
 
 def test_the_order_follows_the_input_and_never_changes():
     packed = Pipe(rows_of([2, 7, 5, 3, 8, 0, 5])).pack("ids", 10, cut=False)
-    assert [row["seq_lengths"] for row in packed] == [[2, 8, 0], [7, 3], [5, 5]]
+    assert [row["seq_lengths"] for row in packed] == [[2, 8], [7, 3], [5, 5]]
     assert list(Pipe([]).pack("ids", 4, cut=False)) == []
-    assert list(Pipe(rows_of([0])).pack("ids", 4, cut=False)) == [{"ids": [], "seq_lengths": [0]}]
+    assert list(Pipe(rows_of([0])).pack("ids", 4, cut=False)) == []
 
 
 @pytest.mark.parametrize(
@@ -105,6 +107,22 @@ def test_errors_name_the_column_and_the_row():
     for column in ["ids", "ids"], "seq_lengths":
         with pytest.raises(ValueError, match="two have one name"):
             Pipe(rows).pack(column, 4, cut=False)
+
+
+@pytest.mark.parametrize("cut", [True, False])
+def test_max_errors_leaves_out_just_the_rows_that_cannot_be_packed(cut):
+    rows = rows_of([1, 2, 3] * 10)
+    bad = {4: {"ids": None, "labels": [1]}, 5: {"ids": [1], "labels": []}}
+    bad |= {} if cut else {29: rows_of([5])[0]}
+    good = [row for n, row in enumerate(rows) if n not in bad]
+    rows = [bad.get(n, row) for n, row in enumerate(rows)]
+    for given in rows, pa.Table.from_pylist(rows):
+        pipe, clean = (Pipe(each).pack(["ids", "labels"], 4, cut=cut) for each in (given, good))
+        with pytest.raises(CachepipeError, match="column 'ids'"):
+            len(pipe.cache("packed", max_errors=0.05))
+        packed = pipe.cache("packed", max_errors=0.1)
+        assert list(packed) == list(clean)
+        assert [int(re.search(r"\d+", each["where"])[0]) for each in packed.errors] == list(bad)
 
 
 def test_the_columns_and_cut_are_in_the_key():

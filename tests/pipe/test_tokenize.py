@@ -1,6 +1,7 @@
 """`tokenize` gives the tokenizer's own ids, under tokenizers 0.x and 1.x."""
 
 import collections
+import itertools
 import json
 import os
 import pickle
@@ -61,7 +62,7 @@ def wrapped(kind="gpt2", base=None, **options):
 def test_the_ids_are_the_tokenizers_own(kind, special):
     tokenizer = make_tokenizer(kind, normalizes_added=special and kind in ("qwen", "unigram"))
     expected = own_ids(tokenizer, TEXTS, add_special_tokens=special)
-    before = leave_set(tokenizer, 5).to_str()
+    before = tokenizer.to_str()
     assert ids_of(tokenizer, TEXTS, add_special_tokens=special) == expected
     assert tokenizer.to_str() == before
 
@@ -77,10 +78,29 @@ def test_max_length_truncates_as_the_tokenizer_does(kind, side):
     tokenizer, texts = make_tokenizer(kind), TEXTS[:200]
     for special in True, False:
         expected = own_ids(leave_set(tokenizer, 6, side, False), texts, add_special_tokens=special)
-        leave_set(tokenizer, 3, side)
+        leave_set(tokenizer, 3, side, False)
         assert ids_of(tokenizer, texts, max_length=6, add_special_tokens=special) == expected
     with pytest.raises(ValueError, match="no room for the 2 special tokens"):
         ids_of(tokenizer, texts, max_length=1)
+
+
+@pytest.mark.parametrize(
+    "padding",
+    [None, {}, {"length": 9, "pad_id": 70_000}, {"pad_to_multiple_of": 4, "direction": "left"}],
+    ids=str,
+)
+@pytest.mark.parametrize("kind", ["gpt2", "unigram"])
+def test_its_own_truncation_and_padding_hold_for_each_text_alone(kind, padding):
+    tokenizer, texts = make_tokenizer(kind), TEXTS[:200]
+    for length, side in (7, "left"), (7, "right"), (2, "right"):
+        leave_set(tokenizer, length, side, False)
+        if padding is not None and IS_1_X:
+            tokenizer.padding = tokenizers.Padding(**padding)
+        elif padding is not None:
+            tokenizer.enable_padding(**padding)
+        before = tokenizer.to_str()
+        assert ids_of(tokenizer, texts) == own_ids(tokenizer, texts)
+        assert tokenizer.to_str() == before
 
 
 def test_long_texts_and_many_words(tok, monkeypatch):
@@ -194,12 +214,14 @@ def test_the_key_is_the_tokenizers_content(tok):
     changed = make_tokenizer()
     pipe = Pipe(FEW).tokenize(changed)
     changed.add_tokens(["aab"])
-    assert key_of(pipe) == key_with(tok) == key_with(leave_set(make_tokenizer(), 3, "left"))
+    assert key_of(pipe) == key_with(tok)
     assert [row["input_ids"] for row in pickle.loads(pickle.dumps(pipe))] == own_ids(tok, FEW)
     keys = [key_with(each) for each in (tok, changed, make_tokenizer("digits"))]
     keys += [key_with(tok, "other"), key_with(tok, into="ids"), key_with(tok, max_length=4)]
     keys += [key_with(tok, add_special_tokens=False)]
-    keys += [key_with(leave_set(make_tokenizer(), 9, "left"), max_length=4)]
+    keys += [key_with(leave_set(make_tokenizer(), 9, "left", False), max_length=4)]
+    settings = itertools.product((3, 9), ("left", "right"), (True, False))
+    keys += [key_with(leave_set(make_tokenizer(), *each)) for each in settings]
     assert len(set(keys)) == len(keys)
 
 

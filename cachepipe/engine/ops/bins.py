@@ -14,8 +14,8 @@ _Way = Literal["greedy", "longest first", "shortest first"]
 
 
 def fitted(lengths: Array, size: int) -> Array:
-    """Return each length's bin. Bins are numbered in the order of their first items."""
-    distinct, counts = np.unique(lengths[lengths > 0], return_counts=True)
+    """Return the bin of each positive length. Bins are numbered in order of their first items."""
+    distinct, counts = np.unique(lengths, return_counts=True)
     supply = dict(zip(distinct.tolist(), counts.tolist(), strict=True))
     patterns = _filled(supply, size, "greedy")
     if _bin_count(patterns) > 1.005 * lengths.sum() / size:
@@ -27,8 +27,8 @@ def fitted(lengths: Array, size: int) -> Array:
     widths = np.array([len(pattern) for pattern, _ in patterns], np.int64)
     widths = widths.repeat([times for _, times in patterns])
     owners = np.arange(len(widths)).repeat(widths)[np.argsort(places, kind="stable")]
-    bins = np.zeros(len(lengths), np.int64)  # empty items go into the first
-    bins[lengths.argsort(kind="stable")[len(lengths) - len(owners) :]] = owners
+    bins = np.empty(len(lengths), np.int64)
+    bins[lengths.argsort(kind="stable")] = owners
     numbers: Array = np.unique(bins, return_index=True)[1].argsort().argsort()[bins]
     return numbers
 

@@ -69,10 +69,8 @@ def _by_calling(tokenizer: Callable[[str], Any], texts: list[str]) -> Ids:
 
 def _compiled(library: Any, spec: TokenizerSpec, node: Tokenize) -> Encoder:
     tokenizer = library.Tokenizer.from_str(spec.json)
-    if node.max_length:
-        tokenizer.truncation = library.Truncation(node.max_length, direction=spec.truncation_side)
-    compiled = tokenizer.compile()
-    _check_room(node, len(compiled.encode("", truncation=None)))
+    compiled, pads = tokenizer.compile(), tokenizer.padding is not None
+    _check_room(node, len(compiled.encode("", truncation=None, padding=None)))
     options = {
         "add_special_tokens": node.add_special_tokens,
         "encode_special_tokens": spec.splits_special_tokens,
@@ -84,7 +82,10 @@ def _compiled(library: Any, spec: TokenizerSpec, node: Tokenize) -> Encoder:
             threads = library.get_max_threads()
             library.set_max_threads(1)
             try:
-                encodings = compiled.encode_batch(texts, **options)
+                if pads:  # in a batch, a text's length would depend on the others
+                    encodings = [compiled.encode(text, **options) for text in texts]
+                else:
+                    encodings = compiled.encode_batch(texts, **options)
             finally:
                 library.set_max_threads(threads)
         ids = [np.from_dlpack(each.ids_dlpack) for each in encodings]
@@ -104,15 +105,17 @@ def _before_1_0(library: Any, spec: TokenizerSpec, node: Tokenize) -> Encoder:
         tokenizer.model = exact_unigram(library.models.Unigram, parts["model"])
     tokenizer.encode_special_tokens = spec.splits_special_tokens
     _check_room(node, tokenizer.num_special_tokens_to_add(False))
-    if node.max_length:
-        tokenizer.enable_truncation(node.max_length, direction=spec.truncation_side)
     batch = getattr(tokenizer, "encode_batch_fast", tokenizer.encode_batch)  # it finds no offsets
 
     def ids_of(text: str, special: bool = node.add_special_tokens) -> list[int]:
         # A batch of one stays in this thread.
         return batch([text], add_special_tokens=special)[0].ids  # type: ignore[no-any-return]
 
-    by_words = None if node.max_length else words.encoder_for(parts, ids_of)
+    truncation = tokenizer.truncation
+    tokenizer.no_truncation()  # a word is encoded whole
+    by_words = words.encoder_for(parts, ids_of)
+    if truncation and not by_words:
+        tokenizer.enable_truncation(**truncation)
     encode = by_words or (lambda texts: _joined(list(map(ids_of, texts))))
     return Encoder(encode, node.vocabulary_size)
 

@@ -16,6 +16,7 @@ from cachepipe.arrow.encode import with_shape
 from cachepipe.arrow.infer import infer
 from cachepipe.arrow.types import Array, Misfit
 from cachepipe.arrow.widening import common_type
+from cachepipe.engine.ops.bad_rows import without_bad_rows
 from cachepipe.engine.ops.base import Op, runs
 from cachepipe.engine.ops.bins import fitted
 from cachepipe.engine.ops.columns import column_of
@@ -45,13 +46,17 @@ class _Column:
         self._held: list[pa.Array] = []
         self._leading = 0  # empty rows before the first number, whose separators have no type yet
 
-    def add(self, block: Block) -> Array:
-        """Hold the block's numbers, and return how many each row has."""
+    def lists_of(self, block: Block) -> _Lists:
         column = column_of(block, self.name, "pack")
         try:
             lists = _as_lists(column)
         except Misfit:
-            raise self._refusal(block, column) from None
+            first = python_values(column[:1])[0] if isinstance(column, pa.Array) else column[0]
+            raise CachepipeError(
+                f"pack needs a flat list of numbers in the column {self.name!r}, but "
+                f"{block.where(0)} has {reprlib.repr(first)}. Tokenize or drop such rows in an "
+                "earlier stage."
+            ) from None
         # Ids that a function passed on are Python ints, and the block knows their type.
         known = column if isinstance(column, pa.Array) else block.fields.get(self.name)
         if known is not None and token_ids.are_ids(known.type):
@@ -59,14 +64,16 @@ class _Column:
             with suppress(Misfit):
                 if pa.types.is_integer(lists.items.type):
                     lists = lists._replace(items=cast(lists.items, known.type.value_type))
+        return lists
+
+    def add(self, lists: _Lists, where: str) -> None:
         try:
             self._hold(lists)
         except Misfit as misfit:
             raise CachepipeError(
-                f"pack cannot join the numbers from {block.where(0)} on to those before, in the "
-                f"column {self.name!r}: {misfit}. Convert them to one type in an earlier stage."
+                f"pack cannot join the numbers from {where} on to those before, in the column "
+                f"{self.name!r}: {misfit}. Convert them to one type in an earlier stage."
             ) from None
-        return np.diff(lists.offsets).astype(np.int64)
 
     @property
     def has_type(self) -> bool:
@@ -103,15 +110,6 @@ class _Column:
             self._held, self._kind = [cast(each, kind) for each in self._held], kind
         self._held.append(cast(items, kind))
 
-    def _refusal(self, block: Block, column: pa.Array | list[Any]) -> CachepipeError:
-        values = python_values(column) if isinstance(column, pa.Array) else column
-        index = next((index for index, value in enumerate(values) if not _is_list(value)), 0)
-        return CachepipeError(
-            f"pack needs a flat list of numbers in the column {self.name!r}, but "
-            f"{block.where(index)} has {reprlib.repr(values[index])}. Tokenize or drop such rows "
-            "in an earlier stage."
-        )
-
 
 class _PackOp(Op):
     def __init__(self, node: Pack) -> None:
@@ -119,18 +117,37 @@ class _PackOp(Op):
         self._columns = [_Column(name, node.separator) for name in node.columns]
         self._rows = 0
 
-    def _add(self, block: Block) -> Array:
-        """Hold the block's numbers. Return each row's length, with its separator."""
-        lengths, *others = (column.add(block) for column in self._columns)
-        for name, own in zip(self._node.columns[1:], others, strict=True):
-            if (differs := own != lengths).any():
-                row = int(differs.argmax())
+    def push(self, block: Block) -> Iterator[Block]:
+        for where, all_lists, lengths in without_bad_rows(self._node, self._checked, block):
+            for column, lists in zip(self._columns, all_lists, strict=True):
+                column.add(lists, where)
+            yield from self._packed(lengths)
+
+    def _packed(self, lengths: Array) -> Iterator[Block]:
+        """Give the rows that are ready, now that the columns also hold rows of these lengths."""
+        raise NotImplementedError
+
+    def _checked(self, block: Block) -> tuple[str, list[_Lists], Array]:
+        """Return where the rows start, each column's lists, and their lengths with separators."""
+        node, where = self._node, block.where(0)
+        all_lists = [column.lists_of(block) for column in self._columns]
+        lengths, *others = (np.diff(lists.offsets).astype(np.int64) for lists in all_lists)
+        for name, own in zip(node.columns[1:], others, strict=True):
+            if (own != lengths).any():
                 raise CachepipeError(
-                    f"pack needs lists of equal lengths, but {block.where(row)} has "
-                    f"{lengths[row]:,} numbers in the column {self._node.columns[0]!r} and "
-                    f"{own[row]:,} in {name!r}. Make them equal in an earlier stage."
+                    f"pack needs lists of equal lengths, but {where} has {lengths[0]:,} numbers "
+                    f"in the column {node.columns[0]!r} and {own[0]:,} in {name!r}. Make them "
+                    "equal in an earlier stage."
                 )
-        return lengths + (self._node.separator is not None)
+        lengths += node.separator is not None
+        if not node.cut and lengths.max() > node.length:
+            counted = "" if node.separator is None else ", with the separator"
+            raise CachepipeError(
+                f"pack(cut=False) cannot fit {where} into {node.length:,} numbers: it has "
+                f"{lengths[0]:,} in the column {node.columns[0]!r}{counted}. Raise the length, "
+                "filter such rows out, or truncate them, as with tokenize(max_length=...)."
+            )
+        return where, all_lists, lengths
 
     def _block(self, columns: dict[str, pa.Array]) -> Block:
         batch = with_shape(pa.record_batch(list(columns.values()), list(columns)), "dict")
@@ -142,8 +159,8 @@ class _PackOp(Op):
 class _CuttingOp(_PackOp):
     _count = 0  # of the numbers that each column holds
 
-    def push(self, block: Block) -> Iterator[Block]:
-        self._count += int(self._add(block).sum())
+    def _packed(self, lengths: Array) -> Iterator[Block]:
+        self._count += int(lengths.sum())
         if self._columns[0].has_type:
             yield from self._whole_rows()
 
@@ -174,11 +191,9 @@ class _FittingOp(_PackOp):
         self._lengths: list[Array] = []  # of the window's rows
         self._numbers = self._count = 0  # the window's, apart from the rows that it took over
 
-    def push(self, block: Block) -> Iterator[Block]:
-        lengths = self._add(block)
-        if (is_long := lengths > self._node.length).any():
-            row = int(is_long.argmax())
-            raise self._too_long(block.where(row), int(lengths[row]))
+    def _packed(self, lengths: Array) -> Iterator[Block]:
+        # An empty row has nothing to pack. A 0 in `seq_lengths` would make TRL join two examples.
+        lengths = lengths[lengths > 0]
         while len(lengths):
             filling = int(lengths.cumsum().searchsorted(self._window - self._numbers)) + 1
             taken, lengths = np.split(lengths, [min(filling, _WINDOW_ROWS - self._count)])
@@ -212,15 +227,6 @@ class _FittingOp(_PackOp):
         seq_lengths = types.make_list(pa.list_(pa.int64()), bounds, types.arrow_numbers(parts))
         return self._block({**columns, "seq_lengths": seq_lengths})
 
-    def _too_long(self, where: str, count: int) -> CachepipeError:
-        node = self._node
-        counted = "" if node.separator is None else ", with the separator"
-        return CachepipeError(
-            f"pack(cut=False) cannot fit {where} into {node.length:,} numbers: it has {count:,} in "
-            f"the column {node.columns[0]!r}{counted}. Raise the length, filter such rows out, or "
-            "truncate them, as with tokenize(max_length=...)."
-        )
-
 
 @runs(Pack)
 def _pack(node: Pack, context: object) -> Op:
@@ -229,8 +235,6 @@ def _pack(node: Pack, context: object) -> Op:
 
 def _reordered(items: pa.Array, starts: Array, order: Array) -> pa.Array:
     """Arrow copies a row of bytes at once, but a list's numbers one by one."""
-    if not len(items):
-        return items
     values = numbers(items)
     taken = types.make_bytes(values, starts * values.itemsize).take(types.arrow_numbers(order))
     return types.arrow_numbers(np.frombuffer(taken.buffers()[2], values.dtype, len(values)))
@@ -262,14 +266,6 @@ def _of_values(rows: list[Any]) -> _Lists:
 
 def _is_empty(row: Any) -> bool:
     return not row if isinstance(row, list | tuple) else getattr(row, "shape", None) == (0,)
-
-
-def _is_list(value: Any) -> bool:
-    try:
-        _as_lists([value])
-    except Misfit:
-        return False
-    return True
 
 
 def _type_that_holds(kind: pa.DataType, separator: float) -> pa.DataType:

@@ -3,7 +3,7 @@
 import itertools
 import re
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,10 @@ from cachepipe.arrow import token_ids, types
 from cachepipe.arrow.decode import assemble, batch_shape, python_values
 from cachepipe.arrow.encode import with_shape
 from cachepipe.arrow.passed_on import Fields
+from cachepipe.engine.ops.bad_rows import without_bad_rows
 from cachepipe.engine.ops.base import Op, runs
 from cachepipe.engine.ops.columns import column_of, columns_of, fields_by_name
 from cachepipe.engine.ops.encoders import encoder_of
-from cachepipe.engine.run.bad_items import leave_out
 from cachepipe.engine.run.blocks import ArrowBlock, Block, KnownBlock
 from cachepipe.errors import CachepipeError
 from cachepipe.plan.tokenize import Tokenize
@@ -31,15 +31,7 @@ class TokenizeOp(Op):
         self._node, self._encoder = node, encoder_of(node)
 
     def push(self, block: Block) -> Iterator[Block]:
-        try:
-            results: Iterable[Block] = [self._tokenized(block)]
-        except CachepipeError as error:
-            if len(block) == 1:
-                leave_out(self._node, error, block.trail, *block.items())
-                return
-            halves = block.slice(0, len(block) // 2), block.slice(len(block) // 2, len(block))
-            results = itertools.chain(*map(self.push, halves))  # until the bad rows are alone
-        yield from results
+        return without_bad_rows(self._node, self._tokenized, block)
 
     def _tokenized(self, block: Block) -> Block:
         node = self._node
@@ -79,7 +71,6 @@ class TokenizeOp(Op):
         return with_shape(batch.set_column(batch.schema.get_field_index(name), into, ids), "dict")
 
     def _ids(self, texts: list[Any], block: Block) -> pa.Array:
-        """An error names the block's first row, as `push` raises only that of a single row."""
         column, where = self._node.column, block.where(0)
         if not all(isinstance(text, str) for text in texts):
             raise CachepipeError(

@@ -52,17 +52,24 @@ def encoder_for(parts: dict[str, Any], ids_of: Callable[..., list[int]]) -> "_By
         tuple(map(_step, splitter.get("pretokenizers", [splitter]))), ()
     ):
         return None
-    added = parts["added_tokens"]
+    added, truncation = parts["added_tokens"], parts["truncation"]
     if len(added) > _MOST_ADDED_TOKENS or (normalizer and any(a["normalized"] for a in added)):
         return None
     # The special tokens go around a text's ids. Two texts show that, and where.
     one, many = ids_of("a", False), ids_of("a 1 b", False)
     around = ids_of("")
+    if parts["padding"] or (truncation and not _is_plain(truncation, len(around))):
+        return None
     for at in range(len(around) + 1) if one and set(one).isdisjoint(around) else ():
         before, after = around[:at], around[at:]
         if [ids_of("a"), ids_of("a 1 b")] == [before + one + after, before + many + after]:
-            return _ByWords(ids_of, [each["content"] for each in added], before, after)
+            return _ByWords(ids_of, [each["content"] for each in added], before, after, truncation)
     return None
+
+
+def _is_plain(truncation: dict[str, Any], special_tokens: int) -> bool:
+    has_room = truncation["max_length"] > special_tokens
+    return has_room and truncation["strategy"] == "LongestFirst" and not truncation["stride"]
 
 
 def _step(step: dict[str, Any]) -> str | None:
@@ -81,7 +88,9 @@ class _ByWords:
         added: list[str],
         before: list[int],
         after: list[int],
+        truncation: dict[str, Any] | None,
     ) -> None:
+        self._truncation = truncation
         self._ids_of, self._before, self._after = ids_of, before, after
         self._added = re.compile("|".join(map(re.escape, added)) or "(?!)")
         self._known: dict[bytes, bytes] = {}  # a word's ids, as uint32
@@ -91,12 +100,17 @@ class _ByWords:
         coded = words.dictionary_encode()
         distinct, find = coded.dictionary.to_pylist(), self._known.get
         found = [find(word) or self._encoded(word) for word in distinct]
-        each = types.make_bytes(b"".join(found), np.cumsum([0, *map(len, found)])).take(
-            coded.indices
-        )
+        of_distinct = types.make_bytes(b"".join(found), np.cumsum([0, *map(len, found)]))
+        each = of_distinct.take(coded.indices)
         edges = types.buffer_offsets(each)[bounds] // 4
         ids = np.frombuffer(each.buffers()[2], np.uint32, edges[-1])
-        if special := [*self._before, *self._after]:
+        special = [*self._before, *self._after]
+        if truncation := self._truncation:
+            kept = np.diff(edges).clip(max=truncation["max_length"] - len(special))
+            starts = edges[:-1] if truncation["direction"] == "Right" else edges[1:] - kept
+            edges = np.concatenate([[0], kept.cumsum()])
+            ids = ids[np.arange(edges[-1]) + (starts - edges[:-1]).repeat(kept)]
+        if special:
             sides = np.array([0] * len(self._before) + [1] * len(self._after))
             places = edges[np.arange(len(texts))[:, None] + sides].ravel()
             ids = np.insert(ids, places, np.tile(special, len(texts)))

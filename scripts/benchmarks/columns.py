@@ -1,4 +1,4 @@
-"""New columns, sorting, counting and single rows, beside Hugging Face datasets and Lance.
+"""New columns, sorts, counts, single rows and joins, beside Hugging Face datasets and Lance.
 
 The rows are cached already, and only the calls are timed. CPU includes that of worker processes.
 """
@@ -34,6 +34,9 @@ JOBS = {
     "index view": "`ds[i]` of a shuffled view with a new and a renamed column",
     "index long": "`ds[i]`, 4 kB of text",
     "index wide": "`ds[i]`, 2,000 columns",
+    "join short": "`join` to a shuffled view, five short columns",
+    "join long": "`join` to a shuffled view, 4 kB of text",
+    "convert long": "`to_datasets()`, 4 kB of text",
 }
 
 Results = dict[str, dict[str, list[float]]]
@@ -106,10 +109,15 @@ def table(results: Results) -> str:
         return f"{statistics.median(own) * 1e6:.3g} µs{times}"
 
     def sizes(job: str) -> str:
-        figure, verb = ("written", "Writes") if job.startswith("add") else ("memory", "Holds")
-        found = [results[tool].get(f"{job} {figure}") for tool in TOOLS]
-        listed = ", ".join(f"{max(each) / 1e6:,.1f}" for each in found if each)
-        return listed and f"{verb} {listed} MB"
+        if loop := results["cachepipe"].get(f"{job} loop"):
+            times = ratio(results["cachepipe"][f"{job} cpu"], loop).median
+            return f"{times:.1f} times the CPU of a loop over the view"
+        facts = []
+        for figure, verb in ("written", "Writes"), ("memory", "Holds"):
+            found = [results[tool].get(f"{job} {figure}") for tool in TOOLS]
+            if listed := ", ".join(f"{max(each) / 1e6:,.1f}" for each in found if each):
+                facts.append(f"{verb} {listed} MB")
+        return ". ".join(facts)
 
     header = "".join(f" {c}: cachepipe | `datasets` | Lance |" for c in ("CPU", "Wall"))
     lines = [f"| For each row |{header} Each, in turn |", "|" + " --- |" * 8]

@@ -18,11 +18,13 @@ import psutil
 
 SORTED = {"score": "short", "url": "short", "label": "short", "text": "long", "part0": "mixed"}
 READS = 20_000
+VERBS = {"cachepipe": "", "datasets": ("add", "sort", "count", "index"), "lance": "add"}
 
 
 class Cachepipe:
     def __init__(self) -> None:
         import cachepipe.engine.build.miss  # as the peers have imported all of theirs
+        import cachepipe.exchange.hugging_face
         import cachepipe.table.order.sorting  # noqa: F401
 
     def open(self, path: Path, root: Path) -> Any:
@@ -130,22 +132,53 @@ def timed(figures: dict[str, Any], count: int, call: Callable[[], Any]) -> Any:
     return result
 
 
-def run_job(tool: Any, job: str, folder: Path, root: Path) -> dict[str, Any]:
-    def on_disk() -> int:
-        return sum(path.stat().st_size for path in root.rglob("*") if path.is_file())
+def joined(rows: Any) -> dict[str, Any]:
+    """No peer has a join, so it is set beside a plain loop over the same view."""
+    from cachepipe import Pipe
 
+    figures, loop = dict[str, Any](), dict[str, Any]()
+    shuffled = rows.shuffle(0)
+    pairs = Pipe(rows.select_columns("id")).join(shuffled, "id")
+    timed(loop, len(rows), lambda: sum(1 for row in shuffled if row["id"] >= 0))
+    right = timed(figures, len(rows), lambda: sum(a["id"] == b["id"] for a, b in pairs))
+    if right != len(rows):
+        raise RuntimeError(f"Only {right} of {len(rows)} rows got their match.")
+    return figures | {"loop": loop["cpu"], "answer": right}
+
+
+def converted(rows: Any, root: Path) -> dict[str, Any]:
+    import datasets
+
+    figures = dict[str, Any]()
+    datasets.config.HF_DATASETS_CACHE = folder = root / "converted"
+    with most_memory(figures):
+        theirs = timed(figures, len(rows), rows.to_datasets)
+    if theirs[-1] != rows[-1]:
+        raise RuntimeError("to_datasets gave other rows.")
+    return figures | {"written": bytes_in(folder), "answer": len(theirs)}
+
+
+def bytes_in(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def run_job(tool: Any, job: str, folder: Path, root: Path) -> dict[str, Any]:
     verb, *_, subject = job.split()
     table = SORTED[subject] if verb in ("sort", "count") else subject.replace("view", "short")
     rows, figures = tool.open(folder / f"{table}.parquet", root), dict[str, Any]()
     count = len(rows)
     if verb == "add":
-        name, before = f"score{os.getpid()}", on_disk()  # A new name finds nothing cached.
+        name, before = f"score{os.getpid()}", bytes_in(root)  # A new name finds nothing cached.
         answer = tool.values(timed(figures, count, lambda: tool.add(rows, name)), name)
-        figures["written"] = on_disk() - before
+        figures["written"] = bytes_in(root) - before
     elif verb == "sort":
         options = {"load_from_cache_file": False} if isinstance(tool, Datasets) else {}
         with most_memory(figures):
             answer = tool.values(timed(figures, count, lambda: rows.sort(subject, **options)), "id")
+    elif verb == "join":
+        return joined(rows)
+    elif verb == "convert":
+        return converted(rows, root)
     elif verb == "count":
         with most_memory(figures):
             answer = list(timed(figures, count, lambda: tool.count(rows, subject)).items())[:1000]
@@ -160,5 +193,5 @@ def run_job(tool: Any, job: str, folder: Path, root: Path) -> dict[str, Any]:
 if __name__ == "__main__":
     name, folder, root, *jobs = sys.argv[1:]
     tool = globals()[name.capitalize()]()
-    jobs = [job for job in jobs if name != "lance" or job.startswith("add")]
+    jobs = [job for job in jobs if job.startswith(VERBS[name])]
     print("\n" + json.dumps({job: run_job(tool, job, Path(folder), Path(root)) for job in jobs}))

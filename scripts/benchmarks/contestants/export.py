@@ -8,6 +8,9 @@ from typing import Any
 
 
 def with_cachepipe(files: list[str], root: str) -> tuple[Any, Any]:
+    import pyarrow.compute  # noqa: F401
+
+    import cachepipe.exchange.files  # noqa: F401
     from cachepipe import Pipe
 
     docs = Pipe(files, root=root).download().read_parquet().cache("docs")

@@ -28,34 +28,50 @@ def windows(values: pa.Array, rows: Array, start: int, width: int) -> Array:
     return matrix
 
 
-def refine(ranks: Array, rows: Array, matrix: Array) -> None:
-    """Tell apart those of `rows` that have one rank, by their windows. They are whole groups."""
-    width = matrix.shape[1]
-    words = np.ndarray((len(rows), width - 7), ">u8", matrix, strides=(width, 1))
-    at = ranks[rows].argsort()
-    own, done = ranks[rows[at]], 0
-    while done < width:
-        is_first = _is_first(own)
-        is_tied = ~(is_first & np.append(is_first[1:], True))
-        if not is_tied.all():
-            at, own, is_first = at[is_tied], own[is_tied], is_first[is_tied]
-        if not len(at):
-            return
+def ranks_by(matrix: Array) -> Array:
+    """Rank the rows of a matrix of bytes. Each round sorts those that are tied by a few more."""
+    count, width = matrix.shape
+    order, is_first = np.arange(count), np.arange(count) == 0
+    # The places in the order that are still open, their rows, and which of them begin a group.
+    places, rows, starts, done = np.arange(count), order, is_first, 0
+    while done < width and len(rows):
         # A key is the number of the row's group, and then as many of its bytes as fit.
-        groups = is_first.cumsum(dtype=np.uint64)
-        count = (64 - int(groups[-1]).bit_length()) // 8
-        column = min(done, width - 8)
-        keys = words[at, column] << np.uint64(8 * (done - column)) >> np.uint64(64 - 8 * count)
-        keys |= groups << np.uint64(8 * count)
-        done += count
-        if (_is_first(keys) != is_first).any():
-            order = keys.argsort()
-            at, own = at[order], own + _firsts(_is_first(keys[order])) - _firsts(is_first)
-            ranks[rows[at]] = own
+        keys = starts.astype(np.uint64).cumsum()
+        keys -= np.uint64(1)
+        size = (64 - int(keys[-1]).bit_length()) // 8
+        keys <<= np.uint64(8 * size % 64)
+        keys |= _bytes_at(matrix, rows, done, size)
+        done += size
+        if np.array_equal(_is_first(keys), starts):
+            continue
+        moves = keys.argsort()
+        rows, starts = rows.take(moves), _is_first(keys.take(moves))
+        is_tied = ~(starts & np.append(starts[1:], True))
+        if np.count_nonzero(is_tied) < 0.8 * len(rows):  # Leaving out fewer rows would not pay.
+            order[places], is_first[places] = rows, starts
+            tied = np.flatnonzero(is_tied)
+            places, rows, starts = places.take(tied), rows.take(tied), starts.take(tied)
+    order[places], is_first[places] = rows, starts
+    ranks = np.empty(count, np.int64)
+    ranks[order] = _firsts(is_first)
+    return ranks
 
 
-def refine_at_once(ranks: Array, rows: Array, matrix: Array) -> None:
-    """Do as `refine` does, by comparing bytes. That is quicker for wide windows."""
+def _bytes_at(matrix: Array, rows: Array, start: int, size: int) -> Array:
+    """Return up to eight bytes of each of these rows, as a number that sorts as they do."""
+    count, width = matrix.shape
+    column = min(start, width - 8)
+    words = np.ndarray((count,), ">u8", matrix, column, (width,))
+    # For many rows it is quicker to copy the whole column first, as a copy fits the CPU's cache.
+    is_many = 8 * len(rows) > count
+    found: Array = words.astype(np.uint64).take(rows) if is_many else words[rows].astype(np.uint64)
+    found <<= np.uint64(8 * (start - column))
+    found >>= np.uint64(64 - 8 * size)
+    return found
+
+
+def refine(ranks: Array, rows: Array, matrix: Array) -> None:
+    """Tell apart those of `rows` that have one rank, by wide windows. They are whole groups."""
     own = ranks[rows]
     keys = np.hstack([own.astype(">u8")[:, None].view(np.uint8), matrix])
     order = (keys := keys.view(f"S{keys.shape[1]}")[:, 0]).argsort()

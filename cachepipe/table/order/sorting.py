@@ -19,7 +19,7 @@ from cachepipe.arrow.types import Array, Misfit
 from cachepipe.table.column_reads import narrowed
 from cachepipe.table.index import grouped
 from cachepipe.table.merging import unified
-from cachepipe.table.order.prefixes import refine, refine_at_once, windows
+from cachepipe.table.order.prefixes import ranks_by, refine, windows
 from cachepipe.table.view import View
 
 # Text is first ranked by this many bytes, which tell most rows apart. Only ties are read again.
@@ -105,15 +105,14 @@ class _Column:
     def _of_text(self, pieces: list[_Piece], positions: Array) -> Array:
         """Rank by prefixes, then ties by further windows while those fit, and the rest whole."""
         sizes = np.concatenate([piece.sizes for piece in pieces])
-        ranks, depth = np.zeros(len(sizes), np.int64), _PREFIX_BYTES
         prefixes = np.concatenate([piece.keys for piece in pieces])
         pieces.clear()
-        refine(ranks, np.arange(len(sizes)), prefixes)
+        ranks, depth = ranks_by(prefixes), _PREFIX_BYTES
         del prefixes
         tied = _tied(ranks, sizes > depth)
         while sizes[tied].sum() > _HELD_BYTES and depth < _DEEPEST and self._is_read_in_place:
             width = min(max(_HELD_BYTES // len(tied), _PREFIX_BYTES), _DEEPEST // 2)
-            refine_at_once(ranks, tied, self._windows(positions[tied], depth, width))
+            refine(ranks, tied, self._windows(positions[tied], depth, width))
             tied = _tied(ranks, sizes > (depth := depth + width))
         # Values that are equal when padded with zeros are in the order of their sizes.
         rest, size_of_rank = sizes.astype(np.int64), np.zeros(len(sizes), np.int64)

@@ -2,7 +2,7 @@
 
 The text is the installed Python source, with no paragraph twice. The tokenizer comes from the Hub.
 transformers and TRL need tokenizers 0.x, so the test environment runs this, with 1.x put beside it.
-In that environment, `python -m scripts.benchmarks.tokens` runs one round of it alone.
+The usual recipe therefore runs under 0.x alone, on less text, and is compared by the megabyte.
 """
 
 import itertools
@@ -10,7 +10,6 @@ import os
 import shutil
 import statistics
 import sys
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,10 +18,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from scripts.benchmarks import report
 from scripts.benchmarks.measure import CONTESTANTS, GUARDED, python_of, run
 from scripts.benchmarks.pairs import ratio, turns
 
-EXAMPLES = 100_000
+ROUNDS, EXAMPLES = 3, 100_000
 # Each job's label, its megabytes of text at scale 1, and its tools.
 JOBS = {
     "1.x": ("Tokenize and pack, tokenizers 1.x", 200, ("cachepipe", "datasets")),
@@ -64,15 +64,14 @@ def write_inputs(work: Path, scale: float, python: str) -> None:
     pq.write_table(pa.table({"input_ids": lists, "labels": lists}), work / "whole.parquet")
 
 
-def measure(
-    work: Path, scale: float = 1.0, rounds: int = 3, python: str = python_of("test")
-) -> Results:
+def measure(work: Path, scale: float = 1.0) -> Results:
+    python = python_of("test")
     run([python, "-m", "pip", "install", "--no-deps", "--target", work / "1.x", "tokenizers>=1"])
     write_inputs(work, scale, python)
     results: Results = {}
     for job, (_, _, tools) in JOBS.items():
         results[job] = {tool: defaultdict(list) for tool in tools}
-        for tool in turns(tools, rounds):
+        for tool in turns(tools, ROUNDS):
             print(f"tokens, {job}: {tool}", file=sys.stderr)
             guard = None if tool == "cachepipe" else GUARDED["PYTHONPATH"]
             paths = filter(None, [str(work / job), guard, os.getenv("PYTHONPATH")])
@@ -90,6 +89,21 @@ def measure(
     return results
 
 
+def headlines(results: Results) -> Iterator[report.Headline]:
+    def wall(job: str, tool: str) -> float:
+        return statistics.median(results[job][tool]["wall"])
+
+    def per_100_mb(job: str, tool: str) -> float:
+        return wall(job, tool) * 1e8 / results[job][tool]["bytes"][0]
+
+    for job, peer, most in ("1.x", "datasets", 0.5), ("0.x", "datasets", None), ("whole", "trl", 1):
+        label = JOBS[job][0]
+        yield report.Headline(label, wall(job, "cachepipe"), NAMES[peer], wall(job, peer), most)
+    for job in "1.x", "0.x":
+        ours, theirs = per_100_mb(job, "cachepipe"), per_100_mb("0.x", "recipe")
+        yield report.Headline(f"{JOBS[job][0]}, for each 100 MB", ours, NAMES["recipe"], theirs)
+
+
 def table(results: Results) -> str:
     lines = ["| | Tool | Wall | CPU | Input | Wasted |", "|" + " --- |" * 6]
     for job, tools in results.items():
@@ -103,8 +117,3 @@ def table(results: Results) -> str:
             cells.append(f"{figures['waste'][0]:.2%}" if job == "whole" else "")
             lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        print(table(measure(Path(folder), rounds=1, python=sys.executable)))

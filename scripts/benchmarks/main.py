@@ -41,6 +41,7 @@ PARTS = {
     "samples": 0.15,
     "streamed": 0.25,
     "jobs": 1,
+    "sweep": 0.25,
     "verbs": None,
     "cells": None,
     "buckets": None,

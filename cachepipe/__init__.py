@@ -9,6 +9,8 @@ import importlib
 import sys
 from typing import TYPE_CHECKING
 
+from cachepipe import lazy_names
+
 if TYPE_CHECKING:
     from cachepipe.config import load as load
     from cachepipe.errors import CachepipeError as CachepipeError
@@ -62,15 +64,4 @@ if not TYPE_CHECKING:
 
     __all__ = list(_HOMES)
 
-    def __getattr__(name: str) -> object:
-        if name == "datasets":
-            return importlib.import_module("cachepipe.datasets")
-        if name not in _HOMES:
-            raise AttributeError(f"module 'cachepipe' has no attribute {name!r}")
-        globals()[name] = value = getattr(
-            importlib.import_module(f"cachepipe.{_HOMES[name]}"), name
-        )
-        return value
-
-    def __dir__() -> list[str]:
-        return sorted({*globals(), *_HOMES})
+    lazy_names.provide(globals(), _HOMES | {"datasets": "datasets"})

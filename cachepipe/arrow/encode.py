@@ -9,12 +9,10 @@ import pyarrow as pa
 from cachepipe.arrow.cast import storable_type
 from cachepipe.arrow.conflicts import CHANGE_TYPE, CONVERT, RowConflict, blaming_row, json_remedy
 from cachepipe.arrow.decode import batch_rows, batch_shape
-from cachepipe.arrow.infer import dict_keys, infer
 from cachepipe.arrow.json_exchange import exported
 from cachepipe.arrow.json_text import fits_json
 from cachepipe.arrow.labels import names_for_datasets, with_names_of
 from cachepipe.arrow.passed_on import Fields, Slot, in_type
-from cachepipe.arrow.schema import conform, conform_column
 from cachepipe.arrow.typed import typed
 from cachepipe.arrow.types import (
     READ_KEY,
@@ -154,6 +152,8 @@ def _without_marks(value: Any) -> Any:
 def _encode_batch(
     batch: pa.RecordBatch, columns: Names, schema: pa.Schema | None, types: Types
 ) -> tuple[pa.RecordBatch, Shape]:
+    from cachepipe.arrow.schema import conform
+
     own = batch.schema.names
     names = columns if schema is None else tuple(schema.names)
     if not own or len(set(own)) < len(own):
@@ -234,6 +234,8 @@ def _shape(rows: Sequence[Any], names: Names, fields: Mapping[str, pa.Field]) ->
 def _split(
     rows: Sequence[Any], shape: Shape, names: tuple[str, ...] | None
 ) -> dict[str, Sequence[Any]]:
+    from cachepipe.arrow.infer import dict_keys
+
     if shape == "value":
         if names is not None and len(names) != 1:
             found = type(rows[0]).__name__
@@ -255,6 +257,8 @@ def _split(
 
 
 def _inferred_column(values: Sequence[Any], name: str) -> tuple[pa.Field, pa.Array]:
+    from cachepipe.arrow.infer import infer
+
     def remedy() -> str:
         return json_remedy(name) if fits_json(values) else CONVERT
 
@@ -264,6 +268,8 @@ def _inferred_column(values: Sequence[Any], name: str) -> tuple[pa.Field, pa.Arr
 
 
 def _typed_column(values: Sequence[Any], field: pa.Field) -> pa.Array:
+    from cachepipe.arrow.schema import conform_column
+
     remedy = CONVERT if is_json(field.type) else CHANGE_TYPE
     array = blaming_row(
         field.name, len(values), lambda count: typed(values[:count], field.type), lambda: remedy

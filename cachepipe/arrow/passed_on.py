@@ -16,7 +16,6 @@ import pyarrow as pa
 from cachepipe.arrow import labels, types
 from cachepipe.arrow.cast import cast, family_of
 from cachepipe.arrow.decode import batch_shape, numbers, python_values
-from cachepipe.arrow.infer import infer
 from cachepipe.arrow.typed import is_never_inferred, typed
 from cachepipe.arrow.types import Misfit
 
@@ -136,6 +135,8 @@ def is_passed_on(values: Sequence[Any], given: Sequence[Any], kind: pa.DataType)
 
 def in_type(values: Sequence[Any], kind: pa.DataType) -> pa.Array | None:
     """Return the values as `kind`, or None if that would change one. It may have been edited."""
+    from cachepipe.arrow.infer import infer
+
     try:
         if types.is_json(kind):
             return typed(values, kind)

@@ -9,13 +9,14 @@ import pyarrow as pa
 
 from cachepipe.arrow import types
 from cachepipe.arrow.cast import cast, describe, storable_type
-from cachepipe.arrow.infer import dict_keys, infer
 from cachepipe.arrow.json_text import to_json
 from cachepipe.arrow.types import Misfit, inside
 
 
 def typed(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     """Return Python values as `kind`, or raise `Misfit`."""
+    from cachepipe.arrow.infer import infer
+
     if types.is_json(kind):
         return to_json(values)
     if is_never_inferred(kind):
@@ -67,6 +68,8 @@ def _by_parts(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
 
 
 def _struct(values: Sequence[Any], kind: pa.DataType, nulls: types.Array) -> pa.Array:
+    from cachepipe.arrow.infer import dict_keys
+
     if types.stored_as(kind):  # a list or tuple of unlike items, whose fields are their positions
         values = [value and {str(at): item for at, item in enumerate(value)} for value in values]
     for key in dict_keys(values):

@@ -5,23 +5,28 @@ split of a `request`. `constructor` joins the two into the public function, and 
 them. Parsers are versioned, so that their keys outlive edits. Each other module holds one family.
 """
 
-from cachepipe.datasets.classification import (
-    AG_NEWS,
-    IMDB,
-    AmazonReviewFull,
-    AmazonReviewPolarity,
-    DBpedia,
-    SogouNews,
-    YahooAnswers,
-    YelpReviewFull,
-    YelpReviewPolarity,
-)
-from cachepipe.datasets.cnndm import CNNDM
-from cachepipe.datasets.corpora import CC100, EnWik9, PennTreebank, WikiText2, WikiText103
-from cachepipe.datasets.glue import MNLI, MRPC, QNLI, QQP, RTE, SST2, STSB, WNLI, CoLA
-from cachepipe.datasets.squad import SQuAD1, SQuAD2
-from cachepipe.datasets.tagging import UDPOS, CoNLL2000Chunking
-from cachepipe.datasets.translation import IWSLT2016, IWSLT2017, Multi30k
+from typing import TYPE_CHECKING
+
+from cachepipe import lazy_names
+
+if TYPE_CHECKING:
+    from cachepipe.datasets.classification import (
+        AG_NEWS,
+        IMDB,
+        AmazonReviewFull,
+        AmazonReviewPolarity,
+        DBpedia,
+        SogouNews,
+        YahooAnswers,
+        YelpReviewFull,
+        YelpReviewPolarity,
+    )
+    from cachepipe.datasets.cnndm import CNNDM
+    from cachepipe.datasets.corpora import CC100, EnWik9, PennTreebank, WikiText2, WikiText103
+    from cachepipe.datasets.glue import MNLI, MRPC, QNLI, QQP, RTE, SST2, STSB, WNLI, CoLA
+    from cachepipe.datasets.squad import SQuAD1, SQuAD2
+    from cachepipe.datasets.tagging import UDPOS, CoNLL2000Chunking
+    from cachepipe.datasets.translation import IWSLT2016, IWSLT2017, Multi30k
 
 __all__ = [
     "AG_NEWS",
@@ -56,3 +61,20 @@ __all__ = [
     "YelpReviewFull",
     "YelpReviewPolarity",
 ]
+
+_FAMILIES = {
+    "classification": (
+        "AG_NEWS IMDB AmazonReviewFull AmazonReviewPolarity DBpedia SogouNews YahooAnswers "
+        "YelpReviewFull YelpReviewPolarity"
+    ),
+    "cnndm": "CNNDM",
+    "corpora": "CC100 EnWik9 PennTreebank WikiText2 WikiText103",
+    "glue": "MNLI MRPC QNLI QQP RTE SST2 STSB WNLI CoLA",
+    "squad": "SQuAD1 SQuAD2",
+    "tagging": "UDPOS CoNLL2000Chunking",
+    "translation": "IWSLT2016 IWSLT2017 Multi30k",
+}
+
+lazy_names.provide(
+    globals(), {name: home for home, names in _FAMILIES.items() for name in names.split()}
+)

@@ -27,7 +27,6 @@ from cachepipe.plan.tolerance import checked_limit, tolerating
 from cachepipe.sources import Source
 from cachepipe.store import Entry, EntryId, Store
 from cachepipe.table.checked import CheckedFiles
-from cachepipe.table.file_by_file import ManyFiles
 from cachepipe.table.view import View
 from cachepipe.tracebacks import ShortTracebacks
 
@@ -232,7 +231,12 @@ def _view_of(store: Store, entry: Entry, *, is_checked: bool = False) -> View:
     key, name = entry.id.key, entry.name
     reopen = functools.partial(_reopen, store.root, key, name)
     try:
-        table = ManyFiles(entry, reopen) if entry.has_many_files else CheckedFiles.of(entry, reopen)
+        if entry.has_many_files:
+            from cachepipe.table.file_by_file import ManyFiles
+
+            table: ManyFiles | CheckedFiles = ManyFiles(entry, reopen)
+        else:
+            table = CheckedFiles.of(entry, reopen)
     except (OSError, pa.ArrowException) as error:
         raise removed(entry.folder, error) from error
     if is_checked:

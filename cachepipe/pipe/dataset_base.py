@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from cachepipe.pipe.cached_dataset import CachedDataset
-from cachepipe.table.order.buckets import Buckets
 from cachepipe.table.parts import Step
 from cachepipe.table.view import View
+
+if TYPE_CHECKING:
+    from cachepipe.table.order.buckets import Buckets
 
 
 class DatasetBase:

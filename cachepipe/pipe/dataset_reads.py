@@ -11,7 +11,6 @@ from cachepipe.arrow.types import Array
 from cachepipe.pipe.dataset_base import DatasetBase
 from cachepipe.table.batch import Batch
 from cachepipe.table.index import Indices, checked
-from cachepipe.table.order.buckets import Buckets
 from cachepipe.table.order.epoch import DRAWN, Batches, EpochOrder, Remainder
 from cachepipe.table.selection import column_name
 
@@ -229,6 +228,7 @@ def epoch_order(
     balance: str | None,
 ) -> EpochOrder:
     """Return the order of the dataset's epochs, as one rank alone would have it."""
+    from cachepipe.table.order.buckets import Buckets
     from cachepipe.table.order.choice import bucketed, chosen_weights
 
     view = dataset._view

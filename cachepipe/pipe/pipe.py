@@ -21,7 +21,6 @@ import pyarrow as pa
 
 from cachepipe.arrow.declared import declare
 from cachepipe.errors import did_you_mean, whole_number
-from cachepipe.extraction.members import lasting
 from cachepipe.keys import Function
 from cachepipe.keys.functions import Names
 from cachepipe.pipe.cached_dataset import CachedDataset, absolute_root, checked_target
@@ -102,6 +101,8 @@ class Pipe(PipeOfLines):
             >>> Pipe(range(10**9)).map(str).head(3)
             ['0', '1', '2']
         """
+        from cachepipe.extraction.members import lasting
+
         count = whole_number("n", n, 0)
         with ShortTracebacks(), for_peeking() as use:
             items = _items(self._chain, use)

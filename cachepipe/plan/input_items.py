@@ -17,7 +17,6 @@ from cachepipe.plan.nodes import Origin
 from cachepipe.plan.origins import Items
 from cachepipe.sources import Listing
 from cachepipe.sources.source import LocalSources
-from cachepipe.table.batch_columns import rows_of_columns
 
 _STEADY = (
     tuple,
@@ -116,6 +115,8 @@ class TableRows:
 
     def by_column(self) -> pa.RecordBatch | list[dict[str, Any]]:
         """Return a data frame's rows all at once, with numbers in their own types."""
+        from cachepipe.table.batch_columns import rows_of_columns
+
         frame = self._table
         if hasattr(frame, "iter_rows"):
             pairs = zip(frame.columns, pa.table(frame).columns, strict=True)

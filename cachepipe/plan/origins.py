@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import replace
 from typing import Any, Self, cast
 
-from cachepipe.extraction.in_place import FolderMember
 from cachepipe.frozen import frozen
 from cachepipe.keys import Function, key_of
 from cachepipe.keys.fingerprint import Fingerprint
@@ -64,6 +63,8 @@ class Items(Origin):
         return [("the list of items", str(self.digest)[:4])]
 
     def local_paths(self) -> list[str]:
+        from cachepipe.extraction.in_place import FolderMember
+
         values = self.values if isinstance(self.values, tuple) else ()
         files = (item for item in values if isinstance(item, File | FolderMember))
         return [path for file in files for path, _ in local_stamps(file)]

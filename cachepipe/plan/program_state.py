@@ -4,7 +4,6 @@ A record holds what this takes for the datasets that it was made from too. A hit
 and they may be in no cache.
 """
 
-import base64
 import hashlib
 import json
 import weakref
@@ -17,7 +16,6 @@ from cachepipe.keys import Function, key_of
 from cachepipe.keys.fields import is_among
 from cachepipe.plan.bind import BoundDataset, Parent
 from cachepipe.plan.nodes import Chain
-from cachepipe.reads import memory
 from cachepipe.reads.digests import working_folder
 from cachepipe.store import Entry
 from cachepipe.tracebacks import function_name
@@ -59,6 +57,8 @@ def restore_parents(dataset: BoundDataset) -> dict[str, Any]:
 
 def note(name: str, chain: Chain, meta: dict[str, Any], changes: list[Any]) -> None:
     """Add a finished build's settings and changes to its record."""
+    import base64
+
     state: dict[str, Any] = {}
     secret = _secret(name, chain.functions())
     if any(settings := [function.unchanged_settings() for function in chain.functions()]):
@@ -110,6 +110,8 @@ def _sealed(secret: str, nonce: str, data: bytes) -> bytes:
 
 
 def _replay(dataset: BoundDataset, sealed: list[str]) -> None:
+    import base64
+
     from cachepipe.keys import changes
     from cachepipe.keys.snapshot import Snapshot
 
@@ -123,6 +125,8 @@ def _replay(dataset: BoundDataset, sealed: list[str]) -> None:
 
 def _note_held_files(dataset: BoundDataset, keyed: list[Function]) -> None:
     """What was replayed may come from the build's files, which a later build will then not open."""
+    from cachepipe.reads import memory
+
     if keyed and dataset.variants and (reads := dataset.variants.find(may_write=False).reads):
         for function in keyed:  # what the others hold enters their next key
             memory.by_holder.setdefault((working_folder(), function.digest), {}).update(reads.files)

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from cachepipe import progress
 from cachepipe.reads.digests import Stamp, has_stamp, outwait_clock_tick, stamp_of
 from cachepipe.reads.hooks import declared
 from cachepipe.store import DamagedEntry, Entry, EntryId, Staging, Store
@@ -99,6 +98,8 @@ class Ledger(abc.ABC):
         self, known: Hashes, paths: list[str], stamps: list[Stamp], below: float
     ) -> Hashes:
         """Hash the files that `known` lacks, if they have fewer than `below` bytes."""
+        from cachepipe import progress
+
         found, faults = known
         missing = [at for at, digest in enumerate(found) if not digest and stamps[at][0] < below]
 

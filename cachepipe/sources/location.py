@@ -12,7 +12,7 @@ from typing import Any, ClassVar, TypeVar
 from cachepipe.frozen import frozen
 from cachepipe.keys.address import address_key
 from cachepipe.reads.hooks import observer
-from cachepipe.sources import address, environment, servers, urls
+from cachepipe.sources import address, environment, urls
 
 L = TypeVar("L", bound="Location")
 
@@ -84,6 +84,8 @@ def request_headers(source: Location) -> dict[str, str]:
 
 def hub_revision(source: Location) -> str | None:
     """Return the `revision` in the storage options of a file on the Hub."""
+    from cachepipe.sources import servers
+
     if not (source.storage_options and urls.is_hub_file(urls.links_of(source.url)[-1])):
         return None
     options = dict(servers.links_with_options(source.url, source.storage_options))["hf"]
@@ -115,6 +117,8 @@ def shared_address(source: Location) -> str:
 
 def servers_of(source: Location) -> list[str]:
     """Return the accounts and endpoints that the environment adds to a source's address."""
+    from cachepipe.sources import servers
+
     if source.key is not None:
         return []
     return servers.from_environment(source.url, source.storage_options or {})

@@ -41,7 +41,7 @@ def make_folder(path: Path, root: Path) -> None:
 def _is_default(root: Path) -> bool:
     """It is told by its path, because workers and pickles are given every root by name."""
     named = os.environ.get("CACHEPIPE_ROOT")
-    return root == default_root() and not (named and Path(named).expanduser().absolute() == root)
+    return not (named and Path(named).expanduser().absolute() == root) and root == default_root()
 
 
 def _share_with_group(path: Path, root: Path) -> None:

@@ -3,20 +3,17 @@
 import errno
 import logging
 import os
-import shutil
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
-from cachepipe import progress
 from cachepipe.errors import CachepipeError
 from cachepipe.log import log
 from cachepipe.patterns import regex
 from cachepipe.store.entry import FORMAT_VERSION, RECORD, DamagedEntry, Entry, EntryId, Kind
 from cachepipe.store.folders import default_root, make_folder
 from cachepipe.store.locks import owner
-from cachepipe.store.locks.build_lock import build_lock
 from cachepipe.store.staging import CacheWriteError, Staging, sync_path, writing_to
 
 _KEY = regex(r"[0-9a-f]{32}")
@@ -108,6 +105,8 @@ class Store:
                 self.discard(left_over)
 
     def lock(self, entry_id: EntryId, subject: str) -> AbstractContextManager[None]:
+        from cachepipe.store.locks.build_lock import build_lock
+
         with writing_to(self.root):
             make_folder(self.locks, self.root)
         path = self.locks / f"{entry_id.key}.lock"
@@ -118,6 +117,8 @@ class Store:
     @contextmanager
     def staging(self, label: str) -> Iterator[Staging]:
         """Yield a private folder, which is removed at the end unless it was published."""
+        import shutil
+
         folder = self.tmp / owner.private_name(label)
         with writing_to(self.root):
             make_folder(folder, self.root)  # not mkdtemp, whose mode 0700 would ignore the umask
@@ -138,6 +139,8 @@ class Store:
 
         `created` is for a copy of an entry, which keeps the time at which that was built.
         """
+        from cachepipe import progress
+
         folder = self.folder(entry_id)
         inputs = tuple(dict.fromkeys(staging.inputs))
         files = dict(staging.files)
@@ -168,6 +171,7 @@ class Store:
         return entry
 
     def _make_way(self, folder: Path) -> None:
+        from cachepipe import progress
         from cachepipe.store.foreign import why_foreign
 
         if (foreign := why_foreign(folder)) and foreign.may_move:
@@ -206,6 +210,8 @@ class Store:
             raise foreign.error(path)
 
     def delete(self, trash: Path) -> None:
+        import shutil
+
         shutil.rmtree(trash, ignore_errors=True)
 
 

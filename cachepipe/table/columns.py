@@ -13,7 +13,6 @@ import pyarrow as pa
 from cachepipe.arrow import encodings, token_ids, types
 from cachepipe.arrow.cast import cast
 from cachepipe.arrow.decode import decoder
-from cachepipe.arrow.infer import from_numpy
 from cachepipe.arrow.types import Array, ArrayLayout, CannotShare
 from cachepipe.table.cells import Reader, cell_reader
 from cachepipe.table.gather import DenseGather, RaggedGather, TextGather, unpack
@@ -53,6 +52,8 @@ class ArrayColumn:
         return self.array.take(rows, 0) if self._can_take else self.array[rows]
 
     def arrow(self, rows: Index) -> pa.Array:
+        from cachepipe.arrow.infer import from_numpy
+
         return from_numpy(self.take(rows))
 
     def share(self, rows: range) -> Array:

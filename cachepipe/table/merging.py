@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from cachepipe.arrow import types
-from cachepipe.arrow.schema import conform, rows_before, unify
 from cachepipe.arrow.types import Array
 from cachepipe.table.index import Index
 from cachepipe.table.ragged import Ragged
@@ -79,6 +78,8 @@ def join_exactly(schemas: Sequence[pa.Schema]) -> bool:
 
 
 def unified(batches: Sequence[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    from cachepipe.arrow.schema import conform, rows_before, unify
+
     schema, result = batches[0].schema, []
     placed = list(zip(itertools.accumulate(map(len, batches), initial=0), batches, strict=False))
     for before, batch in placed:

@@ -6,7 +6,7 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import field, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pyarrow as pa
 
@@ -21,7 +21,6 @@ from cachepipe.arrow.types import Array, Shape
 from cachepipe.frozen import frozen, frozen_value
 from cachepipe.keys import Function, versioned
 from cachepipe.reads.hooks import calls_user_code, watched
-from cachepipe.table.coding import Coding, code_labels
 from cachepipe.table.index import Draws, Index
 from cachepipe.table.merging import ordered
 from cachepipe.table.selection import (
@@ -34,6 +33,9 @@ from cachepipe.table.selection import (
 from cachepipe.table.shapes import ShapeCheck, reshaped
 from cachepipe.table.tables import Table
 from cachepipe.tracebacks import note_call
+
+if TYPE_CHECKING:
+    from cachepipe.table.coding import Coding
 
 RowsOrBatch: TypeAlias = list[Any] | pa.RecordBatch
 NamedFields: TypeAlias = dict[str, pa.Field | None]  # None where the type is to be inferred
@@ -66,7 +68,9 @@ class Step:
         return cls(Function(functools.partial(rename_columns, renaming)), None)
 
     @classmethod
-    def coding(cls, coding: Coding) -> "Step":
+    def coding(cls, coding: "Coding") -> "Step":
+        from cachepipe.table.coding import code_labels
+
         return cls(Function(functools.partial(code_labels, coding)), None)
 
     @classmethod
@@ -83,7 +87,9 @@ class Step:
         return self._argument_of(rename_columns)  # type: ignore[no-any-return]
 
     @cached_property
-    def coded(self) -> Coding | None:
+    def coded(self) -> "Coding | None":
+        from cachepipe.table.coding import code_labels
+
         return self._argument_of(code_labels)  # type: ignore[no-any-return]
 
     @cached_property

@@ -18,7 +18,6 @@ from cachepipe.arrow.cast import cast, storable_type
 from cachepipe.arrow.conflicts import RowConflict, json_remedy
 from cachepipe.arrow.decode import assemble
 from cachepipe.arrow.encode import encode, with_shape
-from cachepipe.arrow.infer import is_tensor
 from cachepipe.arrow.json_exchange import imported_array, imported_type
 from cachepipe.arrow.labels import Name, names_in
 from cachepipe.arrow.types import Array, CannotShare, Shape
@@ -125,6 +124,8 @@ def table_of_arrays(arrays: Mapping[str, Any]) -> Table:
 
 
 def _wrap(name: str, values: Any) -> Column:
+    from cachepipe.arrow.infer import is_tensor
+
     if not isinstance(values, np.ndarray) and is_tensor(type(values)):
         values = values.detach().numpy()
     values = _with_missing_values(values)

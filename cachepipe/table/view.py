@@ -5,19 +5,17 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from cachepipe.arrow import encodings, features
 from cachepipe.arrow.encode import KnownRows, for_others
-from cachepipe.arrow.schema import RowConflict, rows_before
 from cachepipe.arrow.types import Array, Shape
 from cachepipe.errors import CachepipeError
 from cachepipe.table.batch import Batch
 from cachepipe.table.columns import batch_column_of
-from cachepipe.table.file_by_file import Streamed
 from cachepipe.table.index import (
     Deal,
     Draws,
@@ -33,6 +31,9 @@ from cachepipe.table.index import (
 from cachepipe.table.merging import in_pieces, joined, ordered, unified
 from cachepipe.table.parts import Part, RowsOrBatch, Step, joined_pieces
 from cachepipe.table.tables import MappedFile, MappedTable, Table
+
+if TYPE_CHECKING:
+    from cachepipe.table.file_by_file import Streamed
 
 # Rows are decoded in cuts that stay in the processor's cache.
 _CUT_BYTES = 2**20
@@ -92,8 +93,10 @@ class View:
         return [step for part in self.parts for each in part.walk() for step in each.steps]
 
     @property
-    def streamed(self) -> Streamed | None:
+    def streamed(self) -> "Streamed | None":
         """The first of its tables that is streamed, if any is."""
+        from cachepipe.table.file_by_file import Streamed
+
         return next((table for table in self.sources if isinstance(table, Streamed)), None)
 
     def by_file(self) -> tuple[list[Table], Index, Array | None]:
@@ -131,6 +134,8 @@ class View:
     @property
     def known_schema(self) -> pa.Schema | None:
         """The columns' types, if the parts agree on them and no function has to run to tell."""
+        from cachepipe.arrow.schema import RowConflict
+
         if self.known_names is None:
             return None
         try:
@@ -278,6 +283,8 @@ class View:
         return batch if order is None else encodings.take(batch, order)
 
     def to_arrow(self) -> pa.Table:
+        from cachepipe.arrow.schema import rows_before
+
         batches = []
         for cut in self.stored_cuts() if len(self) else [range(0)]:
             with rows_before(cut.start):
@@ -346,6 +353,8 @@ class View:
 
 
 def _streamed_files(source: tuple[Table, Index]) -> int:
+    from cachepipe.table.file_by_file import Streamed
+
     return len(source[0].edges) if isinstance(source[0], Streamed) else 0
 
 

@@ -128,18 +128,6 @@ def test_a_hit_does_not_import_the_engine(server):
     assert run_python(code, *arguments) == "[]\n"
 
 
-def test_a_first_warm_row_imports_no_library_that_it_does_not_use():
-    code = """
-    import sys
-    from cachepipe.datasets import CNNDM
-
-    CNNDM(split="val", sample=True)[0]
-    print(sorted({"html.parser", "numpy.random", "pandas", "requests"} & sys.modules.keys()))
-    """
-    run_python(code)
-    assert run_python(code) == "[]\n"
-
-
 @pytest.mark.parametrize("name", ["pipe.pickle", "cold-dataset.pickle"])
 def test_a_pipe_that_the_first_release_pickled_gets_a_plain_error(name):
     with pytest.raises(CachepipeError, match=r"from another release.*Make the pipe again"):

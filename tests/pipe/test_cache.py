@@ -9,7 +9,7 @@ import pytest
 import cachepipe
 from cachepipe import CachepipeError, Dataset, Pipe
 from cachepipe.pipe.dataset import cached_of
-from tests.support.files import entries, run_python, snapshot, tar_of
+from tests.support.files import entries, snapshot, tar_of
 
 
 @pytest.mark.parametrize(
@@ -152,18 +152,6 @@ def test_the_declared_key_needs_no_network_and_does_not_change_with_the_cache(se
         cached_of(Pipe([server.add("b", b"a")]).download().read_lines().cache("a")).declared_key()
         != cold
     )
-
-
-def test_a_warm_read_loads_no_heavy_library():
-    code = """
-    import sys
-    from cachepipe.datasets import CNNDM
-    CNNDM(split="val", sample=True)[0]
-    heavy = "torch requests fsspec urllib3 loky ray pydantic click filelock pyarrow.compute"
-    print(*(name for name in heavy.split() if name in sys.modules))
-    """
-    assert "torch" not in run_python(code)
-    assert run_python(code).split() == []
 
 
 @pytest.mark.parametrize("is_cached", [False, True])

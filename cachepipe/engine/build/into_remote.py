@@ -6,14 +6,13 @@ The order is: the shards, the dataset's files, its record, and its pointer.
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from cachepipe.arrow.schema import RowType
 from cachepipe.engine.build import checks
 from cachepipe.engine.build.building import building
 from cachepipe.engine.build.shards import pipeline
 from cachepipe.engine.build.shards.job import ShardJob
-from cachepipe.engine.build.shards.pushed import MOST_TRIES, Part, ShardLost
-from cachepipe.engine.build.shards.remote_sink import RemoteSink
 from cachepipe.engine.run.session import Session
 from cachepipe.errors import CachepipeError
 from cachepipe.log import log
@@ -22,9 +21,11 @@ from cachepipe.plan.planner import plan
 from cachepipe.plan.policy import NotCached
 from cachepipe.remote import Remote
 from cachepipe.remote.layout import schema_text
-from cachepipe.remote.push import lead_to, push_dataset
 from cachepipe.store import Entry, EntryId, Staging
 from cachepipe.store.store import is_key
+
+if TYPE_CHECKING:
+    from cachepipe.engine.build.shards.pushed import Part
 
 
 def require_possible(dataset: Parent, session: Session) -> None:
@@ -44,6 +45,8 @@ def require_possible(dataset: Parent, session: Session) -> None:
 
 def find(dataset: BoundDataset, session: Session) -> Entry | None:
     """Return the remote's record, if that has all the rows. A build in this cache is pushed."""
+    from cachepipe.remote.push import lead_to, push_dataset
+
     store, remote = dataset.store, session.remote
     assert remote is not None
     if dataset.unknown:
@@ -71,6 +74,8 @@ def build(dataset: BoundDataset, session: Session) -> tuple[BoundDataset, Entry]
     A rival that ends first removes the shards that it shares with this build. Their rows are then
     in its dataset, where the next try finds them.
     """
+    from cachepipe.engine.build.shards.pushed import MOST_TRIES, ShardLost
+
     if not session.policy.may_fetch:
         raise NotCached
     if dataset.chain is None:
@@ -85,6 +90,9 @@ def build(dataset: BoundDataset, session: Session) -> tuple[BoundDataset, Entry]
 
 
 def _build(dataset: BoundDataset, session: Session) -> tuple[BoundDataset, Entry]:
+    from cachepipe.engine.build.shards.remote_sink import RemoteSink
+    from cachepipe.remote.push import lead_to
+
     store, chain, target, remote = dataset.store, dataset.chain, dataset.target, session.remote
     assert chain is not None and remote is not None
     with (
@@ -121,7 +129,7 @@ def _publish(
     dataset: BoundDataset,
     staging: Staging,
     row_type: RowType,
-    parts: list[Part],
+    parts: "list[Part]",
     inputs: tuple[EntryId, ...],
 ) -> Entry:
     """Write the record. With no rows, `staging` has the dataset's one file."""

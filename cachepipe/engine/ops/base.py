@@ -1,5 +1,6 @@
 """What an op is, and the tables that lead from a node to its op."""
 
+import importlib
 from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -17,6 +18,24 @@ OriginBlocks = Generator[Block | Chain, None, None]
 Consumer = Stage | Declared | None
 
 _OPS: dict[type, Callable[..., Any]] = {}
+# Which module registers which nodes. A build, and each of its workers, imports only those it needs.
+_MODULES = {
+    "batches": ("MapBatches",),
+    "calls": ("Fetch", "Map", "BatchedMap", "Filter", "FlatMap"),
+    "concurrent": ("Concurrently",),
+    "download": ("Download",),
+    "extract": ("Extract",),
+    "group": ("Group",),
+    "join": ("Join",),
+    "manifest": ("FilterByManifest", "FilterByLines"),
+    "origins": ("Items", "ArrowRows", "Concat", "Zip", "DatasetRows"),
+    "pack": ("Pack",),
+    "place_columns": ("PlaceColumns",),
+    "read": ("Read",),
+    "read_place": ("ReadAsFound", "ReadInferringTypes"),
+    "tokenize": ("Tokenize",),
+    "unique": ("Unique",),
+}
 
 
 class Op:
@@ -96,6 +115,16 @@ def runs(node: type) -> Callable[[Factory], Factory]:
     return register
 
 
+def _op_of(node: type) -> Callable[..., Any]:
+    for kind in node.__mro__:
+        for module, names in _MODULES.items():
+            if kind.__name__ in names:
+                importlib.import_module(f"cachepipe.engine.ops.{module}")
+        if kind in _OPS:
+            return _OPS[kind]
+    raise TypeError(f"No op runs a {node.__name__}.")
+
+
 class Concurrently:
     """Stands in the table for every stage that has calls in flight."""
 
@@ -103,18 +132,17 @@ class Concurrently:
 def stage_op(stage: Stage, context: BuildContext | None) -> Op:
     """A parallel stage gets no context in a worker, which may be on another machine."""
     if stage.calls_in_flight:
-        return _OPS[Concurrently](stage, context)  # type: ignore[no-any-return]
+        return _op_of(Concurrently)(stage, context)  # type: ignore[no-any-return]
     return plain_op(stage, context)
 
 
 def plain_op(stage: Stage, context: BuildContext | None) -> Op:
     """Return the op that makes one call at a time."""
-    return _OPS[type(stage)](stage, context)  # type: ignore[no-any-return]
+    return _op_of(type(stage))(stage, context)  # type: ignore[no-any-return]
 
 
 def origin_blocks(origin: Origin, context: BuildContext) -> OriginBlocks:
-    kind = next(filter(_OPS.__contains__, type(origin).__mro__))
-    return _OPS[kind](origin, context)  # type: ignore[no-any-return]
+    return _op_of(type(origin))(origin, context)  # type: ignore[no-any-return]
 
 
 def as_file(item: Any, stage: str) -> File | Member | StreamedMember:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 import numpy as np
 
@@ -10,8 +10,10 @@ from cachepipe.arrow.types import Array
 from cachepipe.errors import whole_number
 from cachepipe.frozen import frozen_value
 from cachepipe.table.index import Deal, Draws, Index
-from cachepipe.table.order.buckets import Buckets
-from cachepipe.table.order.weights import Weights
+
+if TYPE_CHECKING:
+    from cachepipe.table.order.buckets import Buckets
+    from cachepipe.table.order.weights import Weights
 
 Remainder = Literal["pad", "drop", "exact"]
 T = TypeVar("T")
@@ -59,9 +61,9 @@ class EpochOrder:
     rank: int
     world_size: int
     remainder: Remainder | None
-    buckets: Buckets | None = None
+    buckets: "Buckets | None" = None
     is_drawn: bool = False  # whether `shuffle` or `mix` chose the dataset's rows
-    weights: Weights | None = None
+    weights: "Weights | None" = None
     is_gathered: bool = False  # whether a framework joins the ranks' batches, and cuts off padding
 
     def __post_init__(self) -> None:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from cachepipe.arrow.equality import digests
 from cachepipe.arrow.types import Array
 from cachepipe.table.view import View
 
@@ -37,6 +36,8 @@ class Weights:
 
     @classmethod
     def balancing(cls, view: View, column: str) -> "Weights":
+        from cachepipe.arrow.equality import digests
+
         values = np.concatenate([digests(each)[:, 0] for each in view.column_pieces(column)])
         _, kinds, counts = np.unique(values, return_inverse=True, return_counts=True)
         return cls(1 / counts[kinds])

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from cachepipe.arrow.schema import RowType
 from cachepipe.engine.build.shards.job import ShardJob
 from cachepipe.engine.build.shards.sink import Deliver, Held, Sink
-from cachepipe.engine.ops.concurrent import Calling
 from cachepipe.engine.ops.download import prefetch
 from cachepipe.engine.run import inputs
 from cachepipe.engine.run.bad_items import BadItems, collecting, require_tolerance
@@ -172,6 +171,8 @@ class Dispatcher:
 
     def _in_threads(self, missing: Iterable[Missing]) -> Iterator[list[Held]]:
         """Build every shard here, since a stage says in which processes it is to run."""
+        from cachepipe.engine.ops.concurrent import Calling
+
         stages = self._job.stages
         if any(stage.processes == 1 and not stage.calls_in_flight for stage in stages):
             with closing(self._groups(missing, TaskSizer())) as groups:  # of one source each

@@ -1,0 +1,88 @@
+"""What a new process imports, since that is most of the time to a first row or a small build."""
+
+import importlib
+import pkgutil
+from pathlib import Path
+
+import pytest
+
+from cachepipe.engine import ops
+from cachepipe.engine.ops import base
+from tests.support.files import run_python
+
+OWN_PIPE = """
+from cachepipe import Pipe
+Pipe(["a.txt"]).download().read_lines().map(lambda line: {"text": line}).cache("own")[0]
+"""
+CATALOG = """
+from cachepipe.datasets import CNNDM
+CNNDM(split="val", sample=True)[0]
+"""
+NEVER_IN_A_HIT = """
+    click filelock fractions fsspec html.parser loky multiprocessing numpy.random pandas
+    pyarrow.compute pydantic ray requests torch urllib3
+    cachepipe.arrow.infer cachepipe.datasets.glue cachepipe.engine cachepipe.extraction
+    cachepipe.remote cachepipe.table.file_by_file cachepipe.workers
+"""
+
+
+def loaded_by(code):
+    return set(run_python(f"{code}\nimport sys; print(*sys.modules)").splitlines()[-1].split())
+
+
+@pytest.mark.parametrize("code", [OWN_PIPE, CATALOG], ids=["own", "catalog"])
+def test_a_first_warm_row_imports_nothing_that_only_builds(code):
+    Path("a.txt").write_text("one")
+    assert "cachepipe.engine" in loaded_by(code)
+    assert loaded_by(code) & set(NEVER_IN_A_HIT.split()) == set()
+
+
+def test_help_imports_no_command_and_no_arrow():
+    code = "from cachepipe.cli import main\ntry: main(['--help'])\nexcept SystemExit: pass"
+    assert loaded_by(code) & {"numpy", "pyarrow", "cachepipe.cli.ls", "cachepipe.store"} == set()
+
+
+def test_a_build_imports_only_the_ops_of_its_stages():
+    Path("a.txt").write_text("one")
+    loaded = loaded_by(OWN_PIPE)
+    used = {name for name in base._MODULES if f"{ops.__name__}.{name}" in loaded}
+    assert {"calls", "read"} <= used and not {"join", "manifest", "pack", "tokenize"} & used
+
+
+def test_every_op_is_listed_under_its_module():
+    for module in pkgutil.iter_modules(ops.__path__):
+        importlib.import_module(f"{ops.__name__}.{module.name}")
+    registered = {(op.__module__, node.__name__) for node, op in base._OPS.items()}
+    assert {each for each in registered if each[0].startswith(ops.__name__)} == {
+        (f"{ops.__name__}.{module}", name)
+        for module, names in base._MODULES.items()
+        for name in names
+    }
+
+
+@pytest.mark.parametrize("switch", ["enable", "disable"])
+def test_imports_leave_the_garbage_collector_as_it_was(switch):
+    code = f"""
+    import gc
+    gc.{switch}()
+    def state(): return gc.isenabled(), gc.get_threshold(), gc.get_freeze_count()
+    before = state()
+    from cachepipe.datasets import CNNDM
+    from cachepipe import Pipe
+    print(state() == before)
+    """
+    assert run_python(code) == "True\n"
+
+
+def test_a_key_does_not_depend_on_which_names_were_loaded():
+    code = """
+    import sys
+    import cachepipe
+    from cachepipe import datasets
+    if sys.argv[1:]:
+        datasets.IMDB, cachepipe.datasets.SST2, cachepipe.mix
+    def count(_):
+        return len(datasets.IMDB(split="test", sample=True)) + len(cachepipe.datasets.SST2.__name__)
+    print(cachepipe.warm(cachepipe.Pipe([1]).map(count).cache("a"))[0].status)
+    """
+    assert [run_python(code), run_python(code, "loaded")] == ["built\n", "hit\n"]

@@ -130,6 +130,9 @@ def library_parts(library: ModuleType, trace: Trace) -> dict[str, object]:
     """Return what the code names in a library, if the library's version does not cover it."""
     if library.__name__ == "cachepipe" and "datasets" in trace.names:
         library = importlib.import_module("cachepipe.datasets")
+    if library.__name__ == "cachepipe.datasets":
+        for name in trace.names.intersection(library.__all__):
+            getattr(library, name)  # a constructor is loaded on first use
     parts = vars(library)
     return {name: parts[name] for name in sorted(trace.names) if _is_apart(parts.get(name))}
 

@@ -1,13 +1,13 @@
 """Writing the index of an extraction's members, in which each path stands once."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from cachepipe.arrow.files import ArrowFile, mapped, read_batches
-from cachepipe.arrow.types import arrow_numbers
+from cachepipe.arrow.types import Array, arrow_numbers
 from cachepipe.extraction.members import INDEX, PACK, decode_name, encode_names
 from cachepipe.formats.archives.names import are_one_name, collision
 from cachepipe.store import Staging
@@ -17,13 +17,18 @@ _SCHEMA = pa.schema(
     {"name": pa.binary(), "member": pa.binary(), "offset": pa.int64(), "size": pa.int64()}
 )
 _BATCH_ROWS = 4096
+_BATCH_BYTES = 32 * 2**20  # of members
+
+# Is told of each batch but the last, with the hashes of its paths.
+OnBatch = Callable[[pa.RecordBatch, Array], None]
 
 
 class IndexWriter:
     """Drops a member that merely repeats an earlier one, and refuses any other with its path."""
 
-    def __init__(self, staging: Staging, archive: str) -> None:
-        self._staging, self._archive = staging, archive
+    def __init__(self, staging: Staging, archive: str, on_batch: OnBatch | None = None) -> None:
+        self._staging, self._archive, self._on_batch = staging, archive, on_batch
+        self._member_bytes = 0
         self._file = ArrowFile(staging, INDEX, _SCHEMA)
         self._paths: list[str] = []
         self._names: list[str] = []
@@ -36,10 +41,11 @@ class IndexWriter:
         self._names += names
         self._offsets += offsets
         self._sizes += sizes
-        if len(self._paths) >= _BATCH_ROWS:
-            self._flush()
+        self._member_bytes += sum(sizes)
+        if len(self._paths) >= _BATCH_ROWS or self._member_bytes >= _BATCH_BYTES:
+            self._flush(self._on_batch)
 
-    def _flush(self) -> None:
+    def _flush(self, on_batch: OnBatch | None = None) -> None:
         if not self._paths:
             return
         numbers = np.array([self._offsets, self._sizes], np.int64)
@@ -48,9 +54,12 @@ class IndexWriter:
             encode_names(self._names),
             *map(arrow_numbers, numbers),
         ]
-        self._file.write(pa.record_batch(columns, schema=_SCHEMA))
+        self._file.write(batch := pa.record_batch(columns, schema=_SCHEMA))
         self._hashes.append(np.fromiter(map(hash, self._paths), np.int64, len(self._paths)))
         self._paths, self._names, self._offsets, self._sizes = [], [], [], []
+        self._member_bytes = 0
+        if on_batch:
+            on_batch(batch, self._hashes[-1])
 
     def __enter__(self) -> "IndexWriter":
         return self

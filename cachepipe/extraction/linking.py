@@ -48,7 +48,8 @@ def _home_of(file: Any) -> tuple[Path, EntryId, str] | None:
     if isinstance(file, File) and (download := entry_of(file)):
         name = stored_name(file.name)
         return path_of(file).parents[name.count("/")], download, name
-    if type(file) is Member:  # a subclass is a file in a user's folder
+    # A subclass is a file in a user's folder. An extraction that is still growing has no entry.
+    if type(file) is Member and file._extraction.is_complete:
         extraction = file._extraction
         name = PACK if extraction.is_packed else f"{FILES}/{file.name}"
         return extraction.folder, extraction.id, name

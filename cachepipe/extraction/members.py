@@ -27,7 +27,7 @@ PACK = "members.bin"
 INDEX = "index.arrow"
 FILES = "files"
 
-_LARGEST_OPENED_IN_MEMORY = 2**20
+LARGEST_OPENED_IN_MEMORY = 2**20
 
 _mappings: "weakref.WeakValueDictionary[object, pa.Buffer]" = weakref.WeakValueDictionary()
 
@@ -44,16 +44,16 @@ def encode_name(name: str) -> bytes:
 def encode_names(names: list[str]) -> pa.Array:
     if (array := plain_strings(names, pa.binary())) is not None:
         return array
-    try:
-        return pa.array(names, pa.binary())
-    except UnicodeEncodeError:
-        return pa.array(list(map(encode_name, names)), pa.binary())
+    encoded = list(map(encode_name, names))
+    array = plain_strings(encoded, pa.binary())  # `pa.array` would import pandas
+    return pa.array(encoded, pa.binary()) if array is None else array
 
 
 class Extraction:
     """A cached archive, opened. Its index and pack stay readable if the entry is then pruned."""
 
     member_type: ClassVar[type["Member"]]
+    is_complete: ClassVar[bool] = True  # whether it has all of the archive's members
 
     def __init__(
         self, folder: Path, entry_id: EntryId, is_packed: bool, pack_size: int | None = None
@@ -71,6 +71,14 @@ class Extraction:
 
     def members(self) -> "Members":
         return Members(self, np.arange(self.starts[-1]))
+
+    def only(self, positions: Any) -> "Members":
+        return Members(self, positions)
+
+    def contents(self, starts: Any, sizes: Any) -> list[memoryview]:
+        """Return some spans of the pack."""
+        spans = map(slice, starts.tolist(), (starts + sizes).tolist())
+        return list(map(self.pack.__getitem__, spans))
 
     def narrowed(self, positions: Any) -> tuple["Extraction", Any]:
         """Return what a worker is sent for these members: an extraction, and positions in it."""
@@ -125,7 +133,7 @@ class Member:
         try:
             if not extraction.is_packed:
                 return io.BufferedReader(ExplainedFile(f"{extraction.folder}/{FILES}/{self.name}"))
-            if self.size <= _LARGEST_OPENED_IN_MEMORY:
+            if self.size <= LARGEST_OPENED_IN_MEMORY:
                 return io.BytesIO(self.read())
             # Not through the mapping, whose pages would all count as this process's memory.
             pack = ExplainedFile(str(extraction.folder / PACK))
@@ -155,7 +163,7 @@ class Members:
 
     @property
     def is_whole(self) -> bool:
-        return bool(len(self) == self.extraction.starts[-1])
+        return self.extraction.is_complete and bool(len(self) == self.extraction.starts[-1])
 
     @property
     def nbytes(self) -> int:
@@ -191,11 +199,10 @@ def contents_of(members: Iterable[Any]) -> list[bytes | memoryview]:
     """Return each member's bytes. Those in a pack are not copied, and no `Member` is made."""
     if not (isinstance(members, Members) and members.extraction.is_packed):
         return [member.read() for member in members]
-    pack = members.extraction.pack
     found: list[bytes | memoryview] = []
     for batch, rows in members._index_rows():
         starts, sizes = (numbers_in(batch[name], np.int64)[rows] for name in ("offset", "size"))
-        found += map(pack.__getitem__, map(slice, starts.tolist(), (starts + sizes).tolist()))
+        found += members.extraction.contents(starts, sizes)
     return found
 
 

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, NamedTuple, NoReturn
 from cachepipe import progress
 from cachepipe.errors import CachepipeError
 from cachepipe.extraction.broken_links import note_broken_link
-from cachepipe.extraction.index import IndexWriter
+from cachepipe.extraction.index import IndexWriter, OnBatch
 from cachepipe.extraction.linking import link_as_pack
 from cachepipe.extraction.members import FILES, INDEX, PACK, Member, StreamedMember
 from cachepipe.extraction.repeats import Repeats
@@ -135,7 +135,10 @@ def stream_members(
             yield member
 
 
-def write_pack(file: Any, filepath_fn: FilepathFn | None, staging: Staging) -> None:
+def write_pack(
+    file: Any, filepath_fn: FilepathFn | None, staging: Staging, on_batch: OnBatch | None = None
+) -> None:
+    """`on_batch` is told of members once they are in the pack, if they have to be copied there."""
     if (offset := link_as_pack(file, staging)) is not None:
         try:
             _index_in_place(file, filepath_fn, staging, offset)
@@ -144,11 +147,11 @@ def write_pack(file: Any, filepath_fn: FilepathFn | None, staging: Staging) -> N
             with writing_to(staging.root):
                 for name in (PACK, INDEX):
                     (staging.folder / name).unlink()
-    _copy_into_pack(file, filepath_fn, staging)
+    _copy_into_pack(file, filepath_fn, staging, on_batch)
 
 
 def write_while_growing(
-    file: Any, filepath_fn: FilepathFn | None, layout: str, staging: Staging
+    file: Any, filepath_fn: FilepathFn | None, layout: str, staging: Staging, on_batch: OnBatch
 ) -> None:
     """Unpack a download that is under way. `file.whole()` waits for it to be verified."""
 
@@ -164,7 +167,7 @@ def write_while_growing(
     elif is_plain_tar(head):
         _index_in_place(file, filepath_fn, staging, 0, link)
     else:
-        _copy_into_pack(file, filepath_fn, staging)
+        _copy_into_pack(file, filepath_fn, staging, on_batch)
 
 
 def _index_in_place(
@@ -192,18 +195,25 @@ def _index_in_place(
         link()  # before the index is closed, which compares repeated members in the pack
 
 
-def _copy_into_pack(file: Any, filepath_fn: FilepathFn | None, staging: Staging) -> None:
+def _copy_into_pack(
+    file: Any, filepath_fn: FilepathFn | None, staging: Staging, on_batch: OnBatch | None = None
+) -> None:
+    held = bytearray()  # small members that come one by one, as a zip's do
+
+    def flush() -> None:
+        advance(pack.write(bytes(held)))
+        held.clear()
+
+    def announce(*batch: Any) -> None:
+        if on_batch:
+            flush()
+            on_batch(*batch)
+
     with (
-        IndexWriter(staging, file.name) as index,
+        IndexWriter(staging, file.name, announce) as index,
         staging.create(PACK) as pack,
         progress.meter(f"extract {file.name}", "B") as advance,
     ):
-        held = bytearray()  # small members that come one by one, as a zip's do
-
-        def flush() -> None:
-            advance(pack.write(bytes(held)))
-            held.clear()
-
         for paths, piece in _kept(file, filepath_fn, staging, is_copied=True):
             start = pack.size + len(held)
             if isinstance(piece, MemberBatch):

@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import functools
 import os
 import sys
 import threading
@@ -163,11 +164,16 @@ def sync_path(path: Path) -> None:
         os.close(descriptor)
 
 
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
 def start_writeback(descriptor: int, offset: int, size: int) -> None:
     """Set the disk going now, without waiting, so that the final sync finds little left to do."""
     if sys.platform == "linux":
         sync_file_range_write = 2
-        ctypes.CDLL(None).sync_file_range(
+        _libc().sync_file_range(
             descriptor, ctypes.c_int64(offset), ctypes.c_int64(size), sync_file_range_write
         )
 

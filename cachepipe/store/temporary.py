@@ -13,6 +13,8 @@ from cachepipe.store.locks import owner
 from cachepipe.store.staging import writing_to
 from cachepipe.store.store import Store
 
+UNKEPT = "unkept"  # the label of such folders in a cache
+
 _leases: "weakref.WeakValueDictionary[str, Lease]" = weakref.WeakValueDictionary()
 
 

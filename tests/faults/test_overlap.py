@@ -12,6 +12,7 @@ import pytest
 
 from cachepipe import CachepipeError, Pipe, Source, warm
 from cachepipe.engine.run import extract_during_download
+from cachepipe.extraction import index
 from cachepipe.store.upkeep.maintenance import verify
 from tests.faults.news import start
 from tests.support.archives import tar_with
@@ -145,6 +146,14 @@ def until_logged(caplog, words):
 
     caplog.handler.addFilter(look)
     return event
+
+
+def test_a_build_gets_no_member_of_bytes_that_were_thrown_away(server, store, caplog, monkeypatch):
+    monkeypatch.setattr(index, "_BATCH_ROWS", 10)
+    routes = held_until_seen(WORLD_TGZ, "world", breaks_off=True), held_until_seen(HOME_TGZ, "home")
+    members = Pipe([server.add("news.tgz", in_turn(*routes))]).download().extract(noting)
+    assert dict(members.map(lambda member: (member.name, member.read())).cache("rows")) == HOME
+    assert followed(caplog) == 1
 
 
 def test_the_limit_on_expansion_holds_whatever_size_is_declared(server, store, caplog, monkeypatch):

@@ -8,7 +8,6 @@ from cachepipe.arrow.files import ArrowFile, mapped, read_validated
 from cachepipe.engine.build import losses
 from cachepipe.engine.run import function_state
 from cachepipe.engine.run.context import BuildContext
-from cachepipe.engine.run.scratch import LABEL
 from cachepipe.errors import CachepipeError, warn
 from cachepipe.plan import program_state
 from cachepipe.plan.bind import BoundDataset, Target
@@ -19,6 +18,7 @@ from cachepipe.plan.tolerance import ERRORS_FILE
 from cachepipe.reads.record import Reads
 from cachepipe.store import DamagedEntry, EntryId, Staging
 from cachepipe.store.entry import FORMAT_VERSION
+from cachepipe.store.temporary import UNKEPT
 from cachepipe.store.upkeep.inventory import holds_text, kinds_with_paths_in, record_of
 
 
@@ -37,7 +37,7 @@ def conclude(chain: Chain, target: Target, context: BuildContext, staging: Stagi
 
 
 def refuse_temporary_paths(staging: Staging, name: str) -> None:
-    if holds_text(staging.folder, staging.meta["parts"], f"/v{FORMAT_VERSION}/tmp/{LABEL}."):
+    if holds_text(staging.folder, staging.meta["parts"], f"/v{FORMAT_VERSION}/tmp/{UNKEPT}."):
         raise CachepipeError(
             f"The rows of {name} hold paths of files that download(keep=False) deletes. Leave out "
             "keep=False, or put the files' content in the rows."

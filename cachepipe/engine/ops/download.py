@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import replace
@@ -43,25 +43,29 @@ def _download(node: Download, context: BuildContext) -> OriginBlocks:
         yield from as_they_arrive(node, extract, context)
         return
 
-    def get(number: int, wanted: Wanted) -> list[Block]:
+    def get(number: int, wanted: Wanted) -> Iterable[Block]:
         name = wanted.source.name
         trail = Trail.of(OneFile(name), range(1), number)
         if extract is None:
             return [Block([context.fetch(wanted, node)], trail)]
         if _is_folder(wanted) and isinstance(folder := context.fetch(wanted), Folder):
             return [extract.folder_members(folder, trail)]
-        return _members(extract, node, inputs.resolved(wanted, node, context), trail)
+        resolved = inputs.resolved(wanted, node, context)
+        # An archive that may be left out must prove sound before it gives a member.
+        members = extract.members if passing or node.skips else extract.as_inflated
+        return members(identity_of(resolved), name, trail, lambda its: its.fetch(resolved, node))
 
-    def watched(number: int, wanted: Wanted) -> list[Block] | _Failed:
+    def watched(number: int, wanted: Wanted) -> Iterable[Block] | _Failed:
         try:
             blocks = get(number, wanted)
         except Exception as error:
             return _Failed(wanted, error)
         if passing:
+            blocks = list(blocks)
             passing.watch(wanted, blocks[0])
         return blocks
 
-    def blocks_of(result: list[Block] | _Failed) -> list[Block]:
+    def blocks_of(result: Iterable[Block] | _Failed) -> Iterable[Block]:
         if not isinstance(result, _Failed):
             return result
         wanted, error = result
@@ -74,11 +78,11 @@ def _download(node: Download, context: BuildContext) -> OriginBlocks:
     def at_hand(files: list[File], stop: int) -> Future[Any]:
         context.stamps.update(*map(local_stamps, files))
         trail = Trail.of(_Named([file.name for file in files]), range(len(files)), stop - 1)
-        ready: Future[list[Block]] = Future()
+        ready: Future[Iterable[Block]] = Future()
         ready.set_result([Block(files, trail)])
         return ready
 
-    def started(sources: Iterator[Wanted]) -> Iterator[Future[list[Block] | _Failed]]:
+    def started(sources: Iterator[Wanted]) -> Iterator[Future[Iterable[Block] | _Failed]]:
         """Give each source a thread, but for local files that are hashed already."""
         files: list[File] = []
         most, number = _MOST_FILES_IN_BLOCK if node.shares_blocks else 1, 0
@@ -108,11 +112,6 @@ def _download(node: Download, context: BuildContext) -> OriginBlocks:
                 if passing:
                     passing.release_passed(context.store, context.reads)
                 yield from blocks_of(blocks)
-
-
-def _members(extract: ExtractOp, node: Download, resolved: Wanted, trail: Trail) -> list[Block]:
-    identity, name = identity_of(resolved), resolved.source.name
-    return extract.members(identity, name, trail, lambda its: its.fetch(resolved, node))
 
 
 class _Failed(NamedTuple):
@@ -153,5 +152,6 @@ def _prefetched(node: Download, wanted: Wanted, context: BuildContext) -> float:
     file = context.fetch(wanted, node)
     # A worker process could not take over what was extracted here while the file arrived.
     if extract and context.session.followers.has_followed(context.store, file, extract.node):
-        _members(extract, node, wanted, Trail.of(OneFile(file.name), range(1)))
+        trail = Trail.of(OneFile(file.name), range(1))
+        extract.members(identity_of(wanted), file.name, trail, lambda its: its.fetch(wanted, node))
     return file.size

@@ -1,7 +1,7 @@
 """Choosing an archive's members by a list of them."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 
 import numpy as np
@@ -73,13 +73,13 @@ class _ManifestOp(Op):
         return context.session.once((entry.folder, "index"), lambda: ManifestIndex(entry))
 
     def push(self, block: Block) -> Iterator[Block]:
-        if isinstance(block, MemberBlock) and block.content.is_whole:
-            members, selection = block.content, self._selection(block.content)
+        if isinstance(block, MemberBlock):
+            hashes = functools.cache(lambda: self._hashes(block.content))
+            selection = self._selection(block.content, hashes)
             self._found.append(selection.lines)
             if self._notes_offered:
-                self._offered += self._hashes(members)["search"].tobytes()
-            chosen = Members(members.extraction, selection.members)
-            yield MemberBlock(chosen, block.trail.take(selection.members))
+                self._offered += hashes()["search"].tobytes()
+            yield block.take(selection.members)
             return
         line_of = self._index.line_of
         files = [as_file(item, "filter_by_manifest") for item in block.items()]
@@ -91,13 +91,13 @@ class _ManifestOp(Op):
             kind = StreamedBlock if block.is_fleeting else Block
             yield kind([files[index] for index in kept], block.trail.take(kept))
 
-    def _selection(self, members: Members) -> Selection:
+    def _selection(self, members: Members, hashes: Callable[[], Array]) -> Selection:
         index, extraction = self._index, members.extraction
-        if not self._context.keeps_extractions:
-            return index.select(self._hashes(members))
+        if not (members.is_whole and self._context.keeps_extractions):
+            return index.select(hashes())
 
         def build(context: BuildContext, staging: Staging) -> None:
-            index.select(self._hashes(members)).write(staging)
+            index.select(hashes()).write(staging)
             context.inputs += [extraction.id, index.entry.id]
 
         entry_id = keys.selection_id(extraction.id, index.entry.id)
@@ -109,7 +109,7 @@ class _ManifestOp(Op):
         return Selection.read(self._context.ensure(entry_id, f"by {index.entry.name}", build))
 
     def _hashes(self, members: Members) -> Array:
-        if not self._context.keeps_evidence:
+        if not (members.is_whole and self._context.keeps_evidence):
             return hash_names(members.names())
         # They are needed again for the evidence, and by each of the other splits.
         key = (members.extraction.id, "hashes")

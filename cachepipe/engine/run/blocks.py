@@ -180,7 +180,7 @@ class MemberBlock(Block):
     most_bytes_in_task = 48 * 2**20
 
     def _taken(self, indices: Array) -> Members:
-        return Members(self.content.extraction, self.content.positions[indices])
+        return self.content.extraction.only(self.content.positions[indices])
 
     def rows(self) -> list[Any]:
         return list(self.content)

@@ -3,17 +3,19 @@
 A follower unpacks the unverified bytes into a private folder, and publishes nothing. The ordinary
 extraction takes that work over once it has the verified file, and so also its key. If a follower
 fails for any reason, its work is thrown away and the ordinary extraction starts from the file. So
-errors, keys and entries are the same with a follower as without.
+errors, keys and entries are the same with a follower as without. Builds get no member of a
+follower's before the file is verified.
 """
 
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
-from contextlib import contextmanager
+from concurrent.futures import Future, InvalidStateError, wait
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
+from cachepipe.extraction.growing import Announcer
 from cachepipe.keys import key_of
 from cachepipe.log import log
 from cachepipe.plan.stages import Extract
@@ -39,6 +41,14 @@ class _Staged(NamedTuple):
     lease: Lease
     staging: Staging
     reads: Reads
+
+
+Start = Callable[[Announcer], None]
+
+
+class _Follower(NamedTuple):
+    work: Future[_Staged | None]
+    start: Future[Start]  # is set when the ordinary extraction takes over
 
 
 class _Growing:
@@ -81,7 +91,7 @@ class Followers:
 
     def __init__(self) -> None:
         self._slots = threading.Semaphore(_AT_ONCE)
-        self._started: dict[tuple[Path, EntryId | None, str], Future[_Staged | None]] = {}
+        self._started: dict[tuple[Path, EntryId | None, str], _Follower] = {}
 
     @contextmanager
     def following(
@@ -90,7 +100,8 @@ class Followers:
         """Follow a download during this block. It yields a function to call with the file."""
         verified: Future[File] = Future()
         choice = threading.Lock()  # taken by the follower to start, or here to say it is too late
-        work = in_thread(self._follow, store, node, is_pinned, partial, verified, choice)
+        start: Future[Start] = Future()
+        work = in_thread(self._follow, store, node, is_pinned, partial, verified, choice, start)
         try:
             yield verified.set_result
         except BaseException:
@@ -98,24 +109,33 @@ class Followers:
             raise
         if not choice.acquire(blocking=False):
             key = (store.root, entry_of(verified.result()), key_of(node))
-            if self._started.setdefault(key, work) is not work:
+            if self._started.setdefault(key, _Follower(work, start)).work is not work:
                 _discard([work])
 
     def has_followed(self, store: Store, file: File, node: Extract) -> bool:
         return bool(self._started) and (store.root, entry_of(file), key_of(node)) in self._started
 
     def hand_over(
-        self, store: Store, file: object, node: Extract, staging: Staging, reads: Reads
+        self,
+        store: Store,
+        file: object,
+        node: Extract,
+        staging: Staging,
+        reads: Reads,
+        start: Start,
     ) -> bool:
         """Move a follower's work into `staging`. Return False if there is none for this file."""
         if not (isinstance(file, File) and entry_of(file)):
             return False
         store.clear_left_overs(_label_of(file.name))
-        if not (work := self._started.get(key := (store.root, entry_of(file), key_of(node)))):
+        if not (follower := self._started.get(key := (store.root, entry_of(file), key_of(node)))):
             return False
+        with suppress(InvalidStateError):  # a thread that was cancelled has set it
+            follower.start.set_result(start)
+        work = follower.work
         while not wait([work], _POLL_SECONDS).done:
             checkpoint()
-        is_ours = self._started.pop(key, None) is work
+        is_ours = self._started.pop(key, None) is follower
         if not is_ours or work.exception() or (staged := work.result()) is None:
             return False
         with writing_to(staging.root):
@@ -130,7 +150,7 @@ class Followers:
 
     def close(self) -> None:
         started, self._started = self._started, {}
-        _discard(list(started.values()))
+        _discard([follower.work for follower in started.values()])
 
     def _follow(
         self,
@@ -140,6 +160,7 @@ class Followers:
         partial: Partial,
         verified: Future[File],
         choice: threading.Lock,
+        start: Future[Start],
     ) -> _Staged | None:
         if not self._take_slot(partial, verified):
             return None
@@ -148,7 +169,7 @@ class Followers:
                 return None
             while not verified.done():
                 try:
-                    return _try_once(store, node, _Growing(partial, is_pinned, verified))
+                    return _try_once(store, node, _Growing(partial, is_pinned, verified), start)
                 except Restarted:
                     while partial.size < _SMALLEST_BYTES and not verified.done():
                         checkpoint()
@@ -172,16 +193,24 @@ class Followers:
                 return True
 
 
-def _try_once(store: Store, node: Extract, file: _Growing) -> _Staged | None:
+def _try_once(store: Store, node: Extract, file: _Growing, start: Future[Start]) -> _Staged | None:
     from cachepipe.extraction.unpack import write_while_growing
 
     store.clear_left_overs(label := _label_of(file.name))
     lease, reads = Lease.on_new_folder(store, label), Reads()
     staging = Staging(store.root, lease.folder)
+    announcer = Announcer(staging)
+
+    def announce(*batch: Any) -> None:
+        if start.done():
+            file.whole()  # which raises unless this try has read the bytes that were verified
+            start.result()(announcer)
+        announcer(*batch)
+
     try:
         with watching(Watch.over(node.functions()), reads):
             filepath_fn = node.filepath_fn.fn if node.filepath_fn else None
-            write_while_growing(file, filepath_fn, node.layout, staging)
+            write_while_growing(file, filepath_fn, node.layout, staging, announce)
         file.whole()
     except BaseException as error:
         lease.end()

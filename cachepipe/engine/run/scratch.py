@@ -16,9 +16,7 @@ from cachepipe.sources.file import file_digest, path_of
 from cachepipe.store import Store
 from cachepipe.store.locks import owner
 from cachepipe.store.staging import writing_to
-from cachepipe.store.temporary import Lease
-
-LABEL = "unkept"
+from cachepipe.store.temporary import UNKEPT, Lease
 
 
 class Scratch:
@@ -41,7 +39,7 @@ class Scratch:
                 return Store(self._outside.folder), self._outside
             if store.root not in self._swept:
                 self._swept.add(store.root)
-                store.clear_left_overs(LABEL)
+                store.clear_left_overs(UNKEPT)
             return store, None
 
     def stand_in_for(self, store: Store) -> Store:
@@ -50,7 +48,7 @@ class Scratch:
 
     def lease(self, store: Store) -> Lease:
         home, parent = self._home(store)
-        return Lease.on_new_folder(home, LABEL, parent)
+        return Lease.on_new_folder(home, UNKEPT, parent)
 
     def fetch(self, fetcher: Fetcher, wanted: Wanted, *, refresh: bool = False) -> File:
         """Return the file from the cache if it is there, and otherwise a temporary one."""
@@ -82,7 +80,7 @@ class Scratch:
         home, parent = self._home(store)
         for waiting in home.work(_label_of(wanted)):
             with suppress(OSError):  # another process was quicker
-                lease = Lease(waiting.rename(home.tmp / owner.private_name(LABEL)), parent)
+                lease = Lease(waiting.rename(home.tmp / owner.private_name(UNKEPT)), parent)
                 if file := Fetcher(Store(lease.folder)).cached(wanted):
                     return _under(lease, file)
         return None
@@ -94,7 +92,7 @@ class Scratch:
 
 
 def _label_of(resolved: Wanted) -> str:
-    return f"{LABEL}-{resolved.download.key}"
+    return f"{UNKEPT}-{resolved.download.key}"
 
 
 def _under(lease: Lease, file: File) -> File:

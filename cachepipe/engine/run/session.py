@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 from cachepipe.arrow.files import mapped
 from cachepipe.engine.run.extract_during_download import Followers
 from cachepipe.engine.run.input_cleanup import InputCleanup
+from cachepipe.engine.run.parse_during_extraction import Audience
 from cachepipe.engine.run.scratch import Scratch
 from cachepipe.errors import CachepipeError
 from cachepipe.plan.bind import Answers
@@ -135,6 +136,9 @@ class Session:
     def inflaters(self) -> threading.Semaphore:
         """Taken while an archive is extracted, to keep memory in step with the cores."""
         return self._made("inflaters", lambda: threading.Semaphore(self.cores.jobs))
+
+    def audience(self, store: Store, extraction: EntryId) -> Audience:
+        return self._made((store.root, extraction), Audience)
 
     def is_first_time(self, key: Hashable) -> bool:
         mine = object()

@@ -159,7 +159,7 @@ class ParallelOp(Op):
         checkpoint()
         if held:
             pending.append(self._submit(held))
-            self._sent.append([] if self._context.keeps_extractions else held)
+            self._sent.append(held)
         while pending and (len(pending) > most_pending or pending[0].done()):
             # Only this side knows how many rows came before one that a worker could not store.
             with rows_before(self._writer.rows if self._writer else 0):

@@ -35,7 +35,7 @@ PARTS = {
     "table_files": 1,
     "wire": 0.4,
     "columns": 0.3,
-    "tokens": 0.5,
+    "tokens": 1,  # on less text, starting the workers takes most of the time
     "exports": 0.3,
     "growth": 0.2,
     "samples": 0.15,

@@ -19,7 +19,8 @@ import pyarrow as pa
 
 from cachepipe import this_worker
 from cachepipe.engine.ops.base import Concurrently, Op, plain_op, runs
-from cachepipe.engine.ops.calls import Yielded
+from cachepipe.engine.ops.calls import as_yielded
+from cachepipe.engine.run.bad_items import BadItems, add_found, collecting, is_of_an_item
 from cachepipe.engine.run.blocks import Block, KnownBlock
 from cachepipe.engine.run.call_pool import MOST_BYTES, Call, Owner, Pool
 from cachepipe.engine.run.context import BuildContext
@@ -78,7 +79,7 @@ class ConcurrentOp(Op):
         self._is_peek = context is not None and context.session.is_peek
         self._pool, self._fn = Calling.of(node, context)
         runs_tasks = is_async(node.function.fn) and not node.batch_size
-        self._owner = Owner(runs_tasks, stops_at_error=not getattr(node, "skips", False))
+        self._owner = Owner(runs_tasks, may_go_on=lambda error: node.skips and is_of_an_item(error))
         self._pieces: deque[_Piece] = deque()
         self._input_bytes = 0
         self._replaying: Iterator[Call] = iter(())
@@ -175,7 +176,9 @@ class ConcurrentOp(Op):
                 self._pieces[0] = _Piece(block.slice(count, len(block)), calls[count:], size)
                 block = block.slice(0, count)
             if self._node.batch_size:
-                yield from self._pool.take(calls[0])
+                [(blocks, bad)] = self._pool.take(calls[0])
+                add_found(bad)
+                yield from blocks
             else:
                 self._replaying = iter(calls[:count])
                 yield from self._replay.push(block)
@@ -187,8 +190,10 @@ class ConcurrentOp(Op):
         [result] = results
         return result
 
-    def _blocks_of(self, batch: Block, fn: Callable[[Any], Any]) -> Iterator[Block]:
-        yield from self._op_calling(lambda given: _called(fn, given)).push(batch)
+    def _blocks_of(self, batch: Block, fn: Callable[[Any], Any]) -> Iterator[tuple[Any, ...]]:
+        with collecting(BadItems()) as bad:  # they are handed on in the order of the batches
+            blocks = list(self._op_calling(lambda given: _called(fn, given)).push(batch))
+        yield blocks, bad
 
     def _op_calling(self, stand_in: Callable[[Any], Any]) -> Op:
         """Return the stage's ordinary op, with `stand_in` under the name of its function."""
@@ -243,19 +248,13 @@ async def _results_async(fn: Callable[[Any], Any], item: Any, expands: bool) -> 
 
 
 def _flattened(results: Iterable[Any]) -> Iterator[Any]:
-    return map(_as_yielded, [results] if isinstance(results, pa.RecordBatch) else results)
+    return map(as_yielded, [results] if isinstance(results, pa.RecordBatch) else results)
 
 
 async def _flattened_async(results: Any) -> Any:
     try:
         async for result in results:
-            yield _as_yielded(result)
+            yield as_yielded(result)
     finally:
         if inspect.isasyncgen(results):
             await results.aclose()
-
-
-def _as_yielded(result: Any) -> Any:
-    if isinstance(result, pa.RecordBatch):
-        return result
-    return Yielded(result.copy() if type(result) is dict else result, unshared(result))

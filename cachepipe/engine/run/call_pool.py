@@ -11,7 +11,7 @@ import queue
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Awaitable, Hashable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
 from contextlib import ExitStack, aclosing, closing
 from contextvars import Context
 from dataclasses import dataclass, field
@@ -39,7 +39,7 @@ class Owner:
     """One pass's use of a pool."""
 
     is_async: bool
-    stops_at_error: bool
+    may_go_on: Callable[[BaseException], bool]  # after this error
     wake: threading.Event = field(default_factory=threading.Event)
     stopped: threading.Event = field(default_factory=threading.Event)
     wants_room: bool = False  # whether it has calls that wait for room
@@ -221,7 +221,7 @@ class Pool:
     def _finish(self, call: Call) -> None:
         owner = call.owner
         with self._lock:
-            if call.error is not None and owner.stops_at_error:
+            if call.error is not None and not owner.may_go_on(call.error):
                 owner.last_wanted = min(owner.last_wanted, call.position)
             call.is_done, call.task, self._limit_now = True, None, self.limit
             self._running -= not call.is_aside

@@ -20,7 +20,7 @@ from urllib.parse import SplitResult, quote, urljoin, urlsplit
 from urllib.request import getproxies
 
 from cachepipe import limits
-from cachepipe.errors import CachepipeError
+from cachepipe.errors import FatalError
 from cachepipe.sources import urls
 from cachepipe.sources.net import hosts, statuses
 from cachepipe.sources.net.transfer import patiently
@@ -213,7 +213,7 @@ class Client:
         if should_bypass_proxies(request.url, None):
             return None
         if (parts := urlsplit(proxy if "://" in proxy else f"http://{proxy}")).scheme != "http":
-            raise CachepipeError(
+            raise FatalError(
                 f"fetch goes only through an http:// proxy, and the environment names a "
                 f"{parts.scheme}:// one. Name another, or put the rows' hosts in NO_PROXY."
             )
@@ -238,7 +238,7 @@ def _trusting_what_downloads_trust() -> ssl.SSLContext:
             return ssl.create_default_context(capath=bundle)
         return ssl.create_default_context(cafile=bundle)
     except OSError as error:
-        raise CachepipeError(
+        raise FatalError(
             f"The CA bundle {bundle} cannot be read ({error.strerror}). Set REQUESTS_CA_BUNDLE to "
             "a file of PEM certificates."
         ) from None

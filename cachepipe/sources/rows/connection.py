@@ -1,7 +1,7 @@
 """One kept-alive HTTP connection, on which every wait is bounded and can be cancelled.
 
-requests and urllib3 take several times the CPU for a small file, and bound only each single read,
-so that a server which drips bytes would hold them for ever. `http.client` parses the replies.
+For a small file requests takes over three times the CPU. urllib3 bounds only each single read, so a
+server that drips its headers would hold it for ever. `http.client` parses the replies.
 """
 
 import base64

@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from cachepipe import limits
-from cachepipe.errors import CachepipeError, did_you_mean, printable
+from cachepipe.errors import CachepipeError, FatalError, did_you_mean, printable
 from cachepipe.reads import hooks
 from cachepipe.sources import urls
 from cachepipe.sources.location import Location, path_as_given, request_headers
@@ -95,7 +95,7 @@ class RowFetcher:
         assert self._base
         headers = {name.title(): value for name, value in request_headers(self._base).items()}
         if not all(map(str.isprintable, (*headers, *headers.values()))):
-            raise CachepipeError("A header of base= has a line break or the like. Remove it.")
+            raise FatalError("A header of base= has a line break or the like. Remove it.")
         if "@" not in urlsplit(self._base.url).netloc and (login := get_netrc_auth(self._base.url)):
             headers.setdefault("Authorization", basic_login(*login))
         return headers

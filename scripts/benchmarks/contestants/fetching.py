@@ -14,6 +14,7 @@ def with_opencv(row):
     import cv2
     import numpy as np
 
+    cv2.setNumThreads(1)  # as img2dataset does
     image = cv2.imdecode(np.frombuffer(row["jpg"], np.uint8), cv2.IMREAD_UNCHANGED)
     size = [round(side * SIDE / max(image.shape[:2])) for side in image.shape[1::-1]]
     small = cv2.resize(image, size, interpolation=cv2.INTER_AREA)

@@ -142,6 +142,18 @@ def edit_an_operator(world):
 
 
 @change
+def edit_max_errors(world):
+    definitions = [each for each in world.definitions if each.may_have_bad_items()]
+    if not definitions:
+        return False
+    definition = world.rng.choice(definitions)
+    errors = getattr(world.expected[definition.name], "errors", 99)
+    definition.max_errors = world.rng.choice([errors, errors, max(errors - 1, 0), 1.0])
+    world.log(definition.code().strip())
+    return True
+
+
+@change
 def add_a_stage(world):
     definition = world.rng.choice(world.definitions)
     add_piece(world, definition, STAGES)

@@ -20,6 +20,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tests.model.oracle.values import BadItem
 from tests.model.records import draw_records
 from tests.support.checks import as_a_new_process
 
@@ -60,6 +61,13 @@ def write_jsonl(rng, stem, records):
     escapes = rng.random() < 0.5
     lines = [json.dumps(record, ensure_ascii=escapes) for record in records]
     return [File(f"{stem}.jsonl", _text(rng, lines), records)]
+
+
+def write_bad_jsonl(rng, stem, records):
+    """Some lines lack their last brace."""
+    items = [record if record["id"] % 7 else BadItem for record in records]
+    lines = [json.dumps(r)[: None if r["id"] % 7 else -1] for r in records]
+    return [File(f"{stem}.jsonl", _text(rng, lines), items)]
 
 
 def write_json(rng, stem, records):
@@ -109,6 +117,7 @@ class Format:
     is_regular: bool = False  # so all records of a file need one schema
     needs_archive: bool = False
     is_place: bool = False  # so `load` gives the items
+    has_bad_lines: bool = False
 
 
 def _table_readers(dialect):
@@ -140,6 +149,7 @@ FORMATS = {
         [".read_jsonl()"] * 5 + ['.read_jsonl(columns=["ids", "text", "id"])'],
         is_place=True,
     ),
+    "JSON Lines with bad lines": Format(write_bad_jsonl, [".read_jsonl()"], has_bad_lines=True),
     "JSON": Format(
         write_json,
         [".read_json()"] + ['.read_json().flat_map(lambda file: file["rows"]$parallel)'] * 3,

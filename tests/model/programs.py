@@ -2,7 +2,8 @@
 
 An entry is a piece of code. One that does not suit the rows raises in the oracle, and another is
 drawn. In an entry, `$k` is a small number that a later step may edit, `$n` is a fixed one,
-`$parallel` may pass `parallel=True`, and `$other` is an earlier dataset.
+`$parallel` may pass `parallel=True`, and `$other` is an earlier dataset. A dataset that calls
+`checked`, or reads bad lines, is given `max_errors`.
 """
 
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from string import Template
 
 HEADER = """\
 from math import inf
+from os import readlink
 from pathlib import Path
 from time import sleep
 
@@ -18,6 +20,12 @@ from cachepipe import Manifest, Pipe, Source, concat, load, mix
 def numbering(letters):
     from tokenizers import Tokenizer, models
     return Tokenizer(models.BPE({letter: n for n, letter in enumerate(letters)}, []))
+
+def checked(row, k):
+    # No build watches a link's text, so an outage changes no key.
+    if row["id"] % (k + 3) == 0 or row["id"] % 3 == int(readlink("outage")):
+        raise ValueError("a bad item")
+    return row
 """
 
 STAGES = {
@@ -70,6 +78,15 @@ STAGES = {
     "filter of whole sources": '.filter(lambda r: r["id"] > 8 * $k$parallel)',
     "filter of anything": ".filter(lambda item: len(repr(item)) % ($k + 1) != 0$parallel)",
     "flat_map": '.flat_map(lambda r: [{**r, "copy": n} for n in range(r["id"] % $k)]$parallel)',
+    "map that fails": ".map(lambda r: checked(r, $k)$parallel)",
+    "calls in flight that fail": ".map(lambda r: checked(r, $k), concurrency=$n$parallel)",
+    "flat_map that fails midway": (
+        ".flat_map(lambda r: (checked(r, $k) if n else r for n in range(2))$parallel)"
+    ),
+    "batched map that fails": (
+        '.map(lambda rows: [{**checked(r, $k), "peers": len(rows)} for r in rows], batch_size=$n'
+        "$parallel)"
+    ),
     "unique": ".unique()",
     "unique by a column": '.unique("text")',
     "unique by a function": '.unique(lambda r: [r["id"] % $k, r.get("meta")])',
@@ -190,6 +207,7 @@ class Definition:
     pieces: list = field(default_factory=list)
     ending: str | None = ""  # further arguments of the last `.cache`; None if there is none
     parallel_share: float = 1
+    max_errors: int | float = 1.0
 
     def expression(self):
         code = self.origin.replace("$sources", self.corpus.code() if self.corpus else "")
@@ -207,10 +225,15 @@ class Definition:
             for piece in self.pieces
         )
 
+    def may_have_bad_items(self):
+        has_bad_lines = self.corpus and self.corpus.format.has_bad_lines
+        return has_bad_lines or any("checked(" in piece.code for piece in self.pieces)
+
     def code(self):
         lines = [line for piece in self.pieces if (line := piece.definition())]
         outer = [line for line in lines if not line.startswith(" ")]
         inner = [line for line in lines if line.startswith(" ")]
-        cache = "" if self.ending is None else f'.cache("{self.name}"{self.ending})'
+        limit = f", max_errors={self.max_errors}" if self.may_have_bad_items() else ""
+        cache = "" if self.ending is None else f'.cache("{self.name}"{self.ending}{limit})'
         body = f"    return {self.expression()}{cache}"
         return "\n".join([*outer, f"def {self.name}():", *inner, body, ""])

@@ -37,7 +37,8 @@ def test_the_rows_are_the_oracles_after_every_step(counts_of, seed):
 def test_every_entry_of_every_table_is_reached(counts_of):
     """An entry that never suits would test nothing. Further seeds run while any is missing."""
     tables = [FORMATS, PACKINGS, PLACES, STAGES, VIEWS, HOLDERS, READS, CHANGES, USES]
-    entries = [entry for table in tables for entry in table] + ["manifest", "json=", "refused"]
+    entries = [entry for table in tables for entry in table]
+    entries += ["manifest", "json=", "refused", "errors"]
     assert len(set(entries)) == len(entries), "two tables share a name"
 
     counts, missing = sum(map(counts_of, SEEDS), Counter()), entries

@@ -5,6 +5,7 @@ with the timing of kills, and a seed must always give the same steps.
 """
 
 import os
+from contextlib import suppress
 from dataclasses import replace
 
 import cachepipe
@@ -15,7 +16,8 @@ from tests.model.reading import READS, assert_same, by_index, in_a_shuffled_epoc
 from tests.model.world import elsewhere, variables
 
 USES = {}
-REBUILDS = ["build each source alone", "edit each number in turn"]  # drawn three times as often
+# These are drawn three times as often as the others.
+REBUILDS = ["build each source alone", "edit each number in turn", "retry after an outage"]
 
 
 def use(fn):
@@ -46,7 +48,27 @@ def read_views(world, name):
 @use
 def loop_without_a_cache(world, name):
     uncached = replace(_definition(world, name), ending=None)
+    if uncached.may_have_bad_items():
+        return False
     assert_same(world.make(name, uncached), world.ask_oracle(uncached))
+    return True
+
+
+@use
+def retry_after_an_outage(world, name):
+    """A build that lost more items, or too many, is mended by a retry that may be killed."""
+    names = [each for each in world.sound() if "checked(" in _definition(world, each).code()]
+    if not names:
+        return False
+    world.held.clear()
+    world.run("prune", "--before", "0h")
+    world.set_outage(world.rng.randrange(3))
+    with suppress(ValueError):
+        len(world.make(name := world.rng.choice(names)))
+    world.set_outage(None)
+    world.kill("warm", f"program.py:{name}", "--retry", within=20)
+    world.run("warm", f"program.py:{name}", "--retry")
+    return True
 
 
 @use

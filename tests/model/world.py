@@ -16,7 +16,7 @@ import cachepipe
 from tests.model import seeded
 from tests.model.commands import Command
 from tests.model.oracle import dataset, pipe
-from tests.model.oracle.values import Refused, Unspecified
+from tests.model.oracle.values import Refused, TooManyErrors, Unspecified
 from tests.model.programs import HEADER
 from tests.model.reading import assert_same, in_order
 
@@ -24,6 +24,7 @@ ORACLE = {
     "inf": math.inf,
     "Path": Path,
     "numbering": str,
+    "checked": pipe.checked,
     "concat": dataset.concat,
     "mix": dataset.mix,
     "load": pipe.load,
@@ -49,6 +50,12 @@ class World:
         self.held = []  # datasets that were opened earlier, with the rows that they had then
         self.counts = Counter()  # of the entries that were used, and of what came of them
         self._numbers = itertools.count()
+        self.set_outage(None)
+
+    def set_outage(self, remainder):
+        """Make `checked` also fail for the ids that leave this remainder by 3."""
+        Path("outage").unlink(missing_ok=True)
+        os.symlink(str(-1 if remainder is None else remainder), "outage")
 
     def new_name(self, prefix):
         return f"{prefix}{next(self._numbers)}"
@@ -101,8 +108,11 @@ class World:
         exec(definition.code(), names)
         try:
             outcome = names[definition.name]()
-        except (Refused, Unspecified) as error:
+        except (TooManyErrors, Unspecified) as error:
             outcome = error
+        except Refused as error:
+            may_be_left_out = definition.may_have_bad_items() and definition.max_errors
+            outcome = Unspecified(f"it may be a bad item: {error}") if may_be_left_out else error
         except UNSUITABLE as error:
             outcome = Unspecified(f"the code does not suit the rows: {error!r}")
         return outcome if sum(naps) < 1 else TooSlow()
@@ -135,7 +145,8 @@ class World:
             else:
                 made = self.make(name)
                 in_order(self.rng, made, expected)
-                self.counts.update(compared=1, rows=len(expected))
+                assert len(made.errors) == made.info["errors"] == expected.errors
+                self.counts.update(compared=1, rows=len(expected), errors=expected.errors)
                 return made
         return None
 

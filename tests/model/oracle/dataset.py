@@ -10,8 +10,8 @@ facts = ContextVar("facts")
 
 
 class Dataset:
-    def __init__(self, rows, typing):
-        self.rows, self.typing = rows, typing
+    def __init__(self, rows, typing, errors=0):
+        self.rows, self.typing, self.errors = rows, typing, errors
 
     def __len__(self):
         return len(self.rows)

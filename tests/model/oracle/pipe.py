@@ -5,7 +5,16 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from tests.model.oracle.dataset import Dataset, facts
-from tests.model.oracle.values import Refused, Typing, Unspecified, columns_of, identity, store
+from tests.model.oracle.values import (
+    BadItem,
+    Refused,
+    TooManyErrors,
+    Typing,
+    Unspecified,
+    columns_of,
+    identity,
+    store,
+)
 
 CSV_TYPES = {"string": str, "int": int, "float?": lambda text: float(text) if text else None}
 JSON_IN_PARQUET = frozenset({"extra"})
@@ -25,6 +34,12 @@ class Manifest:
         self.names = Path(path).read_text().split()
 
 
+def checked(row, k):
+    if row["id"] % (k + 3) == 0:
+        raise BadItem
+    return row
+
+
 class Table(dict):
     """As much of a record batch as the programs use."""
 
@@ -41,25 +56,36 @@ class Pipe:
     def __init__(self, items):
         self.runs = [list(items)]
         self.typing = items.typing if isinstance(items, Dataset | Pipe) else Typing()
+        self.errors = items.errors if isinstance(items, Pipe) else 0  # the items left out so far
 
     def __iter__(self):
         return (item for run in self.runs for item in run)
 
     def _with(self, runs, typing):
         pipe = Pipe([])
-        pipe.runs, pipe.typing = runs, typing
+        pipe.runs, pipe.typing, pipe.errors = runs, typing, self.errors
         return pipe
 
     def _each(self, fn, typing=None):
         """Replace each item with the items that `fn` gives for it."""
-        runs = [[new for item in run for new in fn(item)] for run in self.runs]
-        return self._with(runs, typing or self.typing.after_function())
+        pipe = self._with([], typing or self.typing.after_function())
+        for run in self.runs:
+            made = [new for item in run for new in _attempt(fn, item)]
+            pipe.runs.append([new for new in made if new is not BadItem])
+            pipe.errors += len(made) - len(pipe.runs[-1])
+        return pipe
 
     def _each_batch(self, fn, size):
         def batches(run):
             return [run[start : start + size] for start in range(0, len(run), size)]
 
-        return self._with(list(map(batches, self.runs)), self.typing)._each(fn)
+        def whole_or_singly(batch):
+            try:
+                return fn(batch)
+            except BadItem:
+                return [new for item in batch for new in _attempt(fn, [item])]
+
+        return self._with(list(map(batches, self.runs)), self.typing)._each(whole_or_singly)
 
     def download(self, *, keep=True):
         runs = []
@@ -109,7 +135,7 @@ class Pipe:
     def _typed(self):
         return self._with(self.runs, replace(self.typing, relatives=tuple(self)))
 
-    def map(self, fn, *, batch_size=None, parallel=False):
+    def map(self, fn, *, batch_size=None, parallel=False, concurrency=None):
         if batch_size:
             return self._each_batch(fn, batch_size)
         return self._each(lambda item: [fn(item)])
@@ -161,7 +187,8 @@ class Pipe:
             return Pipe([{**packed, "seq_lengths": lengths}] if lengths else [])
         numbers = [number for row in self for number in row[column] + ending]
         rows = [numbers[start : start + length] for start in range(0, len(numbers), length)]
-        return Pipe({column: row} for row in rows if len(row) == length or not drop_last)
+        kept = [{column: row} for row in rows if len(row) == length or not drop_last]
+        return self._with([kept], Typing())
 
     def group(self):
         def groups(members):
@@ -193,6 +220,8 @@ class Pipe:
         return self._with([pairs], self.typing.beside(Pipe(other).typing).after_function())
 
     def zip(self, other):
+        if self.errors:
+            raise TooManyErrors("nothing is left out before a zip")
         if len(list(self)) != len(list(other)):
             raise Refused("the lengths differ")
         pairs = list(zip(self, other, strict=True))
@@ -201,8 +230,10 @@ class Pipe:
     def concat(self, other):
         return self._with([[*self, *other]], self.typing.beside(Pipe(other).typing))
 
-    def cache(self, name, *, json=()):
-        return Dataset(*store(list(self), self.typing, json))
+    def cache(self, name, *, json=(), max_errors=0):
+        if isinstance(max_errors, int) and self.errors > max_errors:  # the only share used is 1.0
+            raise TooManyErrors(f"{self.errors} items fail")
+        return Dataset(*store(list(self), self.typing, json), self.errors)
 
 
 def load(folder, split):
@@ -211,6 +242,13 @@ def load(folder, split):
         raise Unspecified("a place with an empty file")
     is_parquet = next(iter(files)).name.endswith(".parquet")
     return (files.read_parquet() if is_parquet else files.read_jsonl()).cache(folder)
+
+
+def _attempt(fn, item):
+    try:
+        return list(fn(item))
+    except BadItem:
+        return [BadItem]
 
 
 def _value(item, by):

@@ -7,6 +7,14 @@ class Refused(Exception):
     """cachepipe must raise an error here, and give no rows."""
 
 
+class TooManyErrors(Refused):
+    """More items have failed than `max_errors` allows."""
+
+
+class BadItem(Exception):
+    """A function fails for this item. The class itself stands for a line that cannot be parsed."""
+
+
 class Unspecified(Exception):
     """The manual allows more than one result here."""
 

@@ -3,6 +3,7 @@
 A thread of its own draws them, so they move by the clock however slow or fast the work is.
 """
 
+import operator
 import sys
 import threading
 import time
@@ -22,6 +23,7 @@ _QUIET_SECONDS = 1.0  # work that ends sooner shows nothing
 _SECONDS_BETWEEN_LINES = 10.0  # at first. Later it is a tenth of the time so far
 _MOST_SECONDS_BETWEEN_LINES = 300.0
 _MOVES_TIMED = 120  # the time left follows the pace of so many of the latest moves
+_SECONDS_OF_A_STALL = 30.0  # at least, and also five times the longest wait among those moves
 
 _shows_meters = True
 
@@ -77,7 +79,8 @@ class _Display:
         if now - self._started < _QUIET_SECONDS:
             return
         done, total = self._measure()
-        if done > self._done:  # an estimate may step back
+        # An estimate may step back, or creep by fractions of a row while nothing gets done.
+        if (done := round(done)) > self._done:
             self._done = done
             self._moves.append((now, done))
         if self._is_terminal:
@@ -113,7 +116,11 @@ class _Display:
         from tqdm import tqdm
 
         parts = [tqdm.format_interval(now - self._started)]
-        if len(self._moves) > 1:
+        times = [when for when, _ in self._moves]
+        longest_wait = max(map(operator.sub, times[1:], times), default=0)
+        if times and now - times[-1] > max(_SECONDS_OF_A_STALL, 5 * longest_wait):
+            parts.append(f"no progress for {tqdm.format_interval(now - times[-1])}")
+        elif len(times) > 1:
             # Work that was reused comes at once, before the first move, and so is not in the pace.
             since, before = self._moves[0]
             pace = (self._done - before) / (now - since)

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import PurePath
-from types import FrameType, FunctionType, ModuleType
+from types import FrameType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from cachepipe.keys import bytecode
@@ -109,11 +109,9 @@ def texts_in(functions: Iterable[FunctionType]) -> set[str]:
 
 class _TextFinder(pickle.Pickler):
     def __init__(self) -> None:
-        super().__init__(self, 5, buffer_callback=lambda _: None)
+        # As its own file it would be a cycle, and its memo would keep datasets open and unprunable.
+        super().__init__(SimpleNamespace(write=lambda _: None), 5, buffer_callback=lambda _: None)
         self.texts: set[str] = set()
-
-    def write(self, data: object) -> None:
-        """Only the texts are wanted."""
 
     def persistent_id(self, value: object) -> int | None:
         if isinstance(value, str | PurePath):

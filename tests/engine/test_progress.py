@@ -6,6 +6,7 @@ import json
 import re
 import sys
 import time
+import zipfile
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -74,6 +75,17 @@ def halves(folder):
     return Pipe([folder / "a", folder / "b"]).download().read_lines()
 
 
+def listed_members(folder):
+    """The first archive holds most of the members, and few of those that are listed."""
+    for name, numbers in {"a.zip": range(-2000, 100), "b.zip": range(100, 400)}.items():
+        with zipfile.ZipFile(folder / name, "w") as archive:
+            for number in numbers:
+                archive.writestr(str(number), "x")
+    (folder / "list").write_text("".join(f"{n}\n" for n in range(400)))
+    members = Pipe([folder / "a.zip", folder / "b.zip"]).download().extract()
+    return members.filter_by_manifest(cachepipe.Manifest(folder / "list"))
+
+
 PIPES = {
     "list": lambda _: Pipe(ROWS),
     "dataset": lambda _: Pipe(Pipe(ROWS).cache("parent")),
@@ -97,6 +109,18 @@ def test_the_total_is_known_and_each_row_counts(kind, tmp_path, measures):
 def test_a_filter_that_drops_every_row_moves_too(tmp_path, measures):
     done, total = progress_at(150, parquet(tmp_path), measures, "filter")
     assert total == pytest.approx(400) and done == pytest.approx(150, abs=1)
+
+
+@pytest.mark.parametrize("parallel", [False, 1])
+def test_a_manifest_tells_the_total(parallel, tmp_path, measures):
+    def step(member):
+        CALLS.append(member.name in ("50", "100") and measures["slow"]())
+        return member.name
+
+    pipe = listed_members(tmp_path).map(step, parallel=parallel, key="step")
+    cachepipe.warm(pipe.cache("slow"), jobs=1)
+    assert [CALLS[50][1], CALLS[100][1]] == [400, 400]
+    assert CALLS[100][0] == pytest.approx(100, abs=2)
 
 
 def test_a_file_that_can_be_read_only_once_has_no_total(server, measures):
@@ -142,15 +166,35 @@ def test_a_shard_shows_its_rows_while_a_worker_is_at_it(tmp_path, server, monkey
     cachepipe.warm(pipe.cache("shards"), jobs=2)
 
 
-def test_lines_tell_the_time_left_and_grow_rare(monkeypatch, capsys):
+@pytest.fixture
+def second(monkeypatch):
+    """Call it to let a second go by."""
     now, ticks = [0.0], []
     monkeypatch.setattr(progress.time, "monotonic", lambda: now[0])
     monkeypatch.setattr(progress, "every_tick", contextmanager(lambda f: iter([ticks.append(f)])))
+
+    def go_by():
+        now[0] += 1
+        ticks[0]()
+
+    return go_by
+
+
+@pytest.mark.parametrize("creep", [0, 0.001])
+def test_a_stall_is_called_one_and_has_no_time_left(creep, second, capsys):
+    with progress.meter("job", " rows", 100_000) as advance:
+        for step in [1] * 5 + [creep] * 100:
+            advance(step)
+            second()
+    last = capsys.readouterr().err.splitlines()[-1]
+    assert last == "cachepipe: job: 5 of 100,000 rows [01:42, no progress for 01:37]"
+
+
+def test_lines_tell_the_time_left_and_grow_rare(second, capsys):
     with progress.meter("job", " rows", 100_000, done=50_000) as advance:  # half was reused
         for _ in range(36_000):
-            now[0] += 1
             advance(1)
-            ticks[0]()
+            second()
     lines = capsys.readouterr().err.splitlines()
     assert lines[1] == "cachepipe: job: 50,012 of 100,000 rows [00:12, 13:53:08 left, 1.00 rows/s]"
     assert 100 < len(lines) < 200 and "\r" not in "".join(lines)

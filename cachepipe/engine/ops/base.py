@@ -55,6 +55,10 @@ class Op:
         """For progress: how many of its items are done, if not all. Another thread asks."""
         return None
 
+    def promised(self) -> int | None:
+        """For progress: how many items all sources together must give, if it knows. Any thread."""
+        return None
+
     def finish(self) -> None:
         """Make the checks that need the whole input. One shard is not the whole."""
 

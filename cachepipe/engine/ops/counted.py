@@ -34,7 +34,7 @@ class CountedOp(Op):
     def __init__(self, op: Op, stage: Stage | None, tally: Tally) -> None:
         self._op, self._tally, self._count = op, tally, tally[stage]
         self._pushed = 0
-        self._count.under_way = self.worked_on
+        self._count.under_way, self._count.promised = self.worked_on, op.promised
 
     def feeds(self, consumer: Consumer) -> None:
         self._op.feeds(consumer)
@@ -62,7 +62,8 @@ class CountedOp(Op):
         self._op.finish()
 
     def close(self) -> None:
-        self._count.under_way = None  # the op may hold the context, which holds the tally
+        # The op may hold the context, which holds the tally.
+        self._count.under_way = self._count.promised = None
         self._count.finished += self._pushed
         self._pushed = 0
         self._op.close()

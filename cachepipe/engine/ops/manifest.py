@@ -115,6 +115,10 @@ class _ManifestOp(Op):
         key = (members.extraction.id, "hashes")
         return self._context.session.once(key, lambda: hash_names(members.names()))
 
+    def promised(self) -> int | None:
+        is_loaded = self._loading.done() and not self._loading.exception()
+        return len(self._index) if is_loaded and self._node.missing == "error" else None
+
     def evidence(self) -> bytes:
         offered = np.sort(np.frombuffer(self._offered, _HASH))
         return self._checksum(self._lines_found()) + offered.tobytes()

@@ -1,14 +1,14 @@
 """How far a build has come, worked out from its tallies while it runs.
 
-Rows are counted where they enter the pipe: at its origin, or at the reader of its files. So a
-filter does not hold progress back. Each stage has finished some share of what it will be given, and
-the build's share is the mean of those, weighted by the stages' seconds.
+Rows are counted where they enter the pipe: at its origin, at its manifest, or at the reader of its
+files. So a filter does not hold progress back. Each stage has finished some share of what it will
+be given, and the build's share is the mean of those, weighted by the stages' seconds.
 """
 
 import contextlib
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,14 +39,15 @@ class _Estimate(NamedTuple):
 
 
 def _gives_the_rows(stage: Stage) -> bool:
-    return stage.reads_whole_files or stage.is_extraction or stage.takes_streams
+    opens_files = stage.reads_whole_files or stage.is_extraction or stage.takes_streams
+    return opens_files or stage.needs_evidence
 
 
 class PassProgress:
     """Call it for the rows that one pass has done, and their total."""
 
-    def __init__(self, chain: Chain, tally: Tally) -> None:
-        self._chain, self._tally = chain, tally
+    def __init__(self, chain: Chain, tally: Tally, *, is_of_shard: bool = False) -> None:
+        self._chain, self._tally, self._is_of_shard = chain, tally, is_of_shard
         self._input_counts: dict[Origin, int | None] = {}
 
     def __call__(self) -> Amount:
@@ -63,6 +64,8 @@ class PassProgress:
             count = self._tally[stage]
             share = min(count.done() / found.output, 1) if found.output else 0
             output = count.rows_out / share if share else None
+            if not self._is_of_shard and (ask := count.promised) and (promised := ask()):
+                output, share = promised, count.rows_out / promised
             if _gives_the_rows(stage):
                 found = _Estimate(count.rows_out, output, output).with_share(share, 0)
                 continue
@@ -102,11 +105,19 @@ class PassProgress:
 class ShardsProgress:
     """The same for a build by shards. Those under way leave their progress in `folder`."""
 
-    def __init__(self, chain: Chain, sources: Sequence[Wanted], folder: Path) -> None:
+    def __init__(
+        self,
+        chain: Chain,
+        sources: Sequence[Wanted],
+        folder: Path,
+        promises: Sequence[Callable[[], int | None]],  # one for each stage that gives evidence
+    ) -> None:
         self._sources, self._folder = sources, folder
         nodes: list[Node] = [chain.origin, *chain.stages]
         entrances = (n for n, stage in enumerate(chain.stages, 1) if _gives_the_rows(stage))
         self._entrance = max(entrances, default=0)
+        audited = (n for n, stage in enumerate(chain.stages, 1) if stage.gives_evidence)
+        self._promised = dict(zip(audited, promises, strict=True)).get(self._entrance)
         self._counts_files = not any(node.expands for node in nodes[: self._entrance + 1])
         self._finished: list[tuple[Wanted, int]] = []
         self._weighed = self._rows = 0  # of the finished shards that are summed up so far
@@ -126,6 +137,8 @@ class ShardsProgress:
             self._weighed, self._rows = self._weighed + 1, self._rows + rows
             self._weight += _weights(source)[by_size]
         done = self._rows + sum(each[0] for each in under_way)
+        if self._promised and (promised := self._promised()):
+            return done, promised
         known = [(total, weights[by_size]) for _, total, weights in under_way if total]
         weight = self._weight + sum(weight for _, weight in known)
         total = self._rows + sum(total for total, _ in known)
@@ -157,7 +170,8 @@ def reporting(folder: Path | None, source: Wanted, chain: Chain, tally: Tally) -
     if folder is None:
         yield
         return
-    path, measure = folder / f"{os.urandom(8).hex()}.progress", PassProgress(chain, tally)
+    path = folder / f"{os.urandom(8).hex()}.progress"
+    measure = PassProgress(chain, tally, is_of_shard=True)
     has_written = False
 
     def write() -> None:

@@ -26,6 +26,7 @@ class Count:
     # The rest is only for progress.
     finished: int = 0  # items that it was given, apart from those of `under_way`
     under_way: Callable[[], float] | None = None  # tells how many its op has worked on
+    promised: Callable[[], int | None] | None = None  # tells how many its op must give in all
     sources: int = 0  # how many an origin has begun
 
     def done(self) -> float:

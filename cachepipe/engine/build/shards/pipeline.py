@@ -38,7 +38,7 @@ def fill(
     nodes, rows = list(dataset.chain.walk()), 0
     with ExitStack() as stack:
         folder = stack.enter_context(dataset.store.staging(dataset.id.key)).folder
-        measure = ShardsProgress(dataset.chain, sources, folder)
+        measure = ShardsProgress(dataset.chain, sources, folder, [op.promised for op in auditors])
         stack.enter_context(progress.showing(job.target.name, " rows", measure))
         dispatcher = Dispatcher(replace(job, progress_folder=folder), sink, context, measure)
         shards = stack.enter_context(closing(_shards(sources, sink, dispatcher, context.fetcher)))

@@ -78,16 +78,16 @@ def has_changes(entry: Entry) -> bool:
 
 def _ancestors(dataset: BoundDataset) -> Iterator[tuple[Parent | None, BoundDataset]]:
     """Yield each once, in the order in which they are built."""
-    seen: set[Parent] = set()
+    return _above(dataset, set())
 
-    def above(child: BoundDataset) -> Iterator[tuple[Parent, BoundDataset]]:
-        for parent, bound in child.parents:
-            if parent not in seen:
-                seen.add(parent)
-                yield from above(bound)
-                yield parent, bound
 
-    return above(dataset)
+def _above(child: BoundDataset, seen: set[Parent]) -> Iterator[tuple[Parent, BoundDataset]]:
+    """As a closure it would be a cycle, which would keep the parents open and unprunable."""
+    for parent, bound in child.parents:
+        if parent not in seen:
+            seen.add(parent)
+            yield from _above(bound, seen)
+            yield parent, bound
 
 
 def _functions(dataset: BoundDataset) -> list[Function]:

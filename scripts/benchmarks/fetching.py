@@ -5,8 +5,8 @@ import shutil
 import socket
 import statistics
 import sys
-import tempfile
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
+from scripts.benchmarks import report
 from scripts.benchmarks.measure import CONTESTANTS, GUARDED, PROJECT, python_of, run
 from scripts.benchmarks.pairs import ratio, turns
 from tests.support.nginx import nginx
@@ -60,20 +61,19 @@ def serve(folder: Path, count: int, stack: ExitStack) -> list[str]:
     return list(map(url, range(count)))
 
 
-def measure(work: Path, scale: float = 1.0, rounds: int = ROUNDS, peer: str = "") -> Results:
+def measure(work: Path, scale: float = 1.0) -> Results:
     """Each figure is that of a whole program, with its imports and its workers."""
     (folder := work / "pictures").mkdir()
     table, output, script = work / "urls.parquet", work / "thumbs", CONTESTANTS / "fetching.py"
     ours = {"CACHEPIPE_ROOT": str(output), "PYTHONPATH": str(PROJECT)}
     theirs = GUARDED | {"NO_ALBUMENTATIONS_UPDATE": "1", "WANDB_MODE": "disabled"}
     results: Results = defaultdict(list)
-    answers = {}
+    answers, python = {}, python_of("img2dataset")  # so all have one OpenCV
     with ExitStack() as stack:
         pq.write_table(pa.table({"url": serve(folder, max(int(URLS * scale), 40), stack)}), table)
-        for name in turns(list(LABELS), rounds):
+        for name in turns(list(LABELS), ROUNDS):
             print(f"fetching: {name}", file=sys.stderr)
             is_peer = name == "img2dataset"
-            python = (peer or python_of("img2dataset")) if is_peer else sys.executable
             measured = run([python, script, name, table, output], theirs if is_peer else ours)
             results[f"{name} seconds"].append(measured.seconds)
             results[f"{name} cpu"].append(measured.cpu_seconds)
@@ -81,10 +81,23 @@ def measure(work: Path, scale: float = 1.0, rounds: int = ROUNDS, peer: str = ""
             shutil.rmtree(output)
     if answers["same"] != answers["img2dataset"] or answers["draft"][0] != answers["same"][0]:
         raise RuntimeError(f"They gave different rows: {answers}")
-    for name in turns(list(CALLS), rounds):
+    for name in turns(list(CALLS), ROUNDS):
         results[name].append(run([sys.executable, script, name], ours).result)
         shutil.rmtree(output)
     return dict(results)
+
+
+def headlines(results: Results) -> Iterator[report.Headline]:
+    median = {name: statistics.median(figures) for name, figures in results.items()}
+    for name, label in ("same", "the same OpenCV calls"), ("draft", "the manual's function"):
+        ours, theirs = median[f"{name} cpu"], median["img2dataset cpu"]
+        yield report.Headline(
+            f"Fetch and resize with {label}, CPU", ours, "img2dataset", theirs, 0.5
+        )
+    for name, label in CALLS.items():
+        yield report.Headline(
+            f"640 calls of 0.2 s {label}", median[name], "the calls alone", 2, 1.5
+        )
 
 
 def table(results: Results) -> str:
@@ -97,8 +110,3 @@ def table(results: Results) -> str:
     return "\n".join(
         [*lines, "", f"A build of 640 calls of 0.2 s, 64 at once, takes {' and '.join(calls)}."]
     )
-
-
-if __name__ == "__main__":  # the argument is a Python that has img2dataset
-    with tempfile.TemporaryDirectory() as scratch:
-        print(table(measure(Path(scratch), rounds=1, peer="".join(sys.argv[1:2]))))

@@ -38,7 +38,7 @@ _FATAL_NUMBERS = {errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EMFILE, errno.
 
 _HOW_TO_GO_ON = (
     "To leave out items that fail, pass max_errors=10 (a number) or max_errors=0.01 (a share) to "
-    ".cache or load."
+    ".cache or load, or --arg max_errors=10 to a command."
 )
 _NOT_BEFORE_ZIP = (
     "max_errors leaves out no item before zip, as the later ones would be paired wrongly. Zip "

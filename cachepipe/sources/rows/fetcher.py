@@ -44,9 +44,10 @@ class RowFetcher:
 
     def __call__(self, row: Any) -> dict[str, Any]:
         if not isinstance(row, Mapping):
+            name, url = ("row", "row[0]") if isinstance(row, tuple | list) else ("url", "url")
             raise TypeError(
                 f"fetch takes rows that are dicts, but was given a {type(row).__name__}. Make "
-                f"them with a map, such as lambda url: {{{self._column!r}: url}}."
+                f"them with a map, such as lambda {name}: {{{self._column!r}: {url}}}."
             )
         if self._column not in row:
             hint = did_you_mean(self._column, list(map(str, row)))

@@ -181,8 +181,9 @@ class Download(Origin):
         """Yield the source that each of the upstream chain's items names."""
         unpinned: dict[str, str] = {}
         for source in map(as_source, items):
-            note_use(source)
-            folder_source.note_use(source, store)
+            if observer.get():
+                note_use(source)
+                folder_source.note_use(source, store)
             # A mirror finds files by name, so it cannot tell two unpinned ones of one name apart.
             is_namesake = False
             if self.folder and not source.digest:

@@ -5,6 +5,8 @@ from collections.abc import Generator
 from contextlib import closing
 from pathlib import Path
 
+import xxhash
+
 from cachepipe.log import log
 from cachepipe.progress import Advance
 from cachepipe.remote.compression import inflated
@@ -15,6 +17,7 @@ from cachepipe.store.entry import RECORD
 
 _LARGEST_RECORD = 2**28
 _PLAIN_NAME, _CHECKSUM = re.compile(r"\w[\w.-]{0,100}"), re.compile("[0-9a-f]{32}")
+_last_large: dict[tuple[bytes, Path, EntryId], Entry] = {}
 
 
 def url_of(remote: str, entry_id: EntryId, name: str) -> str:
@@ -22,11 +25,26 @@ def url_of(remote: str, entry_id: EntryId, name: str) -> str:
 
 
 def checked_record(record: bytes, folder: Path, entry_id: EntryId) -> Entry:
+    """Choosing a build and streaming it each fetch its record, which may list 100,000 files.
+
+    So the last record of many files is kept, and parsed again only if its bytes differ.
+    """
+    asked = xxhash.xxh3_128_digest(record), folder, entry_id
+    if (listed := _last_large.get(asked)) is None:
+        listed = _with_plain_files(Entry.from_record(record, folder, entry_id))
+        if not listed.has_many_files:
+            return listed
+        _last_large.clear()
+        _last_large[asked] = listed
+    return listed._replace(files=dict(listed.files), meta=dict(listed.meta))
+
+
+def _with_plain_files(listed: Entry) -> Entry:
     """Its files' names and checksums become paths, so they must be plain."""
-    listed = Entry.from_record(record, folder, entry_id)
+    is_name, is_checksum = _PLAIN_NAME.fullmatch, _CHECKSUM.fullmatch
     for name, info in listed.files.items():
-        is_plain = _PLAIN_NAME.fullmatch(name) and name != RECORD
-        if not (is_plain and all(map(_CHECKSUM.fullmatch, {info.checksum, info.stored.checksum}))):
+        is_plain = is_name(name) and name != RECORD and is_checksum(info.checksum)
+        if not is_plain or not (info.stored is info or is_checksum(info.stored.checksum)):
             raise DamagedEntry(f"its record lists the file {name!r} wrongly")
     return listed
 

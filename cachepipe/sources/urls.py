@@ -42,7 +42,7 @@ def normalized(url: str | os.PathLike[str]) -> str:
 
 
 def is_local(url: str) -> bool:
-    return not _SCHEME.match(url)
+    return ":" not in url or not _SCHEME.match(url)
 
 
 def is_http(url: str) -> bool:

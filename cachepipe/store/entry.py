@@ -68,7 +68,7 @@ class CompressedInfo(FileInfo):
 
 
 def _listed(info: FileInfo) -> dict[str, Any]:
-    facts = info._asdict()
+    facts = {"size": info.size, "checksum": info.checksum}
     return facts if info.stored is info else facts | {COMPRESSED: info.stored._asdict()}
 
 
@@ -139,7 +139,9 @@ class Entry(NamedTuple):
         texts = [self.name, *(part for entry_id in self.inputs for part in entry_id)]
         return (
             all(isinstance(text, str) for text in texts)
-            and all(tuple(map(type, info)) == (int, str) for info in self.files.values())
+            and all(
+                type(size) is int and type(digits) is str for size, digits in self.files.values()
+            )
             and isinstance(self.created, int | float)
             and isinstance(self.meta, dict)
         )

@@ -15,7 +15,7 @@ import pytest
 
 import cachepipe
 from cachepipe import CachepipeError, CachepipeWarning, Dataset, Pipe
-from cachepipe.arrow import typed
+from cachepipe.arrow import infer
 from cachepipe.workers import shipping
 
 FINE = {"id": 1, "tags": [["Alder"]]}
@@ -124,7 +124,7 @@ def test_dicts_whose_keys_are_data_take_no_more_room_than_their_text():
 
 
 def test_rows_whose_own_keys_are_data_are_pointed_out_before_any_time_is_spent(monkeypatch):
-    monkeypatch.setattr("cachepipe.arrow.encode.infer", None)
+    monkeypatch.setattr("cachepipe.arrow.infer.infer", None)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         with pytest.raises(CachepipeWarning, match="The rows are dicts"):
@@ -160,8 +160,8 @@ def test_many_keys_that_all_rows_have_are_no_cause_for_a_warning():
 
 
 def test_a_map_type_never_makes_a_field_of_a_key(monkeypatch):
-    inferred, infer = [], typed.infer
-    monkeypatch.setattr(typed, "infer", lambda values: inferred.append(1) or infer(values))
+    inferred, real = [], infer.infer
+    monkeypatch.setattr(infer, "infer", lambda values: inferred.append(1) or real(values))
     rows = [*spans(range(1000)), {"doc": None}, {"doc": {"spans": None}}, {"doc": {"spans": {}}}]
     kind = pa.struct({"spans": pa.map_(pa.string(), pa.list_(pa.int8()))})
     assert list(Pipe(rows).cache("rows", schema={"doc": kind})) == rows

@@ -29,14 +29,16 @@ def unshared(item: Any) -> Any:
 def _copied(value: Any) -> Any:
     kind = type(value)
     if kind is dict:
-        if _SCALARS.issuperset(map(type, value.values())):
-            return value.copy()
-        return {k: v if type(v) in _SCALARS else _copied(v) for k, v in value.items()}
+        twin = value.copy()
+        for key, each in value.items():
+            if type(each) not in _SCALARS:
+                twin[key] = _copied(each)
+        return twin
     if kind is list or kind is tuple:
-        looked_at = value if len(value) <= _MOST_LOOKED_AT else (value[0], value[-1])
-        if _SCALARS.issuperset(map(type, looked_at)):
-            return value[:]
-        return kind([v if type(v) in _SCALARS else _copied(v) for v in value])
+        for each in value if len(value) <= _MOST_LOOKED_AT else (value[0], value[-1]):
+            if type(each) not in _SCALARS:
+                return kind([v if type(v) in _SCALARS else _copied(v) for v in value])
+        return value[:]
     if kind is np.ndarray:
         return value.copy("K") if value.flags.writeable else value
     if kind is set or kind is bytearray:

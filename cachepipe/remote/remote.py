@@ -9,17 +9,20 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from cachepipe import progress
 from cachepipe.errors import CachepipeError, warn
 from cachepipe.progress import Advance
 from cachepipe.remote import reading
-from cachepipe.remote.writing import Writer, writer_for
 from cachepipe.sources import urls
 from cachepipe.sources.net.transport import GaveUp, Refused, is_barred, is_offline
 from cachepipe.store import DamagedEntry, Entry, EntryId, FileInfo, Staging, Store
 from cachepipe.store.entry import RECORD
 from cachepipe.threads import map_in_threads
+
+if TYPE_CHECKING:
+    from cachepipe.remote.writing import Writer
 
 _FILES_AT_ONCE = 4
 
@@ -140,8 +143,10 @@ class Remote:
                 "that it serves."
             )
 
-    def writing(self) -> AbstractContextManager[Writer]:
+    def writing(self) -> "AbstractContextManager[Writer]":
         """Within this block, a remote that cannot be read or written is an error."""
+        from cachepipe.remote.writing import writer_for
+
         self.require_writable()
         return writer_for(self.url)
 

@@ -68,7 +68,7 @@ class Processes:
                         can_ship = False
                         warn(f"A parallel stage runs on one core, as pickling failed: {error}")
                     else:
-                        work = self._workers.submit(run_shipped, sent[0].data, sent[1].data)
+                        work = self._workers.submit(run_shipped, sent[0].data, sent[1].data, True)
                         return Delivery(work, *sent)
                 if not can_ship:
                     return _done_here(task, argument)
@@ -122,7 +122,7 @@ class _Team(Processes):
         def submit(argument: Any) -> Future[Any]:
             with refusing_unsendable():
                 sent = ship(argument)
-            work = self._workers.submit(run_shipped, shipped.data, sent.data)
+            work = self._workers.submit(run_shipped, shipped.data, sent.data, True)
             return Delivery(work, shipped, sent)
 
         return submit

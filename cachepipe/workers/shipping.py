@@ -5,6 +5,7 @@ so compute rows that the key does not describe.
 """
 
 import functools
+import gc
 import importlib
 import importlib.util
 import io
@@ -145,11 +146,15 @@ def _cached(fn: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(fn)
 
 
-def run_shipped(task: bytes, argument: bytes) -> bytes:
+def run_shipped(task: bytes, argument: bytes, is_our_process: bool = False) -> bytes:
     """Return the pickled result, or a pickled `Failure`."""
     classes: list[type] = []
     try:
-        (fn, first, surroundings), (value, second, own) = _task_of(task), _unpacked(argument)
+        is_first_task = not _task_of.cache_info().currsize
+        fn, first, surroundings = _task_of(task)
+        if is_our_process and is_first_task:
+            gc.freeze()  # loky collects every second, which would walk all that the task imported
+        value, second, own = _unpacked(argument)
         classes = first + second
 
         def work() -> bytes:

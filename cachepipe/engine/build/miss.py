@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from cachepipe.engine.build import into_cache, into_remote
-from cachepipe.engine.ops.read_place import TypesMisjudged
+from cachepipe.engine.ops.base import TypesMisjudged
 from cachepipe.engine.run import inputs
 from cachepipe.engine.run.bad_items import UntriedFailures
 from cachepipe.engine.run.session import Session

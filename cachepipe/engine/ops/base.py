@@ -38,6 +38,10 @@ _MODULES = {
 }
 
 
+class TypesMisjudged(Exception):
+    """A row does not fit the types that its file's start showed, so the build must start over."""
+
+
 class Op:
     """Turns the blocks that are pushed into it into others. It serves one pass."""
 

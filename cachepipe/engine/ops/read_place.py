@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, cast
 
 from cachepipe.arrow.declared import Declared
 from cachepipe.arrow.encode import with_shape, written_shape
-from cachepipe.engine.ops.base import Consumer, as_file, runs
+from cachepipe.engine.ops.base import Consumer, TypesMisjudged, as_file, runs
 from cachepipe.engine.ops.read import ReadOp
 from cachepipe.engine.run.bad_items import leave_out
 from cachepipe.engine.run.blocks import ArrowBlock, Block
@@ -109,10 +109,6 @@ class AsFoundOp(ReadOp):
                 f"No file has the column {name!r}. Check its spelling in `columns`, or load the "
                 "files without `columns` to see which they have."
             )
-
-
-class TypesMisjudged(Exception):
-    """A row does not fit the types that its file's start showed, so the build must start over."""
 
 
 class _Survey(NamedTuple):

@@ -2,7 +2,6 @@
 
 import importlib
 import pkgutil
-from pathlib import Path
 
 import pytest
 
@@ -26,13 +25,18 @@ NEVER_IN_A_HIT = """
 """
 
 
+@pytest.fixture(autouse=True)
+def text_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.txt").write_text("one")
+
+
 def loaded_by(code):
     return set(run_python(f"{code}\nimport sys; print(*sys.modules)").splitlines()[-1].split())
 
 
 @pytest.mark.parametrize("code", [OWN_PIPE, CATALOG], ids=["own", "catalog"])
 def test_a_first_warm_row_imports_nothing_that_only_builds(code):
-    Path("a.txt").write_text("one")
     assert "cachepipe.engine" in loaded_by(code)
     assert loaded_by(code) & set(NEVER_IN_A_HIT.split()) == set()
 
@@ -43,7 +47,6 @@ def test_help_imports_no_command_and_no_arrow():
 
 
 def test_a_build_imports_only_the_ops_of_its_stages():
-    Path("a.txt").write_text("one")
     loaded = loaded_by(OWN_PIPE)
     used = {name for name in base._MODULES if f"{ops.__name__}.{name}" in loaded}
     assert {"calls", "read"} <= used and not {"join", "manifest", "pack", "tokenize"} & used

@@ -42,6 +42,7 @@ PARTS = {
     "samples": 0.15,
     "streamed": 0.25,
     "jobs": 1,
+    "start_up": 1,
     "sweep": 0.25,
     "verbs": None,
     "cells": None,

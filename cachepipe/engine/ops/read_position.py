@@ -10,6 +10,7 @@ from typing import Any
 
 from cachepipe.errors import CachepipeError
 from cachepipe.extraction.members import StreamedMember
+from cachepipe.formats.chunks import count_of
 from cachepipe.formats.text.compressed import inflated
 from cachepipe.table.index import Index
 
@@ -47,7 +48,8 @@ class ReadPosition:
             lines, size, last = 0, 0, b"\n"
             with inflated(raw, self._file.name, self._file.size) as text:
                 while chunk := text.read(2**20):
-                    lines, size, last = lines + chunk.count(b"\n"), size + len(chunk), chunk[-1:]
+                    lines += count_of(ord("\n"), chunk)
+                    size, last = size + len(chunk), chunk[-1:]
                     if size >= _MOST_BYTES_COUNTED:
                         return float(lines * self._file.size / raw.tell())
             return lines + (last != b"\n")

@@ -32,7 +32,7 @@ class RayCluster:
         self.jobs = max(1, int(self._ray.cluster_resources().get("CPU", 0)))
         self._run = self._ray.remote(num_cpus=1)(_run_on_node)
 
-    def prepare(self, task: Callable[[Any], Any]) -> Submit:
+    def prepare(self, task: Callable[[Any], Any], left: object = None) -> Submit:
         try:
             shipped = ship_task(task)
         except (pickle.PicklingError, TypeError) as error:

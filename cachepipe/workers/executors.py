@@ -19,6 +19,7 @@ from cachepipe.workers.pool import Workers
 from cachepipe.workers.shipping import Delivery, run_shipped, ship, ship_task
 
 Submit = Callable[[Any], Future[Any]]
+SecondsLeft = Callable[[], float]
 
 _MOST_DEFAULT_JOBS = 16  # each worker holds about 100 MB, and by then the disk sets the pace
 _CGROUP = Path("/sys/fs/cgroup")
@@ -29,8 +30,11 @@ _CPU_SECONDS_OF_LARGE_INPUT = 0.5  # a slow network or a small file takes less
 class Executor(Protocol):
     jobs: int
 
-    def prepare(self, task: Callable[[Any], Any]) -> Submit:
-        """Return a function that starts `task` on one argument. `task` is pickled only once."""
+    def prepare(self, task: Callable[[Any], Any], left: SecondsLeft | None = None) -> Submit:
+        """Return a function that starts `task` on one argument. `task` is pickled only once.
+
+        `left` estimates how long the work that is not finished would take on one core.
+        """
 
     def standing_by(self) -> AbstractContextManager[None]:
         """Enter this while the first of a task's arguments is being made."""
@@ -49,10 +53,11 @@ class Processes:
         if multiprocessing.current_process().daemon:
             self.jobs = 1  # a DataLoader's worker may have no children
         self._patience = _SECONDS_BEFORE_WORKERS
+        self._grace = 2 * _SECONDS_BEFORE_WORKERS  # is given once, to work that is nearly done
         self._workers = Workers(self.jobs)
         self._lock = threading.RLock()
 
-    def prepare(self, task: Callable[[Any], Any]) -> Submit:
+    def prepare(self, task: Callable[[Any], Any], left: SecondsLeft | None = None) -> Submit:
         can_ship = self.jobs > 1
         shipped = functools.cache(lambda: ship_task(task))
 
@@ -72,13 +77,20 @@ class Processes:
                         return Delivery(work, *sent)
                 if not can_ship:
                     return _done_here(task, argument)
-                started = time.monotonic()
                 future = in_thread(task, argument)
-                wait([future], self._patience)
-                self._patience -= time.monotonic() - started
+                self._wait_for(future)
+                if self._patience <= 0 and left and left() < self._grace:
+                    # The work would end before workers had started.
+                    self._patience, self._grace = self._grace, 0
+                    self._wait_for(future)
                 return future
 
         return submit
+
+    def _wait_for(self, future: Future[Any]) -> None:
+        started = time.monotonic()
+        wait([future], self._patience)
+        self._patience -= time.monotonic() - started
 
     @contextmanager
     def standing_by(self) -> Iterator[None]:
@@ -115,7 +127,7 @@ class _Team(Processes):
             )
         self.jobs, self._workers = size, Workers(size, threads)
 
-    def prepare(self, task: Callable[[Any], Any]) -> Submit:
+    def prepare(self, task: Callable[[Any], Any], left: SecondsLeft | None = None) -> Submit:
         with refusing_unsendable():
             shipped = ship_task(task)
 

@@ -1,13 +1,16 @@
+import math
 import os
 import signal
 import threading
 import time
+from contextlib import closing
 
 import pytest
 
 import cachepipe
 from cachepipe import CachepipeError, Pipe
 from cachepipe.pipe.dataset import cached_of
+from cachepipe.workers import executors
 from tests.support.files import entries, run_python, tar_of
 
 
@@ -50,6 +53,30 @@ def test_long_work_goes_to_other_processes_and_comes_back_in_order():
     numbers, pids = zip(*dataset, strict=True)
     assert numbers == tuple(range(60))
     assert set(pids) - {os.getpid()}
+
+
+@pytest.mark.parametrize(("left", "moves"), [(0, False), (3600, True)])
+def test_work_that_is_nearly_done_starts_no_workers(monkeypatch, left, moves):
+    monkeypatch.setattr(executors, "_SECONDS_BEFORE_WORKERS", 60)
+    with closing(executors.Processes(2)) as cores:
+        cores._patience = 0.001
+        submit = cores.prepare(lambda n: slowly(os.getpid()), lambda: left)
+        pids = [submit(n).result() for n in range(3)]
+    assert pids[0] == os.getpid() and (pids[-1] != os.getpid()) == moves
+
+
+def test_a_first_stage_knows_how_much_work_is_left(monkeypatch):
+    prepare, estimates = executors.Processes.prepare, []
+
+    def spied(self, task, left=None):
+        submit = prepare(self, task, left)
+        return lambda argument: estimates.append(left()) or submit(argument)
+
+    monkeypatch.setattr(executors, "_SECONDS_BEFORE_WORKERS", 60)
+    monkeypatch.setattr(executors.Processes, "prepare", spied)
+    rows = cachepipe.Dataset.from_arrays(n=range(50))
+    assert len(Pipe(rows).map(sum, parallel=True).cache("sums")) == 50
+    assert estimates[0] == math.inf and 0 < estimates[-1] < math.inf
 
 
 @pytest.mark.slow

@@ -70,6 +70,13 @@ class Tally:
             count.seconds += seconds
             rows_in = rows_out
 
+    def items_for(self, stage: Node) -> int | None:
+        """Return how many items a stage will be given in all, if they are its origin's own."""
+        for chain in self._chain.chains() if self._chain else ():
+            if chain.stages and chain.stages[0] is stage and not chain.origin.expands:
+                return chain.origin.input_count()
+        return None
+
     def seconds(self, count: Count) -> float:
         """Return a count's seconds up to this moment. Any thread may ask."""
         return count.seconds + (perf_counter() - self._since if count is self._running else 0)

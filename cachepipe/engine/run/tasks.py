@@ -1,6 +1,7 @@
 """Cutting a stream of blocks into tasks for workers, and putting their results back in order."""
 
 import functools
+import math
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -104,6 +105,7 @@ class ParallelOp(Op):
         self._sent: deque[list[Block]] = deque()
         self._held: list[Block] = []  # for the next task
         self._held_items = self._held_bytes = 0
+        self._items_done, self._seconds = 0, 0.0  # of the tasks that have ended
         self._before_first_block = ExitStack()
         if self._executor:
             self._before_first_block.enter_context(self._executor.standing_by())
@@ -118,8 +120,14 @@ class ParallelOp(Op):
         own = watch and watch.only([each for stage in stages for each in stage.functions()])
         assert self._executor
         # All shards then send the same bytes, so a worker keeps the function and what it loaded.
-        submit = self._executor.prepare(functools.partial(_work, stages, own))
+        submit = self._executor.prepare(functools.partial(_work, stages, own), self._seconds_left)
         return lambda blocks: submit((to, blocks))
+
+    def _seconds_left(self) -> float:
+        total = self._context.tally.items_for(self._segment.stages[0])
+        if not total or not self._items_done:
+            return math.inf
+        return self._seconds * (total - self._items_done) / self._items_done
 
     def push(self, block: Block) -> Iterator[Block]:
         self._before_first_block.close()
@@ -171,6 +179,8 @@ class ParallelOp(Op):
             self._context.tally.add(self._segment.stages, result.items, result.counts)
             add_found(result.bad)
             self._sizer.learn(result.items, result.seconds)
+            self._items_done += result.items
+            self._seconds += result.seconds
             if not isinstance(result.output, Written):
                 yield from result.output
             elif self._writer:

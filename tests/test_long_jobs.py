@@ -74,7 +74,9 @@ class Job:
             self.run("killed", kill_at=len(calls) // 3)
         self.run("killed")
         whole, resumed = (Dataset.from_cache(name, root=root) for root in ("unbroken", "killed"))
-        assert (list(resumed), list(resumed.errors)) == (list(whole), list(whole.errors))
+        assert pa.table(resumed) == pa.table(whole)
+        for column in "stage", "where", "error":  # a message may hold an address
+            assert list(resumed.errors[column]) == list(whole.errors[column])
         assert resumed.info["key"] == whole.info["key"]
         return resumed, calls
 

@@ -106,6 +106,11 @@ def test_the_total_is_known_and_each_row_counts(kind, tmp_path, measures):
     assert total == pytest.approx(400) and done == pytest.approx(150, abs=1)
 
 
+def test_no_row_is_done_before_the_first_call_has_ended(measures, monkeypatch):
+    monkeypatch.setattr("cachepipe.engine.run.tally.perf_counter", lambda: 0)  # as in a worker
+    assert progress_at(1, Pipe(ROWS), measures) == (pytest.approx(0, abs=1.5), 400)
+
+
 def test_a_filter_that_drops_every_row_moves_too(tmp_path, measures):
     done, total = progress_at(150, parquet(tmp_path), measures, "filter")
     assert total == pytest.approx(400) and done == pytest.approx(150, abs=1)

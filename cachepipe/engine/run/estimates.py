@@ -71,7 +71,10 @@ class PassProgress:
                 continue
             if not stage.may_change_count or not (share or stage.expands):
                 output = found.output
-            found = found._replace(output=output).with_share(share, self._tally.seconds(count))
+            # A stage in workers has no seconds until a task ends, and must outweigh the origin.
+            found = found._replace(output=output).with_share(
+                share, self._tally.seconds(count) + 1e-5
+            )
         return found
 
     def _of_origin(self, origin: Origin) -> _Estimate:

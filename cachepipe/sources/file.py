@@ -9,11 +9,12 @@ import io
 import os
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from cachepipe.errors import CachepipeError
+from cachepipe.frozen import frozen_value
 from cachepipe.reads.digests import Stamp, stamp_of
 from cachepipe.reads.hooks import declared, note_path_asked
 from cachepipe.store import EntryId
@@ -39,7 +40,7 @@ class _ReadOnce(ExplainedFile):
         return super().readinto(buffer)
 
 
-@dataclass(frozen=True)
+@frozen_value
 class File:
     name: str
     size: int

@@ -187,7 +187,7 @@ def named_by_path(source: Source, path: str) -> Source:
 def as_source(item: object) -> Source:
     if isinstance(item, Source):
         return item
-    if isinstance(item, str | os.PathLike):
+    if isinstance(item, (str, os.PathLike)):  # making a union for each path is slow
         # The constructor's checks would take most of the time of a hit on a long list of paths.
         if plain := _PLAIN_PATH.fullmatch(text := os.fspath(item)):
             base = None if text[0] == "/" else os.getcwd()

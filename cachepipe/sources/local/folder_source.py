@@ -6,11 +6,12 @@ import os
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from cachepipe.errors import CachepipeError
+from cachepipe.frozen import frozen_value
 from cachepipe.reads.digests import Stamp
 from cachepipe.reads.hooks import declared, note_path_asked, observer
 from cachepipe.sources.digests import stand_in
@@ -33,7 +34,7 @@ class Contents(NamedTuple):
     lfs_pointers: set[str]  # by name
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Folder(File):
     """What `Pipe.download` gives for a folder. `size` is that of all its files."""
 

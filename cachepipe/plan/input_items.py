@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from cachepipe.arrow import features, labels
-from cachepipe.arrow.decode import batch_rows
-from cachepipe.arrow.json_exchange import holds_arrow_json, imported_array
+from cachepipe.arrow.json_exchange import holds_arrow_json
 from cachepipe.plan.item_replay import Replay, Unsteady
 from cachepipe.plan.nodes import Origin
 from cachepipe.plan.origins import Items
+from cachepipe.plan.table_rows import TableRows, is_data_frame
 from cachepipe.sources import Listing
 from cachepipe.sources.source import LocalSources
 
@@ -31,7 +31,6 @@ _STEADY = (
     LocalSources,
 )
 _ENDLESS = (itertools.count, itertools.cycle, itertools.repeat)
-_ROWS_AT_ONCE = 1024
 _DEEPEST_WRAPPER = 3
 
 
@@ -93,52 +92,6 @@ def as_items(given: Any) -> Iterable[Any]:
         return given
     is_one_shot = isinstance(given, Iterator) or _wraps_iterator(given, _DEEPEST_WRAPPER)
     return Replay(given) if is_one_shot else Unsteady(given)
-
-
-class TableRows:
-    """The rows of an Arrow table or a data frame, as dicts. A loop would give its columns."""
-
-    def __init__(self, table: Any) -> None:
-        self._table = table
-
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        table = self._table
-        if isinstance(table, pa.Table | pa.RecordBatch):
-            for batch in pa.table(table).to_batches(_ROWS_AT_ONCE):
-                yield from batch_rows(batch.replace_schema_metadata(None))
-        elif hasattr(table, "iter_rows"):  # Polars
-            yield from table.iter_rows(named=True)
-        else:
-            table = table.reset_index() if _has_named_index(table) else table
-            for start in range(0, len(table), _ROWS_AT_ONCE):
-                yield from _pandas_rows(table.iloc[start : start + _ROWS_AT_ONCE])
-
-    def by_column(self) -> pa.RecordBatch | list[dict[str, Any]]:
-        """Return a data frame's rows all at once, with numbers in their own types."""
-        from cachepipe.table.batch_columns import rows_of_columns
-
-        frame = self._table
-        if hasattr(frame, "iter_rows"):
-            pairs = zip(frame.columns, pa.table(frame).columns, strict=True)
-            return rows_of_columns({n: imported_array(a, n, "a data frame") for n, a in pairs})
-        frame = frame.reset_index() if _has_named_index(frame) else frame
-        return rows_of_columns({name: frame[name] for name in frame.columns})
-
-
-def _has_named_index(frame: Any) -> bool:
-    """Such an index is data, as after `set_index` or `groupby`."""
-    return all(name and name not in frame.columns for name in frame.index.names)
-
-
-def _pandas_rows(frame: Any) -> list[dict[str, Any]]:
-    """pandas marks a missing value with NaN, NaT or NA, even among text. All become None."""
-    rows: list[dict[str, Any]] = frame.astype(object).where(frame.notna(), None).to_dict("records")
-    return rows
-
-
-def is_data_frame(value: object) -> bool:
-    kind = type(value)
-    return hasattr(kind, "columns") and (hasattr(kind, "iloc") or hasattr(kind, "iter_rows"))
 
 
 def _holds_columns(mapping: Mapping[Any, Any]) -> bool:

@@ -12,6 +12,7 @@ from cachepipe.plan.bind import Binder, BoundDataset, Parent
 from cachepipe.plan.item_replay import Unsteady, in_chunks
 from cachepipe.plan.nodes import Chain, Origin, Scope, Stage, call_text
 from cachepipe.plan.stages import Extract
+from cachepipe.plan.table_rows import TableRows
 from cachepipe.reads.hooks import observer
 from cachepipe.sources import File, Listing, Source, Wanted, urls
 from cachepipe.sources.file import local_stamps
@@ -30,6 +31,7 @@ from cachepipe.tracebacks import function_name
 class Items(Origin):
     values: Iterable[Any]
     digest: str | None = None
+    batches: Sequence[Any] = ()  # a table's rows as Arrow, once it is bound, if they are plain
 
     def __cachepipe_key__(self) -> tuple[object, ...]:
         return ("items", self.digest)
@@ -47,6 +49,11 @@ class Items(Origin):
         return len(self.values) if isinstance(self.values, Sized) else None
 
     def bind(self, binder: Binder) -> Self:
+        if isinstance(self.values, TableRows) and (batches := self.values.as_arrow()):
+            from cachepipe.arrow.content import content_digest
+
+            schema = batches[0].schema.serialize().to_pybytes()
+            return replace(self, batches=batches, digest=key_of(schema, content_digest(batches)))
         fingerprint = Fingerprint()
         values = binder.listed(self.values) if isinstance(self.values, Listing) else self.values
         if isinstance(values, Unsteady):

@@ -9,6 +9,7 @@ from tqdm import tqdm
 
 from cachepipe import CachepipeError, Pipe
 from cachepipe.plan import item_replay
+from cachepipe.plan.table_rows import TableRows
 
 pytestmark = pytest.mark.filterwarnings("error::cachepipe.CachepipeWarning")
 
@@ -89,6 +90,50 @@ def test_a_table_gives_its_rows_as_dicts(make):
     ]
     assert repr(list(rows(3))) == repr(list(rows(3).cache("x"))) == repr(expected)
     assert rows(4).cache("x")[2]["n"] == 4
+
+
+COLUMNS = {
+    "plain": (pa.array([1, None, 3], pa.uint8()), True),
+    "floats": (pa.array([0.1, float("nan"), None], pa.float32()), True),
+    "text": (pa.array(["é", None, ""], pa.large_string()), True),
+    "bytes": (pa.array([b"a", b"", None]), True),
+    "flags": (pa.array([True, None, False]), True),
+    "lists": (pa.array([[1, None], None, []], pa.large_list(pa.int16())), True),
+    "dicts": (pa.array([{"a": [1.5], "b": None}, None, {"a": None, "b": "x"}]), True),
+    "none": (pa.nulls(3, pa.int64()), False),
+    "empty lists": (pa.array([[], [], None], pa.list_(pa.string())), False),
+    "huge": (pa.array([2**64 - 1, 0, 1], pa.uint64()), False),
+    "dates": (pa.array([0, 1, None], pa.date32()), False),
+    "coded": (pa.array(["a", "b", "a"]).dictionary_encode(), False),
+}
+
+
+@pytest.mark.parametrize("name", COLUMNS)
+@pytest.mark.parametrize("library", ["arrow", "pandas", "polars"])
+def test_a_table_is_stored_as_its_values_would_be(name, library):
+    column, stays_arrow = COLUMNS[name]
+    table = pa.table({"n": [0, 1, 2], "x": column})
+    given = table = pa.concat_tables([table[1:], table[:0], table])
+    if library == "pandas":
+        given = table.to_pandas().set_index("n")
+        if pa.types.is_nested(column.type):
+            given["x"] = table["x"].to_pylist()
+    elif library == "polars":
+        given = pytest.importorskip("polars").from_arrow(table)
+    if library != "pandas":
+        assert bool(TableRows(given).as_arrow()) == stays_arrow
+    ours, by_values = Pipe(given).cache("table"), Pipe(list(Pipe(given))).cache("values")
+    assert (repr(list(ours)), ours.schema) == (repr(list(by_values)), by_values.schema)
+
+
+def test_an_edit_of_a_frame_is_seen_and_its_cuts_are_not():
+    frame = pd.DataFrame({"n": [1, 2, 3], "text": pd.Series(["a", None, "c"], dtype=object)})
+    assert TableRows(frame).as_arrow() and len(Pipe(frame).cache("x")) == 3
+    table = pa.Table.from_pandas(frame)
+    assert Pipe(pa.concat_tables([table[:1], table[1:]])).cache("x").is_warm()
+    frame.loc[1, "text"] = "b"
+    assert Pipe(frame).cache("x")[1] == {"n": 2, "text": "b"}
+    assert Pipe(frame.rename(columns={"n": "m"})).cache("x")[1] == {"m": 2, "text": "b"}
 
 
 def test_a_dict_of_columns_is_refused_and_any_other_dict_is_not():

@@ -19,7 +19,7 @@ from cachepipe.engine.ops.columns import columns_of, fields_by_name
 from cachepipe.engine.run.blocks import Block, block_of
 from cachepipe.engine.run.item_locations import Trail
 from cachepipe.errors import CachepipeError
-from cachepipe.plan.input_items import TableRows, is_data_frame
+from cachepipe.plan.table_rows import TableRows, is_data_frame
 from cachepipe.plan.table_stages import MapBatches
 from cachepipe.reads.hooks import calls_user_code, watched
 from cachepipe.table.batch import Batch

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import Any
 
+from cachepipe.arrow.encode import as_read
 from cachepipe.engine.ops.base import OriginBlocks, runs
 from cachepipe.engine.peek import cold_views
 from cachepipe.engine.run import inputs
@@ -31,8 +32,11 @@ def _numbered(container: Container, all_rows: Iterable[Any]) -> Iterator[Block]:
 
 @runs(Items)
 def _items(node: Items, context: BuildContext) -> OriginBlocks:
-    items = map(unshared, inputs.listed(node.values, context))
-    yield from _numbered(Given("item"), Gatherer()(items))
+    if node.batches:
+        yield from _numbered(Given("item"), map(as_read, node.batches))
+    else:
+        items = map(unshared, inputs.listed(node.values, context))
+        yield from _numbered(Given("item"), Gatherer()(items))
 
 
 @runs(ArrowRows)

@@ -1,6 +1,7 @@
 """Many small local files, as a glob or a list of paths, share one record and few shards."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -62,6 +63,17 @@ def test_one_record_serves_and_an_edit_hashes_that_file_alone(sources, root, has
     os.remove("data/0/003.txt")
     assert list(rows(sources())) == [("000.txt", b"9\n9\n"), *ROWS[2:], ("new.txt", b"new")]
     assert hashed == ["000.txt", "new.txt"]
+
+
+def test_files_that_are_only_read_share_shards_sooner(monkeypatch, caplog):
+    monkeypatch.setattr(many_files, "_LEAST_BUNDLED", 10**6)
+    write("lines", {f"{n:03}.txt": b"%d\n" % n for n in range(80)})
+    lines = Pipe(Source.glob("lines/*")).download().read_lines()
+    with caplog.at_level("INFO", "cachepipe"):
+        assert list(lines.cache("read")) == [str(n) for n in range(80)]
+        assert status(lines.map(int, parallel=True).cache("mapped")) == "built"
+    read, mapped = map(int, re.findall(r"(\d+) to build", caplog.text))
+    assert read < 20 and mapped == 80
 
 
 def test_lists_a_glob_and_a_folder_share_what_was_hashed(root, hashed):  # noqa: F811

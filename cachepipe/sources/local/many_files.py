@@ -29,6 +29,7 @@ MANY = 32  # with fewer, each file has a record of its own, which any other pipe
 _MOST_DRAWN_AHEAD = 1024
 # From so many small files on, a shard holds a bundle of them. Below, each is parsed again alone.
 _LEAST_BUNDLED = 1024
+_LEAST_BUNDLED_IF_CHEAP = 64  # A reader takes less time over a small file than its shard does.
 _USUAL_BUNDLE_FILES, _MOST_BUNDLE_FILES = 256, 2048
 _USUAL_BUNDLE_BYTES = 4 * 2**20
 
@@ -104,7 +105,7 @@ def stamped_as_drawn(sources: Iterable[Wanted], store: Store) -> Generator[Wante
             ledger.save()
 
 
-def bundled(sources: Sequence[Wanted]) -> Sequence[Wanted]:
+def bundled(sources: Sequence[Wanted], *, is_cheap: bool) -> Sequence[Wanted]:
     """Replace runs of small local files by bundles, if there are so many that it pays.
 
     Whether a file ends its bundle depends on that file alone, so an edit or an insertion changes
@@ -113,7 +114,8 @@ def bundled(sources: Sequence[Wanted]) -> Sequence[Wanted]:
     if not isinstance(sources, ManySources):
         return sources
     sizes = [stamp[0] if stamp else LARGE_BYTES for stamp in sources.stamps]
-    if sum(size < LARGE_BYTES for size in sizes) < _LEAST_BUNDLED:
+    least = _LEAST_BUNDLED_IF_CHEAP if is_cheap else _LEAST_BUNDLED
+    if sum(size < LARGE_BYTES for size in sizes) < least:
         return sources
     cuts = [0]
     for at, (size, name, digest) in enumerate(

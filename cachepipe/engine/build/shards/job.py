@@ -100,7 +100,8 @@ class ShardJob:
     def pieces(self, dataset: BoundDataset) -> Sequence[Wanted]:
         """Return what each shard is made from: a source, or a bundle of small local files."""
         sources = self.download_of(dataset).resolved
-        return sources if self.download.extraction else bundled(sources)
+        only_reads = all(stage.reads_whole_files for stage in self.stages)
+        return sources if self.download.extraction else bundled(sources, is_cheap=only_reads)
 
     def auditors(self, context: BuildContext, stack: ExitStack) -> list[Op]:
         """Return an op for each stage that gives evidence, to judge that of the shards."""

@@ -9,7 +9,7 @@ use_environment() {
         echo "cachepipe needs Python 3.11 or later. Set PYTHON to one." >&2
         return 1
     fi
-    wanted=$({ echo "$project" "$@"; "$python" -V; cat "$project/pyproject.toml" "$project/scripts/constraints.txt"; } | cksum)
+    wanted=$({ echo "$project" "$@"; "$python" -V; sed '/^\[tool\./,$d' "$project/pyproject.toml"; cat "$project/scripts/constraints.txt"; } | cksum)
     if [ "$(cat "$folder/installed" 2>/dev/null)" != "$wanted" ]; then
         echo "Setting up $folder" >&2
         "$python" -m venv --clear "$folder"

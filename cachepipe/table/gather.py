@@ -142,10 +142,11 @@ class TextGather:
             ends = self._index.take(rows, 0)
             # Touching all the rows' ends at once lets the processor wait for their pages together.
             self._data.flat.take(ends)
-        memory = self._data.memory
+        # A list for each row would keep the garbage collector busy.
+        memory, pairs = self._data.memory, zip(*ends.T.tolist(), strict=True)
         if self._is_text:
-            return [str(memory[first : last + 1], "utf-8") for first, last in ends.tolist()]
-        return [memory[first : last + 1].tobytes() for first, last in ends.tolist()]
+            return [str(memory[first : last + 1], "utf-8") for first, last in pairs]
+        return [memory[first : last + 1].tobytes() for first, last in pairs]
 
     def _ends(self, rows: Array) -> Array:
         """Return the places of each row's first and last byte."""

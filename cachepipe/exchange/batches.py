@@ -118,7 +118,7 @@ def _as_they_come(view: View) -> Iterator[pa.RecordBatch]:
     is_mixed = len(runs) > len(view) // _LONG_RUN + 1 or view.streamed
     start = 0
     for piece in [view] if is_mixed or len(runs) == 1 else map(view.select, runs):
-        for cut in piece.stored_cuts() if len(piece) else ():
+        for cut in piece.arrow_cuts() if len(piece) else ():
             with rows_before(start):
                 batches = piece.batches(cut)
             start += len(cut)

@@ -286,7 +286,7 @@ class View:
         from cachepipe.arrow.schema import rows_before
 
         batches = []
-        for cut in self.stored_cuts() if len(self) else [range(0)]:
+        for cut in self.arrow_cuts() if len(self) else [range(0)]:
             with rows_before(cut.start):
                 batches += self.batches(cut)
         table = pa.Table.from_batches(batches := unified(batches))
@@ -340,6 +340,12 @@ class View:
         if (table := self.streamed) and len(self):
             return table.fetching_ahead(*self.by_file(), cuts)
         return iter(cuts)
+
+    def arrow_cuts(self) -> Iterator[range]:
+        """Cut rows that stay Arrow. Streamed ones come in small cuts, which span few files."""
+        if self.streamed:
+            return self.stored_cuts()
+        return self.stored_cuts(_COLUMN_CUT_BYTES, _COLUMN_CUT_ROWS)
 
     def stored_cuts(
         self, most_bytes: int = _CUT_BYTES, most_rows: int = _CUT_ROWS

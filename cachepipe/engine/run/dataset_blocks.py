@@ -120,7 +120,7 @@ class DatasetBlock(Block):
 
 
 def blocks_of(view: View, container: Container, node: Node) -> Iterator[Block]:
-    for run in view.stored_cuts():
+    for run in view.arrow_cuts():
         yield from _tried(view, run, container, node)
 
 

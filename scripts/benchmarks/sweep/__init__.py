@@ -1,8 +1,8 @@
 """Every verb through each interface, at small and large sizes, beside a plain program.
 
 A cell has cachepipe's CPU time, and its ratio to that of a few lines of pyarrow, NumPy or Python
-that give the same result. Where cachepipe builds, they hash their input files and write and sync an
-Arrow file, but keep no key, lock or record. Imports are timed only in commands. A gap, in bold, is
+that give the same result. Where cachepipe builds, they hash their input and write and sync an Arrow
+file, but keep no lock or record. Imports are timed only in commands. A gap, in bold, is
 a ratio over 3 that costs more than 30 ms.
 """
 

@@ -1,5 +1,6 @@
 """Timing a verb beside its yardstick, and what the yardsticks share."""
 
+import gc
 import hashlib
 import itertools
 import os
@@ -80,6 +81,7 @@ def _cpu_seconds() -> float:
 def timed(ours: Any, plain: Any, scratch: Scratch, label: str) -> list[float]:
     """Return each side's least time. A slow verb gets one round, and a quick one several."""
     times: list[list[float]] = [[], []]
+    gc.freeze()  # or whoever sets off a full collection pays for all the inputs and libraries
     while len(times[0]) < to_take(_ROUNDS) and sum(times[0]) < _ENOUGH_SECONDS:
         counts = []
         for side, its in zip((ours, plain), times, strict=True):

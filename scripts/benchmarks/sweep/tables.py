@@ -1,6 +1,8 @@
 """The verbs of `Dataset`, `Pipe`, `load` and the loaders, along rows and columns."""
 
+import hashlib
 import json
+import pickle
 import random
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -131,6 +133,10 @@ def _reads(ds: Dataset, table: pa.Table, scratch: Scratch) -> Iterator[Race]:
         ds.write(scratch.new(suffix))
         return len(ds)
 
+    def plain_frame() -> int:
+        nested = {f.name: table[f.name].to_pylist() for f in table.schema if f.type.num_fields}
+        return len(table.drop_columns(list(nested)).to_pandas().assign(**nested))
+
     def plain_parquet() -> int:
         pq.write_table(table, scratch.new())
         return len(table)
@@ -168,7 +174,7 @@ def _reads(ds: Dataset, table: pa.Table, scratch: Scratch) -> Iterator[Race]:
         lambda: len(ds.shuffle().to_arrow()),
         lambda: len(table.take(_shuffled(table))),
     )
-    yield "`to_pandas`", lambda: len(ds.to_pandas()), lambda: len(table.to_pandas())
+    yield "`to_pandas`", lambda: len(ds.to_pandas()), plain_frame
     yield "`write` to Parquet", partial(write, ".parquet"), plain_parquet
     yield "`write` to JSON Lines", partial(write, ".jsonl"), plain_lines
 
@@ -246,6 +252,10 @@ def _stages(ds: Dataset, table: pa.Table, scratch: Scratch) -> Iterator[Race]:
     def lengths(batch: Any) -> dict[str, Any]:
         return {"length": [len(text) for text in batch["text"]]}
 
+    def keyed(given: Any) -> int:
+        hashlib.sha256(pickle.dumps(given)).digest()
+        return stored(given)
+
     def plain_unique() -> int:
         firsts = table.select(["text", "id"]).group_by("text").aggregate([("id", "min")])
         return stored(table.take(np.sort(firsts["id_min"].to_numpy())))
@@ -261,8 +271,8 @@ def _stages(ds: Dataset, table: pa.Table, scratch: Scratch) -> Iterator[Race]:
         )
 
     rows = table.to_pylist()
-    yield "`Pipe` of a list", lambda: built(Pipe(rows)), lambda: stored(rows)
-    yield "`Pipe` of an Arrow table", lambda: built(Pipe(table)), lambda: stored(table)
+    yield "`Pipe` of a list", lambda: built(Pipe(rows)), partial(keyed, rows)
+    yield "`Pipe` of an Arrow table", lambda: built(Pipe(table)), partial(keyed, table)
     yield (
         "`Pipe.map`",
         lambda: built(Pipe(ds).map(_with_length)),

@@ -16,6 +16,8 @@ from cachepipe.table.index import Index
 from cachepipe.table.selection import check_columns
 from cachepipe.table.tables import Table
 
+_MANY_ROWS = 1024
+
 
 class Coding:
     """The number of each value of one column, and the names of those numbers."""
@@ -93,7 +95,13 @@ class CodedTable(Table):
         return self._stored.identity(), self._coding
 
     def _numbers(self, rows: Index) -> pa.Array:
-        return typed(self.values(rows)[0], pa.int64()) if len(rows) else pa.nulls(0, pa.int64())
+        if not len(rows):
+            return pa.nulls(0, pa.int64())
+        if len(rows) >= _MANY_ROWS and (stored := self._stored.arrow(rows)[0]).type == pa.string():
+            coded = stored.dictionary_encode()  # so that each distinct text is looked up once
+            numbers = self._coding.numbers_of(coded.dictionary.to_pylist())
+            return typed(numbers, pa.int64()).take(coded.indices)
+        return typed(self.values(rows)[0], pa.int64())
 
 
 @versioned("cachepipe.encode_labels", 1)

@@ -56,7 +56,7 @@ def whole_column(view: View, column: str) -> Any:
 
 def counts(view: View, column: str) -> dict[Any, int]:
     found: Counter[Any] = Counter()
-    for values, times in _counted_pieces(narrowed(view, column), column):
+    for values, times in counted_pieces(narrowed(view, column), column):
         if not {str, int, bytes}.issuperset(map(type, values)):
             values = [_as_key(value, column) for value in values]
         found.update(values if times is None else dict(zip(values, times, strict=True)))
@@ -65,7 +65,7 @@ def counts(view: View, column: str) -> dict[Any, int]:
     return {**dict(sorted(repeated, key=operator.itemgetter(1), reverse=True)), **found}
 
 
-def _counted_pieces(narrow: View, column: str) -> Iterator[tuple[list[Any], list[int] | None]]:
+def counted_pieces(narrow: View, column: str) -> Iterator[tuple[list[Any], list[int] | None]]:
     """Yield values. Where they are distinct, how often each was met comes with them."""
     import pyarrow.compute as pc
 

@@ -12,7 +12,7 @@ from cachepipe.arrow.labels import Name, names_in
 from cachepipe.arrow.passed_on import Slot
 from cachepipe.arrow.types import Array
 from cachepipe.table.coding import CodedTable, Coding
-from cachepipe.table.column_reads import columns_of
+from cachepipe.table.column_reads import columns_of, counted_pieces
 from cachepipe.table.composed import side_by_side
 from cachepipe.table.index import as_array
 from cachepipe.table.parts import Part, RowsOrBatch, Step
@@ -136,11 +136,8 @@ def check_numbered_alike(views: Sequence[View]) -> None:
 
 def _values_in(view: View, column: str) -> list[Any]:
     """Return the distinct values of a column, without None."""
-    narrow, found = view.only(column), dict[Any, None]()
-    for cut in narrow.stored_cuts():
-        values = narrow.take(cut)[column]
-        is_flat = isinstance(values, np.ndarray) and values.ndim == 1
-        values = np.unique(values).tolist() if is_flat else values
+    found: dict[Any, None] = {}
+    for values, _ in counted_pieces(view.only(column), column):
         if odd := [kind for kind in set(map(type, values)) if not issubclass(kind, Name | None)]:
             raise TypeError(
                 f"encode_labels numbers a column of text, numbers or booleans, but {column!r} "

@@ -17,6 +17,14 @@ def stored():
     return Pipe([{"n": n, "pet": pet} for n, pet in enumerate(PETS)]).cache("pets")
 
 
+def test_many_labels_are_numbered_at_once_as_they_are_one_by_one():
+    pets = Pipe([{"pet": pet} for pet in [*PETS, None] * 10]).cache("pets")
+    coded = pets.encode_labels("pet").shuffle()
+    assert coded.label_names("pet") == NAMES
+    assert list(coded["pet"]) == coded.to_arrow()["pet"].to_pylist() == [r["pet"] for r in coded]
+    assert list(pets.encode_labels("pet")["pet"]) == [*NUMBERS, None] * 10
+
+
 def in_many_files(monkeypatch):
     monkeypatch.setenv("CACHEPIPE_FILE_BYTES", "1")
     monkeypatch.setattr("cachepipe.store.entry.MANY_FILES", 64)

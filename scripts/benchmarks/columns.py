@@ -8,12 +8,14 @@ import shutil
 import statistics
 import sys
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from scripts.benchmarks import report
 from scripts.benchmarks.measure import CONTESTANTS, GUARDED, python_of, run
 from scripts.benchmarks.pairs import ratio, turns
 from scripts.benchmarks.stand_in import invented_lines
@@ -37,6 +39,14 @@ JOBS = {
     "join short": "`join` to a shuffled view, five short columns",
     "join long": "`join` to a shuffled view, 4 kB of text",
     "convert long": "`to_datasets()`, 4 kB of text",
+}
+# The highest ratio of our time to the fastest peer's that meets each target.
+TARGETS = {
+    "add to long": 0.5,
+    "index short": 0.25,
+    "sort score": 1,
+    "sort url": 1,
+    "count label": 1,
 }
 
 Results = dict[str, dict[str, list[float]]]
@@ -98,6 +108,14 @@ def measure(work: Path, scale: float = 1.0) -> Results:
     for tool in TOOLS:
         shutil.rmtree(work / tool)
     return results
+
+
+def headlines(results: Results) -> Iterator[report.Headline]:
+    for job, most in TARGETS.items():
+        figure = f"{job} wall"
+        times = {t: statistics.median(its[figure]) for t, its in results.items() if figure in its}
+        ours, label = times.pop("cachepipe"), f"{JOBS[job]}, for each row"
+        yield report.beside_fastest(label, ours, times, most)
 
 
 def table(results: Results) -> str:

@@ -25,7 +25,7 @@ class Shard:
     inputs: tuple[EntryId, ...]
     evidence: tuple[bytes, ...]  # from each op that gives any
     reads: dict[str, Any]  # as `Reads.as_json` gives them
-    counts: Counts | None = None  # of its origin and stages. Release 0.2.0 kept none
+    counts: Counts | None = None  # of its origin and stages. A stored index may lack them
     bad: tuple[BadItem, ...] = ()
     stands_alone: bool = True  # False if rows were left out as they did not fit other shards'
 

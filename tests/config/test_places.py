@@ -77,7 +77,9 @@ def test_several_splits_need_a_choice():
     with pytest.raises(CachepipeError, match=r"splits train, validation.*split='train'"):
         load("./corpus")
     with pytest.raises(CachepipeError, match="Did you mean 'validation'"):
-        load("./corpus", "dev")
+        load("./corpus", "val")
+    as_named, usual = load("./corpus", "dev"), load("./corpus", "validation")
+    assert as_named.info == usual.info and usual[0]["file"] == "dev.jsonl"
     with pytest.raises(ValueError, match="It has train, validation"):
         load("./corpus", "test")
     assert [ds[0]["file"] for ds in load("./corpus", ("validation", "train"))] == [

@@ -12,7 +12,7 @@ from cachepipe.config.places import kinds, media, names, options
 from cachepipe.config.places.card import defaults_among
 from cachepipe.config.places.contents import Contents, Place, place_at, place_of_list
 from cachepipe.config.places.layout import Layout, layout_of, paths_of
-from cachepipe.config.places.splits import KEYWORDS
+from cachepipe.config.places.splits import KEYWORDS, has_keyword
 from cachepipe.pipe import Dataset, Pipe
 from cachepipe.pipe.dataset import cached_of
 from cachepipe.pipe.pipe import with_stage
@@ -47,7 +47,8 @@ def function_of(written: str | list[str]) -> Callable[..., Any]:
         start, claim = names.name_of(first, suffix, store)
         together = list(layout.splits if urls.is_local(first) else found_as.values())
         result = {
-            name: maker.dataset(own, together, f"{start}/{name}") for name, own in found_as.items()
+            name: maker.dataset(own, together, f"{start}/{name if name == 'train' else own}")
+            for name, own in found_as.items()
         }
         for cached in filter(None, map(cached_of, result.values())):
             cached.claim_name(*claim)
@@ -156,6 +157,8 @@ def _split_called(name: str, contents: Contents, layout: Layout) -> str:
     if name == "train" and contents.is_spelled_out and len(contents.paths) == 1:
         return next(iter(layout.splits))  # `datasets` calls any one file's rows "train"
     meant = [split for split in layout.splits if str(name).lower() in KEYWORDS.get(split, ())]
+    if meant and all(has_keyword(path, name) for path in layout.splits[meant[0]]):
+        return meant[0]
     has = f"It has {kinds.listed(layout.splits, 100)}."
     hint = f"Did you mean {meant[0]!r}?" if meant else has
     raise PlaceError(f"{contents.shown} has no split {name!r}. {hint}")

@@ -65,6 +65,10 @@ def is_plainly_named(path: str) -> bool:
     return any(map(_is_plain, [*folders, name.partition(".")[0]]))
 
 
+def has_keyword(path: str, word: str) -> bool:
+    return any(word.lower() in _keywords_in(part) for part in path.split("/"))
+
+
 def below_split(folder: str) -> list[str]:
     """Return the parts of a folder's path after the one that names its split."""
     parts = folder.split("/")

@@ -37,7 +37,7 @@ PARTS = {
     "columns": 0.3,
     "tokens": 1,  # on less text, starting the workers takes most of the time
     "exports": 0.3,
-    "fetching": 0.4,
+    "fetching": 1,  # on fewer URLs, img2dataset mostly starts up
     "growth": 0.2,
     "samples": 0.15,
     "streamed": 0.25,

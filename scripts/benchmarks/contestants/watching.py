@@ -87,7 +87,9 @@ def main(folder, count):
     sentences, generator = Path("lines.txt").read_text().splitlines(), random.Random(0)
     lines = generator.choices(sentences, k=4000)
     results = defaultdict(list)
-    for name, fn in functions(lines, tokenizers.Tokenizer.from_file("tokenizer.json")).items():
+    for name, fn in functions(
+        lines, tokenizers.Tokenizer.from_file("tokenizer.json").compile()
+    ).items():
         time_calls(name, fn, lines, results)
     time_hits(int(count), results)
     print(json.dumps(results))

@@ -40,5 +40,7 @@ BRACE_SOURCES = Limit("CACHEPIPE_MAX_BRACE_SOURCES", 1_000_000, "sources")
 TIMEOUT = Limit("CACHEPIPE_TIMEOUT", 30, "seconds of silence from a server")
 FETCH_BYTES = Limit("CACHEPIPE_MAX_FETCH_BYTES", 64 * 2**20, "bytes in a file that a row names")
 FILE_BYTES = Limit("CACHEPIPE_FILE_BYTES", 64 * 2**20, "bytes")
+# About twenty times what it takes to record an item's result.
+REUSE_MICROSECONDS = Limit("CACHEPIPE_REUSE_MICROSECONDS", 400, "microseconds")
 
 DOWNLOADS_AT_ONCE = 8

@@ -149,6 +149,10 @@ def sized_by_kind(entries: Iterable[tuple[str, str, int]]) -> list[tuple[str, st
     rows = []
     for kind, group in itertools.groupby(sorted(entries), lambda entry: entry[0]):
         noun = "unfinished build" if kind == "unfinished" else kind.removesuffix("s")
+        if kind == "results":  # a long job leaves many, all under its name
+            for name, same in itertools.groupby(group, lambda entry: entry[1]):
+                rows.append((f"results for {name}", size(sum(entry[2] for entry in same))))
+            continue
         sizes = [(f"{noun} {name}", amount) for _, name, amount in group]
         if kind not in _NAMED_KINDS or (len(sizes) > _MOST_LISTED and kind != "datasets"):
             sizes = [(counted(len(sizes), noun), sum(amount for _, amount in sizes))]

@@ -19,7 +19,7 @@ from cachepipe.pipe.cached_dataset import CachedDataset
 from cachepipe.store import Store
 from cachepipe.store.sizes import bytes_in
 from cachepipe.store.upkeep import eviction, maintenance
-from cachepipe.store.upkeep.inventory import named_records
+from cachepipe.store.upkeep.inventory import named_records, results_records
 from cachepipe.store.upkeep.removal import Pruned
 
 _SECONDS = {"h": 3600, "d": 86_400, "w": 7 * 86_400}
@@ -180,4 +180,4 @@ def _known(datasets: list[CachedDataset | Stopped]) -> Iterator[CachedDataset]:
 
 
 def _names_in(store: Store) -> set[str]:
-    return {entry.name for entry in named_records(store)}
+    return {entry.name for entry in (*named_records(store), *results_records(store))}

@@ -10,6 +10,7 @@ from cachepipe.store.upkeep.inventory import (
     name_and_digits,
     named,
     named_records,
+    results_records,
 )
 
 
@@ -55,7 +56,7 @@ def as_stored(word: str, selection: Selection) -> list[str] | None:
         return None  # which is a wrong call
     lists = [splits] if colon else selection.splits
     names = [f"{folder}/{split.strip()}" for each in lists for split in each.split(",")] or [folder]
-    records = named_records(Store())
+    records = [*named_records(Store()), *results_records(Store())]
     are_held = [bool(named(records, each)) for each in names]
     if lookup.is_name(name, ()):
         return names if all(are_held) else None

@@ -54,6 +54,10 @@ class FolderMember(Member):
         return f"{self._extraction.top}/{self._row[1]}"
 
     @property
+    def _digest(self) -> str | None:
+        return self._row[3]
+
+    @property
     def _stamp(self) -> Stamp:
         return self._row[2]
 

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO, ClassVar, NoReturn
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from cachepipe.arrow.buffers import numbers_in, plain_strings
 from cachepipe.arrow.files import mapped, read_batches, removed
@@ -28,6 +29,7 @@ INDEX = "index.arrow"
 FILES = "files"
 
 LARGEST_OPENED_IN_MEMORY = 2**20
+_LARGEST_HASHED = 64 * 2**20
 
 _mappings: "weakref.WeakValueDictionary[object, pa.Buffer]" = weakref.WeakValueDictionary()
 
@@ -287,6 +289,22 @@ class _HeldMember(StreamedMember):
 def lasting(item: Any) -> Any:
     """Return the item, read into memory if it is a streamed member, which would soon expire."""
     return item._in_memory() if isinstance(item, StreamedMember) else item
+
+
+def content_digest(member: Member | StreamedMember) -> object:
+    """Identify a member by its own bytes, so that it outlasts a change to its neighbours."""
+    if digest := getattr(member, "_digest", None):
+        return digest
+    is_at_hand = isinstance(member, Member | _HeldMember)
+    if is_at_hand and (member.size or 0) <= _LARGEST_HASHED:
+        return xxhash.xxh3_128_digest(member.read())
+    return member.__cachepipe_key__()
+
+
+def location_of(member: Member | StreamedMember) -> str:
+    """Return the folder of a member's extraction, which any path that it gives begins with."""
+    has_paths = isinstance(member, Member) and not member._extraction.is_packed
+    return str(member._extraction.folder) if has_paths else ""  # type: ignore[union-attr]
 
 
 def _no_pointer(name: str, data: bytes) -> bytes:

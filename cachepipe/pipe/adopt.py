@@ -45,7 +45,7 @@ class Adoption:
         account = provenance.made_by(self._chain, self._dataset.target.declared, reads)
         if reason := next(self._objections(account), None):
             raise self._refusal(reason)
-        if program_state.has_changes(self._old):
+        if program_state.has_changes(self._old.meta):
             raise self._refusal("its functions changed the program, which only a build can record")
         if "errors" in self._old.meta:
             raise self._refusal("it left out bad items, which may no longer fail")

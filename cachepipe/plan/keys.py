@@ -90,6 +90,12 @@ def shard_family(
     return key_of("shards", name, download.extraction, spelled, settings, *stored)
 
 
+def run_key(name: str, stages: tuple[Stage, ...], state: object) -> str:
+    """Return all that decides what these stages make of an item, apart from the item."""
+    settings = [function.settings for stage in stages for function in stage.functions()]
+    return key_of("results", _ROWS_VERSION, name, stages, settings, state)
+
+
 def source_key(wanted: Wanted) -> str:
     """Return what tells a shard from the others of its family."""
     return key_of(*identity_of(wanted))

@@ -118,6 +118,10 @@ class Stage(Node):
     takes_arrow: ClassVar[bool] = False
     # Whether its scope is `ALL` by its nature, and not because a function may keep state.
     sees_whole_stream: ClassVar[bool] = False
+    # Whether what it makes of an item or a batch may be recorded, unless its function keeps state.
+    may_be_reused: ClassVar[bool] = False
+    # Whether the rows that it makes of a batch are numbered anew, and not as the batch's items.
+    renumbers: ClassVar[bool] = False
     # Whether `processes` and `calls_in_flight` hold for each node of a cluster, and not for all.
     spreads_on_cluster: ClassVar[bool] = False
 
@@ -126,6 +130,12 @@ class Stage(Node):
         """Whether it may give more or fewer items than it takes."""
         is_map = bool(self.functions()) and self.scope is not Scope.SOURCE
         return self.expands or self.drops_items or self.only_selects or not is_map
+
+    @property
+    def starts_a_run(self) -> bool:
+        """Whether its results may be worth recording. Cachepipe's own parsers are too quick."""
+        functions = self.functions()
+        return self.may_be_reused and not (functions and all(each.is_ours for each in functions))
 
     @property
     def gives_evidence(self) -> bool:

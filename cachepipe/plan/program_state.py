@@ -72,8 +72,8 @@ def note(name: str, chain: Chain, meta: dict[str, Any], changes: list[Any]) -> N
         meta[_FIELD] = meta.get(_FIELD, {}) | {_label(secret): state}
 
 
-def has_changes(entry: Entry) -> bool:
-    return any("changes" in state for state in entry.meta.get(_FIELD, {}).values())
+def has_changes(meta: dict[str, Any]) -> bool:
+    return any("changes" in state for state in meta.get(_FIELD, {}).values())
 
 
 def _ancestors(dataset: BoundDataset) -> Iterator[tuple[Parent | None, BoundDataset]]:

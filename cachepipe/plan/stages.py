@@ -63,6 +63,7 @@ class Call(Stage):
     concurrency: int | None = field(default=None, kw_only=True)
 
     method: ClassVar[str]  # its name in `Pipe`, and in the key
+    may_be_reused = True
 
     def __cachepipe_key__(self) -> tuple[object, ...]:
         return (self.method, self.function, *filter(None, [self.batch_size]))

@@ -35,7 +35,7 @@ class MapBatches(BatchedMap):
     arrow: bool
 
     method = "map_batches"
-    takes_arrow = True
+    takes_arrow = renumbers = True
     drops_items = True
 
     def __cachepipe_key__(self) -> tuple[object, ...]:

@@ -52,6 +52,7 @@ class Tokenize(Stage):
     max_length: int | None
 
     takes_arrow = True
+    may_be_reused = True
 
     def __cachepipe_key__(self) -> tuple[object, ...]:
         options = self.column, self.into, self.add_special_tokens, self.max_length

@@ -1,6 +1,6 @@
 """The calls that the rest of cachepipe makes for a watch. With no watch they do next to nothing."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextvars import ContextVar
 from types import CodeType
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
@@ -27,6 +27,12 @@ class Observer(Protocol):
     token: str  # names the build
     damage: Exception | None
     refuses_hash: bool
+    latest_item: int | None  # what a thread that has no context of ours is taken to work on
+    has_overlaps: bool  # whether several calls may be in flight
+
+    def end_item(self) -> None: ...
+
+    def take_stock(self, units: Collection[int]) -> None: ...
 
     def owns_this_thread(self) -> bool: ...
 
@@ -54,6 +60,8 @@ observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
 # The observer for which this context runs nothing but a user's function. The tasks and threads that
 # inherit it have no call site in their stacks.
 in_users_call: ContextVar[Observer | None] = ContextVar("in_users_call", default=None)
+# The number of the recorded item or batch that this context works on. See `uses.py`.
+item: ContextVar[int | None] = ContextVar("item", default=None)
 active: set[Observer] = set()  # in all threads
 _NOT_SET: Any = object()
 
@@ -80,6 +88,29 @@ def calls_user_code(fn: F) -> F:
 def enter_users_call() -> None:
     """Take all that this context opens from now on for the user's."""
     in_users_call.set(observer.get())
+
+
+def begin_item(unit: int | None) -> None:
+    item.set(unit)
+    if watching := observer.get():
+        watching.latest_item = unit
+
+
+def end_item() -> None:
+    if item.get() is not None and (watching := observer.get()):
+        watching.end_item()
+
+
+def begin_overlapping() -> None:
+    if watching := observer.get():
+        watching.has_overlaps = True
+
+
+def take_stock(units: Collection[int]) -> None:
+    """Add to the `Uses` of these finished items the files that this process may hold in memory."""
+    if units and (watching := observer.get()):
+        with declared():
+            watching.take_stock(units)
 
 
 def watched(fn: Callable[..., Any]) -> Callable[..., Any]:

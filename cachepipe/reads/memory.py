@@ -6,9 +6,13 @@ opened while they were made.
 
 import functools
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from cachepipe.reads.stack import Site
+from cachepipe.reads.uses import Use
+
+_MOST_KEPT_BY_A_LINE = 64
 
 # Files that may outlive a build, by working folder and by what holds them: a function's digest,
 # the name of a `functools.cache` function, or the table of imported modules.
@@ -22,6 +26,11 @@ class SoFar:
 
     held: dict[str, str] = field(default_factory=dict)  # by the user's code
     through_library: dict[Site, dict[str, str]] = field(default_factory=dict)
+    # What a library opened without being given its name, such as its own model.
+    unnamed: dict[Site, dict[str, str]] = field(default_factory=dict)
+    unowned: dict[str, str] = field(default_factory=dict)  # read for no one item
+    sources: set[Use] = field(default_factory=set)  # the files of local sources that are held
+    has_called: bool = False  # whether the call of a recorded item has ended
     state: object = None  # of the functions, once it has changed
     unchecked: dict[str, str] = field(default_factory=dict)  # read since the state was looked at
     running: dict[int, dict[str, str]] = field(default_factory=dict)  # read by unfinished tasks
@@ -41,8 +50,19 @@ class SoFar:
             self.through_library.setdefault(site, {}).update(files)
 
     def forget(self, path: str) -> None:
-        for files in (self.held, *self.through_library.copy().values()):
+        for files in (self.held, self.unowned, *self._by_site()):
             files.pop(path, None)
+
+    def _by_site(self) -> list[dict[str, str]]:
+        return [*self.through_library.copy().values(), *self.unnamed.copy().values()]
+
+    def beside_an_items_own(self, sites_used: Iterable[Site]) -> dict[str, str]:
+        """Like `in_memory`, for one item. A line that has opened very many files keeps none."""
+        unused = map(self.through_library.get, self.through_library.copy().keys() - set(sites_used))
+        kept: dict[str, str] = {}
+        for files in (*unused, *self.unnamed.copy().values()):
+            kept |= files if files and len(files) <= _MOST_KEPT_BY_A_LINE else {}
+        return kept | self.unowned | self.held | self.unchecked
 
     def in_memory(self, sites_used: set[Site]) -> dict[str, str]:
         """Return the files that rows may depend on without having opened them.

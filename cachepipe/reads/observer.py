@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
 
@@ -29,7 +29,8 @@ from cachepipe.reads.hooks import Mode, Naming
 from cachepipe.reads.ignored import is_ignored
 from cachepipe.reads.memory import SoFar, so_far_in
 from cachepipe.reads.record import Reads
-from cachepipe.reads.stack import Caller, caller_of, child_in, works_for
+from cachepipe.reads.stack import Caller, Site, caller_of, child_in, works_for
+from cachepipe.reads.uses import CACHE_PATH, FILE, LOCAL_PATH, SOURCE, Use
 
 _SLOW_CHECK_SECONDS = 0.1
 
@@ -101,6 +102,10 @@ class Observer:
         self.refuses_hash = any(each.refuses_hash for each in watch.functions)
         self.damage: Exception | None = None  # ends the build, even if a function catches it
         self._own: dict[str, str] = {}
+        self._unsettled: dict[str, str] = {}  # those of them that no finished item accounts for
+        self._sources_unchecked: set[Use] = set()
+        self.latest_item: int | None = None
+        self.has_overlaps = False
         self._walked: set[str] = set()
         self._declared: set[str] = set()
         self._declared_folders: set[str] = set()
@@ -111,7 +116,7 @@ class Observer:
             self._so_far.take_in(earlier)
 
     def start(self) -> None:
-        self._so_far.running[id(self)] = self._own
+        self._so_far.running[id(self)] = self._unsettled
         twins = self._watch.twins
         twins.swap_in()
         # Without its source, a function is taken to read the files whose names it holds.
@@ -139,6 +144,8 @@ class Observer:
             self._note_holders(path, digest, caller)
 
     def path_asked(self, path: str, is_in_cache: bool, folder: str | None) -> None:
+        if (item := self._item()) is not None:
+            self._reads.uses.add(item, Use(CACHE_PATH if is_in_cache else LOCAL_PATH, path))
         if is_in_cache:
             self._reads.has_cache_paths = True
         else:
@@ -235,7 +242,7 @@ class Observer:
         if not paths or (caller := caller or self._caller()) is None or caller.is_import:
             return None
         caller = caller._replace(
-            may_be_kept=True, is_guarded=caller.is_guarded or naming.is_lenient
+            may_be_kept=True, is_named=True, is_guarded=caller.is_guarded or naming.is_lenient
         )
         is_reader = callees.is_reader(naming.callee)
         stamps: dict[str, Stamp | None] = {}
@@ -277,19 +284,46 @@ class Observer:
 
     def _caller(self) -> Caller | None:
         is_users = hooks.observer.get() is not self or hooks.in_users_call.get() is self
-        return caller_of(sys._getframe(), is_users_thread=is_users)
+        caller = caller_of(sys._getframe(), is_users_thread=is_users)
+        return caller and caller._replace(item=self._item())
+
+    def _item(self) -> int | None:
+        if hooks.observer.get() is self:
+            return hooks.item.get()
+        return None if self.has_overlaps else self.latest_item
 
     def _is_left_out(self, path: str, mode: Mode = "read") -> bool:
         absolute = os.path.abspath(path)
-        if absolute in self._declared or absolute in self._reads.written or is_ignored(absolute):
+        if absolute in self._reads.written or is_ignored(absolute):
             return True
-        if mode != "read" or path.endswith("/"):
-            return False
         # A source's digest covers the files in it, such as the label beside an image.
-        return any(
-            absolute.startswith(folder) and "/." not in absolute[len(folder) - 1 :]
-            for folder in self._declared_folders
+        is_of_source = absolute in self._declared or (
+            mode == "read"
+            and not path.endswith("/")
+            and any(
+                absolute.startswith(folder) and "/." not in absolute[len(folder) - 1 :]
+                for folder in self._declared_folders
+            )
         )
+        if is_of_source and (self.has_overlaps or self.latest_item is not None):
+            self._note_source(absolute)
+        return is_of_source
+
+    def _note_source(self, path: str) -> None:
+        """The dataset's key covers this file, but an item's own digest may not."""
+        uses, item = self._reads.uses, self._item()
+        if item is not None and Use(LOCAL_PATH, path) in uses.by_item.get(item, ()):
+            return
+        if (caller := self._caller()) is None:
+            return
+        digest = digests.digest_of(path, waits=False)
+        use = Use(SOURCE, path, digest) if digest else Use(SOURCE, path + PRESENCE, "folder")
+        # The first item to need a list of labels may keep it for all.
+        if item is None or not self._cached.isdisjoint(caller.functions):
+            self._so_far.sources.add(use)
+        else:
+            uses.add(item, use)
+            self._sources_unchecked.add(use)
 
     def _is_users(self, path: str, caller: Caller) -> bool:
         """Whether a library looks at the user's data, and not for plugins or in its own caches."""
@@ -322,8 +356,22 @@ class Observer:
                 if digests.stamp_of(absolute)[2] < self._watch.started:
                     reads.older_than_build.add(absolute)
         self._note_holders(path, digest, caller)
+        self._note_use(path, digest, caller)
         if caller.is_guarded and not path.endswith(PRESENCE) and digest != ABSENT:
             self._record(path.rstrip("/") + PRESENCE, mode, caller)
+
+    def _note_use(self, path: str, digest: str, caller: Caller) -> None:
+        so_far, absolute = self._so_far, os.path.abspath(path)
+        self._unsettled[path] = self._own[path]
+        is_walked = any(absolute.startswith(f"{os.path.abspath(top)}/") for top in self._walked)
+        is_stray = caller.item is None and hooks.observer.get() is not self
+        if is_walked or is_stray or caller.site == Caller.unknown().site:
+            so_far.unowned[path] = digest
+        elif caller.item is not None:
+            site = caller.site if caller.may_be_kept else None
+            self._reads.uses.add(caller.item, Use(FILE, path, digest), site)
+        if caller.may_be_kept and not caller.is_named and absolute not in _thread.named:
+            so_far.unnamed.setdefault(caller.site, {})[path] = digest
 
     def _note_holders(self, path: str, digest: str, caller: Caller) -> None:
         holders = [name for name in caller.functions if name in self._cached]
@@ -338,23 +386,58 @@ class Observer:
         if caller.may_be_kept:
             self._reads.library_sites.add(caller.site)
 
+    def end_item(self) -> None:
+        """Tell at once what the first call loaded from what later ones read for themselves."""
+        if not self._so_far.has_called:
+            with hooks.declared():
+                self._look_at_state()
+            self._so_far.has_called = True
+
+    def take_stock(self, units: Collection[int]) -> None:
+        uses = self._reads.uses
+        _quietly(self._settle_children)()
+        if self._spelled:
+            self._after(self._spelled, False)
+        self._look_at_state()
+        everyones = self._from_earlier_builds() | self._watch.handles
+        by_sites: dict[frozenset[Site], frozenset[Use]] = {}
+        for unit in units:
+            if (sites := frozenset(uses.sites.get(unit, ()))) not in by_sites:
+                with memory.lock:
+                    files = everyones | self._so_far.beside_an_items_own(sites)
+                kept = (Use(FILE, *pair) for pair in files.items())
+                by_sites[sites] = frozenset({*kept, *self._so_far.sources})
+            uses.share(unit, by_sites[sites])
+            for use in tuple(uses.by_item.get(unit, ())):
+                self._unsettled.pop(use.path, None)
+                self._sources_unchecked.discard(use)
+
+    def _look_at_state(self) -> None:
+        so_far = self._so_far
+        with memory.lock:
+            # A shard in another thread may have loaded what this one used.
+            for files in so_far.running.copy().values():
+                so_far.unchecked |= {p: d for p, d in files.copy().items() if p not in so_far.held}
+            self._check_what_is_held()
+
+    def _from_earlier_builds(self) -> dict[str, str]:
+        earlier: dict[str, str] = {}
+        for holder in (*(each.digest for each in self._watch.functions), *sorted(self._cached)):
+            earlier |= memory.by_holder.get((self._folder, holder), {})
+        return earlier
+
     def finish(self) -> None:
         """Take over the files that this process may still hold in memory."""
-        reads, so_far, functions = self._reads, self._so_far, self._watch.functions
+        reads, so_far = self._reads, self._so_far
         _quietly(self._settle_children)(is_last=True)
         if self._spelled:
             self._after(self._spelled, False)
         self._forget_scratch_files()
         with memory.lock:
-            # A shard in another thread may have loaded what this one used.
-            for files in so_far.running.copy().values():
-                so_far.unchecked |= {p: d for p, d in files.copy().items() if p not in so_far.held}
+            self._look_at_state()
             so_far.running.pop(id(self), None)
-            self._check_what_is_held()
             in_memory = so_far.in_memory(reads.library_sites)
-        earlier: dict[str, str] = {}
-        for holder in (*(function.digest for function in functions), *sorted(self._cached)):
-            earlier |= memory.by_holder.get((self._folder, holder), {})
+        earlier = self._from_earlier_builds()
         reads.remembered.update(map(os.path.abspath, earlier.keys() - reads.files.keys()))
         reads.older_than_build.update(map(os.path.abspath, self._watch.handles))
         held = earlier | self._watch.handles | in_memory
@@ -373,6 +456,7 @@ class Observer:
                 and not os.path.exists(absolute)
             ):
                 del self._own[path], reads.files[path]
+                self._unsettled.pop(path, None)
                 self._so_far.forget(path)
 
     def _check_what_is_held(self) -> None:
@@ -382,13 +466,17 @@ class Observer:
         """
         so_far, started = self._so_far, time.thread_time()
         keyed = [function for function in self._watch.functions if function.key is not None]
-        if not so_far.unchecked or (time.monotonic() < so_far.next_check and not keyed):
+        sources = self._sources_unchecked.copy()
+        if not sources and (
+            not so_far.unchecked or (time.monotonic() < so_far.next_check and not keyed)
+        ):
             return
         files, so_far.unchecked, before = so_far.unchecked, {}, so_far.state
         if before is not None or self._watch.has_changed_state():
             so_far.state = [function.state_digest() for function in self._watch.functions]
         if so_far.state != before:
             so_far.held.update(files)
+            so_far.sources |= sources
             for function in keyed:  # what the others loaded enters their next key
                 memory.by_holder.setdefault((self._folder, function.digest), {}).update(files)
         # One check may be slow for its imports, or for a garbage collection.

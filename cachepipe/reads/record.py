@@ -16,6 +16,7 @@ from cachepipe.reads.digests import (
     stamps_of,
 )
 from cachepipe.reads.ledger import Ledger
+from cachepipe.reads.uses import Uses
 
 MOST_BUILDS = 16  # how many builds of one plain key are listed, in a cache and in a remote
 _MOST_LISTED = 1024
@@ -46,6 +47,7 @@ class Reads:
     missed: set[str] = field(default_factory=set)  # looked for in vain
     remembered: set[str] = field(default_factory=set)  # modules, and what earlier builds loaded
     library_sites: set[tuple[str, int | None]] = field(default_factory=set)  # see `memory.SoFar`
+    uses: Uses = field(default_factory=Uses, compare=False)
 
     def add(self, path: str, digest: str) -> None:
         """A file that was read with two contents gets a digest that no file has."""
@@ -65,6 +67,7 @@ class Reads:
         self.missed |= other.missed
         self.remembered |= other.remembered
         self.library_sites |= other.library_sites
+        self.uses.update(other.uses)
 
     def without(self, paths: set[str]) -> "Reads":
         """Leave out these absolute paths and what the build wrote.

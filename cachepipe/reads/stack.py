@@ -30,6 +30,8 @@ class Caller(NamedTuple):
     is_guarded: bool  # whether the code may go on if the file is missing
     site: Site  # the user's line that led to it
     functions: list[str]  # the names of the user's functions that are running
+    is_named: bool = False  # whether the user's code gave a library this very path
+    item: int | None = None  # the recorded item that it works on
 
     @classmethod
     def unknown(cls) -> "Caller":

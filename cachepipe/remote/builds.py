@@ -8,6 +8,7 @@ from cachepipe.remote.remote import Remote
 from cachepipe.sources import Source, urls
 from cachepipe.sources.net.transport import is_barred
 from cachepipe.store import FORMAT_VERSION, DamagedEntry, Entry, EntryId, Store
+from cachepipe.store.entry import Kind
 from cachepipe.store.store import is_key
 from cachepipe.threads import map_in_threads
 
@@ -18,7 +19,7 @@ class CannotList(CachepipeError):
     """The remote gives only the files that are asked for by name."""
 
 
-def listed_keys(remote: Remote) -> list[str]:
+def listed_keys(remote: Remote, kind: Kind = "datasets") -> list[str]:
     """Return the keys of its datasets, and of pushes that have not ended."""
     if is_barred(remote.url):
         raise CachepipeError(f"Cannot list {remote}, as CACHEPIPE_OFFLINE is set. Unset it.")
@@ -30,7 +31,7 @@ def listed_keys(remote: Remote) -> list[str]:
     try:
         filesystem, path = filesystems.opened_afresh(top)
         try:
-            names = filesystem.ls(f"{path.rstrip('/')}/v{FORMAT_VERSION}/datasets", detail=False)
+            names = filesystem.ls(f"{path.rstrip('/')}/v{FORMAT_VERSION}/{kind}", detail=False)
         except FileNotFoundError:
             # A bucket has no empty folders, so only the bucket itself must be there.
             filesystem.ls(path if urls.is_local(remote.url) else path.partition("/")[0])
@@ -38,8 +39,7 @@ def listed_keys(remote: Remote) -> list[str]:
     except Exception as error:  # each file system has errors of its own
         reason = "not found" if isinstance(error, FileNotFoundError) else None
         reason = reason or filesystems.reason_for(error, top).rstrip(".")
-        kind = CannotList if isinstance(error, PermissionError) else CachepipeError
-        raise kind(
+        raise (CannotList if isinstance(error, PermissionError) else CachepipeError)(
             f"Cannot list the remote cache {remote}: {reason}. Check CACHEPIPE_REMOTE, the "
             "credentials and the permissions."
         ) from None

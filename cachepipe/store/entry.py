@@ -26,6 +26,7 @@ Kind = Literal[
     "manifests",
     "selections",
     "shards",
+    "results",
     "datasets",
     "references",
     "streamed",

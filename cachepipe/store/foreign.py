@@ -19,7 +19,8 @@ from cachepipe.store.staging import CacheWriteError
 # What an entry may hold without a record that lists it. Hidden files are the system's, as on NFS.
 _OUR_NAME = regex(
     r"""
-      (record|dataset|stamps|digests|files|shards-\w+)\.json | (members|shards)\.bin
+      (record|dataset|stamps|digests|files|shards-\w+)\.json
+    | (members|shards|results-\w+|table|values)\.bin
     | (rows|rows-[0-9a-f-]+|index|names|selection)\.arrow | file | files | rows | notes | lock
     | \.nfs\w+ | \.fuse_hidden\w+ | \.DS_Store | \._.+
     """,

@@ -98,7 +98,8 @@ class RowWriter:
         self.columns_if_empty: pa.RecordBatch | None = None  # a batch with no rows
         # If it is set, a row that does not fit those before it is given to this, and not stored.
         self.leave_out: Callable[[RowConflict], None] | None = None
-        self._encoded = self._left_out = 0
+        self.left_out: list[int] = []  # their numbers among the rows that were offered
+        self._encoded = 0
         self._items = KnownRows([], None, {})  # not encoded yet
         self._items_bytes = 0
         self._usual: _Usual | None = None
@@ -110,6 +111,10 @@ class RowWriter:
     def rows(self) -> int:
         return self._encoded + len(self._items)
 
+    @property
+    def offered(self) -> int:
+        return self.rows + len(self.left_out)
+
     def add(self, rows: list[Any] | pa.RecordBatch, where: Where | None = None) -> None:
         """`where` names the file and line that a row came from, by its index in `rows`."""
         checkpoint()
@@ -120,7 +125,7 @@ class RowWriter:
         if not is_alike or not isinstance(rows, list):
             self.encode_held()
             self._items = KnownRows([], *known)
-        first = self.rows + self._left_out
+        first = self.offered
         self._locations.add(range(first, first + count), where)
         if isinstance(rows, list):
             self._items += rows
@@ -142,7 +147,7 @@ class RowWriter:
             may_cut = READ_KEY in (schema.metadata or ())
             self._store_rows(given, may_cut=may_cut)
             stored: pa.Schema | None = self.type.schema
-            if stored is not None and same_fields(schema, stored) and not self._left_out:
+            if stored is not None and same_fields(schema, stored) and not self.left_out:
                 self._usual = _Usual(schema, self.type, stored.metadata, may_cut)
         self._locations.forget_old()
 
@@ -192,8 +197,7 @@ class RowWriter:
                 if len(piece) > 1:
                     pending += reversed(_halves(piece))
                     continue
-                row = self._encoded + self._left_out
-                self._left_out += 1
+                self.left_out.append(row := self._encoded + len(self.left_out))
                 self.leave_out(conflict.shifted(row - conflict.row).at(self._locations.name(row)))
 
     def _with_a_column(self, rows: KnownRows | pa.RecordBatch) -> KnownRows | pa.RecordBatch:

@@ -64,7 +64,7 @@ def test_a_manifest_is_indexed_once_for_all_archives(monkeypatch, parallel):
     chosen = members.filter_by_manifest(Manifest("list.txt", missing="ignore"))
     cachepipe.warm(dataset := chosen.map(lambda m: m.name, parallel=parallel).cache("x"), jobs=1)
     assert list(dataset) == names[:20]
-    assert len(hashed) == 5000 + 20
+    assert sum(each.startswith(b"story-") for each in hashed) == 5000 + 20
 
 
 def test_names_whose_search_hashes_are_equal_are_still_told_apart(monkeypatch):

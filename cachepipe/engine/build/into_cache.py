@@ -1,9 +1,9 @@
 """Putting a dataset in this cache: lock, ask the remote, run, check, and publish."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 
 from cachepipe import progress
-from cachepipe.engine.build import checks
+from cachepipe.engine.build import checks, results
 from cachepipe.engine.build.building import building
 from cachepipe.engine.build.shards import pipeline
 from cachepipe.engine.build.shards.job import ShardJob
@@ -18,10 +18,11 @@ from cachepipe.engine.run.tally import with_distinct_nodes
 from cachepipe.errors import CachepipeError
 from cachepipe.limits import FILE_BYTES
 from cachepipe.log import Stopwatch, log
-from cachepipe.plan.bind import BoundDataset, Target
+from cachepipe.plan.bind import BoundDataset
 from cachepipe.plan.nodes import Chain
 from cachepipe.plan.planner import plan
 from cachepipe.plan.policy import NotCached, Status
+from cachepipe.plan.program_state import has_changes
 from cachepipe.reads.watch import watching
 from cachepipe.store import Entry, EntryId, Staging
 from cachepipe.writer.row_writer import RowWriter
@@ -105,9 +106,11 @@ def _build(
         if schedule.sharded and schedule.sharded.resolved:
             dataset, entry, spent = _write_by_shards(dataset, context, staging, check)
         else:
-            _write_in_one_pass(target, chain, context, staging)
+            _write_in_one_pass(dataset, chain, context, staging)
         status: Status = "hit" if entry else "built"
         entry = entry or _publish(dataset, context, staging)
+    if context.results:
+        context.results.shelf.remove(context.results.spent)
     for shards in spent:
         store.discard(store.folder(shards))
     if session.exchange:
@@ -139,9 +142,10 @@ def _write_by_shards(
 
 
 def _write_in_one_pass(
-    target: Target, chain: Chain, context: BuildContext, staging: Staging
+    dataset: BoundDataset, chain: Chain, context: BuildContext, staging: Staging
 ) -> None:
-    session = context.session
+    session, target = context.session, dataset.target
+    this_pass = context.results = results.whole_pass(dataset, chain, has_changes(staging.meta))
     context.passing = PassingSources.of(session.cleanup, target, chain)
     context.uses_cluster = session.ray is not None and not chain.sources()
     if session.ray and not context.uses_cluster:
@@ -151,10 +155,14 @@ def _write_in_one_pass(
         RowWriter(staging, target.declared, FILE_BYTES.value, may_warn=True) as writer,
     ):
         writer.leave_out = leave_out_row if target.max_errors else None
-        with watching(context.watch, context.reads):
-            scheduler.write(chain, context, writer)
-        shape = writer.finish().shape
+        with this_pass.saving() if this_pass else nullcontext():
+            with watching(context.watch, context.reads):
+                scheduler.write(chain, context, writer)
+            shape = writer.finish().shape
         staging.meta.update(writer.files.facts(), shape=shape)
+        if this_pass:
+            this_pass.settle_beside(writer)
+            context.inputs += this_pass.kept
     checks.check_count(staging, target, writer.type.schema)
 
 

@@ -99,7 +99,7 @@ def _build(dataset: BoundDataset, session: Session) -> tuple[BoundDataset, Entry
         store.lock(dataset.id, target.name),
         building(dataset, chain, session) as (context, staging),
     ):
-        job = ShardJob.of(dataset, context)
+        job = ShardJob.of(dataset, context, into=remote)
         sink, inner = RemoteSink(job, remote, store, session), context.at(chain.root)
         with ExitStack() as stack:
             dataset = pipeline.fill(sink, dataset, job, job.auditors(inner, stack), inner)

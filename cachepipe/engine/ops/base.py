@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Callable, Generator, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from cachepipe.arrow.declared import Declared
 from cachepipe.engine.run.blocks import Block
@@ -42,8 +42,33 @@ class TypesMisjudged(Exception):
     """A row does not fit the types that its file's start showed, so the build must start over."""
 
 
+class Follower(Protocol):
+    """Records the results of an op's items. See `engine/reuse/op.py`."""
+
+    def called(self) -> None:
+        """A call of a recorded item has ended, in the caller's thread."""
+
+    def waiting(self) -> None:
+        """The op is waiting for work that runs elsewhere."""
+
+    def handed_back(self, block: Block) -> Block:
+        """Return these items as they are to be sent again. A task had no time for them."""
+
+
 class Op:
     """Turns the blocks that are pushed into it into others. It serves one pass."""
+
+    # With a follower, a push may stop after so many seconds, and leave the block's last items.
+    follower: Follower | None = None
+    turn_seconds: float | None = None
+    untouched = 0
+
+    def follow(self, follower: Follower | None, turn_seconds: float) -> None:
+        self.follower, self.turn_seconds = follower, turn_seconds
+
+    def first_held(self) -> int | None:
+        """Return the first recorded item that it has taken, and has not begun to give."""
+        return None
 
     def feeds(self, consumer: Consumer) -> None:
         """Learn what takes this op's blocks, so as to give them in the form that suits it."""

@@ -19,12 +19,14 @@ from cachepipe.engine.ops.columns import columns_of, fields_by_name
 from cachepipe.engine.run.blocks import Block, block_of
 from cachepipe.engine.run.item_locations import Trail
 from cachepipe.errors import CachepipeError
+from cachepipe.plan.nodes import Stage
 from cachepipe.plan.table_rows import TableRows, is_data_frame
 from cachepipe.plan.table_stages import MapBatches
 from cachepipe.reads.hooks import calls_user_code, watched
 from cachepipe.table.batch import Batch
 from cachepipe.table.batch_columns import as_batch_column, rows_of_columns
 from cachepipe.table.columns import batch_column
+from cachepipe.table.index import Index
 from cachepipe.table.list_rows import with_list_rows
 from cachepipe.table.parts import RowsOrBatch
 from cachepipe.table.ragged import Ragged
@@ -39,6 +41,10 @@ class _MadeOf(NamedTuple):
     first: Trail
     last: Trail
 
+    @classmethod
+    def of(cls, function: str, batch: Trail, size: int) -> "_MadeOf":
+        return cls(function, size, batch.slice(0, 1), batch.slice(size - 1, size))
+
     def batch(self) -> str:
         if self.size == 1:
             return self.first.where(0)
@@ -48,6 +54,14 @@ class _MadeOf(NamedTuple):
         return f"row {position} that {self.function} made of {self.batch()}"
 
 
+def trail_of_results(node: Stage, batch: Trail, size: int, positions: Index) -> Trail:
+    """Return the trail of some of the rows that a stage made of a batch."""
+    if not node.renumbers:
+        return batch.take(positions)
+    name = function_name(node.functions()[0].fn)
+    return Trail.of(_MadeOf.of(name, batch, size), positions, batch.source)
+
+
 @runs(MapBatches)
 class MapBatchesOp(BatchOp):
     def __init__(self, node: MapBatches, context: object) -> None:
@@ -55,8 +69,8 @@ class MapBatchesOp(BatchOp):
         self._takes_arrow, self._name = node.arrow, function_name(node.function.fn)
 
     def _blocks_of(self, block: Block) -> Iterator[Block]:
-        count, trail = len(block), block.trail
-        place = _MadeOf(self._name, count, trail.slice(0, 1), trail.slice(count - 1, count))
+        trail = block.trail
+        place = _MadeOf.of(self._name, trail, len(block))
         given, columns = (_arrow_of(block), {}) if self._takes_arrow else _batch_of(block)
         result = self._call(given, place)
         try:
@@ -71,7 +85,11 @@ class MapBatchesOp(BatchOp):
             positions = range(start, start := start + len(rows))
             if not isinstance(rows, list):
                 rows = with_shape(token_ids.recast(rows, token_ids.narrowed), "dict")
-            yield block_of(rows, Trail.of(place, positions, trail.source))
+            its_trail = Trail.of(place, positions, trail.source)
+            if trail.serials is not None:
+                serials = range((first := trail.serials[0]) + positions.start, first + start)
+                its_trail = its_trail._replace(serials=serials)
+            yield block_of(rows, its_trail)
 
     def _pieces_of(self, result: Any, given: dict[str, "_Given"]) -> list[RowsOrBatch]:
         if isinstance(result, Mapping):

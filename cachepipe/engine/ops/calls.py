@@ -3,6 +3,7 @@
 import itertools
 import operator
 import sys
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -25,9 +26,22 @@ from cachepipe.engine.run.item_locations import Trail
 from cachepipe.plan.fetch import Fetch
 from cachepipe.plan.item_copies import unshared
 from cachepipe.plan.stages import BatchedMap, Call, Filter, FlatMap, Map
+from cachepipe.reads import hooks
 from cachepipe.reads.hooks import calls_user_code, watched
 from cachepipe.table.parts import call_on_batch
 from cachepipe.tracebacks import call_notes, function_name, note_call, refuse_awaitable
+
+_MOST_ITEMS_UNTIMED = 16
+
+
+def _turn(seconds: float, most: int) -> Iterator[tuple[bool, ...]]:
+    """Yield leave for some more items, until the time is up."""
+    end, count = time.monotonic() + seconds, 1
+    while True:
+        yield (True,) * count
+        if time.monotonic() >= end:
+            return
+        count = min(2 * count, most)
 
 
 class CallOp(Op):
@@ -35,10 +49,33 @@ class CallOp(Op):
         node.function.check_environment()
         self._stage, self._function, self._gather = node, node.function, Gatherer()
         self._countdown = itertools.repeat(True, sys.maxsize)
+        self._leave: Iterator[bool] | None = None
 
-    def _counting(self, items: Iterable[Any]) -> Iterator[Any]:
-        """Count the items as they are drawn, with no step of Python for each."""
-        return itertools.compress(items, self._countdown)
+    def push(self, block: Block) -> Iterator[Block]:
+        if self.turn_seconds:
+            most = _MOST_ITEMS_UNTIMED if block.trail.serials is None else 1
+            self._leave = itertools.chain.from_iterable(_turn(self.turn_seconds, most))
+        before = operator.length_hint(self._countdown)
+        yield from self._blocks_of(block)
+        self.untouched = len(block) - (before - operator.length_hint(self._countdown))
+
+    def _blocks_of(self, block: Block) -> Iterator[Block]:
+        raise NotImplementedError
+
+    def _counting(self, block: Block, items: Iterable[Any]) -> Iterator[Any]:
+        """Count the items as they are drawn. Unless they are recorded, no Python runs for each."""
+        if self._leave:
+            items = itertools.compress(items, self._leave)
+        items = itertools.compress(items, self._countdown)
+        return items if block.trail.serials is None else self._recorded(block.trail.units(), items)
+
+    def _recorded(self, units: list[int], items: Iterable[Any]) -> Iterator[Any]:
+        for unit, item in zip(units, items, strict=False):
+            hooks.begin_item(unit)
+            yield item
+            hooks.end_item()
+            if self.follower:
+                self.follower.called()
 
     def worked_on(self) -> float | None:
         return (sys.maxsize - operator.length_hint(self._countdown)) or None
@@ -55,10 +92,9 @@ class CallOp(Op):
 class BatchOp(CallOp):
     """If items may be left out, a batch whose call fails is tried item by item."""
 
-    def _blocks_of(self, block: Block) -> Iterator[Block]:
-        raise NotImplementedError
-
     def push(self, block: Block) -> Iterator[Block]:
+        if (unit := block.trail.unit(0)) is not None:
+            hooks.begin_item(unit)
         try:
             # The function may edit its items before it fails.
             blocks = list(self._blocks_of(block.copied() if self._stage.skips else block))
@@ -70,6 +106,10 @@ class BatchOp(CallOp):
             if len(block) == 1:
                 leave_out(self._stage, error, block.trail, *block.items())
                 return
+        finally:
+            hooks.end_item()
+            if self.follower and unit is not None:
+                self.follower.called()
         if blocks is None:
             for single in block.singly():
                 yield from self.push(single)
@@ -118,7 +158,7 @@ class _Input:
 @runs(Fetch)
 @runs(Map)
 class MapOp(CallOp):
-    def push(self, block: Block) -> Iterator[Block]:
+    def _blocks_of(self, block: Block) -> Iterator[Block]:
         given, start = _Input(block), 0
         failed: list[int] = []  # since the last output
         for results in self._gather(map(given.keep, self._results(block, given.items, failed))):
@@ -135,7 +175,7 @@ class MapOp(CallOp):
     def _results(self, block: Block, items: Iterable[Any], failed: list[int]) -> Iterator[Any]:
         # With map(), a stray StopIteration would pass for the end. A generator makes it an error.
         fn = watched(self._function.fn)
-        for index, item in enumerate(self._counting(items)):
+        for index, item in enumerate(self._counting(block, items)):
             try:
                 result = fn(item)
             except Exception as error:
@@ -165,7 +205,7 @@ class BatchedMapOp(BatchOp):
 class FilterOp(CallOp):
     _most = 1  # items tested before any is given. It grows, so that a peek tests few
 
-    def push(self, block: Block) -> Iterator[Block]:
+    def _blocks_of(self, block: Block) -> Iterator[Block]:
         indices: list[int] = []
         if not block.keeps_form:
             given = _Input(block)
@@ -189,7 +229,7 @@ class FilterOp(CallOp):
         What the function does to an item is not kept. Rows held as Arrow give it a copy anyway.
         """
         fn, is_held = watched(self._function.fn), isinstance(block.content, list)
-        for index, item in enumerate(self._counting(items)):
+        for index, item in enumerate(self._counting(block, items)):
             try:
                 if not (verdict := fn(unshared(item) if is_held else item)):
                     continue
@@ -204,7 +244,7 @@ class FilterOp(CallOp):
 
 @runs(FlatMap)
 class FlatMapOp(CallOp):
-    def push(self, block: Block) -> Iterator[Block]:
+    def _blocks_of(self, block: Block) -> Iterator[Block]:
         given = _Input(block)
         indices: list[int] = []
         for kind, results in itertools.groupby(self._flattened(block, given.items, indices), type):
@@ -222,7 +262,8 @@ class FlatMapOp(CallOp):
     def _flattened(self, block: Block, items: Iterable[Any], indices: list[int]) -> Iterator[Any]:
         """Yield every result, and append the index of the item that gave it to `indices`."""
         fn = watched(self._function.fn)
-        for index, item in enumerate(self._counting(items)):
+        for index, item in enumerate(self._counting(block, items)):
+            unit = hooks.item.get()
             try:  # a generator function runs, and raises, only in the inner loop
                 results = fn(item)
                 results = [results] if isinstance(results, pa.RecordBatch) else results
@@ -230,6 +271,8 @@ class FlatMapOp(CallOp):
                 for result in list(map(as_yielded, results)) if self._stage.skips else results:
                     indices.append(index)
                     yield result
+                    if unit is not None:  # later stages may have run meanwhile
+                        hooks.begin_item(unit)
             except Exception as error:
                 self._failed(error, block, index, item)
 

@@ -86,7 +86,7 @@ class ConcurrentOp(Op):
         self._replay = self._op_calling(lambda _: self._outcome(next(self._replaying)))
 
     def push(self, block: Block) -> Iterator[Block]:
-        block, start = block.lasting(), 0
+        block, start, self._owner.is_draining = block.lasting(), 0, False
         each = block.nbytes // len(block) + 1
         while start < len(block):
             if (room := self._room(each)) > 0:
@@ -102,6 +102,9 @@ class ConcurrentOp(Op):
         self._owner.is_draining = True
         while self._pieces:
             yield from self._after_waiting()
+
+    def first_held(self) -> int | None:
+        return self._pieces[0].block.trail.unit(0) if self._pieces else None
 
     def worked_on(self) -> float:
         return self._owner.finished * (self._node.batch_size or 1)
@@ -133,11 +136,14 @@ class ConcurrentOp(Op):
         owner.wake.clear()
         owner.wants_room = False
         checkpoint()
+        if self.follower:
+            self.follower.waiting()
         return self._ready()
 
     def _submit(self, block: Block, size: int) -> None:
         node, owner = self._node, self._owner
         context, fn = context_until(owner.stopped), hooks.watched(self._fn)
+        hooks.begin_overlapping()
         if node.batch_size:
             calls = [Call(owner, self._blocks_of(block, fn), context)]
         else:
@@ -150,10 +156,11 @@ class ConcurrentOp(Op):
                 items = items if None in fields else list(map(_own_row, items))
             else:
                 block = Block(items, block.trail)
+            units: list[Any] = block.trail.units() or [hooks.item.get()] * len(items)
             work = _results_async if owner.is_async else _results
             calls = [
-                Call(owner, work(fn, item, node.expands), context, node.lane_of(item))
-                for item in items
+                Call(owner, work(fn, item, node.expands, unit), context, node.lane_of(item))
+                for item, unit in zip(items, units, strict=True)
             ]
         self._pieces.append(_Piece(block, calls, size))
         self._input_bytes += size
@@ -219,7 +226,8 @@ def _called(fn: Callable[[Any], Any], item: Any) -> Any:
     return Pool.awaited(result) if inspect.isawaitable(result) else result
 
 
-def _results(fn: Callable[[Any], Any], item: Any, expands: bool) -> Iterator[Any]:
+def _results(fn: Callable[[Any], Any], item: Any, expands: bool, unit: int | None) -> Iterator[Any]:
+    hooks.item.set(unit)
     result = _called(fn, item)
     if not expands:
         yield result
@@ -231,7 +239,10 @@ def _results(fn: Callable[[Any], Any], item: Any, expands: bool) -> Iterator[Any
         yield from _flattened(result)
 
 
-async def _results_async(fn: Callable[[Any], Any], item: Any, expands: bool) -> AsyncIterator[Any]:
+async def _results_async(
+    fn: Callable[[Any], Any], item: Any, expands: bool, unit: int | None
+) -> AsyncIterator[Any]:
+    hooks.item.set(unit)
     hooks.enter_users_call()
     result = fn(item)
     if inspect.isawaitable(result):

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 
-from cachepipe.engine.ops.base import Consumer, Op, OriginBlocks
+from cachepipe.engine.ops.base import Consumer, Follower, Op, OriginBlocks
 from cachepipe.engine.run.blocks import Block
 from cachepipe.engine.run.tally import Tally
 from cachepipe.plan.nodes import Chain, Origin, Stage
@@ -35,6 +35,13 @@ class CountedOp(Op):
         self._op, self._tally, self._count = op, tally, tally[stage]
         self._pushed = 0
         self._count.under_way, self._count.promised = self.worked_on, op.promised
+        self._may_change_count = stage is not None and stage.may_change_count
+
+    def follow(self, follower: Follower | None, turn_seconds: float) -> None:
+        self._op.follow(follower, turn_seconds)
+
+    def first_held(self) -> int | None:
+        return self._op.first_held()
 
     def feeds(self, consumer: Consumer) -> None:
         self._op.feeds(consumer)
@@ -55,8 +62,12 @@ class CountedOp(Op):
         with closing(self._tally.timed(count, make)) as blocks:
             for block in blocks:
                 count.rows_out += len(block)
+                if self._may_change_count and block.trail.serials is not None:
+                    count.by_unit.update(block.trail.units())
                 yield block
                 del block  # or it would be held while the next is made
+        self.untouched, self._op.untouched = self._op.untouched, 0
+        self._pushed -= self.untouched
 
     def finish(self) -> None:
         self._op.finish()

@@ -75,7 +75,7 @@ class BadItems:
     ) -> None:
         self.limit, self._outlook = limit, outlook
         self.items: list[BadItem] = []
-        self.trails: list[Trail] = []  # of the items that failed in an op, which are not finished
+        self.units: set[int] = set()  # the recorded items that failed, whose results are not kept
         self.first: BaseException | None = None  # the exception of the first item
         self.has_earlier = False  # whether any is of an earlier build, and was not tried in this
         self._expected: dict[BadItem, BaseException | None] = {}
@@ -116,12 +116,12 @@ class BadItems:
 
         first = self.first
         sent = first and Failure.of(first, lambda v: cloudpickle.loads(cloudpickle.dumps(v)))
-        return _arrived, (self.items, self.trails, sent)
+        return _arrived, (self.items, self.units, sent)
 
 
-def _arrived(items: list[BadItem], trails: list[Trail], failure: Any) -> BadItems:
+def _arrived(items: list[BadItem], units: set[int], failure: Any) -> BadItems:
     found = BadItems()
-    found.items, found.trails, found.first = items, trails, failure and failure.restored()
+    found.items, found.units, found.first = items, units, failure and failure.restored()
     return found
 
 
@@ -148,10 +148,14 @@ def collecting(found: BadItems) -> Iterator[BadItems]:
         _current.reset(token)
 
 
+def failed_units() -> set[int]:
+    """Return the recorded items of this build, shard or task that have failed."""
+    return collector.units if (collector := _current.get()) else set()
+
+
 def add_found(found: BadItems) -> None:
     """Hand the bad items of a task to the build or the shard that it is part of."""
     if collector := _current.get():
-        collector.trails += found.trails
         collector.add(found.items, found.first)
 
 
@@ -170,7 +174,7 @@ def leave_out(
     kind, message = _described(error)
     where, number = _shown(trail.where(0)), node.tolerance.number
     found = BadItem(stage or str(node), where, kind, message, number, _digest_of(item), is_part)
-    _add(found, error, trail)
+    _add(found, error, trail.units())
 
 
 def leave_out_row(conflict: RowConflict) -> None:
@@ -205,9 +209,9 @@ def is_of_an_item(error: BaseException | None) -> bool:
     return True
 
 
-def _add(item: BadItem, error: Exception, *trail: Trail) -> None:
+def _add(item: BadItem, error: Exception, units: Sequence[int] = ()) -> None:
     if collector := _current.get():
-        collector.trails += trail
+        collector.units.update(units)
         if not collector.items:  # it is kept, and its frames would keep the inputs mapped
             shorten(error)
             traceback.clear_frames(error.__traceback__)

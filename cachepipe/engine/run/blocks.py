@@ -212,10 +212,18 @@ class Gatherer:
         iterator = iter(items)
         gathered: list[Any] = []
         stride, size = 1, 0  # one item in each stride is weighed
-        while drawn := list(itertools.islice(iterator, min(stride, self._most - len(gathered)))):
-            gathered += drawn
-            each = weight(drawn[-1])
-            size += each * len(drawn)
+        while True:
+            before = len(gathered)
+            try:
+                gathered.extend(itertools.islice(iterator, min(stride, self._most - before)))
+            except Exception:
+                if gathered:  # they were paid for
+                    yield gathered
+                raise
+            if len(gathered) == before:
+                break
+            each = weight(gathered[-1])
+            size += each * (len(gathered) - before)
             stride = max(1, min(2 * stride, _LONGEST_STRIDE, _BLOCK_BYTES // (each + 1)))
             if len(gathered) >= self._most or size >= _BLOCK_BYTES:
                 self._most = min(2 * self._most, _BLOCK_ITEMS)

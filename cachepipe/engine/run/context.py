@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from cachepipe.engine.run.bad_items import BadItems
 from cachepipe.engine.run.function_state import Start
@@ -54,6 +55,7 @@ class BuildContext:
     passing: PassingSources | None = None  # releases the sources of a dataset with no shards
     keeps_extractions: bool = True  # if not, each lasts only as long as its members
     bad_items: BadItems = field(default_factory=BadItems)
+    results: Any = None  # a `reuse.passes.Pass`, where a dataset's own stages may be reused
     is_input: bool = False  # whether it makes a manifest or the like, as even a bare pass may
 
     def at(self, root: Path | None) -> "BuildContext":

@@ -11,7 +11,10 @@ import numpy as np
 
 from cachepipe.errors import CachepipeError
 from cachepipe.extraction.members import member_name
-from cachepipe.table.index import Index, pick
+from cachepipe.table.index import Index, as_array, pick
+
+# A serial's high bits number the item or batch that entered the run. The low ones are a position.
+UNIT_BITS = 24
 
 
 class Container(Protocol):
@@ -24,6 +27,8 @@ class Trail(NamedTuple):
     runs: tuple[tuple[Container, Index], ...]  # the items' positions in each container, in order
     # The number of the downloaded file that all the items came from, which a batch may not outlast.
     source: int | None = None
+    # Only within a run whose results are recorded: what each item was made of. They ascend.
+    serials: Index | None = None
 
     @classmethod
     def of(cls, container: Container, positions: Index, source: int | None = None) -> "Trail":
@@ -34,14 +39,14 @@ class Trail(NamedTuple):
         return cls(tuple(run for trail in trails for run in trail.runs), source)
 
     def slice(self, start: int, stop: int) -> "Trail":
-        runs = []
+        runs, serials = [], None if self.serials is None else self.serials[start:stop]
         for container, positions in self.runs:
             if stop <= 0:
                 break
             if start < len(positions):
                 runs.append((container, positions[max(start, 0) : stop]))
             start, stop = start - len(positions), stop - len(positions)
-        return Trail(tuple(runs), self.source)
+        return Trail(tuple(runs), self.source, serials)
 
     def take(self, indices: Sequence[int] | Index) -> "Trail":
         """Return the trail of the items at `indices`, which ascend and may repeat."""
@@ -51,7 +56,16 @@ class Trail(NamedTuple):
             if first < last:
                 runs.append((container, pick(positions, chosen[first:last] - start)))
             start += len(positions)
-        return Trail(tuple(runs), self.source)
+        serials = None if self.serials is None else pick(self.serials, chosen)
+        return Trail(tuple(runs), self.source, serials)
+
+    def unit(self, index: int) -> int | None:
+        """Return the number of the item or batch that an item was made of, if it is recorded."""
+        return None if self.serials is None else int(self.serials[index]) >> UNIT_BITS
+
+    def units(self) -> list[int]:
+        serials = self.serials
+        return [] if serials is None else (as_array(serials) >> UNIT_BITS).tolist()
 
     def where(self, index: int) -> str:
         """Name an item, as in "member a.story of cnn_stories.tgz"."""

@@ -46,8 +46,9 @@ def run(
     running: list[_Running] = []
 
     def start(chain: Chain, context: BuildContext, last: Consumer, to: RowWriter | None) -> None:
+        is_last = not ops
         context, count, segments = context.at(chain.root), 0, plan(chain).segments
-        for op in _ops(segments, context, last, to):
+        for op in _ops(segments, context, last, to, writer if is_last else None):
             ops.insert(count, op)
             count += 1
         first = segments[0].stages[0] if segments else last
@@ -107,16 +108,34 @@ def _note_columns(empty: Block, chain: Chain, writer: RowWriter) -> None:
 
 
 def _ops(
-    segments: tuple[Segment, ...], context: BuildContext, last: Consumer, writer: RowWriter | None
+    segments: tuple[Segment, ...],
+    context: BuildContext,
+    last: Consumer,
+    to: RowWriter | None,
+    writer: RowWriter | None,
 ) -> Iterator[Op]:
-    consumers = [*(segment.stages[0] for segment in segments[1:]), last]
-    for segment, consumer in zip(segments, consumers, strict=False):
-        if segment.batch_size:
-            yield _BatchOp(segment.batch_size, segment.batches_span_sources)
+    """`writer` is given if it takes the last op's blocks, and `to` if workers may write for it."""
+
+    def op_of(segment: Segment, consumer: Consumer) -> Op:
         if segment.is_parallel:
-            to = writer if segment is segments[-1] else None
-            yield CountedOp(ParallelOp(segment, context, to), None, context.tally)
+            parallel = ParallelOp(segment, context, to if segment is segments[-1] else None)
+            return CountedOp(parallel, None, context.tally)
+        op = stage_op(segment.stages[0], context)
+        op.feeds(consumer)
+        return counted(op, segment.stages[0], context.tally)
+
+    groups = [([segment], False) for segment in segments]
+    # The stages that make a manifest are not among those that the tally counts.
+    if context.results and segments and segments[0].stages[0] in context.tally:
+        from cachepipe.engine.reuse import runs
+
+        groups = list(runs.groups(segments, context.results))
+    consumers = [*(group[0].stages[0] for group, _ in groups[1:]), last]
+    for (group, is_run), consumer in zip(groups, consumers, strict=False):
+        if group[0].batch_size:
+            yield _BatchOp(group[0].batch_size, group[0].batches_span_sources)
+        if is_run:
+            its_writer = writer if group[-1] is segments[-1] else None
+            yield runs.op_of_group(group, is_run, consumer, its_writer, context, op_of)
         else:
-            op = stage_op(segment.stages[0], context)
-            op.feeds(consumer)
-            yield counted(op, segment.stages[0], context.tally)
+            yield op_of(group[0], consumer)

@@ -4,9 +4,10 @@ It costs a few calls for each block, and never changes where a block is cut.
 """
 
 import copy
+from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -23,6 +24,7 @@ _FIELDS = ("rows_in", "rows_out", "seconds")
 class Count:
     rows_out: int = 0
     seconds: float = 0.0
+    by_unit: Counter[int] = field(default_factory=Counter)  # the rows of each recorded item
     # The rest is only for progress.
     finished: int = 0  # items that it was given, apart from those of `under_way`
     under_way: Callable[[], float] | None = None  # tells how many its op has worked on

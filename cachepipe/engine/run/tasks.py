@@ -3,9 +3,9 @@
 import functools
 import math
 import time
-from collections import deque
-from collections.abc import Iterator
-from concurrent.futures import Future
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -14,12 +14,13 @@ from cachepipe.arrow.declared import Declared
 from cachepipe.arrow.schema import rows_before
 from cachepipe.engine.ops.base import Op, push, push_all, stage_op
 from cachepipe.engine.ops.counted import counted
-from cachepipe.engine.run.bad_items import BadItems, add_found, collecting
+from cachepipe.engine.run.bad_items import BadItems, add_found, collecting, failed_units
 from cachepipe.engine.run.blocks import Block
 from cachepipe.engine.run.context import BuildContext
 from cachepipe.engine.run.tally import Counts, Tally
 from cachepipe.plan.nodes import Stage
 from cachepipe.plan.planner import Segment
+from cachepipe.reads import hooks
 from cachepipe.reads.record import Reads
 from cachepipe.reads.watch import Watch, watching
 from cachepipe.store import Staging
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
     from cachepipe.workers.executors import Submit
 
 _TASK_SECONDS = 0.25
+_MOST_TASK_SECONDS = 2.0  # if its results may be recorded, which they are only once it has ended
+_POLL_SECONDS = 0.5
 _ROUNDS_IN_TASK = 8  # of calls in flight. Some places are empty while a task's last calls end
 
 
@@ -38,11 +41,13 @@ class TaskSizer:
 
     def __init__(self, in_flight: int = 0) -> None:
         """`in_flight` is how many items a worker has under way at once, if it has several."""
-        self.items, self._least = in_flight or 1, _ROUNDS_IN_TASK * in_flight
+        self.items, self._in_flight = in_flight or 1, in_flight
 
     def learn(self, items: int, seconds: float) -> None:
         fitting = items * _TASK_SECONDS / max(seconds, 1e-6)
-        self.items = max(1, self._least, int(min(fitting, 16 * max(items, self.items), 2**20)))
+        rounds = fitting * (_MOST_TASK_SECONDS / _TASK_SECONDS) // (self._in_flight or 1)
+        least = self._in_flight * int(min(max(rounds, 1), _ROUNDS_IN_TASK))
+        self.items = max(1, least, int(min(fitting, 16 * max(items, self.items), 2**20)))
 
 
 class _Destination(NamedTuple):
@@ -60,11 +65,21 @@ class _Result(NamedTuple):
     items: int
     seconds: float
     counts: Counts
+    by_unit: list[Counter[int]]
     bad: BadItems
 
 
+class _Sent(NamedTuple):
+    result: Future[_Result]
+    # A temporary file lasts as long as its items, and a task may hand some of them back.
+    blocks: list[Block]
+
+
 def _work(
-    stages: tuple[Stage, ...], watch: Watch | None, task: tuple[_Destination | None, list[Block]]
+    stages: tuple[Stage, ...],
+    watch: Watch | None,
+    is_timed: bool,
+    task: tuple[_Destination | None, list[Block]],
 ) -> _Result:
     started, reads, tally = time.perf_counter(), Reads(), Tally(stages)
     to, blocks = task
@@ -72,10 +87,31 @@ def _work(
     with watching(watch, reads) if watch else nullcontext(), ExitStack() as stack:
         bad = stack.enter_context(collecting(BadItems()))
         ops = [stack.enter_context(closing(op)) for op in _ops(stages, tally, None)]
-        results = push_all(blocks, ops)
+        taken: list[int] = []
+        results = push_all(_in_time(blocks, ops[0], is_timed, taken), ops)
         output = list(results) if to is None else _written(results, to)
-    seconds = time.perf_counter() - started
-    return _Result(output, reads, sum(map(len, blocks)), seconds, tally.counts(stages), bad)
+        hooks.take_stock({unit for block in blocks for unit in block.trail.units()})
+    seconds, by_unit = time.perf_counter() - started, [tally[stage].by_unit for stage in stages]
+    return _Result(output, reads, sum(taken), seconds, tally.counts(stages), by_unit, bad)
+
+
+def _in_time(blocks: list[Block], first: Op, is_timed: bool, taken: list[int]) -> Iterator[Block]:
+    """Yield blocks for `first` until the time is up. Append how many items of each it took."""
+    end = time.monotonic() + _MOST_TASK_SECONDS
+    for block in blocks:
+        if is_timed:
+            first.follow(None, max(end - time.monotonic(), 1e-9))
+        yield block
+        taken.append(len(block) - first.untouched)
+        if is_timed and (first.untouched or time.monotonic() >= end):
+            return
+
+
+def _after(blocks: Sequence[Block], count: int) -> Iterator[Block]:
+    for block in blocks:
+        if count < len(block):
+            yield block.slice(count, len(block)) if count > 0 else block
+        count -= len(block)
 
 
 def _ops(stages: tuple[Stage, ...], tally: Tally, context: BuildContext | None) -> list[Op]:
@@ -100,9 +136,7 @@ class ParallelOp(Op):
         jobs = self._executor.jobs if self._executor and not first.spreads_on_cluster else 1
         self._sizer = TaskSizer(-(-in_flight // jobs) * (segment.batch_size or 1))
         self._ops_here: list[Op] = []
-        self._pending: deque[Future[_Result]] = deque()
-        # A temporary file lasts as long as its items, so a task's are held until its result is in.
-        self._sent: deque[list[Block]] = deque()
+        self._pending: deque[_Sent] = deque()
         self._held: list[Block] = []  # for the next task
         self._held_items = self._held_bytes = 0
         self._items_done, self._seconds = 0, 0.0  # of the tasks that have ended
@@ -120,14 +154,22 @@ class ParallelOp(Op):
         own = watch and watch.only([each for stage in stages for each in stage.functions()])
         assert self._executor
         # All shards then send the same bytes, so a worker keeps the function and what it loaded.
-        submit = self._executor.prepare(functools.partial(_work, stages, own), self._seconds_left)
-        return lambda blocks: submit((to, blocks))
+        work = functools.partial(_work, stages, own, bool(self.follower))
+        submit = self._executor.prepare(work, self._seconds_left)
+        return lambda blocks: submit((to if _first_unit(blocks) is None else None, blocks))
+
+    def first_held(self) -> int | None:
+        blocks = [block for sent in self._pending for block in sent.blocks] + self._held
+        units = [_first_unit(blocks), *(op.first_held() for op in self._ops_here)]
+        return min((unit for unit in units if unit is not None), default=None)
 
     def _seconds_left(self) -> float:
         total = self._context.tally.items_for(self._segment.stages[0])
         if not total or not self._items_done:
             return math.inf
-        return self._seconds * (total - self._items_done) / self._items_done
+        # The rest is taken to have as many known results as the items so far.
+        done = max(self._context.tally[self._segment.stages[0]].finished, self._items_done)
+        return self._seconds * (total - done) / done
 
     def push(self, block: Block) -> Iterator[Block]:
         self._before_first_block.close()
@@ -137,9 +179,17 @@ class ParallelOp(Op):
             yield from self._send(0)
             stages, context = self._segment.stages, self._context
             self._ops_here = self._ops_here or _ops(stages, context.tally, context)
+            if self.follower and self.turn_seconds:
+                self._ops_here[0].follow(self.follower, self.turn_seconds)
             yield from push([block], self._ops_here)
+            self.untouched = self._ops_here[0].untouched
             return
-        block = block.lasting()
+        yield from self._cut(block.lasting(), self.turn_seconds)
+
+    def _cut(self, block: Block, seconds: float | None) -> Iterator[Block]:
+        assert self._executor
+        first, end = self._segment.stages[0], time.monotonic() + (seconds or math.inf)
+        is_placed = first.processes or first.calls_in_flight
         # A peek sends a task only when the one before has not given enough.
         most_pending = 0 if is_placed and self._context.session.is_peek else 2 * self._executor.jobs
         most_bytes, each = block.most_bytes_in_task, block.nbytes // len(block) + 1
@@ -155,6 +205,9 @@ class ParallelOp(Op):
             self._held_bytes += each * len(piece)
             if self._held_items >= self._sizer.items or self._held_bytes + each > most_bytes:
                 yield from self._send(most_pending)
+                if time.monotonic() >= end:
+                    break
+        self.untouched = len(block) - start
 
     def flush(self) -> Iterator[Block]:
         yield from self._send(0)
@@ -166,18 +219,20 @@ class ParallelOp(Op):
         pending = self._pending
         checkpoint()
         if held:
-            pending.append(self._submit(held))
-            self._sent.append(held)
-        while pending and (len(pending) > most_pending or pending[0].done()):
+            pending.append(_Sent(self._submit(held), held))
+        while pending and (len(pending) > most_pending or pending[0].result.done()):
+            while self.follower and wait([pending[0].result], _POLL_SECONDS).not_done:
+                self.follower.waiting()
             # Only this side knows how many rows came before one that a worker could not store.
             with rows_before(self._writer.rows if self._writer else 0):
-                result = pending[0].result()
-            pending.popleft()
-            self._sent.popleft()
+                result = pending[0].result.result()
+            rest = list(_after(pending.popleft().blocks, result.items))
             checkpoint()
             self._context.reads.update(result.reads)
             self._context.tally.add(self._segment.stages, result.items, result.counts)
-            add_found(result.bad)
+            for stage, by_unit in zip(self._segment.stages, result.by_unit, strict=True):
+                self._context.tally[stage].by_unit.update(by_unit)
+            failed_units().update(result.bad.units)
             self._sizer.learn(result.items, result.seconds)
             self._items_done += result.items
             self._seconds += result.seconds
@@ -185,9 +240,27 @@ class ParallelOp(Op):
                 yield from result.output
             elif self._writer:
                 self._writer.add_written(result.output)
+            add_found(result.bad)  # which may raise, so only now that the results are kept
+            if rest:
+                yield from self._ahead_of_pending(rest)
+
+    def _ahead_of_pending(self, blocks: list[Block]) -> Iterator[Block]:
+        assert self.follower
+        later, self._pending = self._pending, deque()
+        try:
+            for block in blocks:
+                yield from self._cut(self.follower.handed_back(block), None)
+            yield from self._send(0)
+        finally:
+            later.extendleft(reversed(self._pending))
+            self._pending = later
 
     def close(self) -> None:
         self._before_first_block.close()
         for op in self._ops_here:
             op.close()
-        stop(self._pending)
+        stop(sent.result for sent in self._pending)
+
+
+def _first_unit(blocks: list[Block]) -> int | None:
+    return next((each.trail.unit(0) for each in blocks if each.trail.serials is not None), None)

@@ -96,6 +96,11 @@ def named_records(store: Store) -> list[Entry]:
     return [*dataset_records(store), *filter(None, streamed)]
 
 
+def results_records(store: Store) -> list[Entry]:
+    """Return the records of what functions made of single items. Each has its dataset's name."""
+    return [entry for each in store.ids("results") if (entry := record_of(store, each))]
+
+
 def last_built(datasets: Iterable[Entry]) -> list[Entry]:
     """Return the newest build of each name. An older release's never supersedes this one's."""
     in_order = sorted(datasets, key=lambda entry: (entry.name, recency(entry)))

@@ -15,6 +15,7 @@ from cachepipe.store.upkeep.inventory import (
     fault_in,
     named_builds,
     named_records,
+    results_records,
     size_of,
 )
 from cachepipe.store.upkeep.removal import Ownership, Pruned, left_overs, pruning
@@ -82,12 +83,17 @@ def prune(
     """
     names = [names] if isinstance(names, str) else list(names)
     if names:
-        named_builds(named_records(store), names)  # a wrong name must change nothing at all
+        # A wrong name must change nothing at all.
+        named_builds([*named_records(store), *results_records(store)], names)
     with pruning(store, dry_run, force) as remover:
         cache = Retention(store, remover)
         if names or before is not None:
             old = {i: e for i, e in cache.known.items() if before is None or e.created < before}
             builds = [e for e in cache.known.values() if e.id.kind in ("datasets", "streamed")]
+            # A name also covers the results of builds that did not finish.
+            listed = {entry_id for build in builds for entry_id in build.inputs}
+            results = (e for e in cache.known.values() if e.id.kind == "results")
+            builds += [e for e in results if e.id not in listed]
             chosen = [e for e in named_builds(builds, names) if e.id in old]
             strays = [] if names else [e for e in old.values() if e.id.kind != "streamed"]
             chosen = list(filter(cache.may_remove, chosen))  # one that stays keeps its inputs

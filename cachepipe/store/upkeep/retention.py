@@ -64,11 +64,21 @@ class Retention:
 
         Inputs come before what lists them, so that an interrupted prune can find the rest.
         """
-        yield from filter(is_only_an_input, reversed(ancestors(self.datasets(), self.known)))
+        inputs = ancestors(self.datasets(), self.known)
+        # A dataset's results stay with it, as its shards do.
+        yield from (e for e in reversed(inputs) if is_only_an_input(e) and e.id.kind != "results")
+        listed, built = {e.id for e in inputs}, {e.name: e.created for e in self.datasets()}
         for entry in self.known.values():
             # No record lists the shards of a build that another process finished first.
             is_of_a_rival = _dataset_of(entry) in self._datasets
-            if entry.id.kind == "streamed" or is_of_a_rival or self._is_stranded(entry):
+            is_unused = entry.id.kind == "results" and entry.id not in listed
+            is_overtaken = is_unused and entry.created < built.get(entry.name, 0)
+            if (
+                entry.id.kind == "streamed"
+                or is_of_a_rival
+                or is_overtaken
+                or self._is_stranded(entry)
+            ):
                 yield entry
 
     def _is_stranded(self, entry: Entry) -> bool:

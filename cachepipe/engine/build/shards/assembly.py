@@ -17,7 +17,11 @@ from cachepipe.writer.row_files import SMALLEST_WHOLE_BATCH, RowFiles, may_stay,
 # Below so many shards, one of this size gets files of its own, which later builds link. The size
 # grows with their number, since a reader maps every file.
 _OWN_FILE_BYTES = ((256, 2**14), (4096, 2**18), (float("inf"), 2**23))
-_LISTED_INPUTS = ("downloads", "extractions")  # the others belong to one manifest or one machine
+_LISTED_INPUTS = (
+    "downloads",
+    "extractions",
+    "results",
+)  # the others are of one manifest or machine
 
 
 class Assembly:

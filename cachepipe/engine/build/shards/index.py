@@ -1,7 +1,10 @@
 """The index of the shards in an entry: which rows each source gave, and what types they had."""
 
 import base64
+import itertools
 import json
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +31,7 @@ class Shard:
     counts: Counts | None = None  # of its origin and stages. A stored index may lack them
     bad: tuple[BadItem, ...] = ()
     stands_alone: bool = True  # False if rows were left out as they did not fit other shards'
+    results: bytes = b""  # the tables of what its functions made of each item
 
     @property
     def stop(self) -> int:
@@ -39,7 +43,7 @@ def index_name(family: str) -> str:
     return f"shards-{family}.json"
 
 
-def write_index(staging: Staging, family: str, shards: list[Shard]) -> None:
+def write_index(staging: Staging, dataset: str, family: str, shards: list[Shard]) -> None:
     schemas: dict[str, int] = {}  # each distinct one, with its number
     reads: dict[str, int] = {}
     listed = [
@@ -65,6 +69,10 @@ def write_index(staging: Staging, family: str, shards: list[Shard]) -> None:
         with staging.create(_EVIDENCE) as file:
             for shard in shards:
                 file.write(b"".join(shard.evidence))
+    if any(shard.results for shard in shards):
+        from cachepipe.engine.reuse.shelf import write_tables
+
+        write_tables(staging, dataset, ((shard.start, shard.results) for shard in shards))
 
 
 def write_kept_index(staging: Staging, family: str, shards: list[Shard]) -> None:
@@ -73,7 +81,7 @@ def write_kept_index(staging: Staging, family: str, shards: list[Shard]) -> None
     So it is never pushed, and its loss does not damage the dataset.
     """
     rows = set(staging.files)
-    write_index(staging, family, shards)
+    write_index(staging, staging.name, family, shards)
     staging.meta["index"] = {name: staging.files.pop(name) for name in staging.files.keys() - rows}
 
 
@@ -87,16 +95,26 @@ def read_index(entry: Entry, family: str) -> list[Shard]:
     evidence = entry.read_checked(_EVIDENCE) if _EVIDENCE in entry.files else b""
     schemas = list(map(_schema_of, index["schemas"]))
     shards, end = [], 0
-    for each in index["shards"]:
+    for each, results in zip(index["shards"], _results_in(entry), strict=False):
         its_evidence = tuple(evidence[end : (end := end + size)] for size in each["evidence"])
         kind = RowType(schemas[each["schema"]], each["shape"], frozenset(each.get("unfilled", ())))
         inputs = tuple(EntryId(*pair) for pair in each["inputs"])
         source, start, rows, size = (each[name] for name in ("source", "start", "rows", "size"))
         reads = index["reads"][each["reads"]]
         bad = tuple(BadItem(*item) for item in each.get("bad", ()))
-        rest = each.get("counts"), bad, each.get("stands_alone", True)
+        rest = each.get("counts"), bad, each.get("stands_alone", True), results
         shards.append(Shard(source, start, rows, size, kind, inputs, its_evidence, reads, *rest))
     return shards
+
+
+def _results_in(entry: Entry) -> Iterator[bytes]:
+    """Yield each shard's tables. Without them, the shards still serve whole."""
+    for name in (name for name in entry.files if name.startswith("results-")):
+        from cachepipe.engine.reuse.shelf import passes_in
+
+        with suppress(DamagedEntry):
+            yield from (bytes(tables) for _, tables in passes_in(entry.read_checked(name)))
+    yield from itertools.repeat(b"")
 
 
 def _schema_text(schema: pa.Schema | None) -> str:

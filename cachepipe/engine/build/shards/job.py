@@ -2,8 +2,9 @@
 
 import json
 import os
+from collections import Counter
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ import pyarrow as pa
 
 from cachepipe.arrow.schema import RowType, rows_before
 from cachepipe.engine.build.checks import refuse_temporary_paths
+from cachepipe.engine.build.results import shelf_of
 from cachepipe.engine.build.shards.index import Shard, read_index, write_index
 from cachepipe.engine.ops.base import Op, stage_op
 from cachepipe.engine.run import scheduler
@@ -33,12 +35,15 @@ from cachepipe.reads.record import Reads
 from cachepipe.reads.watch import Watch, watching
 from cachepipe.sources import Wanted
 from cachepipe.sources.local.many_files import bundled
+from cachepipe.sources.location import address_of
 from cachepipe.store import Entry, EntryId, Staging, Store
 from cachepipe.threads import Once
 from cachepipe.writer.row_files import RowFile, RowFiles
 from cachepipe.writer.row_writer import RowWriter
 
 if TYPE_CHECKING:
+    from cachepipe.engine.reuse.passes import Pass
+    from cachepipe.engine.reuse.shelf import Shelf
     from cachepipe.remote import Remote
 
 
@@ -65,15 +70,19 @@ class ShardJob:
     is_whole: bool = False  # whether one shard is the whole dataset
     fitting: RowType | None = None  # the type of the rows before, if a shard's own did not fit it
     progress_folder: Path | None = None  # where a shard that takes long tells how far it is
+    shelf: "Shelf | None" = None
+    namesakes: frozenset[str] = frozenset()  # the names that several sources have
     token: str = field(default_factory=lambda: os.urandom(8).hex())
 
     @classmethod
-    def of(cls, dataset: BoundDataset, context: BuildContext) -> "ShardJob":
-        """Return the job of a dataset that has shards."""
+    def of(
+        cls, dataset: BoundDataset, context: BuildContext, into: "Remote | None" = None
+    ) -> "ShardJob":
+        """Return the job of a dataset that has shards. `into` is for `keep="nothing"`."""
         chain, download, target = dataset.chain, cls.download_of(dataset), dataset.target
         assert chain is not None
         exchange = context.session.exchange
-        return cls(
+        job = cls(
             dataset.id,
             target,
             download.only(),
@@ -90,6 +99,28 @@ class ShardJob:
             takes_bad=bool(target.max_errors) and not dataset.retries,
             is_whole=len(download.resolved) == 1,
         )
+        if not (context.session.is_building and any(each.starts_a_run for each in chain.stages)):
+            return job
+        pieces = job.pieces(dataset)
+        names = Counter(wanted.source.name for wanted in pieces if not wanted.bundle)
+        job = replace(job, namesakes=frozenset(name for name in names if names[name] > 1))
+        index = pushed_index(job.family) if into else None
+        shelf = shelf_of(dataset, chain, lambda: map(job.home_of, pieces), into or exchange, index)
+        return replace(job, shelf=shelf and replace(shelf, root=job.root))
+
+    def home_of(self, wanted: Wanted) -> str:
+        """Return the name under which a source's results outlast a change of its content."""
+        if wanted.bundle:
+            return "/"
+        source = wanted.source
+        return key_of(address_of(source)) if source.name in self.namesakes else source.name
+
+    def _pass_of(self, wanted: Wanted) -> "Pass | None":
+        if self.shelf is None:
+            return None
+        from cachepipe.engine.reuse.passes import Pass
+
+        return Pass(self.shelf, self.home_of(wanted), wanted.bundle.paths if wanted.bundle else ())
 
     @staticmethod
     def download_of(dataset: BoundDataset) -> Download:
@@ -157,6 +188,7 @@ class ShardJob:
         ):
             for wanted in sources:
                 context = BuildContext(session, store, keeps_evidence=True, watch=self.watch)
+                context.results = self._pass_of(wanted)
                 start = shards[-1].stop if shards else 0
                 try:
                     with rows_before(start):
@@ -172,8 +204,17 @@ class ShardJob:
                 for file in written:
                     files.adopt(staging.folder, file)
                 reads.update(context.reads)
+                if context.results:
+                    staging.meta.setdefault("journals", []).extend(context.results.spent)
                 shards.append(replace(shard, start=start))
             return self._publish(store, files, sources, shards)
+
+    def delivered(self, entry: Entry) -> None:
+        """Remove the journals that a shard replaces, now that it is safe."""
+        if self.shelf:
+            self.shelf.remove([EntryId(*pair) for pair in entry.meta.get("journals", ())])
+            if self.shelf.remote:
+                self.shelf.discard(each for each in entry.inputs if each.kind == "results")
 
     def _parse(
         self,
@@ -196,14 +237,17 @@ class ShardJob:
             writer.leave_out = leave_out_row if limit else None
             writer.type = self.fitting or writer.type
             with (
+                this_pass.saving() if (this_pass := context.results) else nullcontext(),
                 reporting(self.progress_folder, wanted, chain, tally),
                 watching(self.watch, context.reads, earlier),
             ):
                 scheduler.write(chain, context, writer, evidence)
-            writer.encode_held()
+                writer.encode_held()
             batches = writer.files.take_unwritten()
             written = writer.finish().files
+            tables = this_pass.settle(writer, batches) if this_pass else b""
         context.check_unchanged()
+        context.inputs += this_pass.kept if this_pass else []
         size = sum(batch.nbytes for batch in batches) + sum(file.info.size for file in written)
         source, inputs = keys.source_key(wanted), tuple(sorted(set(context.inputs)))
         own = set(wanted.bundle.paths) if wanted.bundle else {wanted.source.url}
@@ -212,10 +256,9 @@ class ShardJob:
         shard = Shard(
             source, 0, writer.rows, size, writer.type, inputs, (*evidence,), reads.as_json()
         )
-        found.trails.clear()
         add_found(found)
         shard = replace(shard, bad=(*found.items,), stands_alone=self.fitting is None)
-        return replace(shard, counts=tally.counts()), batches, written
+        return replace(shard, counts=tally.counts(), results=tables), batches, written
 
     def _publish(
         self, store: Store, files: RowFiles, sources: Sequence[Wanted], shards: list[Shard]
@@ -225,7 +268,7 @@ class ShardJob:
         _drop_all_but(staging, set(staging.meta["parts"]))
         if any(shard.reads.get("has_cache_paths") for shard in shards):
             refuse_temporary_paths(staging, self.target.name)
-        write_index(staging, self.family, shards)
+        write_index(staging, self.target.name, self.family, shards)
         more = f" and {len(sources) - 1:,} more" if len(sources) > 1 else ""
         staging.name = f"{self.target.name} from {sources[0].source.name}{more}"
         staging.inputs += [entry_id for shard in shards for entry_id in shard.inputs]
@@ -234,6 +277,11 @@ class ShardJob:
         left = store.find(entry_id := self.entry_id(sources))
         is_stale = left is not None and left.meta.get("reads") != staging.meta["reads"]
         return store.publish(staging, entry_id, replace=is_stale)
+
+
+def pushed_index(family: str) -> EntryId:
+    """Return where a remote lists the shards of the last dataset that was built into it."""
+    return EntryId("references", key_of("pushed shards", family))
 
 
 def spent_by(shard: Shard) -> tuple[EntryId, ...]:

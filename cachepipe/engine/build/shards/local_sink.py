@@ -35,6 +35,7 @@ def _deliver(job: ShardJob, sources: Sequence[Wanted], build: Build) -> tuple[En
     if job.exchange:
         job.exchange.push(entry, force=True)
         Store(job.root).discard(entry.folder)
+    job.delivered(entry)
     return entry, reads
 
 

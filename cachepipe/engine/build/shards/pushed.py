@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from cachepipe.engine.build.shards.assembly import is_recoverable
 from cachepipe.engine.build.shards.index import Shard, read_index, write_index
-from cachepipe.engine.build.shards.job import ShardJob
+from cachepipe.engine.build.shards.job import ShardJob, pushed_index
 from cachepipe.errors import CachepipeError
 from cachepipe.keys import key_of
 from cachepipe.remote import Remote
@@ -119,7 +119,7 @@ class PushedShards:
 
     def __init__(self, remote: Remote, store: Store, job: ShardJob) -> None:
         self._remote, self._store, self._job = remote, store, job
-        self._index_id = EntryId("references", key_of("pushed shards", job.family))
+        self._index_id = pushed_index(job.family)
         self._finished: dict[EntryId, Pushed] = {}
         with suppress(DamagedEntry, KeyError, ValueError):
             self._finished = {each.id: each for each in self._of_last_dataset()}
@@ -144,7 +144,7 @@ class PushedShards:
         ]
         meta = {"dataset": dataset.id.key, "slots": [[s.id.key, s.digest] for s in shards]}
         with self._store.staging(self._index_id.key) as staging:
-            write_index(staging, self._job.family, listed)
+            write_index(staging, dataset.name, self._job.family, listed)
             facts = (dataset.name, time.time(), staging.files, (), meta)
             self._remote.remove([self._index_id])  # or its older files would stay
             # If a rival removes this one as it is written, the rival's own takes its place.

@@ -43,7 +43,9 @@ def _deliver(
         while True:
             entry, reads = build()
             try:
-                return push_shard(remote, job, wanted, entry), reads
+                pushed = push_shard(remote, job, wanted, entry)
+                job.delivered(entry)
+                return pushed, reads
             except ShardLost:
                 if (tries := tries + 1) == MOST_TRIES:
                     raise

@@ -1,0 +1,459 @@
+"""The op around a run. It gives known results again, and has the run's own ops make the others.
+
+Each unit gets a number. Trails carry it through the run, which keeps the order, so a result of a
+later unit shows that the earlier ones are finished. While the run is cheap, nothing is numbered.
+"""
+
+import itertools
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cachepipe import progress
+from cachepipe.arrow import encodings
+from cachepipe.arrow.declared import Declared
+from cachepipe.arrow.weight import weight
+from cachepipe.engine.ops.base import Consumer, Op, push, push_all
+from cachepipe.engine.reuse import values
+from cachepipe.engine.reuse.digests import Placed, UnitKeys
+from cachepipe.engine.reuse.followed import FollowedOp
+from cachepipe.engine.reuse.journal import Journal, Made
+from cachepipe.engine.reuse.known import Hit
+from cachepipe.engine.reuse.pace import Pace
+from cachepipe.engine.reuse.passes import Pass
+from cachepipe.engine.reuse.results import KEY, Layout
+from cachepipe.engine.reuse.state import Guard
+from cachepipe.engine.run.bad_items import failed_units
+from cachepipe.engine.run.blocks import ArrowBlock, Block, KnownBlock
+from cachepipe.engine.run.context import BuildContext
+from cachepipe.engine.run.function_state import StateFound
+from cachepipe.engine.run.item_locations import UNIT_BITS, Trail
+from cachepipe.errors import CachepipeError
+from cachepipe.extraction.members import lasting
+from cachepipe.log import log
+from cachepipe.plan.nodes import Scope
+from cachepipe.plan.planner import Segment
+from cachepipe.reads import hooks
+from cachepipe.table.index import as_array
+from cachepipe.threads import checkpoint
+from cachepipe.writer.row_writer import RowWriter
+
+_FIRST_ITEMS, _MOST_ITEMS, _MOST_BYTES = 16, 2048, 4 * 2**20  # looked up at once
+_MOST_UNRECORDED_ITEMS = 2**16  # passed on at once. An archive's members all come in one block
+_MOST_WAITING_BYTES = 64 * 2**20  # of known results, behind one that is being made
+_LARGEST_HELD_MEMBER = 16 * 2**20  # of a streamed archive, which is read to get its digest
+_ROWS_OF_A_BATCH_LIKE_AN_ITEM = 4  # in what it costs to record them
+_PATIENCE, _PATIENCE_BEFORE_SAVING = 100, 20  # see `Guard.is_due`
+_NEVER = 2**62
+
+
+@dataclass(slots=True)
+class _Making:
+    """A unit that the run is working on."""
+
+    key: bytes  # empty if its result cannot be kept
+    placed: Placed | None
+    size: int  # more than one for a batch
+    row: int = 0
+    is_lenient: bool = False
+    parts: tuple[tuple[Layout, int], ...] = ()
+    positions: tuple[int, ...] = ()
+    values: tuple[Any, ...] = ()
+
+
+class _Waiting(NamedTuple):
+    """Known results of units that follow one another."""
+
+    unit: int  # the first
+    hits: list[Hit]
+    items: int
+    trail: Trail
+    block: Block | None  # the items, if the run only selects some
+    size: int
+
+
+class ReusingOp(Op):
+    """Once it `has_state`, it takes no more items, and the others of a block are `untouched`."""
+
+    def __init__(
+        self,
+        segments: Sequence[Segment],
+        ops: list[Op],
+        context: BuildContext,
+        consumer: Consumer,
+        writer: RowWriter | None,
+    ) -> None:
+        """`ops` are those of the segments. `writer` is given if it takes the run's results."""
+        self._stages = stages = tuple(stage for each in segments for stage in each.stages)
+        self._ops = [FollowedOp(op, self, is_first=op is ops[0]) for op in ops]
+        self._context, self._writer = context, writer
+        self._pass: Pass = context.results
+        self._is_lenient = _takes_columns(consumer)
+        self._takes_batches = bool(stages[0].batch_size)
+        self._only_selects = all(stage.only_selects for stage in stages)
+        self._counted = [context.tally[each] if each.may_change_count else None for each in stages]
+        self._keys = UnitKeys(
+            takes_batches=self._takes_batches,
+            takes_arrow=any(stage.takes_arrow for stage in stages),
+            paths=self._pass.paths,
+        )
+        self._encoder = values.Encoder(self._is_lenient)
+        self._records_all = self._pass.shelf.least_seconds <= 1e-6 or any(
+            stage.calls_in_flight for stage in stages
+        )
+        self._making: dict[int, _Making] = {}
+        self._units: deque[int] = deque()  # of `_making`, in order
+        self._waiting: deque[_Waiting] = deque()
+        self._waiting_bytes = 0
+        self._most_items = _FIRST_ITEMS
+        self._input_bytes = self._output_bytes = 0.0  # of an item, lately
+        self._is_started = self._is_recording = self._has_reused = self.has_state = False
+        self._first_unchecked, self._last_reused = _NEVER, -1  # units, since the guards last looked
+        self._outer_item = hooks.item.get()
+
+    def _start(self) -> None:
+        """This waits for the first item, as what comes before may change what functions capture."""
+        this_pass, shelf, context = self._pass, self._pass.shelf, self._context
+        run, is_last = this_pass.key_of(self._stages), self._writer is not None
+        self._journal = journal = Journal(
+            shelf, run, this_pass.home, context.reads, is_last=is_last, is_lenient=self._is_lenient
+        )
+        this_pass.journals.append(journal)
+        self._pace = shelf.once((run, "pace"), lambda: Pace(shelf.least_seconds, shelf.free_items))
+        if journal.known.entries:  # looking up is far quicker than recording
+            credit = 10 * journal.known.seconds
+            shelf.once((run, this_pass.home, "credit"), lambda: self._pace.note(credit))
+        self._paced = self._measure()
+        serial = (stage for stage in self._stages if stage.scope is Scope.ALL)
+        self._guards = {
+            stage: Guard(function, context.start.snapshot)
+            for stage in serial
+            for function in stage.functions()
+            if context.start and not function.is_ours
+        }
+        self._is_started = True
+        if journal.known.entries:
+            self._check(patience=0)
+        self._heed_guards()
+
+    def push(self, block: Block) -> Iterator[Block]:
+        if not self._is_started:
+            self._start()
+        start = 0
+        while start < len(block) and not self.has_state:
+            checkpoint()
+            if (is_recorded := self._should_record()) and not self._is_recording:
+                yield from self.flush()  # workers may be writing rows, or may hand items back
+                self.called()
+            elif self._waiting and not is_recorded:
+                yield from self.flush()
+            self._is_recording = is_recorded = is_recorded and not self.has_state
+            piece = self._next_piece(block, start)
+            start += len(piece)
+            if is_recorded:
+                piece = self._unknown_among(piece)
+            else:
+                self._first_unchecked = min(self._first_unchecked, self._pass.units)
+            yield from self._in_order(push([piece], self._ops))
+            start -= 0 if is_recorded else self._ops[0].untouched
+            if is_recorded and self._first_unchecked < _NEVER:
+                self._check(_PATIENCE)
+            if self._waiting_bytes > _MOST_WAITING_BYTES:
+                yield from self.flush()
+        self.untouched = len(block) - start
+
+    def flush(self) -> Iterator[Block]:
+        if self._is_started:
+            yield from self._in_order(push_all((), self._ops))
+
+    def conclude(self) -> None:
+        """The input has ended, and all results are given."""
+        if self._is_started:
+            self._seal(patience=0)
+
+    def close(self) -> None:
+        ops, self._ops = self._ops, []  # which refer back to this one
+        try:
+            if self._is_started and ops:
+                with suppress(CachepipeError):  # it must not hide an error
+                    self._seal(patience=0)
+        finally:
+            hooks.begin_item(self._outer_item)
+            for op in ops:
+                op.close()
+
+    def called(self) -> None:
+        for guard in self._guards.values():
+            guard.glance()
+            if guard.changed:
+                self._heed_guards()
+
+    def waiting(self) -> None:
+        held = (op.first_held() for op in self._ops)
+        self._finish_before(min((unit for unit in held if unit is not None), default=_NEVER))
+
+    def handed_back(self, block: Block) -> Block:
+        if block.trail.serials is not None or len(self._ops) > 1 or not self._should_record():
+            return block
+        return self._to_record(self._numbered(block), *self._keys.of(block))
+
+    def _next_piece(self, block: Block, start: int) -> Block:
+        if self._takes_batches:
+            self._input_bytes = block.nbytes / len(block) if self._is_recording else 0
+            return block
+        if not self._is_recording:
+            self._most_items = _FIRST_ITEMS
+            return block.slice(start, start + _MOST_UNRECORDED_ITEMS)
+        piece = block.slice(start, start + self._most_items)
+        self._most_items = min(2 * self._most_items, _MOST_ITEMS)
+        self._input_bytes = piece.nbytes / len(piece)
+        return piece.slice(0, int(_MOST_BYTES / (self._input_bytes + self._output_bytes + 1)) + 1)
+
+    def _measure(self) -> tuple[list[float], float]:
+        tally = self._context.tally
+        return [tally.seconds(tally[each]) for each in self._stages], tally[self._stages[0]].done()
+
+    def _should_record(self) -> bool:
+        before, self._paced = self._paced, self._measure()
+        seconds, items = sum(self._paced[0]) - sum(before[0]), max(self._paced[1] - before[1], 0)
+        like = _ROWS_OF_A_BATCH_LIKE_AN_ITEM if self._takes_batches else 1
+        self._pace.note(seconds, items / like, items * (self._input_bytes + self._output_bytes))
+        return not self.has_state and (self._records_all or self._pace.is_slow)
+
+    def _numbered(self, block: Block) -> Block:
+        first, step = self._pass.units << UNIT_BITS, 1 if self._takes_batches else 1 << UNIT_BITS
+        self._pass.units += 1 if self._takes_batches else len(block)
+        serials = range(first, first + step * len(block), step)
+        return replace(block, trail=block.trail._replace(serials=serials))
+
+    def _unknown_among(self, block: Block) -> Block:
+        """Have the known units' results wait their turn. Return the other items, numbered."""
+        if block.is_fleeting and (block.content[0].size or _NEVER) <= _LARGEST_HELD_MEMBER:
+            block = replace(block, content=list(map(lasting, block.content)))
+        block, (keys, placed) = self._numbered(block), self._keys.of(block)
+        if not (known := self._journal.known).entries or (block.is_fleeting and self._only_selects):
+            return self._to_record(block, keys, placed)
+        hits: list[Hit | None] = [None] * len(keys)
+        known.find(np.array(keys, KEY), hits)
+        if placed and not all(hits):
+            others = [placed[at].key if at in placed else b"" for at in range(len(keys))]
+            known.find(np.array(others, KEY), hits)
+        unknown, start = list[int](), 0
+        for is_unknown, group in itertools.groupby(hits, lambda hit: hit is None):
+            found: list[Any] = list(group)
+            if is_unknown:
+                unknown += range(start, start + len(found))
+            else:
+                self._wait(
+                    found, block if self._takes_batches else block.slice(start, start + len(found))
+                )
+            start += len(found)
+        if not unknown:
+            return Block([], block.trail)
+        placed = {new: placed[old] for new, old in enumerate(unknown) if old in placed}
+        rest = block if self._takes_batches else block.take(unknown)
+        return self._to_record(rest, [keys[index] for index in unknown], placed)
+
+    def _wait(self, hits: list[Hit], block: Block) -> None:
+        sample = [hit.parts for hit in hits[:: len(hits) // 4 + 1]]
+        size = int(weight(sample) / len(sample) * len(hits))
+        self._output_bytes = size / len(block)
+        self._journal.reused_bytes += size // 4  # Python's objects are larger than their values
+        size += int(len(block) * self._input_bytes * self._only_selects) + 256 * len(hits)
+        unit, block = block.trail.unit(0), _unnumbered(block)
+        assert unit is not None
+        items = block if self._only_selects else None
+        self._waiting.append(_Waiting(unit, hits, len(block), block.trail, items, size))
+        self._waiting_bytes += size
+        self._last_reused, self._has_reused = unit + len(hits) - 1, True
+
+    def _to_record(self, block: Block, keys: list[bytes], placed: dict[int, Placed]) -> Block:
+        units, size = block.trail.units()[: len(keys)], len(block) // len(keys)
+        for at, unit in enumerate(units):
+            self._making[unit] = _Making(keys[at], placed.get(at), size)
+        self._units += units
+        self._first_unchecked = min(self._first_unchecked, units[0])
+        return block
+
+    def _in_order(self, made: Iterator[Block]) -> Iterator[Block]:
+        """Yield the blocks that the run has made, with the known results in their places."""
+        with closing(made):  # type: ignore[type-var]
+            for block in made:
+                hooks.begin_item(self._outer_item)
+                if block.trail.serials is None:
+                    yield block
+                else:
+                    yield from self._merged(block, as_array(block.trail.serials))
+                del block  # or it would be held while the next is made
+        hooks.begin_item(self._outer_item)
+        self.waiting()
+        yield from self._known_before(self._units[0] if self._units else _NEVER)
+
+    def _merged(self, block: Block, serials: Any) -> Iterator[Block]:
+        units, start = serials >> UNIT_BITS, 0
+        while start < len(block):
+            yield from self._known_before(int(units[start]))
+            stop = int(units.searchsorted(self._waiting[0].unit)) if self._waiting else len(block)
+            piece = block.slice(start, stop)
+            if not self._only_selects:
+                self._record(piece, serials[start:stop])
+            gives_one = not (self._takes_batches or any(each.expands for each in self._stages))
+            self._finish_before(int(units[stop - 1]) + gives_one)
+            yield _unnumbered(piece)
+            start = stop
+
+    def _record(self, block: Block, serials: Any) -> None:
+        """Encode the results now, as the next stage may edit them."""
+        batch, encoder = block.arrow(), self._encoder
+        layout, rows = Layout.of(block, batch), list(block.items()) if batch is None else batch
+        first_row, units = self._writer.offered if self._writer else 0, serials >> UNIT_BITS
+        starts = [0, *(np.flatnonzero(np.diff(units)) + 1).tolist()]
+        size = items = 0
+        for unit, start, stop in zip(
+            units[starts].tolist(), starts, [*starts[1:], len(block)], strict=True
+        ):
+            items += (making := self._making[unit]).size
+            if not making.key:
+                continue
+            try:
+                making.values += (value := layout.encode(rows[start:stop], encoder),)
+                size += len(value)
+            except values.Unstorable:
+                making.key, making.values = b"", ()
+            making.row = making.row if making.parts else first_row + start
+            making.is_lenient |= encoder.was_lenient
+            making.parts += ((layout, stop - start),)
+            if self._takes_batches:
+                making.positions += tuple((serials[start:stop] % (1 << UNIT_BITS)).tolist())
+            if len(making.values) > 1 and sum(map(len, making.values)) > _MOST_WAITING_BYTES:
+                making.key, making.values = b"", ()  # memory must not grow with one item's rows
+        self._output_bytes = size / items
+
+    def _finish_before(self, limit: int) -> None:
+        units, journal, failed = self._units, self._journal, failed_units()
+        while units and units[0] < limit:
+            making = self._making.pop(unit := units.popleft())
+            counts, given = [], making.size
+            for count in self._counted:
+                counts.append(given := count.by_unit.pop(unit, 0) if count else given)
+            if not making.key or unit in failed or self.has_state:
+                self._context.reads.uses.pop(unit)
+                continue
+            positions = making.positions
+            positions = () if positions and positions == tuple(range(given)) else positions
+            value = values.joined(making.values) if making.values else None
+            form = tuple(counts), making.parts, positions, making.is_lenient
+            journal.add(Made(unit, making.key, making.placed, *form, value, making.row))
+        if journal.is_due and all(g.is_due(_PATIENCE_BEFORE_SAVING) for g in self._guards.values()):
+            if self._is_wanted():
+                self._seal(_PATIENCE_BEFORE_SAVING)
+            journal.save()
+
+    def _is_wanted(self) -> bool:
+        self._should_record()
+        has_paid = self._pace.has_paid or self._has_reused or self._journal.is_large
+        self._journal.is_wanted |= has_paid or self._records_all or bool(failed_units())
+        return self._journal.is_wanted
+
+    def _seal(self, patience: float) -> None:
+        is_wanted = self._is_wanted()
+        journal, (seconds, items) = self._journal, self._paced
+        journal.seconds = [
+            each * (self._stages[0].batch_size or 1) / max(items, 1) for each in seconds
+        ]
+        if is_wanted and journal.has_unsealed:
+            self._check(patience)
+        journal.seal(is_sound=not self.has_state)
+
+    def _check(self, patience: float) -> None:
+        if self._guards and all(guard.is_due(patience) for guard in self._guards.values()):
+            with hooks.declared():
+                for guard in self._guards.values():
+                    guard.check()
+            self._heed_guards()
+            self._first_unchecked = self._units[0] if self._units else _NEVER
+
+    def _heed_guards(self) -> None:
+        shelf = self._pass.shelf
+        for stage, guard in self._guards.items():
+            if guard.changed and not self.has_state:
+                self.has_state = True
+                shelf.stateful.add(self._pass.key_of_stage(stage))
+                say = progress.say if self._journal.is_wanted else log.info
+                say(
+                    f"{shelf.name}: the results of {stage} are not kept for a later build, as it "
+                    f"may keep state in {guard.changed}. If that does not decide its results, pass "
+                    "parallel=1."
+                )
+                if self._last_reused > self._first_unchecked:
+                    self._journal.save(even_if_empty=True)  # which says so to the next build
+                    raise StateFound.of(stage, guard.changed, guard.is_in_snapshot)
+
+    def _known_before(self, limit: int) -> Iterator[Block]:
+        while self._waiting and self._waiting[0].unit < limit:
+            waiting = self._waiting.popleft()
+            self._waiting_bytes -= waiting.size
+            self._count_as_done(waiting)
+            yield from self._blocks_of(waiting)
+
+    def _count_as_done(self, waiting: _Waiting) -> None:
+        hits = waiting.hits
+        counts = [hit.form.counts for hit in hits]
+        first_row = self._writer.offered if self._writer else 0
+        rows = itertools.accumulate((each[-1] for each in counts[:-1]), initial=first_row)
+        self._journal.note_reused(hits, rows)
+        sources = Counter(hit.source for hit in hits).items()
+        seconds = [sum(its.seconds[at] * n for its, n in sources) for at in range(len(counts[0]))]
+        totals = zip(map(sum, zip(*counts, strict=True)), seconds, strict=True)
+        self._context.tally.add(self._stages, waiting.items, list(totals))
+
+    def _blocks_of(self, waiting: _Waiting) -> Iterator[Block]:
+        hits = waiting.hits
+        if waiting.block is not None:
+            if kept := [index for index, hit in enumerate(hits) if hit.form.counts[-1]]:
+                yield waiting.block.take(kept)
+            return
+        trail, start = waiting.trail, 0
+        if self._takes_batches:
+            from cachepipe.engine.ops.batches import trail_of_results
+
+            positions = np.array(hits[0].form.positions or range(hits[0].form.counts[-1]), np.int64)
+            trail = trail_of_results(self._stages[0], trail, waiting.items, positions)
+        parts = (
+            (layout, rows, index)
+            for index, hit in enumerate(hits)
+            for (layout, _), rows in zip(hit.form.parts, hit.parts, strict=True)
+        )
+        for layout, group in itertools.groupby(parts, lambda part: part[0]):
+            is_joined = not (layout.is_arrow and (self._takes_batches or layout.has_dictionary))
+            for joined in [list(group)] if is_joined else ([part] for part in group):
+                _, pieces, indices = zip(*joined, strict=True)
+                origins = np.repeat(indices, list(map(len, pieces)))
+                stop = start + len(origins)
+                its_trail = trail.slice(start, stop) if self._takes_batches else trail.take(origins)
+                yield _block_of(layout, pieces, its_trail)
+                start = stop
+
+
+def _block_of(layout: Layout, pieces: Sequence[Any], trail: Trail) -> Block:
+    if layout.is_arrow:
+        return ArrowBlock(encodings.concat_batches(pieces) if pieces[1:] else pieces[0], trail)
+    rows = list(itertools.chain.from_iterable(pieces))
+    if layout.slots or layout.names:
+        return KnownBlock(rows, trail, layout.names, layout.fields)
+    return Block(rows, trail)
+
+
+def _unnumbered(block: Block) -> Block:
+    return replace(block, trail=block.trail._replace(serials=None))
+
+
+def _takes_columns(consumer: Consumer) -> bool:
+    """Whether it takes any mapping for a dict, and a tensor for an array."""
+    if consumer is None or isinstance(consumer, Declared):
+        return consumer is not None
+    return consumer.takes_arrow and not (consumer.functions() or consumer.only_selects)

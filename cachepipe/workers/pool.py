@@ -108,6 +108,7 @@ def _end_with(parent: int) -> None:
 
 def _set_up(parent: int, index: int, count: int) -> None:
     from loky import process_executor
+    from tqdm import tqdm
 
     # Where psutil is installed, loky takes 300 MB of growth for a leak and replaces the worker. The
     # next one would load the same model again, and be replaced in its turn.
@@ -115,6 +116,9 @@ def _set_up(parent: int, index: int, count: int) -> None:
     _end_with(parent)
     this_worker.become(index, count)
     progress.hide_meters()
+    # Libraries show a bar as they load a model. Its usual lock is a named semaphore, which Python
+    # reports as leaked when the worker is killed at the end of the build.
+    tqdm.set_lock(threading.RLock())
     gc.set_threshold(50_000)  # a batch is many objects and few cycles
     for library in ("numpy", "pyarrow"):  # every task needs them
         importlib.import_module(library)

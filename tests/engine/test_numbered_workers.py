@@ -3,6 +3,8 @@
 import asyncio
 import functools
 import os
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -84,6 +86,16 @@ def test_a_file_that_a_worker_loaded_is_an_input_of_every_shard(server):
         Path("factor.txt").write_text(str(value))
         ds = served(server, 6).map(lambda text: int(text) * factor(), parallel=2).cache("n")
         assert list(ds)[::5] == [n * value for n in range(6)]
+
+
+def test_a_bar_in_a_worker_leaves_no_warning_at_exit():
+    code = (
+        "import cachepipe, io, tqdm\n"
+        "bar = lambda n: sum(tqdm.tqdm([n], file=io.StringIO()))\n"
+        "print(*cachepipe.Pipe([7]).map(bar, parallel=2))"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("7\n", "")
 
 
 def test_what_cannot_be_sent_is_refused_and_not_run_here():

@@ -9,9 +9,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+Array = np.ndarray[Any, np.dtype[Any]]
 Shape = Literal["tuple", "list", "dict", "value"]
 # The way from a column to a nested field: dict keys, positions in tuples, and `ITEMS`.
 FieldPath = tuple[str | int | None, ...]

@@ -8,7 +8,6 @@ import pyarrow as pa
 from cachepipe.arrow import encodings
 from cachepipe.arrow.decode import batch_rows
 from cachepipe.arrow.json_exchange import imported_array
-from cachepipe.table.batch_columns import rows_of_columns
 
 _ROWS_AT_ONCE = 1024
 _BATCH_BYTES = 2**22
@@ -54,6 +53,7 @@ class TableRows:
 
     def by_column(self) -> pa.RecordBatch | list[dict[str, Any]]:
         """Return a data frame's rows all at once, with numbers in their own types."""
+        from cachepipe.table.batch_columns import rows_of_columns
 
         frame = self._table
         if hasattr(frame, "iter_rows"):

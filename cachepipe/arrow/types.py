@@ -4,6 +4,7 @@ Arrow has one kind of sequence where Python has lists, tuples and arrays. The na
 item field says which one was stored, so any Arrow reader still sees plain lists.
 """
 
+import copyreg
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
@@ -42,6 +43,15 @@ _DTYPES: dict[int, np.dtype[Any]] = {
         np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
     )
 }
+
+
+def _reduce_fixed_size_list(kind: pa.FixedSizeListType) -> tuple[Any, ...]:
+    """pyarrow pickles this type without its item field, so arrays would come back as lists."""
+    is_plain = kind.value_field.equals(pa.field(LIST, kind.value_type), check_metadata=True)
+    return pa.list_, (kind.value_type if is_plain else kind.value_field, kind.list_size)
+
+
+copyreg.pickle(pa.FixedSizeListType, _reduce_fixed_size_list)
 
 
 class Misfit(Exception):

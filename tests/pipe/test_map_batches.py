@@ -146,3 +146,10 @@ def test_a_task_holds_none_of_a_stored_datasets_bytes():
     (block,) = blocks_of(texts._view, Given("row"), Node())
     assert len(pickled := pickle.dumps(block.take([3, 50]))) < 3000
     assert pickle.loads(pickled).items() == ["x" * 10_000] * 2
+
+
+@pytest.mark.parametrize("batch_size", [1, 2])
+def test_ints_that_are_passed_on_do_not_become_floats_by_their_batch(batch_size):
+    rows = [{"n": 1, "grid": [[1]]}, {"n": 2.5, "grid": [[2.5]]}]
+    passed = Pipe(rows).map_batches(lambda batch: {**batch}, batch_size=batch_size)
+    assert repr(list(passed.zip(range(2)).cache("pairs"))) == repr([(rows[0], 0), (rows[1], 1)])

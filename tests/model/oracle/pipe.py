@@ -156,9 +156,15 @@ class Pipe:
 
         def call(items):
             given, typing = as_batch(items, replace(self.typing, relatives=()))
-            made = fn(Table(columns_of(given, typing.names)))
+            made = fn(table := Table(columns_of(given, typing.names)))
             rows = [dict(zip(made, row, strict=True)) for row in zip(*made.values(), strict=True)]
-            return as_batch(rows, typing.after_function())[0]
+            rows = as_batch(rows, typing.after_function())[0]
+            if not arrow:  # a column that is passed on keeps its ints, whatever shares its batch
+                own = columns_of(items, typing.names)
+                for name in (name for name in made if made[name] is table.get(name)):
+                    for row, value in zip(rows, own[name], strict=True):
+                        row[name] = value
+            return rows
 
         try:
             return self._each_batch(call, batch_size)._typed()

@@ -217,10 +217,15 @@ class RowWriter:
                     if old.name in batch.schema.names and batch[old.name].null_count < len(batch):
                         conform_column(batch[old.name], new, is_declared=False)
 
+    def type_if_empty(self) -> RowType | None:
+        """If there are no rows, return the columns that their source states, as declared."""
+        if not self.rows and (empty := self.columns_if_empty) is not None and empty.num_columns:
+            with contextlib.suppress(RowConflict):  # no row is at fault
+                return RowType().widened(*self._encode(empty))
+        return None
+
     def finish(self) -> Written:
         self.encode_held()
-        if not self.rows and (empty := self.columns_if_empty) is not None and empty.num_columns:
-            self._admit(*self._encode(empty))
         self.files.end_file()
         written, self.files.finished, rows = self.files.finished, [], 0
         folder, schema = self.staging.folder, self.type.schema

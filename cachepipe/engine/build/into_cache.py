@@ -137,7 +137,7 @@ def _write_by_shards(
             if entry := keyed.find(check=check):  # the URLs have the content that they had
                 return keyed, entry, sink.entries
         sink.assemble(staging)
-    checks.check_count(staging, dataset.target)
+    checks.check_count(staging, dataset.target, sink.type.schema)
     return keyed, None, sink.entries
 
 
@@ -158,12 +158,13 @@ def _write_in_one_pass(
         with this_pass.saving() if this_pass else nullcontext():
             with watching(context.watch, context.reads):
                 scheduler.write(chain, context, writer)
-            shape = writer.finish().shape
-        staging.meta.update(writer.files.facts(), shape=shape)
+            writer.finish()
+        row_type = writer.type_if_empty() or writer.type
+        staging.meta.update(writer.files.facts(), shape=row_type.shape)
         if this_pass:
             this_pass.settle_beside(writer)
             context.inputs += this_pass.kept
-    checks.check_count(staging, target, writer.type.schema)
+    checks.check_count(staging, target, row_type.schema)
 
 
 def _publish(dataset: BoundDataset, context: BuildContext, staging: Staging) -> Entry:

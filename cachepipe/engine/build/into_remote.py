@@ -12,6 +12,7 @@ from cachepipe.arrow.schema import RowType
 from cachepipe.engine.build import checks
 from cachepipe.engine.build.building import building
 from cachepipe.engine.build.shards import pipeline
+from cachepipe.engine.build.shards.index import type_of_all
 from cachepipe.engine.build.shards.job import ShardJob
 from cachepipe.engine.run.session import Session
 from cachepipe.errors import CachepipeError
@@ -108,11 +109,12 @@ def _build(dataset: BoundDataset, session: Session) -> tuple[BoundDataset, Entry
         reads = checks.conclude(dataset.chain, target, context, staging)
         if variants := dataset.variants:
             dataset = replace(dataset, id=variants.id_for(reads, dataset.id, staging.meta))
-        checks.check_count(staging, target, sink.type.schema)
+        row_type = type_of_all(sink.type, (each.shard for each in sink.shards))
+        checks.check_count(staging, target, row_type.schema)
         slots = list(dict.fromkeys(each.id for each in sink.shards))
         if (entry := _whole_at(remote, dataset)) is None:  # or a rival has published it
             parts, inputs = sink.assemble(dataset.id), (*dataset.references, *slots)
-            entry = _publish(remote, dataset, staging, sink.type, parts, inputs)
+            entry = _publish(remote, dataset, staging, row_type, parts, inputs)
             sink.leave_index(entry)
     if variants:
         variants.note(entry, reads)

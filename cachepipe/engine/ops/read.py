@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import pyarrow as pa
 
+from cachepipe.arrow.schema import empty_batch
 from cachepipe.engine.ops import read_whole
 from cachepipe.engine.ops.base import Consumer, Op, as_file, runs
 from cachepipe.engine.ops.read_batches import arrow_for, dict_rows, list_rows, value_rows
@@ -37,6 +38,10 @@ class ReadOp(Op):
         self._node, self._threads = node, context.session.cores.jobs
         self._read, self._is_peek = _reader_named(node.reader), context.session.is_peek
         self._arrow: AsArrow | None = None
+        self._columns_read, self._shows_columns = (
+            context.columns_read,
+            node.reader == "read_parquet",
+        )
         self._progress: tuple[int, ReadPosition | None] = 0, None  # files read, and the next one
         self._types = (node.columns and node.columns.types) or ()  # of the file being read
         self._gives_lists = node.reader == "read_csv" and not (
@@ -70,7 +75,12 @@ class ReadOp(Op):
                 closing(self._found_on(stream, file.name)) as founds,
             ):
                 for rows, lines in founds:
-                    yield self._block(rows, file.name, Trail.of(place, lines, place.file.source))
+                    block = self._block(rows, file.name, Trail.of(place, lines, place.file.source))
+                    if self._shows_columns and (batch := block.arrow()) is not None:
+                        self._columns_read.setdefault(id(self._node), empty_batch(batch.schema))
+                        self._shows_columns = False
+                    if len(block):
+                        yield block
 
         if not self._node.skips:
             try:

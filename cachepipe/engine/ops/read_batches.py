@@ -40,7 +40,7 @@ def arrow_for(consumer: Consumer, node: Read, gives_lists: bool, threads: int) -
 
 def dict_rows(batch: pa.RecordBatch, name: str | None, trail: Trail) -> Block:
     """Return the rows as dicts, or with a file's `name` as `(name, dict)` pairs."""
-    batch = imported(batch, lambda: trail.where(0))
+    batch = imported(batch, lambda: trail.where(0) if len(batch) else "an empty file")
     batch = labels.names_in_fields(batch)
     if name is None:
         return ArrowBlock(as_read(batch), trail)

@@ -57,7 +57,7 @@ class AsFoundOp(ReadOp):
         with closing(founds):
             for found in founds:
                 self._row_count += len(rows := found.rows)
-                if self._unseen:
+                if self._unseen and len(rows):
                     names = rows if isinstance(rows, list) else [rows.schema.names]
                     self._unseen.difference_update(*names)
                 yield found

@@ -57,6 +57,8 @@ class BuildContext:
     bad_items: BadItems = field(default_factory=BadItems)
     results: Any = None  # a `reuse.passes.Pass`, where a dataset's own stages may be reused
     is_input: bool = False  # whether it makes a manifest or the like, as even a bare pass may
+    # For a reader of typed files, by its node's id, a record batch with its columns and no rows.
+    columns_read: dict[int, Any] = field(default_factory=dict)
 
     def at(self, root: Path | None) -> "BuildContext":
         return self if root is None else replace(self, store=Store(root))

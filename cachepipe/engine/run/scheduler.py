@@ -99,6 +99,8 @@ def write(
     with closing(run(chain, context, writer, evidence)) as blocks:
         for block in blocks:
             writer.add(block.rows(), block.trail.where)
+    if making := [stage for stage in chain.stages if not stage.only_selects]:
+        writer.columns_if_empty = context.columns_read.get(id(making[-1]))
 
 
 def _note_columns(empty: Block, chain: Chain, writer: RowWriter) -> None:

@@ -10,6 +10,7 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from cachepipe.arrow.schema import empty_batch
 from cachepipe.errors import CachepipeError, did_you_mean
 from cachepipe.formats.compression import codec_of
 from cachepipe.formats.found import Found
@@ -35,6 +36,7 @@ def read_parquet(
 ) -> Iterator[Found]:
     """Yield the rows in order. Row groups are decoded side by side, and none is held whole.
 
+    A file with no rows gives one batch with none, which shows its columns.
     With `may_lack`, those of `columns` that the file does not have are left out.
     """
     with ExitStack() as stack:
@@ -69,6 +71,7 @@ class _RowGroups:
         self.columns = None if columns is None else list(columns)
         wanted = set(schema.names).intersection(present if columns is None else columns)
         wanted = wanted or set(schema.names[:1])  # some column has to count the rows
+        self._schema = pa.schema([f for f in schema if f.name in wanted], schema.metadata)
         self._leaves = [leaf for leaf in leaves_of(schema) if leaf.column in wanted]
         times = [leaf for leaf in self._leaves if pa.types.is_timestamp(leaf.kind)]
         int96 = [leaf for leaf in times if file.schema.column(leaf.number).physical_type == "INT96"]
@@ -98,6 +101,8 @@ class _RowGroups:
 
     def batches(self, threads: int) -> Generator[pa.RecordBatch, None, None]:
         numbers = range(self._metadata.num_row_groups)
+        if not self._metadata.num_rows:
+            yield empty_batch(self._schema)
         if threads == 1 or self._source.size < _READ_BYTES:
             for number in numbers:
                 yield from self._batches_of(number)

@@ -3,7 +3,7 @@
 import base64
 import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -32,10 +32,17 @@ class Shard:
     bad: tuple[BadItem, ...] = ()
     stands_alone: bool = True  # False if rows were left out as they did not fit other shards'
     results: bytes = b""  # the tables of what its functions made of each item
+    if_empty: RowType | None = None  # with no rows, the columns that its file states
 
     @property
     def stop(self) -> int:
         return self.start + self.rows
+
+
+def type_of_all(widest: RowType, shards: Iterable[Shard]) -> RowType:
+    """An empty shard's columns count only if no shard has a row."""
+    stated = (shard.if_empty for shard in shards if shard.if_empty and widest.schema is None)
+    return next(stated, widest)
 
 
 def index_name(family: str) -> str:
@@ -59,6 +66,7 @@ def write_index(staging: Staging, dataset: str, family: str, shards: list[Shard]
             "evidence": list(map(len, shard.evidence)),
             "reads": reads.setdefault(json.dumps(shard.reads), len(reads)),
             "counts": shard.counts,
+            **({"if_empty": [_schema_text(e.schema), e.shape]} if (e := shard.if_empty) else {}),
             **({"bad": shard.bad, "stands_alone": shard.stands_alone} if shard.bad else {}),
         }
         for shard in shards
@@ -102,7 +110,9 @@ def read_index(entry: Entry, family: str) -> list[Shard]:
         source, start, rows, size = (each[name] for name in ("source", "start", "rows", "size"))
         reads = index["reads"][each["reads"]]
         bad = tuple(BadItem(*item) for item in each.get("bad", ()))
-        rest = each.get("counts"), bad, each.get("stands_alone", True), results
+        text, shape = each.get("if_empty", ("", None))
+        if_empty = RowType(_schema_of(text), shape) if text else None
+        rest = each.get("counts"), bad, each.get("stands_alone", True), results, if_empty
         shards.append(Shard(source, start, rows, size, kind, inputs, its_evidence, reads, *rest))
     return shards
 

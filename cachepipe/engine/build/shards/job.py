@@ -258,7 +258,8 @@ class ShardJob:
         )
         add_found(found)
         shard = replace(shard, bad=(*found.items,), stands_alone=self.fitting is None)
-        return replace(shard, counts=tally.counts(), results=tables), batches, written
+        shard = replace(shard, counts=tally.counts(), if_empty=writer.type_if_empty())
+        return replace(shard, results=tables), batches, written
 
     def _publish(
         self, store: Store, files: RowFiles, sources: Sequence[Wanted], shards: list[Shard]

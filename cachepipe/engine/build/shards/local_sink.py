@@ -8,7 +8,7 @@ from pathlib import Path
 from cachepipe.arrow.files import removed
 from cachepipe.arrow.schema import RowType
 from cachepipe.engine.build.shards.assembly import Assembly
-from cachepipe.engine.build.shards.index import Shard, write_kept_index
+from cachepipe.engine.build.shards.index import Shard, type_of_all, write_kept_index
 from cachepipe.engine.build.shards.job import ShardJob, spent_by
 from cachepipe.engine.build.shards.kept import KeptShards, shards_in
 from cachepipe.engine.build.shards.shard_files import Located
@@ -66,6 +66,10 @@ class LocalSink:
         """The `shards` entries that were used. They are spent once the dataset is published."""
         holders = {held.files.holder.entry.id for held in self._added}
         return sorted(entry_id for entry_id in holders if entry_id.kind == "shards")
+
+    @property
+    def type(self) -> RowType:
+        return type_of_all(self._assembly.type, (held.shard for held in self._added))
 
     def find(self, sources: Sequence[Wanted]) -> list[Held | None]:
         found = [self._kept.find(wanted) if wanted.digest else None for wanted in sources]
@@ -127,7 +131,7 @@ class LocalSink:
         """Write the dataset's rows and its index."""
         with RowFiles(staging, self._job.file_bytes) as files:
             index = self._assembly.write(files)
-            staging.meta.update(files.facts(), shape=self._assembly.type.shape)
+            staging.meta.update(files.facts(), shape=self.type.shape)
         write_kept_index(staging, self._job.family, index)
         self._context.inputs += self.entries  # for `prune`, if this process dies before they go
 

@@ -91,7 +91,8 @@ class ViewMethods(DatasetBase):
         Args:
             other: A dataset of the same length, all of whose columns are added, or a dict that
                 is taken as `arrays` are.
-            arrays: Columns by name: what `from_arrays` takes, or datasets of one column.
+            arrays: Columns by name: what `from_arrays` takes, or datasets of one column. An array
+                with several axes is not copied, so leave it unchanged.
 
         Example:
             >>> ds = Dataset.from_arrays(text=["rain", "sun"])

@@ -11,10 +11,11 @@ import pyarrow as pa
 
 from cachepipe.arrow import features, labels
 from cachepipe.arrow.json_exchange import holds_arrow_json
+from cachepipe.arrow.series import unwrapped
 from cachepipe.plan.item_replay import Replay, Unsteady
 from cachepipe.plan.nodes import Origin
 from cachepipe.plan.origins import Items
-from cachepipe.plan.table_rows import TableRows, is_data_frame
+from cachepipe.plan.table_rows import ColumnValues, TableRows, is_data_frame
 from cachepipe.sources import Listing
 from cachepipe.sources.source import LocalSources
 
@@ -55,18 +56,19 @@ def origin_of(given: Any) -> Origin:
 def _is_stream(value: Any) -> bool:
     """Whether it is read as Arrow, with its own types.
 
-    A table's or a frame's are inferred, unless values would not show JSON, labels or images.
+    A table's or a frame's are inferred, unless values would not show JSON, labels or images, or
+    there are no values to show its columns.
     """
     kind = type(value)
     if not hasattr(kind, "__arrow_c_stream__") or hasattr(kind, "iloc"):
         return False
     if isinstance(value, pa.Table | pa.RecordBatch):
-        has_names = any(map(labels.has_names, schema := value.schema))
-        return (
-            has_names or bool(features.stated(schema)) or any(map(holds_arrow_json, schema.types))
-        )
+        has_features = any(map(labels.has_names, schema := value.schema)) or features.stated(schema)
+        return not len(value) or bool(has_features) or any(map(holds_arrow_json, schema.types))
     if hasattr(kind, "iter_slices"):  # Polars
-        return "arrow.json" in str(value.schema)
+        return "arrow.json" in str(value.schema) or (
+            not len(value) and "Object" not in str(value.schema)
+        )
     is_column = isinstance(value, Iterable) and (hasattr(kind, "dtype") or hasattr(kind, "type"))
     return not is_column
 
@@ -75,8 +77,10 @@ def as_items(given: Any) -> Iterable[Any]:
     """Return an iterable that is safe to go through for a key, and then again for the rows."""
     if isinstance(given, set | frozenset):
         raise TypeError("A set has no fixed order. Give Pipe sorted(items).")
-    if isinstance(given, list):
+    if isinstance(given := unwrapped(given), list):
         return tuple(given)
+    if isinstance(given, pa.Array | pa.ChunkedArray):
+        return ColumnValues(given)
     if isinstance(given, pa.Table | pa.RecordBatch) or is_data_frame(given):
         return TableRows(given)
     if not isinstance(given, Iterable) and not hasattr(given, "__getitem__"):

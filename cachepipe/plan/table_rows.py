@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from cachepipe.arrow import encodings
-from cachepipe.arrow.decode import batch_rows
+from cachepipe.arrow.decode import batch_rows, python_values
 from cachepipe.arrow.json_exchange import imported_array
 
 _ROWS_AT_ONCE = 1024
@@ -61,6 +61,21 @@ class TableRows:
             return rows_of_columns({n: imported_array(a, n, "a data frame") for n, a in pairs})
         frame = frame.reset_index() if _has_named_index(frame) else frame
         return rows_of_columns({name: frame[name] for name in frame.columns})
+
+
+class ColumnValues:
+    """The values of an Arrow column. A loop would give Arrow's scalars."""
+
+    def __init__(self, column: pa.Array | pa.ChunkedArray) -> None:
+        self._column = column
+
+    def __len__(self) -> int:
+        return len(self._column)
+
+    def __iter__(self) -> Iterator[Any]:
+        for start in range(0, len(self), _ROWS_AT_ONCE):
+            piece = self._column.slice(start, _ROWS_AT_ONCE)
+            yield from python_values(imported_array(piece, "value", "a pipe's items"))
 
 
 def _inferred_fields(fields: Any, columns: list[pa.ChunkedArray]) -> list[pa.Field]:

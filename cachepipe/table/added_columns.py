@@ -43,7 +43,7 @@ def with_columns(view: View, other: View) -> View:
 def as_column(name: str, values: Any) -> View:
     """Return an array, or a view of one column, as a view of the column `name`."""
     if not isinstance(values, View):
-        return View.of(table_of_arrays({name: values}))
+        return View.of(table_of_arrays({name: values}, copies_flat=True))
     names = columns_of(values)
     if len(names) > 1:
         raise ValueError(

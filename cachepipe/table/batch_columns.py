@@ -11,6 +11,8 @@ from cachepipe.arrow.cast import cast
 from cachepipe.arrow.decode import assemble, python_values
 from cachepipe.arrow.encode import KnownRows
 from cachepipe.arrow.infer import from_numpy, infer, infer_exactly, is_tensor
+from cachepipe.arrow.json_exchange import imported_array
+from cachepipe.arrow.series import unwrapped
 from cachepipe.arrow.types import Misfit
 from cachepipe.table.columns import batch_column
 from cachepipe.table.list_rows import ListRow, ListRows, with_list_rows
@@ -54,6 +56,10 @@ def rows_of_columns(columns: Mapping[Any, Any]) -> pa.RecordBatch | list[dict[st
 def _as_column(name: Any, values: Any) -> pa.Array | list[Any]:
     if not isinstance(name, str):
         raise Misfit(f"a column whose name, {name!r}, is not text")
+    if not hasattr(values, "iloc"):
+        values = unwrapped(values)
+    if isinstance(values, pa.ChunkedArray):
+        return python_values(imported_array(values, name, "a batch"))
     if isinstance(values, pa.Array):
         return values
     if isinstance(values, list):

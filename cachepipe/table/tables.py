@@ -20,6 +20,7 @@ from cachepipe.arrow.decode import assemble
 from cachepipe.arrow.encode import encode, with_shape
 from cachepipe.arrow.json_exchange import imported_array, imported_type
 from cachepipe.arrow.labels import Name, names_in
+from cachepipe.arrow.series import unwrapped
 from cachepipe.arrow.types import Array, CannotShare, Shape
 from cachepipe.errors import CachepipeError
 from cachepipe.frozen import frozen_value
@@ -113,10 +114,14 @@ class Table:
         return with_shape(pa.RecordBatch.from_arrays(arrays, list(self.names)), self.shape)
 
 
-def table_of_arrays(arrays: Mapping[str, Any]) -> Table:
+def table_of_arrays(arrays: Mapping[str, Any], *, copies_flat: bool = False) -> Table:
+    """With `copies_flat`, arrays of one number a row are copied, so later edits do not show."""
     if not arrays:
         raise TypeError("Give at least one column, as in Dataset.from_arrays(x=array).")
     columns = {name: _wrap(name, array) for name, array in arrays.items()}
+    for name, column in columns.items():
+        if copies_flat and isinstance(column, ArrayColumn) and column.array.ndim == 1:
+            columns[name] = ArrayColumn(column.array.copy())
     lengths = {name: len(array) for name, array in arrays.items()}
     if len(set(lengths.values())) > 1:
         raise ValueError(f"The columns must have one length, but have {lengths}.")
@@ -128,7 +133,7 @@ def _wrap(name: str, values: Any) -> Column:
 
     if not isinstance(values, np.ndarray) and is_tensor(type(values)):
         values = values.detach().numpy()
-    values = _with_missing_values(values)
+    values = unwrapped(values)
     if isinstance(values, pa.Array | pa.ChunkedArray):
         kind = storable_type(imported_type(values.type))
         arrays = [values] if isinstance(values, pa.Array) else values.chunks
@@ -159,19 +164,6 @@ def _wrap(name: str, values: Any) -> Column:
                 f"Pipe({{{name!r}: v}} for v in values).cache(name, json=[{name!r}])."
             )
         raise RowConflict(conflict.row, name, conflict.reason, remedy, conflict.path) from None
-
-
-def _with_missing_values(values: Any) -> Any:
-    """Unwrap a Series. NumPy would make NaN of its missing values, and floats of its integers."""
-    if getattr(values, "ndim", 1) != 1 or not hasattr(values, "dtype"):
-        return values
-    if hasattr(values, "iloc"):  # pandas, where NaN in a plain array of floats is a value
-        is_plain = isinstance(values.dtype, np.dtype) and values.dtype.kind != "O"
-        if not is_plain and values.hasnans:
-            return values.astype(object).where(values.notna(), None).tolist()
-    elif hasattr(values, "__arrow_c_stream__") and str(values.dtype) != "Object":  # Polars
-        return pa.chunked_array(values)
-    return values
 
 
 def _content(column: Column) -> object:

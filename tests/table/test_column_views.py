@@ -293,9 +293,47 @@ def test_a_series_keeps_its_missing_values_and_its_integers(values):
     pandas, polars = pytest.importorskip("pandas"), pytest.importorskip("polars")
     dtype = {int: "Int64", str: "string", bool: "boolean"}.get(type(values[0]), object)
     with_nan = pandas.Series([np.nan if v is None else v for v in values], dtype=object)
-    for series in pandas.Series(values, dtype=dtype), with_nan, polars.Series(values):
-        added = Dataset.from_arrays(n=[0, 1]).with_columns(new=series)
-        assert repr([new for _, new in added]) == repr(values)
+    typed, arrow = (
+        pandas.Series(values, dtype=dtype),
+        pa.chunked_array([values[:1], values[1:]], pa.array(values).type),
+    )
+    columns = [
+        typed,
+        typed.array,
+        pandas.Index(typed),
+        with_nan,
+        polars.Series(values),
+        arrow,
+        pa.array(values),
+    ]
+    if dtype is not object:
+        columns.append(pandas.Categorical(typed))
+    for number, column in enumerate(columns):
+        added = Dataset.from_arrays(n=[0, 1]).with_columns(new=column)
+        made = Pipe([0]).map_batches(lambda _, column=column: {"new": column}, key=number)
+        found = [new for _, new in added], [row["new"] for row in made], list(Pipe(column))
+        cached = Pipe(column).map(lambda value: {"new": value}).cache("column")
+        assert repr([*found, [row["new"] for row in cached]]) == repr([values] * 4), type(column)
+
+
+def test_a_new_column_of_numbers_does_not_follow_later_edits():
+    pandas = pytest.importorskip("pandas")
+    ds, buffer, frame = Dataset.from_arrays(n=[0, 1]), np.zeros(2), pandas.DataFrame({"a": [1, 2]})
+    for name in "xy":
+        buffer += 1
+        ds = ds.with_columns({name: buffer})
+    ds = ds.with_columns(a=frame["a"])
+    frame.loc[0, "a"] = 9
+    assert list(ds) == [(0, 1.0, 2.0, 1), (1, 1.0, 2.0, 2)]
+
+
+def test_arrays_and_tuples_in_memory_are_the_same_after_pickling():
+    arrays, pairs = [np.ones((2, 2), "f4"), None], [(1, 2), (3, 4)]
+    ds = Dataset.from_arrays(n=[0, 1]).with_columns(array=arrays, pair=pairs)
+    rows = list(zip([0, 1], arrays, pairs, strict=True))
+    for each in ds, ds.cache("not built yet"):
+        assert repr(list(pickle.loads(pickle.dumps(each)))) == repr(rows)
+    assert pickle.loads(pickle.dumps(ds.schema)).serialize() == ds.schema.serialize()
 
 
 def test_the_advice_for_values_of_two_types_works():

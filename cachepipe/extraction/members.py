@@ -291,6 +291,13 @@ def lasting(item: Any) -> Any:
     return item._in_memory() if isinstance(item, StreamedMember) else item
 
 
+def in_memory(member: Member) -> StreamedMember:
+    """Return a packed member in a form that needs no cache."""
+    extraction, start = member._extraction, member._offset
+    data = bytes(extraction.pack[start : start + member.size])
+    return _HeldMember(extraction.id.key, member.name, data)
+
+
 def content_digest(member: Member | StreamedMember) -> object:
     """Identify a member by its own bytes, so that it outlasts a change to its neighbours."""
     if digest := getattr(member, "_digest", None):

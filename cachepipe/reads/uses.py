@@ -42,6 +42,9 @@ class Uses:
         for unit, shared in other.shared.items():
             self.share(unit, shared)
 
+    def of(self, unit: int) -> tuple[set[Use] | None, frozenset[Use] | None]:
+        return self.by_item.get(unit), self.shared.get(unit)
+
     def pop(self, unit: int) -> tuple[set[Use] | None, frozenset[Use] | None]:
         self.sites.pop(unit, None)
         return self.by_item.pop(unit, None), self.shared.pop(unit, None)

@@ -1,5 +1,6 @@
 """A Ray cluster as an executor. Scheduling, and retries after a worker's death, are Ray's own."""
 
+import copy
 import pickle
 import threading
 from collections.abc import Callable
@@ -53,6 +54,12 @@ class RayCluster:
 
     def standing_by(self) -> AbstractContextManager[None]:
         return nullcontext()  # Ray's workers are already there
+
+    def unreserved(self) -> Executor:
+        """Return the cluster for tasks that mostly wait for others, and so take no core."""
+        twin = copy.copy(self)
+        twin._run = self._ray.remote(num_cpus=0)(_run_on_node)
+        return twin
 
     def team(self, size: int) -> Executor:
         return _Actors(self._ray, size)

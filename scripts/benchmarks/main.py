@@ -39,6 +39,7 @@ PARTS = {
     "exports": 0.3,
     "fetching": 1,  # on fewer URLs, img2dataset mostly starts up
     "growth": 0.2,
+    "reuse": 0.5,
     "samples": 0.15,
     "streamed": 0.25,
     "jobs": 1,

@@ -30,9 +30,12 @@ def run(seed, folder, commands, *, steps=STEPS, large=LARGE, echo=None):
             echo(lines[-1])
 
     file_bytes = random.Random(seed).choice([large * 4, large * 40, 2**26])
+    # With 1, every result is recorded and saved at once. By default, these functions are too cheap.
+    reuse = ["1", "1", "20", ""][seed % 4]
     with (
         chdir(folder),
         variables(root=os.path.abspath("cache"), file_bytes=str(file_bytes)),
+        variables(reuse_microseconds=reuse),
         Server() as server,
         warnings.catch_warnings(),
     ):

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 import cachepipe
+from tests.model.changes import edit_a_row
 from tests.model.commands import Command
 from tests.model.drawing import add_piece
 from tests.model.programs import VIEWS, Definition
@@ -18,6 +19,7 @@ from tests.model.world import elsewhere, variables
 USES = {}
 # These are drawn three times as often as the others.
 REBUILDS = ["build each source alone", "edit each number in turn", "retry after an outage"]
+REBUILDS += ["edit rows between kills"]
 
 
 def use(fn):
@@ -101,6 +103,23 @@ def edit_each_number_in_turn(world, name):
         world.log(f"the {piece.holder} {piece.name} is now {piece.value}")
         world.save()
     return bool(pieces)
+
+
+@use
+def edit_rows_between_kills(world, name):
+    """Each build takes some results from a finished one, and some from killed ones."""
+    world.check(name)
+    for _ in range(2):
+        if not edit_a_row(world):
+            continue
+        world.save()
+        if name in world.sound():
+            world.kill("warm", f"program.py:{name}", within=25)
+    if made := world.check(name):
+        with elsewhere(remote=""):
+            cold = world.make(name).info
+        assert _counts(cold) == _counts(made.info), "an empty cache counts otherwise"
+        assert cold["key"] == made.info["key"], "an empty cache gives another key"
 
 
 @use

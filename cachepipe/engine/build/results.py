@@ -37,7 +37,8 @@ def whole_pass(dataset: BoundDataset, chain: Chain, has_inherited: bool) -> "Pas
         return None
     from cachepipe.engine.reuse.passes import Pass
 
-    made = Pass(shelf)
+    takes_bad = bool(dataset.target.max_errors) and not dataset.retries
+    made = Pass(shelf, chain, lambda: dataset.plain_id.key, takes_bad)
     has_neighbours = bool(chain.origin.inputs and chain.serial_stages())
     made.may_have_changed = has_neighbours or bool(chain.parents())
     made.has_changes = has_neighbours or has_inherited

@@ -51,6 +51,9 @@ class Follower(Protocol):
     def waiting(self) -> None:
         """The op is waiting for work that runs elsewhere."""
 
+    def early_results(self, stage: Stage) -> Any:
+        """Return the `reuse.early.EarlyResults` of a stage that has calls in flight."""
+
     def handed_back(self, block: Block) -> Block:
         """Return these items as they are to be sent again. A task had no time for them."""
 

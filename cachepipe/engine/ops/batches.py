@@ -12,7 +12,7 @@ from cachepipe.arrow.encode import KnownRows, encode, for_others, with_shape
 from cachepipe.arrow.json_exchange import imported_array
 from cachepipe.arrow.passed_on import Fields, are_same, in_type, is_passed_on
 from cachepipe.arrow.typed import is_never_inferred
-from cachepipe.arrow.types import Misfit
+from cachepipe.arrow.types import Array, Misfit
 from cachepipe.engine.ops.base import runs
 from cachepipe.engine.ops.calls import BatchOp
 from cachepipe.engine.ops.columns import columns_of, fields_by_name
@@ -26,7 +26,6 @@ from cachepipe.reads.hooks import calls_user_code, watched
 from cachepipe.table.batch import Batch
 from cachepipe.table.batch_columns import as_batch_column, rows_of_columns
 from cachepipe.table.columns import batch_column
-from cachepipe.table.index import Index
 from cachepipe.table.list_rows import with_list_rows
 from cachepipe.table.parts import RowsOrBatch
 from cachepipe.table.ragged import Ragged
@@ -54,12 +53,14 @@ class _MadeOf(NamedTuple):
         return f"row {position} that {self.function} made of {self.batch()}"
 
 
-def trail_of_results(node: Stage, batch: Trail, size: int, positions: Index) -> Trail:
+def trail_of_results(node: Stage, batch: Trail, positions: Array) -> Trail:
     """Return the trail of some of the rows that a stage made of a batch."""
     if not node.renumbers:
         return batch.take(positions)
     name = function_name(node.functions()[0].fn)
-    return Trail.of(_MadeOf.of(name, batch, size), positions, batch.source)
+    size = sum(len(each) for _, each in batch.runs)
+    serials = None if batch.serials is None else positions + batch.serials[0]
+    return Trail(((_MadeOf.of(name, batch, size), positions),), batch.source, serials)
 
 
 @runs(MapBatches)

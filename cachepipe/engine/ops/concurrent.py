@@ -8,9 +8,10 @@ batches runs whole in a thread, for each batch.
 import copy
 import inspect
 import itertools
+import time
 from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -20,7 +21,13 @@ import pyarrow as pa
 from cachepipe import this_worker
 from cachepipe.engine.ops.base import Concurrently, Op, plain_op, runs
 from cachepipe.engine.ops.calls import as_yielded
-from cachepipe.engine.run.bad_items import BadItems, add_found, collecting, is_of_an_item
+from cachepipe.engine.run.bad_items import (
+    BadItems,
+    add_found,
+    collecting,
+    failed_units,
+    is_of_an_item,
+)
 from cachepipe.engine.run.blocks import Block, KnownBlock
 from cachepipe.engine.run.call_pool import MOST_BYTES, Call, Owner, Pool
 from cachepipe.engine.run.context import BuildContext
@@ -34,12 +41,15 @@ from cachepipe.tracebacks import function_name, is_async
 
 _MOST_ITEMS = 2**14  # how far the other calls may get ahead of a slow one
 _SECONDS_BETWEEN_BLOCKS = 0.05
+_SECONDS_OF_A_STALL = 2.0  # after which the results behind a slow call are saved
 
 
 class _Piece(NamedTuple):
     block: Block
     calls: list[Call]  # one for each item, or one for the batch
     size: int
+    keys: list[bytes]  # of the calls, if their results are recorded
+    known: list[Block] | None = None  # what an earlier build made of it, so that no call is made
 
 
 class Calling(NamedTuple):
@@ -82,6 +92,7 @@ class ConcurrentOp(Op):
         self._owner = Owner(runs_tasks, may_go_on=lambda error: node.skips and is_of_an_item(error))
         self._pieces: deque[_Piece] = deque()
         self._input_bytes = 0
+        self._history: deque[tuple[float, int]] = deque()  # how many calls were submitted by when
         self._replaying: Iterator[Call] = iter(())
         self._replay = self._op_calling(lambda _: self._outcome(next(self._replaying)))
 
@@ -92,7 +103,7 @@ class ConcurrentOp(Op):
             if (room := self._room(each)) > 0:
                 piece = block if self._node.batch_size else block.slice(start, start + room)
                 start += len(piece)
-                self._submit(piece, each * len(piece))
+                self._admit(piece, each)
                 if start == len(block):
                     yield from self._ready()
             else:
@@ -131,16 +142,61 @@ class ConcurrentOp(Op):
 
     def _after_waiting(self) -> Iterator[Block]:
         owner = self._owner
-        if owner.running or not (self._pieces and self._pieces[0].calls[0].is_done):
+        if owner.running or not (
+            self._pieces and all(c.is_done for c in self._pieces[0].calls[:1])
+        ):
             owner.wake.wait(_SECONDS_BETWEEN_BLOCKS)
         owner.wake.clear()
         owner.wants_room = False
         checkpoint()
         if self.follower:
             self.follower.waiting()
+            self._keep_early(self.follower.early_results(self._node))
         return self._ready()
 
-    def _submit(self, block: Block, size: int) -> None:
+    def _keep_early(self, early: Any) -> None:
+        """Save the results of calls that began a while ago, if an unfinished one holds them up."""
+        now, history = time.monotonic(), self._history
+        history.append((now, self._owner.submitted))
+        while len(history) > 1 and history[1][0] < now - _SECONDS_OF_A_STALL:
+            history.popleft()
+        then, submitted = history[0]
+        if then < now - _SECONDS_OF_A_STALL and self._owner.taken < submitted and early.is_due:
+            early.keep(self._ended_early())
+
+    def _ended_early(self) -> Iterator[tuple[int | None, bytes, list[Block]]]:
+        results: list[Any] = []
+        replay = self._op_calling(lambda _: results if self._node.expands else results[0])
+        for block, calls, _, keys, _ in self._pieces:
+            for at, (call, key) in enumerate(zip(calls, keys, strict=False)):
+                if not (key and call.is_done and call.error is None):
+                    continue
+                results[:], keys[at] = [result for result, _ in call.results], b""
+                if not self._node.batch_size:
+                    single = block.slice(at, at + 1)
+                    blocks = None
+                    with collecting(BadItems()) as bad, suppress(Exception):  # raised in its turn
+                        blocks = list(replay.push(single))
+                    if blocks is not None and not bad.items:
+                        yield single.trail.unit(0), key, blocks
+                elif not results[0][1].items:
+                    yield block.trail.unit(0), key, results[0][0]
+
+    def _admit(self, block: Block, item_bytes: int) -> None:
+        early = self.follower and self.follower.early_results(self._node)
+        keys = early.keys_of(block) if early else []
+        known, start = early.found(block, keys) if early else {}, 0
+        if self._node.batch_size and known:
+            self._pieces.append(_Piece(block, [], 0, [], known[0]))
+            return
+        for at in [*known, len(block)]:
+            if start < at:
+                self._submit(block.slice(start, at), item_bytes * (at - start), keys[start:at])
+            if at in known:
+                self._pieces.append(_Piece(block.slice(at, at + 1), [], 0, [], known[at]))
+            start = at + 1
+
+    def _submit(self, block: Block, size: int, keys: list[bytes]) -> None:
         node, owner = self._node, self._owner
         context, fn = context_until(owner.stopped), hooks.watched(self._fn)
         hooks.begin_overlapping()
@@ -162,28 +218,32 @@ class ConcurrentOp(Op):
                 Call(owner, work(fn, item, node.expands, unit), context, node.lane_of(item))
                 for item, unit in zip(items, units, strict=True)
             ]
-        self._pieces.append(_Piece(block, calls, size))
+        self._pieces.append(_Piece(block, calls, size, keys))
         self._input_bytes += size
         self._pool.submit(owner, calls)
 
     def _ready(self) -> Iterator[Block]:
         """Yield the results of the finished calls that no unfinished one comes before."""
         while self._pieces:
-            block, calls, size = self._pieces[0]
+            block, calls, size, keys, known = self._pieces[0]
+            if known is not None:
+                self._pieces.popleft()
+                yield from known
+                continue
             count = sum(1 for _ in itertools.takewhile(_is_ready, calls))
             if not count:
                 return
-            # The op drops what it has gathered when it raises, and those calls were paid for.
-            if 0 < (before_error := self._owner.last_wanted - calls[0].position) < count:
-                count = int(before_error)
             if count == len(calls):
                 self._pieces.popleft()
                 self._input_bytes -= size
             else:
-                self._pieces[0] = _Piece(block.slice(count, len(block)), calls[count:], size)
+                self._pieces[0] = _Piece(
+                    block.slice(count, len(block)), calls[count:], size, keys[count:]
+                )
                 block = block.slice(0, count)
             if self._node.batch_size:
                 [(blocks, bad)] = self._pool.take(calls[0])
+                failed_units().update(bad.units)
                 add_found(bad)
                 yield from blocks
             else:

@@ -29,6 +29,7 @@ from cachepipe.threads import in_thread
 
 # Saves start close together, and then space out.
 _FIRST_SECONDS, _MOST_SECONDS = 1.0, 4.0
+_ITEMS_LIKE_A_SAVE = 2500  # so the more is recorded, the sooner it is saved
 _MOST_UNSAVED_BYTES = 32 * 2**20
 # A smaller journal is written again with the next results, so that a job of days leaves few.
 _FULL_BYTES, _FULL_RESULTS = 2**20, 4096
@@ -75,17 +76,37 @@ class Journal:
         self._is_saved = True
         self._unsealed_bytes = self._open_bytes = self._bytes = self._count = 0
         self._started = time.monotonic()
-        self._next_save = self._started + _FIRST_SECONDS
+        self._first_seconds = min(_FIRST_SECONDS, _ITEMS_LIKE_A_SAVE * shelf.least_seconds)
+        self._next_save = self._started + self._first_seconds
         self._taken = defaultdict[Results, _Taken](lambda: _Taken(array("q"), array("q")))
         self._saved: list[EntryId] = []
         self._noted: set[frozenset[Use]] = set()
         self._push: Future[Any] | None = None
+        self._is_lenient, self._are_finished = is_lenient, True
+
+    @classmethod
+    def of_early_results(cls, shelf: Shelf, run: str, home: str, reads: Reads) -> "Journal":
+        """Return one for single calls, whose units the run goes on with. It is never settled."""
+        made = cls(shelf, run, home, reads, is_last=True, is_lenient=False)
+        made.is_wanted, made._are_finished = True, False
+        return made
+
+    @functools.cached_property
+    def known(self) -> Known:
+        shelf, run, home = self._shelf, self._run, self._home
 
         def read() -> Known:
-            return Known(shelf.tables(run, home), shelf.program_folder, is_lenient)
+            return Known(shelf.tables(run, home), shelf.program_folder, self._is_lenient)
 
         # All of a build's bundles of small files have one home.
-        self.known = shelf.once((run, home), read) if home == BUNDLES else read()
+        return shelf.once((run, home), read) if home == BUNDLES else read()
+
+    def lend_to(self, unit: int, form: Form) -> None:
+        """Have a unit depend on the files of a result that it takes."""
+        self._depend_on(form.own | form.shared)
+        self._reads.uses.share(unit, form.shared)
+        for use in form.own:
+            self._reads.uses.add(unit, use)
 
     def note_reused(self, hits: Sequence[Hit], rows: Iterable[int]) -> None:
         """Make these part of the pass, which then depends on the files that they were made from."""
@@ -134,7 +155,7 @@ class Journal:
             hooks.take_stock([made.unit for made in unsealed])
         uses, inputs = self._reads.uses, dict[frozenset[Use], frozenset[Use] | None]()
         for unit, key, placed, counts, parts, positions, is_lenient, value, row in unsealed:
-            used, held = uses.pop(unit)
+            used, held = uses.pop(unit) if self._are_finished else uses.of(unit)
             if not is_sound:
                 continue
             if held and held not in inputs:
@@ -145,7 +166,9 @@ class Journal:
             # A function may have read other bytes than those that its item is known by.
             if placed and not all(has_stamp(*each) for each in placed.stamps):
                 continue
-            if placed and any(use.kind in (LOCAL_PATH, CACHE_PATH) for use in own):
+            if own and any(use.kind in (LOCAL_PATH, CACHE_PATH) for use in own):
+                if not placed:  # the path is not that of a file among its items
+                    continue
                 key = placed.key
             form = Form(counts, parts, positions, is_lenient, own, shared)
             self._open.append(Result(key, form, value, row))
@@ -175,8 +198,8 @@ class Journal:
     def save(self, *, even_if_empty: bool = False) -> None:
         """Publish what is sealed."""
         now, shelf = time.monotonic(), self._shelf
-        usual = min(_FIRST_SECONDS + (now - self._started) / 60, _MOST_SECONDS)
-        self._next_save = now + (_MOST_SECONDS if shelf.remote else usual)
+        usual = min(self._first_seconds + (now - self._started) / 60, _MOST_SECONDS)
+        self._next_save = now + (min(4 * usual, _MOST_SECONDS) if shelf.remote else usual)
         if self._is_saved and not even_if_empty:
             return
         with shelf.staging(is_journal=True) as (staging, entry_id):
@@ -211,6 +234,11 @@ class Journal:
         if push:
             push.result()
 
+    def entries(self) -> list[EntryId]:
+        """Return those that it has saved."""
+        self.wait_for_push()
+        return [*self._saved, *filter(None, [self._open_id])]
+
     def _close(self, table: Results) -> None:
         rows = array("q", [result.row for result in self._open])
         self._taken[table] = _Taken(array("q", range(len(rows))), rows)
@@ -229,10 +257,10 @@ class Journal:
             table = Results.of(self._open, held.append)
             table.values = functools.cache(lambda: b"".join(held))
             self._close(table)
-        self.wait_for_push()
+        saved = self.entries()
         stored, shelf, facts = stored if self._is_last else None, self._shelf, self._facts()
         if not (self._taken and self.is_wanted and self._is_worth(size)):
-            return b"", [], self._saved + list(filter(None, [self._open_id]))
+            return b"", [], saved
         if stored and stored.own.schema is not None:
             schema = base64.b64encode(stored.own.schema.serialize()).decode()
             facts |= {"schema": schema, "shape": stored.own.shape}
@@ -246,7 +274,7 @@ class Journal:
         table.facts = facts
         seen = np.concatenate([its.keys[taken.positions] for its, taken in self._taken.items()])
         covered = (each.journal for each in self.known.covered_by(seen))
-        return table.to_bytes(), kept, [*self._saved, *filter(None, covered)]
+        return table.to_bytes(), kept, [*saved, *filter(None, covered)]
 
     def _settled(self, stored: StoredRows | None, left_out: list[int]) -> Iterator[Result]:
         for source, (positions, rows) in self._taken.items():

@@ -4,38 +4,42 @@ Each unit gets a number. Trails carry it through the run, which keeps the order,
 later unit shows that the earlier ones are finished. While the run is cheap, nothing is numbered.
 """
 
+import functools
 import itertools
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cachepipe import progress
-from cachepipe.arrow import encodings
 from cachepipe.arrow.declared import Declared
+from cachepipe.arrow.types import Array
 from cachepipe.arrow.weight import weight
 from cachepipe.engine.ops.base import Consumer, Op, push, push_all
 from cachepipe.engine.reuse import values
 from cachepipe.engine.reuse.digests import Placed, UnitKeys
+from cachepipe.engine.reuse.early import EarlyResults
 from cachepipe.engine.reuse.followed import FollowedOp
-from cachepipe.engine.reuse.journal import Journal, Made
+from cachepipe.engine.reuse.journal import Journal
 from cachepipe.engine.reuse.known import Hit
+from cachepipe.engine.reuse.making import Making, blocks_of, rows_in
 from cachepipe.engine.reuse.pace import Pace
 from cachepipe.engine.reuse.passes import Pass
-from cachepipe.engine.reuse.results import KEY, Layout
+from cachepipe.engine.reuse.results import KEY
 from cachepipe.engine.reuse.state import Guard
+from cachepipe.engine.reuse.stretches import Stretches
 from cachepipe.engine.run.bad_items import failed_units
-from cachepipe.engine.run.blocks import ArrowBlock, Block, KnownBlock
+from cachepipe.engine.run.blocks import Block
 from cachepipe.engine.run.context import BuildContext
 from cachepipe.engine.run.function_state import StateFound
-from cachepipe.engine.run.item_locations import UNIT_BITS, Trail
+from cachepipe.engine.run.item_locations import UNIT_BITS
 from cachepipe.errors import CachepipeError
 from cachepipe.extraction.members import lasting
 from cachepipe.log import log
-from cachepipe.plan.nodes import Scope
+from cachepipe.plan.nodes import Scope, Stage
 from cachepipe.plan.planner import Segment
 from cachepipe.reads import hooks
 from cachepipe.table.index import as_array
@@ -51,28 +55,13 @@ _PATIENCE, _PATIENCE_BEFORE_SAVING = 100, 20  # see `Guard.is_due`
 _NEVER = 2**62
 
 
-@dataclass(slots=True)
-class _Making:
-    """A unit that the run is working on."""
-
-    key: bytes  # empty if its result cannot be kept
-    placed: Placed | None
-    size: int  # more than one for a batch
-    row: int = 0
-    is_lenient: bool = False
-    parts: tuple[tuple[Layout, int], ...] = ()
-    positions: tuple[int, ...] = ()
-    values: tuple[Any, ...] = ()
-
-
 class _Waiting(NamedTuple):
     """Known results of units that follow one another."""
 
     unit: int  # the first
     hits: list[Hit]
     items: int
-    trail: Trail
-    block: Block | None  # the items, if the run only selects some
+    block: Block  # with no content, unless the run only selects
     size: int
 
 
@@ -105,7 +94,7 @@ class ReusingOp(Op):
         self._records_all = self._pass.shelf.least_seconds <= 1e-6 or any(
             stage.calls_in_flight for stage in stages
         )
-        self._making: dict[int, _Making] = {}
+        self._making: dict[int, Making] = {}
         self._units: deque[int] = deque()  # of `_making`, in order
         self._waiting: deque[_Waiting] = deque()
         self._waiting_bytes = 0
@@ -114,6 +103,10 @@ class ReusingOp(Op):
         self._is_started = self._is_recording = self._has_reused = self.has_state = False
         self._first_unchecked, self._last_reused = _NEVER, -1  # units, since the guards last looked
         self._outer_item = hooks.item.get()
+        self._early: dict[Stage, EarlyResults] = {}
+        self._stretches: Stretches | None = None
+        self._position = self._skipping = 0  # among its items, and how many a stretch still covers
+        self._holds_results = any(segment.is_parallel for segment in segments[1:])
 
     def _start(self) -> None:
         """This waits for the first item, as what comes before may change what functions capture."""
@@ -135,7 +128,9 @@ class ReusingOp(Op):
             for function in stage.functions()
             if context.start and not function.is_ours
         }
-        self._is_started = True
+        self._run, self._is_started = run, True
+        if self._writer and self._stages[0] is this_pass.first_call and not self._records_all:
+            self._stretches = Stretches(self._stages, context, self._writer)
         if journal.known.entries:
             self._check(patience=0)
         self._heed_guards()
@@ -146,13 +141,24 @@ class ReusingOp(Op):
         start = 0
         while start < len(block) and not self.has_state:
             checkpoint()
+            stop = len(block)
+            if self._stretches:
+                if self._skipping:
+                    skipped = min(self._skipping, stop - start)
+                    start, self._skipping = start + skipped, self._skipping - skipped
+                    continue
+                ahead = self._stretches.next_start(self._position + start)
+                if ahead == self._position + start:
+                    yield from self._taking_stretch(ahead)
+                    continue
+                stop = stop if ahead is None else min(stop, ahead - self._position)
             if (is_recorded := self._should_record()) and not self._is_recording:
                 yield from self.flush()  # workers may be writing rows, or may hand items back
                 self.called()
             elif self._waiting and not is_recorded:
                 yield from self.flush()
             self._is_recording = is_recorded = is_recorded and not self.has_state
-            piece = self._next_piece(block, start)
+            piece = self._next_piece(block, start, stop)
             start += len(piece)
             if is_recorded:
                 piece = self._unknown_among(piece)
@@ -164,7 +170,28 @@ class ReusingOp(Op):
                 self._check(_PATIENCE)
             if self._waiting_bytes > _MOST_WAITING_BYTES:
                 yield from self.flush()
+            if self._stretches and self._stretches.is_due and not is_recorded:
+                yield from self._saving_stretch()
         self.untouched = len(block) - start
+        self._position += start
+
+    def _taking_stretch(self, position: int) -> Iterator[Block]:
+        yield from self.flush()
+        self._check(patience=0)
+        if self._stretches:
+            self._skipping = self._stretches.take(position)
+            self._paced = self._measure()
+            # These are of the run's first items, or of items that a stretch has since covered.
+            tables = self._journal.known.entries if self._skipping else ()
+            self._pass.spent += [table.journal for table in tables if table.journal]
+
+    def _saving_stretch(self) -> Iterator[Block]:
+        if all(guard.is_due(_PATIENCE_BEFORE_SAVING) for guard in self._guards.values()):
+            if self._holds_results:
+                yield from self.flush()
+            self._check(patience=0)
+            if self._stretches:
+                self._stretches.save()
 
     def flush(self) -> Iterator[Block]:
         if self._is_started:
@@ -174,6 +201,8 @@ class ReusingOp(Op):
         """The input has ended, and all results are given."""
         if self._is_started:
             self._seal(patience=0)
+            for early in self._early.values():
+                self._pass.spent += [*early.spent_before(_NEVER), *early.left_by_earlier_builds()]
 
     def close(self) -> None:
         ops, self._ops = self._ops, []  # which refer back to this one
@@ -196,19 +225,27 @@ class ReusingOp(Op):
         held = (op.first_held() for op in self._ops)
         self._finish_before(min((unit for unit in held if unit is not None), default=_NEVER))
 
+    def early_results(self, stage: Stage) -> EarlyResults:
+        if stage not in self._early:
+            shelf, at = self._pass.shelf, self._stages.index(stage)
+            place = shelf, f"{self._run}/{at}", self._pass.home, self._context.reads
+            new = functools.partial(Journal.of_early_results, *place)
+            self._early[stage] = EarlyResults(stage, self._making, new, first=not at)
+        return self._early[stage]
+
     def handed_back(self, block: Block) -> Block:
         if block.trail.serials is not None or len(self._ops) > 1 or not self._should_record():
             return block
         return self._to_record(self._numbered(block), *self._keys.of(block))
 
-    def _next_piece(self, block: Block, start: int) -> Block:
+    def _next_piece(self, block: Block, start: int, stop: int) -> Block:
         if self._takes_batches:
             self._input_bytes = block.nbytes / len(block) if self._is_recording else 0
             return block
         if not self._is_recording:
             self._most_items = _FIRST_ITEMS
-            return block.slice(start, start + _MOST_UNRECORDED_ITEMS)
-        piece = block.slice(start, start + self._most_items)
+            return block.slice(start, min(stop, start + _MOST_UNRECORDED_ITEMS))
+        piece = block.slice(start, min(stop, start + self._most_items))
         self._most_items = min(2 * self._most_items, _MOST_ITEMS)
         self._input_bytes = piece.nbytes / len(piece)
         return piece.slice(0, int(_MOST_BYTES / (self._input_bytes + self._output_bytes + 1)) + 1)
@@ -232,7 +269,8 @@ class ReusingOp(Op):
 
     def _unknown_among(self, block: Block) -> Block:
         """Have the known units' results wait their turn. Return the other items, numbered."""
-        if block.is_fleeting and (block.content[0].size or _NEVER) <= _LARGEST_HELD_MEMBER:
+        size = block.content[0].size if block.is_fleeting else None
+        if size is not None and size <= _LARGEST_HELD_MEMBER:
             block = replace(block, content=list(map(lasting, block.content)))
         block, (keys, placed) = self._numbered(block), self._keys.of(block)
         if not (known := self._journal.known).entries or (block.is_fleeting and self._only_selects):
@@ -266,15 +304,15 @@ class ReusingOp(Op):
         size += int(len(block) * self._input_bytes * self._only_selects) + 256 * len(hits)
         unit, block = block.trail.unit(0), _unnumbered(block)
         assert unit is not None
-        items = block if self._only_selects else None
-        self._waiting.append(_Waiting(unit, hits, len(block), block.trail, items, size))
+        given = block if self._only_selects else Block([], block.trail)
+        self._waiting.append(_Waiting(unit, hits, len(block), given, size))
         self._waiting_bytes += size
         self._last_reused, self._has_reused = unit + len(hits) - 1, True
 
     def _to_record(self, block: Block, keys: list[bytes], placed: dict[int, Placed]) -> Block:
         units, size = block.trail.units()[: len(keys)], len(block) // len(keys)
         for at, unit in enumerate(units):
-            self._making[unit] = _Making(keys[at], placed.get(at), size)
+            self._making[unit] = Making(keys[at], placed.get(at), size)
         self._units += units
         self._first_unchecked = min(self._first_unchecked, units[0])
         return block
@@ -287,51 +325,42 @@ class ReusingOp(Op):
                 if block.trail.serials is None:
                     yield block
                 else:
-                    yield from self._merged(block, as_array(block.trail.serials))
+                    yield from self._merged(block, as_array(block.trail.serials) >> UNIT_BITS)
                 del block  # or it would be held while the next is made
         hooks.begin_item(self._outer_item)
         self.waiting()
         yield from self._known_before(self._units[0] if self._units else _NEVER)
 
-    def _merged(self, block: Block, serials: Any) -> Iterator[Block]:
-        units, start = serials >> UNIT_BITS, 0
+    def _merged(self, block: Block, units: Array) -> Iterator[Block]:
+        start = 0
         while start < len(block):
             yield from self._known_before(int(units[start]))
             stop = int(units.searchsorted(self._waiting[0].unit)) if self._waiting else len(block)
             piece = block.slice(start, stop)
             if not self._only_selects:
-                self._record(piece, serials[start:stop])
+                self._record(piece, units[start:stop])
             gives_one = not (self._takes_batches or any(each.expands for each in self._stages))
             self._finish_before(int(units[stop - 1]) + gives_one)
             yield _unnumbered(piece)
             start = stop
 
-    def _record(self, block: Block, serials: Any) -> None:
-        """Encode the results now, as the next stage may edit them."""
-        batch, encoder = block.arrow(), self._encoder
-        layout, rows = Layout.of(block, batch), list(block.items()) if batch is None else batch
-        first_row, units = self._writer.offered if self._writer else 0, serials >> UNIT_BITS
+    def _record(self, block: Block, units: Array) -> None:
+        first_row = self._writer.offered if self._writer else 0
+        if self._takes_batches:
+            making = self._making[int(units[0])]
+            making.row = making.row if making.parts else first_row
+            making.add(block, self._encoder, has_positions=True)
+            self._output_bytes = making.nbytes / making.size
+            return
+        (layout, rows), size = rows_in(block), 0
         starts = [0, *(np.flatnonzero(np.diff(units)) + 1).tolist()]
-        size = items = 0
-        for unit, start, stop in zip(
-            units[starts].tolist(), starts, [*starts[1:], len(block)], strict=True
-        ):
-            items += (making := self._making[unit]).size
-            if not making.key:
-                continue
-            try:
-                making.values += (value := layout.encode(rows[start:stop], encoder),)
-                size += len(value)
-            except values.Unstorable:
-                making.key, making.values = b"", ()
+        spans = itertools.pairwise([*starts, len(block)])
+        for unit, (start, stop) in zip(units[starts].tolist(), spans, strict=True):
+            making = self._making[unit]
             making.row = making.row if making.parts else first_row + start
-            making.is_lenient |= encoder.was_lenient
-            making.parts += ((layout, stop - start),)
-            if self._takes_batches:
-                making.positions += tuple((serials[start:stop] % (1 << UNIT_BITS)).tolist())
-            if len(making.values) > 1 and sum(map(len, making.values)) > _MOST_WAITING_BYTES:
-                making.key, making.values = b"", ()  # memory must not grow with one item's rows
-        self._output_bytes = size / items
+            making.add_rows(layout, rows[start:stop], self._encoder)
+            size += making.nbytes
+        self._output_bytes = size / len(starts)
 
     def _finish_before(self, limit: int) -> None:
         units, journal, failed = self._units, self._journal, failed_units()
@@ -343,15 +372,15 @@ class ReusingOp(Op):
             if not making.key or unit in failed or self.has_state:
                 self._context.reads.uses.pop(unit)
                 continue
-            positions = making.positions
-            positions = () if positions and positions == tuple(range(given)) else positions
-            value = values.joined(making.values) if making.values else None
-            form = tuple(counts), making.parts, positions, making.is_lenient
-            journal.add(Made(unit, making.key, making.placed, *form, value, making.row))
+            journal.add(making.made(unit, tuple(counts)))
         if journal.is_due and all(g.is_due(_PATIENCE_BEFORE_SAVING) for g in self._guards.values()):
             if self._is_wanted():
                 self._seal(_PATIENCE_BEFORE_SAVING)
             journal.save()
+            for early in self._early.values():
+                if spent := early.spent_before(units[0] if units else _NEVER):
+                    journal.wait_for_push()
+                    self._pass.shelf.remove(spent)
 
     def _is_wanted(self) -> bool:
         self._should_record()
@@ -381,7 +410,7 @@ class ReusingOp(Op):
         shelf = self._pass.shelf
         for stage, guard in self._guards.items():
             if guard.changed and not self.has_state:
-                self.has_state = True
+                self.has_state, self._stretches = True, None
                 shelf.stateful.add(self._pass.key_of_stage(stage))
                 say = progress.say if self._journal.is_wanted else log.info
                 say(
@@ -398,7 +427,7 @@ class ReusingOp(Op):
             waiting = self._waiting.popleft()
             self._waiting_bytes -= waiting.size
             self._count_as_done(waiting)
-            yield from self._blocks_of(waiting)
+            yield from blocks_of(waiting.hits, waiting.block, self._stages[0], self._only_selects)
 
     def _count_as_done(self, waiting: _Waiting) -> None:
         hits = waiting.hits
@@ -410,42 +439,6 @@ class ReusingOp(Op):
         seconds = [sum(its.seconds[at] * n for its, n in sources) for at in range(len(counts[0]))]
         totals = zip(map(sum, zip(*counts, strict=True)), seconds, strict=True)
         self._context.tally.add(self._stages, waiting.items, list(totals))
-
-    def _blocks_of(self, waiting: _Waiting) -> Iterator[Block]:
-        hits = waiting.hits
-        if waiting.block is not None:
-            if kept := [index for index, hit in enumerate(hits) if hit.form.counts[-1]]:
-                yield waiting.block.take(kept)
-            return
-        trail, start = waiting.trail, 0
-        if self._takes_batches:
-            from cachepipe.engine.ops.batches import trail_of_results
-
-            positions = np.array(hits[0].form.positions or range(hits[0].form.counts[-1]), np.int64)
-            trail = trail_of_results(self._stages[0], trail, waiting.items, positions)
-        parts = (
-            (layout, rows, index)
-            for index, hit in enumerate(hits)
-            for (layout, _), rows in zip(hit.form.parts, hit.parts, strict=True)
-        )
-        for layout, group in itertools.groupby(parts, lambda part: part[0]):
-            is_joined = not (layout.is_arrow and (self._takes_batches or layout.has_dictionary))
-            for joined in [list(group)] if is_joined else ([part] for part in group):
-                _, pieces, indices = zip(*joined, strict=True)
-                origins = np.repeat(indices, list(map(len, pieces)))
-                stop = start + len(origins)
-                its_trail = trail.slice(start, stop) if self._takes_batches else trail.take(origins)
-                yield _block_of(layout, pieces, its_trail)
-                start = stop
-
-
-def _block_of(layout: Layout, pieces: Sequence[Any], trail: Trail) -> Block:
-    if layout.is_arrow:
-        return ArrowBlock(encodings.concat_batches(pieces) if pieces[1:] else pieces[0], trail)
-    rows = list(itertools.chain.from_iterable(pieces))
-    if layout.slots or layout.names:
-        return KnownBlock(rows, trail, layout.names, layout.fields)
-    return Block(rows, trail)
 
 
 def _unnumbered(block: Block) -> Block:

@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import pyarrow as pa
@@ -16,15 +16,29 @@ from cachepipe.engine.reuse.stored_rows import Part, StoredRows
 from cachepipe.engine.run.bad_items import failed_units
 from cachepipe.errors import CachepipeError
 from cachepipe.plan import keys
-from cachepipe.plan.nodes import Stage
+from cachepipe.plan.nodes import Chain, Stage
 from cachepipe.store import EntryId
 from cachepipe.writer.row_writer import RowWriter
 
 
 class Pass:
-    def __init__(self, shelf: Shelf, home: str = "", paths: Sequence[str] = ()) -> None:
-        """`paths` are those of its files, if it is of a bundle."""
-        self.shelf, self.home, self.paths = shelf, home, paths
+    def __init__(
+        self,
+        shelf: Shelf,
+        chain: Chain,
+        key: Callable[[], str],
+        takes_bad: bool,
+        home: str = "",
+        paths: Sequence[str] = (),
+    ) -> None:
+        """`key` gives all that decides its rows. `paths` are its files', if it is of a bundle."""
+        self.shelf, self.home, self.paths, self.takes_bad = shelf, home, paths, takes_bad
+        self._key = key
+        # The stage whose items are the same in every pass of that key, as no function made them.
+        calls = (stage for stage in chain.stages if stage.functions() or stage.may_be_reused)
+        self.first_call = (
+            None if chain.origin.inputs or chain.origin.functions() else next(calls, None)
+        )
         # Whether other stages, or the builds of parents, may have changed what functions capture.
         self.may_have_changed = self.has_changes = False
         self.journals: list[Journal] = []
@@ -32,6 +46,10 @@ class Pass:
         self.kept: list[EntryId] = []  # what `settle` published,
         self.spent: list[EntryId] = []  # and what may go once the rows are published too
         self._runs: Counter[str] = Counter()
+
+    @functools.cached_property
+    def key(self) -> str:
+        return self._key()
 
     def key_of(self, stages: tuple[Stage, ...]) -> str:
         """Return the key of the pass's next run. Two that are spelled alike get two keys."""

@@ -119,9 +119,12 @@ class Shelf:
         all_left = itertools.chain.from_iterable(self._by_home.values())
         return self.once("stateful", lambda: {k for e in all_left for k in e.facts["stateful"]})
 
-    def has_home(self, home: str) -> bool:
-        """Whether an earlier build left results that a pass of this home may take."""
-        return home in self._by_home or home in self._heirs
+    def is_held_here(self, home: str) -> bool:
+        """Whether this machine has results that a pass of this home may take."""
+        homes = (home, *self._heirs.get(home, ()))
+        return any(
+            not left.place.is_remote for each in homes for left in self._by_home.get(each, ())
+        )
 
     def tables(self, run: str, home: str) -> list[Results]:
         found = []
@@ -131,6 +134,19 @@ class Shelf:
                     with _only_costing_work():
                         found.append(self._opened(left))
         return found
+
+    def stretches(self, pass_key: str) -> list[Entry]:
+        """Return the entries that hold rows of that very pass."""
+
+        def by_pass() -> dict[str, list[Entry]]:
+            found = defaultdict(list)
+            for place in self.places:
+                is_here = place.id.kind == "results" and not place.is_remote
+                if is_here and (entry := record_of(self.store, place.id)) and "pass" in entry.meta:
+                    found[entry.meta["pass"]].append(entry)
+            return found
+
+        return self.once("stretches", by_pass).get(pass_key, [])
 
     def values_of(self, entry_id: EntryId) -> Callable[[], Any]:
         return functools.partial(self._reader.values, entry_id)
@@ -153,9 +169,9 @@ class Shelf:
                 writer.put(entry)
 
     def remove(self, entry_ids: Sequence[EntryId]) -> None:
-        self.discard(entry_ids)
+        self.discard(entry_ids := list(dict.fromkeys(entry_ids)))
         if self.remote and entry_ids:
-            self.remote.remove(list(entry_ids))
+            self.remote.remove(entry_ids)
 
     def discard(self, entry_ids: Iterable[EntryId]) -> None:
         """Remove entries from this machine."""
@@ -198,7 +214,7 @@ class Shelf:
         with _only_costing_work():
             if (entry := self._reader.record(place)) is None:
                 return []
-            if place.id.kind == "results":
+            if TABLE in entry.files:
                 tables = [(0, memoryview(self._reader.checked(place, TABLE).to_pybytes()))]
             elif file_name(self.name) in entry.files:
                 passes = passes_in(self._reader.checked(place, file_name(self.name)).to_pybytes())

@@ -148,15 +148,18 @@ def collecting(found: BadItems) -> Iterator[BadItems]:
         _current.reset(token)
 
 
+def collector() -> BadItems:
+    """Return the bad items of this build, shard or task."""
+    return _current.get() or BadItems()
+
+
 def failed_units() -> set[int]:
-    """Return the recorded items of this build, shard or task that have failed."""
-    return collector.units if (collector := _current.get()) else set()
+    return collector().units
 
 
 def add_found(found: BadItems) -> None:
     """Hand the bad items of a task to the build or the shard that it is part of."""
-    if collector := _current.get():
-        collector.add(found.items, found.first)
+    collector().add(found.items, found.first)
 
 
 def leave_out(
@@ -210,12 +213,12 @@ def is_of_an_item(error: BaseException | None) -> bool:
 
 
 def _add(item: BadItem, error: Exception, units: Sequence[int] = ()) -> None:
-    if collector := _current.get():
-        collector.units.update(units)
-        if not collector.items:  # it is kept, and its frames would keep the inputs mapped
+    if found := _current.get():
+        found.units.update(units)
+        if not found.items:  # it is kept, and its frames would keep the inputs mapped
             shorten(error)
             traceback.clear_frames(error.__traceback__)
-        collector.add([item], error)
+        found.add([item], error)
 
 
 def _notes(error: BaseException) -> list[str]:

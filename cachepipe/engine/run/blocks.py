@@ -18,7 +18,7 @@ from cachepipe.arrow.passed_on import Fields, fields_to_keep
 from cachepipe.arrow.types import Array
 from cachepipe.arrow.weight import weight
 from cachepipe.engine.run.item_locations import Trail
-from cachepipe.extraction.members import Members, lasting
+from cachepipe.extraction.members import Members, in_memory, lasting
 from cachepipe.plan.item_copies import unshared
 
 _BLOCK_BYTES = 2**20
@@ -184,6 +184,11 @@ class MemberBlock(Block):
 
     def rows(self) -> list[Any]:
         return list(self.content)
+
+    def portable(self) -> Block:
+        """A local folder's files are at the same paths on all machines."""
+        is_packed = self.content.extraction.is_packed
+        return Block(list(map(in_memory, self.content)), self.trail) if is_packed else self
 
 
 class StreamedBlock(Block):

@@ -116,7 +116,7 @@ class Session:
         stages = [stage for stage in stages if not (cluster and stage.spreads_on_cluster)]
         stated = [stage.processes for stage in stages if stage.processes]
         calls = [stage.calls_in_flight for stage in stages if stage.calls_in_flight]
-        if self.is_in_worker or 1 in stated:
+        if (self.is_in_worker and not cluster) or 1 in stated:
             return None
         usual = cluster or self.cores
         if not (stated or cluster or usual.jobs > 1):

@@ -1,11 +1,13 @@
 """Looking after a cache: finding damage, and giving back room."""
 
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from cachepipe import progress
 from cachepipe.errors import CachepipeError
-from cachepipe.store.entry import DamagedEntry, Entry, EntryId
+from cachepipe.store.entry import DamagedEntry, Entry, EntryId, checksum_of
 from cachepipe.store.staging import CacheWriteError
 from cachepipe.store.store import Store
 from cachepipe.store.streamed import check_files_held, with_files_held
@@ -43,6 +45,7 @@ def verify(store: Store, repair: bool = False, only: Sequence[EntryId] = ()) -> 
             else:
                 sound.append(entry)
                 advance(entry.size)
+                faults += _damaged_results(entry, repair)
     files = (entry.folder / name for entry in sound for name in entry.files)
     return Verified(len(sound), size_of(files), faults)
 
@@ -57,6 +60,18 @@ def _read_through(store: Store, entry_id: EntryId, tries: int = 2) -> Entry:
         if tries > 1 and isinstance(damage.__cause__, OSError):  # a network disk may fail once
             return _read_through(store, entry_id, tries - 1)
         raise
+
+
+def _damaged_results(dataset: Entry, repair: bool) -> Iterator[Fault]:
+    """A dataset's table of results is no part of its rows, so a repair removes only that file."""
+    for name, (_, checksum) in dataset.meta.get("index", {}).items():
+        with suppress(FileNotFoundError):
+            if name.startswith("results-") and checksum_of(dataset.folder / name) != checksum:
+                reason = f"{name} does not match its checksum. The rows are sound"
+                is_removed = repair and os.access(dataset.folder, os.W_OK)
+                if is_removed:
+                    (dataset.folder / name).unlink()
+                yield Fault(dataset.id, dataset.name, reason, is_removed)
 
 
 def _repaired(store: Store, fault: Fault) -> Fault:

@@ -27,7 +27,7 @@ from cachepipe.sources import Fetcher, Wanted
 from cachepipe.sources.failed import FAILED, mark
 from cachepipe.sources.file import file_digest
 from cachepipe.store import Entry, Store
-from cachepipe.threads import checkpoint, failed, in_order, in_thread, map_in_threads
+from cachepipe.threads import Once, checkpoint, failed, in_order, in_thread, map_in_threads
 
 if TYPE_CHECKING:
     from cachepipe.workers.executors import Submit
@@ -82,12 +82,17 @@ class Dispatcher:
     """It adds what the shards read to `context`, and tells `progress` of each."""
 
     def __init__(
-        self, job: ShardJob, sink: Sink, context: BuildContext, progress: ShardsProgress
+        self,
+        job: ShardJob,
+        sink: Sink,
+        store: Store,
+        context: BuildContext,
+        progress: ShardsProgress,
     ) -> None:
         self.name, self.refresh = job.target.name, context.session.policy.refresh
         self._job, self._sink, self._context, self._progress = job, sink, context, progress
         self._session, self._cleanup = context.session, context.session.cleanup
-        self._lock = threading.Lock()
+        self._store, self._lock = store, threading.Lock()
 
     def count_as_kept(self, held: Held) -> None:
         self._progress.finished(held.source, held.shard.rows, held.shard.counts)
@@ -113,7 +118,13 @@ class Dispatcher:
         if not missing:
             return
         stages, session = self._job.stages, self._session
-        if session.ray and (cluster := session.workers_for(stages, on_cluster=True)):
+        if cluster := self._cluster_to_spread_on(len(missing)):
+            work = functools.partial(
+                _in_worker, replace(self._job, spreads=True), self._sink.deliver
+            )
+            on_cluster = functools.partial(self._on_cluster, cluster.unreserved().prepare(work))
+            yield from map_in_threads(on_cluster, paced(missing), len(missing))
+        elif session.ray and (cluster := session.workers_for(stages, on_cluster=True)):
             on_cluster = functools.partial(self._on_cluster, cluster.prepare(work))
             # A task that waits for a node which fetches for itself takes no disk.
             busy = 2 * cluster.jobs if self._sink.is_remote else cluster.jobs
@@ -128,6 +139,18 @@ class Dispatcher:
             yield from map_in_threads(self._here, paced(missing), self._window(len(missing), 1))
         else:
             yield from self._in_workers(self._session.cores.prepare(work), paced(missing))
+
+    def _cluster_to_spread_on(self, count: int) -> Any:
+        """Return the cluster if so few shards would leave it idle, and their items can be sent."""
+        stages = [stage for stage in self._job.stages if not stage.spreads_on_cluster]
+        if not (self._session.ray and self._job.can_spread) or any(
+            s.processes == 1 for s in stages
+        ):
+            return None
+        cluster = self._session.cluster
+        # A stated number of workers or calls holds for the whole build.
+        is_limited = any(stage.processes or stage.calls_in_flight for stage in stages)
+        return cluster if cluster and count < (2 if is_limited else cluster.jobs) else None
 
     def _window(self, usual: int, busy: int) -> int:
         """Return how many sources to have under way. To save disk, one more than are `busy`."""
@@ -203,6 +226,10 @@ class Dispatcher:
             wanted, kept = self._resolved(wanted)
             if kept:
                 return [kept]
+            if self._has_results_only_here(wanted):
+                return self._in_slices(
+                    wanted, replace(self._for_here, spreads=self._job.can_spread)
+                )
         digest = earlier.source.digest if earlier else None
         delivered = submit(_Task([wanted], self._read_so_far(), self.refresh, digest)).result()
         if delivered:
@@ -210,6 +237,18 @@ class Dispatcher:
         assert earlier is not None
         self.count_as_kept(earlier)
         return [earlier]
+
+    def _has_results_only_here(self, wanted: Wanted) -> bool:
+        """Nodes with roots of their own cannot see the earlier builds in this machine's cache."""
+        job = self._for_here
+        return bool(
+            self._job.exchange and job.shelf and job.shelf.is_held_here(job.home_of(wanted))
+        )
+
+    @functools.cached_property
+    def _for_here(self) -> ShardJob:
+        root, shelf = self._store.root, self._job.shelf
+        return replace(self._job, root=root, shelf=shelf and replace(shelf, root=root, once=Once()))
 
     def _in_workers(self, submit: "Submit", missing: Iterable[Missing]) -> Iterator[list[Held]]:
         """Download here, and have each worker take whole sources through all the stages."""

@@ -27,7 +27,7 @@ from cachepipe.keys import key_of
 from cachepipe.limits import FILE_BYTES
 from cachepipe.plan import keys
 from cachepipe.plan.bind import BoundDataset, Target
-from cachepipe.plan.nodes import Chain, Stage
+from cachepipe.plan.nodes import Chain, Scope, Stage
 from cachepipe.plan.origins import Download
 from cachepipe.plan.policy import Keep, Policy
 from cachepipe.reads.memory import SoFar
@@ -70,6 +70,7 @@ class ShardJob:
     is_whole: bool = False  # whether one shard is the whole dataset
     fitting: RowType | None = None  # the type of the rows before, if a shard's own did not fit it
     progress_folder: Path | None = None  # where a shard that takes long tells how far it is
+    spreads: bool = False  # whether a shard hands its parallel stages to the cluster
     shelf: "Shelf | None" = None
     namesakes: frozenset[str] = frozenset()  # the names that several sources have
     token: str = field(default_factory=lambda: os.urandom(8).hex())
@@ -120,7 +121,12 @@ class ShardJob:
             return None
         from cachepipe.engine.reuse.passes import Pass
 
-        return Pass(self.shelf, self.home_of(wanted), wanted.bundle.paths if wanted.bundle else ())
+        def key() -> str:
+            return key_of(self.entry_id([wanted]).key, self.family, repr(self.fitting))
+
+        paths = wanted.bundle.paths if wanted.bundle else ()
+        chain, home = self.chain([wanted]), self.home_of(wanted)
+        return Pass(self.shelf, chain, key, self.takes_bad, home, paths)
 
     @staticmethod
     def download_of(dataset: BoundDataset) -> Download:
@@ -161,9 +167,21 @@ class ShardJob:
     def place_of(self, wanted: Wanted) -> str:
         return key_of(self.chain([wanted]).local_paths())
 
+    @property
+    def can_spread(self) -> bool:
+        """Whether a shard's items can go to other machines, as rows or as members' bytes."""
+        extraction = self.download.extraction
+        are_portable = bool(extraction and extraction.layout == "packed")
+        for stage in self.stages:
+            if stage.scope <= Scope.BATCH:
+                return are_portable
+            are_portable = stage.reads_whole_files or (are_portable and stage.only_selects)
+        return False
+
     def build_alone(self, sources: Sequence[Wanted], earlier: SoFar | None) -> tuple[Entry, Reads]:
-        """Build in a session of its own, with no workers."""
+        """Build in a session of its own, which has no workers unless the job `spreads`."""
         reads, policy = Reads(), Policy(keep=self.keep, jobs=1, checks_inputs=True)
+        policy = policy._replace(jobs=None, ray="auto") if self.spreads else policy
         with closing(Session.in_worker(policy, self.once)) as session:
             entry = self.build(session, sources, reads, earlier=earlier)
             shards = read_index(entry, self.family) if session.cleanup.drops else []
@@ -188,7 +206,7 @@ class ShardJob:
         ):
             for wanted in sources:
                 context = BuildContext(session, store, keeps_evidence=True, watch=self.watch)
-                context.results = self._pass_of(wanted)
+                context.results, context.uses_cluster = self._pass_of(wanted), self.spreads
                 start = shards[-1].stop if shards else 0
                 try:
                     with rows_before(start):

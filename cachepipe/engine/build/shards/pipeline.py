@@ -40,7 +40,9 @@ def fill(
         folder = stack.enter_context(dataset.store.staging(dataset.id.key)).folder
         measure = ShardsProgress(dataset.chain, sources, folder, [op.promised for op in auditors])
         stack.enter_context(progress.showing(job.target.name, " rows", measure))
-        dispatcher = Dispatcher(replace(job, progress_folder=folder), sink, context, measure)
+        dispatcher = Dispatcher(
+            replace(job, progress_folder=folder), sink, dataset.store, context, measure
+        )
         shards = stack.enter_context(closing(_shards(sources, sink, dispatcher, context.fetcher)))
         for wanted in sources:
             with rows_before(rows):

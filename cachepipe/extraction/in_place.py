@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
+from cachepipe.arrow.types import arrow_numbers
 from cachepipe.errors import CachepipeError
 from cachepipe.extraction.members import Extraction, Member, encode_name, encode_names
 from cachepipe.formats.archives.names import FilepathFn, collision, place_members
@@ -160,7 +161,7 @@ class FolderExtraction(Extraction):
     @functools.cached_property
     def index(self) -> list[pa.RecordBatch]:  # type: ignore[override]
         sizes = np.array([row[2][0] for row in self.rows], np.int64)
-        columns = [encode_names(self.names), np.arange(len(sizes)), sizes]
+        columns = [encode_names(self.names), *map(arrow_numbers, (np.arange(len(sizes)), sizes))]
         whole = pa.record_batch(columns, names=["name", "offset", "size"])
         return [whole[start : start + _INDEX_BATCH_ROWS] for start in self.starts[:-1].tolist()]
 

@@ -1,6 +1,6 @@
 """Rebuilding after a small change, with a function of 1 ms on one core, and the cost when cold.
 
-Times leave out the start of Python and the import of each library's top module.
+Times leave out the start of Python and the imports of NumPy, pyarrow and each tool's top module.
 """
 
 import json

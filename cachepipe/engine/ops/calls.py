@@ -31,7 +31,7 @@ from cachepipe.reads.hooks import calls_user_code, watched
 from cachepipe.table.parts import call_on_batch
 from cachepipe.tracebacks import call_notes, function_name, note_call, refuse_awaitable
 
-_MOST_ITEMS_UNTIMED = 16
+_MOST_ITEMS_UNTIMED = 32
 
 
 def _turn(seconds: float, most: int) -> Iterator[tuple[bool, ...]]:

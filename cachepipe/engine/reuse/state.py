@@ -5,6 +5,7 @@ and small containers are looked at after each call, and all the rest before resu
 """
 
 import itertools
+import sys
 import time
 from collections.abc import Iterator, Sized
 
@@ -16,7 +17,7 @@ from cachepipe.keys.replaced_values import captured_by, is_opaque
 from cachepipe.keys.snapshot import Saved, Snapshot, is_same
 
 _MOST_HOLDERS, _MOST_VALUES = 32, 64  # that are looked at after each call
-_LIBRARIES = ("random", "numpy", "torch")
+_LIBRARIES = {"random": "random", "numpy": "numpy.random", "torch": "torch"}
 # Their clients change with each request, as connections and cookies come and go.
 _CLIENTS = frozenset(
     {"requests", "urllib3", "httpx", "httpx2", "aiohttp", "botocore", "grpc"}
@@ -56,7 +57,11 @@ class Guard:
         large = (each for each in nearest if _size_of(each) > _MOST_VALUES)
         self._sizes = [(each, len(each.holder.owner)) for each in large]
         self._state = _state_under_key(function, self._clients)
-        self._draws = {library: generators.state_of(library) for library in _LIBRARIES}
+        self._draws = {
+            library: generators.state_of(library)
+            for library, module in _LIBRARIES.items()
+            if module in sys.modules  # or nobody has seeded it
+        }
         self._checked, self._check_seconds = 0.0, 0.0
         self.changed = next(self._unseen(), "")  # the name of what holds its state
 
@@ -105,7 +110,7 @@ class Guard:
             if not is_among(name, self._clients):
                 yield name
         for library, before in list(self._draws.items()):
-            if before and generators.state_of(library) != before:
+            if generators.state_of(library) != before:
                 if generators.is_seeded(library):
                     yield f"the seeded generator of {library}"
                 del self._draws[library]

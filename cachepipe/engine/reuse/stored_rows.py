@@ -11,6 +11,7 @@ from cachepipe.arrow.encode import with_shape
 from cachepipe.arrow.schema import RowType, conform
 from cachepipe.arrow.types import Array
 
+_MOST_SLICES = 256
 # The number of rows in a file, and what gives its batches.
 Part = tuple[int, Callable[[], Sequence[pa.RecordBatch]]]
 
@@ -31,12 +32,21 @@ class StoredRows:
             batches = self._parts[part][1]()
             for number, chosen in _by_range(within, _edges_of(list(map(len, batches)))):
                 # A dataset may have wider types than one of its shards, and casting back is exact.
-                batch = encodings.take(batches[number], chosen)
+                batch = _taken(batches[number], chosen)
                 taken.append(conform(batch.select(schema.names), schema))
         whole = taken[0] if len(taken) == 1 else encodings.concat_batches(taken)
         if (np.diff(rows) < 0).any():
             whole = encodings.take(whole, order.argsort())
         return with_shape(whole, self.own.shape)
+
+
+def _taken(batch: pa.RecordBatch, rows: Array) -> pa.RecordBatch:
+    """Most rows follow one another, and slicing spares the import of `pyarrow.compute`."""
+    runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
+    if len(runs) > _MOST_SLICES or any(map(encodings.is_encoded, batch.schema.types)):
+        return encodings.take(batch, rows)
+    slices = [batch.slice(run[0], len(run)) for run in runs]
+    return encodings.concat_batches(slices) if slices[1:] else slices[0]
 
 
 def _edges_of(sizes: list[int]) -> Array:

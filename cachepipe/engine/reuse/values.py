@@ -10,7 +10,6 @@ import decimal
 import importlib
 import json
 import uuid
-import zoneinfo
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -32,7 +31,10 @@ class Unstorable(Exception):
 
 def joined(pieces: Iterable[Any]) -> bytes:
     """Put each piece's length before it."""
-    return b"".join([part for each in pieces for part in (len(each).to_bytes(8, "little"), each)])
+    parts: list[Any] = []
+    for each in pieces:
+        parts += len(each).to_bytes(8, "little"), each
+    return b"".join(parts)
 
 
 def split(data: memoryview) -> Iterator[memoryview]:
@@ -120,6 +122,8 @@ def _as_stored(value: Any) -> Any:
 def _zone_of(zone: datetime.tzinfo | None) -> str | float | None:
     if zone is None:
         return None
+    import zoneinfo
+
     if type(zone) is zoneinfo.ZoneInfo and zone.key:
         return zone.key
     if type(zone) is datetime.timezone:
@@ -133,6 +137,8 @@ def _zone(stored: str | float | None) -> datetime.tzinfo | None:
     if stored is None:
         return None
     if isinstance(stored, str):
+        import zoneinfo
+
         return zoneinfo.ZoneInfo(stored)
     return datetime.timezone(datetime.timedelta(seconds=stored))
 

@@ -12,6 +12,9 @@ import time
 import zlib
 from typing import Any
 
+import numpy  # noqa: F401 (`datasets` imports both before the clock starts)
+import pyarrow  # noqa: F401
+
 
 def score(text: str) -> int:
     """Take a millisecond of CPU, and count the call where no key sees it."""

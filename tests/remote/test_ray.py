@@ -256,3 +256,48 @@ def test_a_file_that_native_code_opens_on_a_node_is_watched(cluster, tmp_path):
         (tmp_path / "label.txt").write_text(label)
         printed = run_python(program, tmp_path, address, env=settings)
         assert printed.splitlines()[-1] == f"built {label}"
+
+
+ONE_SOURCE = """
+import json, os, sys, time, cachepipe
+from cachepipe import Pipe
+
+source, notes, address, keep = sys.argv[1:]
+
+def shout(item):
+    text = item if isinstance(item, str) else item.read().decode()
+    time.sleep(0.02)
+    with open(notes, "a") as file:
+        print(text, os.path.basename(os.environ["CACHEPIPE_ROOT"]), file=file)
+    return text.upper()
+
+file = Pipe([source]).download()
+items = file.extract() if source.endswith(".tgz") else file.read_lines()
+dataset = items.map(shout, parallel=True).cache("one")
+cachepipe.warm(dataset, ray=address, keep=keep)
+print(json.dumps(list(dataset)))
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "keep", "has_remote"),
+    [("a.txt", "nothing", True), ("a.tgz", "all", True), ("a.txt", "all", False)],
+)
+def test_one_large_source_spreads_and_an_edit_costs_its_row(
+    cluster, tmp_path, name, keep, has_remote
+):
+    address, settings = cluster
+    source, notes = tmp_path / name, tmp_path / "notes"
+    env = settings | ({"CACHEPIPE_REMOTE": str(tmp_path / "team")} if has_remote else {})
+
+    def warm(words):
+        members = {str(number): word.encode() for number, word in enumerate(words)}
+        source.write_bytes(tar_of(members) if name == "a.tgz" else "\n".join(words).encode())
+        notes.write_text("")
+        printed = run_python(ONE_SOURCE, source, notes, address, keep, env=env)
+        assert json.loads(printed.splitlines()[-1]) == [word.upper() for word in words]
+        return dict(line.split() for line in notes.read_text().splitlines())
+
+    words = [f"word{number}" for number in range(200)]
+    assert set(warm(words).values()) == {"node-a", "node-b"}
+    assert list(warm([*words[:50], "edited", *words[51:]])) == ["edited"]

@@ -334,3 +334,14 @@ def test_a_retry_runs_only_the_failed_items_and_a_failed_build_keeps_its_work(ca
     cachepipe.warm(make(4), retry=True)
     assert calls.taken() == ["15", "25", "5", "7"]
     assert list(make(4)) == list(range(30))
+
+
+@pytest.mark.parametrize("shape", [lambda x: x, lambda x: (x, "a"), lambda x: {"a": x, "b": "a"}])
+def test_numbers_of_other_types_need_no_copy_beside_the_rows(calls, root, shape):
+    def make(count):
+        numbers = Pipe([np.float32(0.1), np.uint8(2), 3, 4.5][:count])
+        return numbers.map(lambda number: calls("call") or shape(number)).cache("x")
+
+    len(make(4))
+    assert rebuilt(lambda: make(2), calls) == rebuilt(lambda: make(1), calls) == []
+    assert not entries(root, "results")

@@ -54,7 +54,7 @@ class Follower(Protocol):
     def early_results(self, stage: Stage) -> Any:
         """Return the `reuse.early.EarlyResults` of a stage that has calls in flight."""
 
-    def handed_back(self, block: Block) -> Block:
+    def handed_back(self, stage: Stage, block: Block) -> Block:
         """Return these items as they are to be sent again. A task had no time for them."""
 
 

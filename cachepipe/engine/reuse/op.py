@@ -52,6 +52,7 @@ _MOST_WAITING_BYTES = 64 * 2**20  # of known results, behind one that is being m
 _LARGEST_HELD_MEMBER = 16 * 2**20  # of a streamed archive, which is read to get its digest
 _ROWS_OF_A_BATCH_LIKE_AN_ITEM = 4  # in what it costs to record them
 _PATIENCE, _PATIENCE_BEFORE_SAVING = 100, 20  # see `Guard.is_due`
+_SECONDS_WORTH_A_NOTICE = 1.0
 _NEVER = 2**62
 
 
@@ -102,7 +103,7 @@ class ReusingOp(Op):
         self._input_bytes = self._output_bytes = 0.0  # of an item, lately
         self._is_started = self._is_recording = self._has_reused = self.has_state = False
         self._first_unchecked, self._last_reused = _NEVER, -1  # units, since the guards last looked
-        self._outer_item = hooks.item.get()
+        self._outer_item, self._notice = hooks.item.get(), ""
         self._early: dict[Stage, EarlyResults] = {}
         self._stretches: Stretches | None = None
         self._position = self._skipping = 0  # among its items, and how many a stretch still covers
@@ -133,7 +134,6 @@ class ReusingOp(Op):
             self._stretches = Stretches(self._stages, context, self._writer)
         if journal.known.entries:
             self._check(patience=0)
-        self._heed_guards()
 
     def push(self, block: Block) -> Iterator[Block]:
         if not self._is_started:
@@ -154,7 +154,8 @@ class ReusingOp(Op):
                 stop = stop if ahead is None else min(stop, ahead - self._position)
             if (is_recorded := self._should_record()) and not self._is_recording:
                 yield from self.flush()  # workers may be writing rows, or may hand items back
-                self.called()
+                if self._position + start:
+                    self.called()
             elif self._waiting and not is_recorded:
                 yield from self.flush()
             self._is_recording = is_recorded = is_recorded and not self.has_state
@@ -207,6 +208,9 @@ class ReusingOp(Op):
     def close(self) -> None:
         ops, self._ops = self._ops, []  # which refer back to this one
         try:
+            if self._notice and ops:
+                is_slow = self._pace.is_slow and sum(self._measure()[0]) >= _SECONDS_WORTH_A_NOTICE
+                (progress.say if is_slow else log.info)(self._notice)
             if self._is_started and ops:
                 with suppress(CachepipeError):  # it must not hide an error
                     self._seal(patience=0)
@@ -233,8 +237,9 @@ class ReusingOp(Op):
             self._early[stage] = EarlyResults(stage, self._making, new, first=not at)
         return self._early[stage]
 
-    def handed_back(self, block: Block) -> Block:
-        if block.trail.serials is not None or len(self._ops) > 1 or not self._should_record():
+    def handed_back(self, stage: Stage, block: Block) -> Block:
+        is_input = stage is self._stages[0] and block.trail.serials is None
+        if not (is_input and self._should_record()):
             return block
         return self._to_record(self._numbered(block), *self._keys.of(block))
 
@@ -412,8 +417,7 @@ class ReusingOp(Op):
             if guard.changed and not self.has_state:
                 self.has_state, self._stretches = True, None
                 shelf.stateful.add(self._pass.key_of_stage(stage))
-                say = progress.say if self._journal.is_wanted else log.info
-                say(
+                self._notice = (
                     f"{shelf.name}: the results of {stage} are not kept for a later build, as it "
                     f"may keep state in {guard.changed}. If that does not decide its results, pass "
                     "parallel=1."

@@ -99,6 +99,7 @@ class Form(NamedTuple):
     is_lenient: bool  # see `values.Encoder`
     own: frozenset[Use]  # what its own calls read
     shared: frozenset[Use]  # what other calls read, and may have left in memory
+    numbers: tuple[tuple[Any, str], ...] = ()  # see `with_numbers`
 
 
 class Result(NamedTuple):
@@ -207,8 +208,25 @@ def parts_in(
         for layout, count in form.parts if start is not None else ():
             first = taken[layout]
             taken[layout] = first + count
-            parts.append(read[layout][first : first + count])
+            rows = read[layout][first : first + count]
+            parts.append(with_numbers(rows, form.numbers) if form.numbers else rows)
     return all_parts
+
+
+def with_numbers(rows: list[Any], numbers: Iterable[tuple[Any, str]]) -> list[Any]:
+    """Give some columns of a dataset's rows the types of number that they went in as.
+
+    A column is a key, a position, or None for the whole row. A type is "int" or a NumPy dtype.
+    """
+    for slot, name in numbers:
+        kind = int if name == "int" else np.dtype(name).type
+        if slot is None:
+            rows = list(map(kind, rows))
+        elif isinstance(slot, str):
+            rows = [{**row, slot: kind(row[slot])} for row in rows]
+        else:
+            rows = [(*row[:slot], kind(row[slot]), *row[slot + 1 :]) for row in rows]
+    return rows
 
 
 def _listed(forms: list[Form]) -> dict[str, Any]:
@@ -247,6 +265,7 @@ def _forms_in(text: bytes) -> list[Form]:
             is_lenient,
             uses(own),
             shared[group],
+            tupled(numbers),
         )
-        for counts, parts, positions, is_lenient, own, group in listed["forms"]
+        for counts, parts, positions, is_lenient, own, group, numbers in listed["forms"]
     ]

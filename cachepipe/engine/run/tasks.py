@@ -245,11 +245,21 @@ class ParallelOp(Op):
                 yield from self._ahead_of_pending(rest)
 
     def _ahead_of_pending(self, blocks: list[Block]) -> Iterator[Block]:
-        assert self.follower
+        assert self.follower and self._executor
+        first = self._segment.stages[0]
         later, self._pending = self._pending, deque()
         try:
             for block in blocks:
-                yield from self._cut(self.follower.handed_back(block), None)
+                # Each round tells more of how slow the items have become.
+                while True:
+                    count = self._segment.batch_size or 4 * self._executor.jobs * self._sizer.items
+                    piece = block.slice(0, count)
+                    yield from self._cut(self.follower.handed_back(first, piece), None)
+                    if not self._segment.batch_size:
+                        yield from self._send(0)
+                    if len(piece) == len(block):
+                        break
+                    block = block.slice(count, len(block))
             yield from self._send(0)
         finally:
             later.extendleft(reversed(self._pending))

@@ -221,7 +221,9 @@ class Definition:
         """Return whether the manual promises that each source is built by itself."""
         each_item = (".map", ".filter", ".flat_map")
         return ".download(" in self.origin and all(
-            piece.code.startswith(each_item) and "parallel=True" in piece.code
+            piece.code.startswith(each_item)
+            and "parallel=True" in piece.code
+            and ".pack(" not in piece.code
             for piece in self.pieces
         )
 

@@ -29,7 +29,8 @@ class JoinedBlock(Block):
         return sum(map(len, self.content))
 
     def slice(self, start: int, stop: int) -> Self:
-        raise AssertionError("A batch goes to its function whole.")
+        assert start == 0 and stop >= len(self), "A batch goes to its function whole."
+        return self
 
     def items(self) -> Iterator[Any]:
         return itertools.chain.from_iterable(piece.items() for piece in self.content)

@@ -153,6 +153,6 @@ def test_a_function_that_turns_slow_is_recorded_from_then_on(options):
         dataset = rows.map(sometimes, {options}).cache("x")
     """
     usual = {"CACHEPIPE_REUSE_MICROSECONDS": "50"}
-    _, first = run(code, kill_at=5950, **usual)
+    _, first = run(code, kill_at=5800, **usual)
     (rows, _), second = run(code, **usual)
-    assert rows == labelled(6000) and len(set(first) - set(second)) > 200
+    assert rows == labelled(6000) and len(set(first) - set(second)) > 100

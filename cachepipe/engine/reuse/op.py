@@ -104,6 +104,8 @@ class ReusingOp(Op):
         self._is_started = self._is_recording = self._has_reused = self.has_state = False
         self._first_unchecked, self._last_reused = _NEVER, -1  # units, since the guards last looked
         self._outer_item, self._notice = hooks.item.get(), ""
+        self._recorded_seconds, self._recorded_items = np.zeros(len(stages)), 0.0
+        self._was_handed_back = False
         self._early: dict[Stage, EarlyResults] = {}
         self._stretches: Stretches | None = None
         self._position = self._skipping = 0  # among its items, and how many a stretch still covers
@@ -158,6 +160,7 @@ class ReusingOp(Op):
                     self.called()
             elif self._waiting and not is_recorded:
                 yield from self.flush()
+            self._was_handed_back = False
             self._is_recording = is_recorded = is_recorded and not self.has_state
             piece = self._next_piece(block, start, stop)
             start += len(piece)
@@ -241,6 +244,7 @@ class ReusingOp(Op):
         is_input = stage is self._stages[0] and block.trail.serials is None
         if not (is_input and self._should_record()):
             return block
+        self._was_handed_back = True
         return self._to_record(self._numbered(block), *self._keys.of(block))
 
     def _next_piece(self, block: Block, start: int, stop: int) -> Block:
@@ -262,6 +266,9 @@ class ReusingOp(Op):
     def _should_record(self) -> bool:
         before, self._paced = self._paced, self._measure()
         seconds, items = sum(self._paced[0]) - sum(before[0]), max(self._paced[1] - before[1], 0)
+        if self._is_recording or self._was_handed_back:
+            self._recorded_seconds += np.subtract(self._paced[0], before[0])
+            self._recorded_items += items
         like = _ROWS_OF_A_BATCH_LIKE_AN_ITEM if self._takes_batches else 1
         self._pace.note(seconds, items / like, items * (self._input_bytes + self._output_bytes))
         return not self.has_state and (self._records_all or self._pace.is_slow)
@@ -395,10 +402,8 @@ class ReusingOp(Op):
 
     def _seal(self, patience: float) -> None:
         is_wanted = self._is_wanted()
-        journal, (seconds, items) = self._journal, self._paced
-        journal.seconds = [
-            each * (self._stages[0].batch_size or 1) / max(items, 1) for each in seconds
-        ]
+        journal, size = self._journal, self._stages[0].batch_size or 1
+        journal.seconds = (self._recorded_seconds * size / max(self._recorded_items, 1)).tolist()
         if is_wanted and journal.has_unsealed:
             self._check(patience)
         journal.seal(is_sound=not self.has_state)

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from tests.test_docs import EXAMPLE, PROJECT
 pytestmark = pytest.mark.slow
 
 ROWS = 600
+SECONDS_TO_SAVE = 2.5  # a young build saves its finished work every second
 
 
 class Job:
@@ -59,6 +61,7 @@ class Job:
             if kill_at is not None:
                 while not self._is_held.wait(0.1):
                     assert process.poll() is None, "it ended before it was killed"
+                time.sleep(SECONDS_TO_SAVE)
                 process.kill()
             assert process.wait(300) == (0 if kill_at is None else -signal.SIGKILL)
         finally:
@@ -107,6 +110,7 @@ def test_labelling(job, server, monkeypatch):
     write_reviews()
     job.write("labelling.md", address := ("http://localhost:8000", server.url))
     labelled, calls = job.survives_two_kills("labelled")
+    assert len(job.calls) < ROWS, "the last run started over"
     assert sorted(calls) == list(range(ROWS))
     expected = [(n, "good" if n % 5 else "bad") for n in range(ROWS)]
     assert [(r["id"], r["label"]) for r in labelled] == [e for e in expected if e[0] not in failing]
@@ -114,11 +118,15 @@ def test_labelling(job, server, monkeypatch):
 
     failing.clear()
     job.write("labelling.md", address, blocks=2)
-    job.run("killed")
+    assert sorted(job.run("killed")) == [7, 500]
     assert len(Dataset.from_cache(f"labelled@{labelled.info['key']}", root="killed")) == ROWS - 2
     assert command("prune", "--superseded", "--force", "--root", "killed") == 0
     retried = Dataset.from_cache("labelled", root="killed")
     assert [(row["id"], row["label"]) for row in retried] == expected
+    Path("reviews.jsonl").write_text(
+        '{"id":-1,"text":"film -1"}\n' + Path("reviews.jsonl").read_text()
+    )
+    assert job.run("killed") == [-1]
 
 
 def test_embedding(job, server):
@@ -172,3 +180,7 @@ def test_fetching(job, server):
             (256, 4),
             pytest.approx(row["n"] % 256, abs=2),
         )
+    pq.write_table(
+        pa.table({"n": range(ROWS + 1), "url": [*urls, f"{urls[0]}600"]}), "urls.parquet"
+    )
+    assert sorted(job.run("killed")) == [n for n in range(ROWS) if n % 40 in (9, 19)] + [600]

@@ -97,6 +97,8 @@ def after_an_export(rng, dataset, expected):
         rows, typing = store(expected.rows, expected.typing)
         if not rows or repr(rows) != repr(expected.rows):
             return
+        if "struct<>" in str(dataset.schema.types):
+            raise Refused("Parquet holds no dict without keys")
         dataset.write(path := f"{folder}/{rng.choice(['rows.parquet', 'rows'])}")
         with mock.patch.dict(os.environ, CACHEPIPE_REMOTE=""):
             assert_same(load(path, "train", root=f"{folder}/cache"), rows, "written row")

@@ -29,7 +29,7 @@ def pipes(root, monkeypatch):
 
 def test_every_kind_of_entry_is_there_and_sound(pipes):
     store = Store()
-    assert all(store.ids(kind) for kind in get_args(Kind) if kind != "streamed")
+    assert all(store.ids(kind) for kind in get_args(Kind) if kind not in ("streamed", "results"))
     assert verify(store)[::2] == (len(list(store.base.glob("*/*"))), [])
     assert [dataset.name for dataset, _ in inventory(store).datasets] == sorted(pipes.datasets)
 

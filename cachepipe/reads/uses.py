@@ -6,6 +6,7 @@ Only the items whose results are recorded have numbers, and only those are follo
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from cachepipe.reads.digests import digest_of
 from cachepipe.reads.stack import Site
 
 FILE = "file"  # a watched file, with its digest
@@ -16,7 +17,12 @@ LOCAL_PATH, CACHE_PATH = "local path", "cache path"  # a function asked for the 
 class Use(NamedTuple):
     kind: str
     path: str = ""
-    digest: str = ""
+    digest: str = ""  # or its start
+
+    def whole_digest(self, *, waits: bool = True) -> str | None:
+        """Return the file's digest, or None if it has changed."""
+        now = digest_of(self.path, waits=waits)
+        return now if now and now.startswith(self.digest) else None
 
 
 @dataclass

@@ -146,13 +146,17 @@ def test_a_function_that_turns_slow_is_recorded_from_then_on(options):
     code = f"""
         def sometimes(row):
             if row["id"] >= 5000:
-                called(row["id"], 0.003)
+                time.sleep(0.003)
+                with open("calls", "a") as calls:
+                    print(row["id"], file=calls, flush=True)
+                    if calls.tell() > 5 * int(os.readlink("kill_at")) > 0:  # after so many calls
+                        os.killpg(0, signal.SIGKILL)
             return {{**row, "label": row["id"] % 7}}
 
         stretches.SECONDS = 999
         dataset = rows.map(sometimes, {options}).cache("x")
     """
     usual = {"CACHEPIPE_REUSE_MICROSECONDS": "50"}
-    _, first = run(code, kill_at=5800, **usual)
+    _, first = run(code, kill_at=900, **usual)
     (rows, _), second = run(code, **usual)
     assert rows == labelled(6000) and len(set(first) - set(second)) > 100

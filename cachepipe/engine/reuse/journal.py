@@ -21,7 +21,7 @@ from cachepipe.engine.reuse.shelf import BUNDLES, Shelf
 from cachepipe.engine.reuse.stored_rows import StoredRows
 from cachepipe.errors import CachepipeError
 from cachepipe.reads import hooks
-from cachepipe.reads.digests import digest_of, has_stamp
+from cachepipe.reads.digests import has_stamp
 from cachepipe.reads.record import Reads
 from cachepipe.reads.uses import CACHE_PATH, FILE, LOCAL_PATH, SOURCE, Use
 from cachepipe.store import Entry, EntryId
@@ -123,9 +123,11 @@ class Journal:
 
     def _depend_on(self, uses: Iterable[Use]) -> None:
         reads = self._reads
-        for kind, path, digest in uses:
+        for use in uses:
+            kind, path, digest = use
             if kind == FILE:
-                reads.add(path, digest)
+                # If it has changed since the look-up, the end of the build says so.
+                reads.add(path, use.whole_digest() or digest)
                 reads.older_than_build.add(os.path.abspath(path))
             elif kind == LOCAL_PATH:
                 reads.places = reads.places or ""
@@ -187,7 +189,7 @@ class Journal:
                 inputs.append(Use(use.kind))  # the path is in the key
             elif (path := os.path.abspath(use.path)) in reads.written:
                 continue
-            elif digest_of(use.path, waits=False) == use.digest:
+            elif use.whole_digest(waits=False):
                 inputs.append(use)
             elif use.kind == SOURCE or any(
                 path in each for each in (reads.older_than_build, reads.remembered, reads.missed)

@@ -8,7 +8,6 @@ import numpy as np
 from cachepipe.arrow.types import Array
 from cachepipe.engine.reuse.results import KEY, Form, Results, Rows
 from cachepipe.log import log
-from cachepipe.reads.digests import digest_of
 from cachepipe.reads.uses import FILE, SOURCE, Use
 
 
@@ -84,7 +83,7 @@ class Known:
 def _are_unchanged(uses: frozenset[Use], has_moved: bool) -> bool:
     # A copy of a program may open the files beside its own source.
     return all(
-        digest_of(use.path) == use.digest and not (has_moved and use.path[0] == "/")
+        use.whole_digest() and not (has_moved and use.path[0] == "/")
         for use in uses
         if use.kind in (FILE, SOURCE)
     )

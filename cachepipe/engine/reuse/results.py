@@ -24,6 +24,7 @@ from cachepipe.store import EntryId
 
 TABLE, VALUES = "table.bin", "values.bin"  # the files of a `results` entry
 KEY = np.dtype("S16")
+_DIGITS_OF_A_FILE = 16  # of its digest, which is compared only with that file's own
 
 Rows = Any  # a list, or a record batch
 
@@ -235,7 +236,7 @@ def _listed(forms: list[Form]) -> dict[str, Any]:
     listed = [
         form._replace(
             parts=[(layouts.setdefault(each, len(layouts)), count) for each, count in form.parts],  # type: ignore[arg-type]
-            own=sorted(form.own),  # type: ignore[arg-type]
+            own=sorted((*use[:2], use.digest[:_DIGITS_OF_A_FILE]) for use in form.own),  # type: ignore[arg-type]
             shared=shared.setdefault(form.shared, len(shared)),  # type: ignore[arg-type]
         )
         for form in forms

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
+from cachepipe.keys import key_of
 from cachepipe.plan.bind import BoundDataset
 from cachepipe.plan.nodes import Chain
 from cachepipe.store import EntryId
@@ -26,7 +27,8 @@ def shelf_of(
         return None
     from cachepipe.engine.reuse.shelf import Shelf
 
-    name, folder = dataset.target.name, dataset.variants.home if dataset.variants else ""
+    # Results may be pushed, so they hold only a digest of where the program is.
+    name, folder = dataset.target.name, key_of(dataset.variants and dataset.variants.home)[:16]
     free = _FREE_ITEMS_WITH_MAX_ERRORS if dataset.target.max_errors else 0
     return Shelf.of(name, dataset.store, folder, free, homes(), remote, pushed_index)
 

@@ -96,7 +96,7 @@ class Journal:
         shelf, run, home = self._shelf, self._run, self._home
 
         def read() -> Known:
-            return Known(shelf.tables(run, home), shelf.program_folder, self._is_lenient)
+            return Known(shelf.tables(run, home), shelf.program, self._is_lenient)
 
         # All of a build's bundles of small files have one home.
         return shelf.once((run, home), read) if home == BUNDLES else read()
@@ -217,7 +217,7 @@ class Journal:
 
     def _facts(self) -> dict[str, Any]:
         shelf, seconds = self._shelf, [float(f"{each:.3g}") for each in self.seconds]
-        known_by = {"run": self._run, "home": self._home, "program": shelf.program_folder}
+        known_by = {"run": self._run, "home": self._home, "program": shelf.program}
         return known_by | {"seconds": seconds, "stateful": sorted(shelf.stateful)}
 
     def _send(self, entry: Entry, replaced: list[EntryId]) -> None:

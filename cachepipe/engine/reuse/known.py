@@ -21,8 +21,8 @@ class Hit(NamedTuple):
 class Known:
     """The keys of some tables, sorted. Of two results for one key, the earlier table's is first."""
 
-    def __init__(self, entries: Sequence[Results], program_folder: str, is_lenient: bool) -> None:
-        self.entries, self._program_folder, self._is_lenient = entries, program_folder, is_lenient
+    def __init__(self, entries: Sequence[Results], program: str, is_lenient: bool) -> None:
+        self.entries, self._program, self._is_lenient = entries, program, is_lenient
         self.seconds = sum(sum(each.seconds) * len(each.keys) for each in entries)
         keys = np.concatenate([np.empty(0, KEY), *(each.keys for each in entries)])
         self._order = keys.argsort(kind="stable")
@@ -74,7 +74,7 @@ class Known:
     def _serves(self, entry: Results, form: Form) -> bool:
         if form.is_lenient and not self._is_lenient:
             return False
-        has_moved = entry.facts["program"] != self._program_folder
+        has_moved = entry.facts["program"] != self._program
         if (form.shared, has_moved) not in self._verdicts:
             self._verdicts[form.shared, has_moved] = _are_unchanged(form.shared, has_moved)
         return self._verdicts[form.shared, has_moved] and _are_unchanged(form.own, has_moved)

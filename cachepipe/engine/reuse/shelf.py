@@ -85,7 +85,7 @@ class Shelf:
     name: str
     root: Path | None  # None for a node's own
     remote: "Remote | None"  # where results go too, if this machine's disk will not do
-    program_folder: str
+    program: str  # a digest of its folder
     free_items: int  # that are recorded however cheap they are
     least_seconds: float  # for an item, below which it is quicker to run than to record
     places: tuple[Place, ...]  # the journals, and then the entries that have tables beside rows
@@ -97,7 +97,7 @@ class Shelf:
         cls,
         name: str,
         store: Store,
-        program_folder: str,
+        program: str,
         free_items: int,
         homes: Iterable[str] = ("",),
         remote: "Remote | None" = None,
@@ -107,7 +107,7 @@ class Shelf:
         places += [Place(pushed_index, is_remote=True)] if pushed_index else []
         least = REUSE_MICROSECONDS.value / 1e6
         present = tuple(dict.fromkeys(homes)) if places else ()
-        return cls(name, store.root, remote, program_folder, free_items, least, (*places,), present)
+        return cls(name, store.root, remote, program, free_items, least, (*places,), present)
 
     @property
     def store(self) -> Store:

@@ -78,7 +78,7 @@ class Stretches:
                         each for each in collector().items[self._bad :] if each.node in self._nodes
                     ],
                     "reads": reads,
-                    "program": shelf.program_folder,
+                    "program": shelf.program,
                 }
                 self._pass.spent.append(shelf.store.publish(staging, entry_id).id)
         self._begin()
@@ -126,7 +126,7 @@ class Stretches:
 
     def _serves(self, entry: Entry) -> bool:
         meta, shelf = entry.meta, self._pass.shelf
-        if (meta["bad"] and not self._pass.takes_bad) or meta["program"] != shelf.program_folder:
+        if (meta["bad"] and not self._pass.takes_bad) or meta["program"] != shelf.program:
             return False
         is_current = all(digest_of(path) == digest for path, digest in meta["reads"].items())
         return is_current and shelf.store.find(entry.id, check=True) is not None

@@ -190,7 +190,7 @@ class Pipe:
         if not cut:  # the programs leave room for all the rows in one
             packed = {name: [n for row in self for n in row[name] + ending] for name in column}
             lengths = [len(row[column[0]] + ending) for row in self if row[column[0]] + ending]
-            return Pipe([{**packed, "seq_lengths": lengths}] if lengths else [])
+            return self._with([[{**packed, "seq_lengths": lengths}] if lengths else []], Typing())
         numbers = [number for row in self for number in row[column] + ending]
         rows = [numbers[start : start + length] for start in range(0, len(numbers), length)]
         kept = [{column: row} for row in rows if len(row) == length or not drop_last]

@@ -9,6 +9,7 @@ from tests.model.programs import STAGES
 CHANGES = {}
 # These are drawn three times as often as the others, since a stale hit shows only after an edit.
 EDITS = ["add a source", "remove a source", "edit a row", "edit a number", "edit a manifest"]
+EDITS += ["edit max errors"]  # which seldom applies
 MOST_DATASETS = 4
 
 

@@ -178,3 +178,13 @@ def test_a_limit_on_file_size_at_each_stage(url, root):
     assert finish(start(limited, url)).splitlines() == ["True 0", "True 0", "True 2"]
     assert entries(root, "datasets") == []
     assert list(news(url)) == ROWS
+
+
+def test_a_build_lets_go_of_its_inputs_without_the_garbage_collector(url, store):
+    gc.disable()
+    try:
+        assert list(news(url)) == ROWS
+        assert prune(store).in_use == []
+    finally:
+        gc.enable()
+    assert store.ids("manifests") == []

@@ -267,6 +267,8 @@ class ParallelOp(Op):
 
     def close(self) -> None:
         self._before_first_block.close()
+        # It refers to this op, and that cycle would keep the build's inputs open for reading.
+        vars(self).pop("_submit", None)
         for op in self._ops_here:
             op.close()
         stop(sent.result for sent in self._pending)

@@ -61,7 +61,8 @@ def dataset_of(target: Target, bound: Chain, binder: Binder) -> BoundDataset:
         variants=variants,
         changed_reads=found.changed,
         settled=binder.settled if binder.unknown else Settled(),
-        retries=policy.retry,
+        # A listed build is made again only if it is lost. Older ones may hold failures it mended.
+        retries=policy.retry or found.reads is not None,
     )
 
 

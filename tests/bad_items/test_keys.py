@@ -1,6 +1,7 @@
 """One key names one set of rows, whichever items fail."""
 
 import pickle
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -115,6 +116,22 @@ def test_a_team_gets_the_build_and_then_its_retry(outage, numbers, tmp_path, mon
         if failing:
             with pytest.raises(ConnectionError):
                 len(numbers(0, root=f"strict{node}"))
+
+
+@pytest.mark.parametrize("still_failing", [(), ("3",)])
+def test_losing_a_retried_build_brings_back_no_older_failure(outage, root, still_failing):
+    def make():
+        lines = lines_of("a.txt", "b.txt")
+        return lines.map(outage.check, parallel=True, key="v1").cache("lines", max_errors=2)
+
+    write_lines("a.txt", "12"), write_lines("b.txt", "34")
+    outage.set("1", "3")
+    assert list(make()) == ["2", "4"]
+    outage.set(*still_failing)
+    cachepipe.warm(make(), retry=True)
+    rows, key = list(make()), key_of(make())
+    shutil.rmtree(next(Path(root).rglob(f"datasets/{key}")))
+    assert (list(make()), key_of(make())) == (rows, key) and "1" in rows
 
 
 def test_builders_at_once_agree(calls):

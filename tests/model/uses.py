@@ -70,7 +70,6 @@ def retry_after_an_outage(world, name):
     world.set_outage(None)
     world.kill("warm", f"program.py:{name}", "--retry", within=20)
     world.run("warm", f"program.py:{name}", "--retry")
-    world.run("prune", "--superseded")  # or losing the mended build would bring the other back
     return True
 
 

@@ -75,7 +75,7 @@ class Job:
         calls = self.run("unbroken")
         for _ in range(2):
             self.run("killed", kill_at=len(calls) // 3)
-        self.run("killed")
+        assert len(self.run("killed")) < len(calls), "the last run started over"
         whole, resumed = (Dataset.from_cache(name, root=root) for root in ("unbroken", "killed"))
         assert pa.table(resumed) == pa.table(whole)
         for column in "stage", "where", "error":  # a message may hold an address
@@ -110,7 +110,6 @@ def test_labelling(job, server, monkeypatch):
     write_reviews()
     job.write("labelling.md", address := ("http://localhost:8000", server.url))
     labelled, calls = job.survives_two_kills("labelled")
-    assert len(job.calls) < ROWS, "the last run started over"
     assert sorted(calls) == list(range(ROWS))
     expected = [(n, "good" if n % 5 else "bad") for n in range(ROWS)]
     assert [(r["id"], r["label"]) for r in labelled] == [e for e in expected if e[0] not in failing]

@@ -119,6 +119,23 @@ def test_the_calls_that_ended_behind_a_stalled_one_are_kept(stages, root):
     assert not entries(root, "results")
 
 
+@pytest.mark.parametrize("slow", ["concurrency=4", "parallel=2", "parallel=1"])
+def test_a_cheap_parallel_stage_holds_back_no_work_of_a_slow_one(slow):
+    write_lines("a.jsonl", rows_of(200))
+    code = f"""
+        tasks._TASK_SECONDS, tasks._MOST_HELD_SECONDS = 0.1, 0.05
+
+        def slow(row):
+            called(row["id"], 0.02)
+            return {{**row, "label": row["id"] % 7}}
+
+        dataset = rows.map(slow, {slow}).map(dict, parallel=True).cache("x")
+    """
+    run(code, kill_at=190)
+    (rows, _), second = run(code)
+    assert rows == labelled(200) and min(second) > 80
+
+
 @pytest.mark.parametrize("options", ["", "parallel=True"])
 def test_a_function_that_is_too_cheap_to_record_goes_on_from_its_written_rows(options, root):
     write_lines("a.jsonl", rows_of(3000))

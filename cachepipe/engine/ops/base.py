@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar
 from cachepipe.arrow.declared import Declared
 from cachepipe.engine.run.blocks import Block
 from cachepipe.engine.run.context import BuildContext
+from cachepipe.engine.run.item_locations import Trail
 from cachepipe.extraction.members import Member, StreamedMember
 from cachepipe.plan.nodes import Chain, Origin, Stage
 from cachepipe.sources import File
@@ -16,6 +17,10 @@ Factory = TypeVar("Factory", bound=Callable[..., Any])
 OriginBlocks = Generator[Block | Chain, None, None]
 # What takes an op's blocks: the next stage, a row writer with these declarations, or the caller.
 Consumer = Stage | Declared | None
+
+# An op with a follower yields this while it waits. The ops after it then hand on what they can, as
+# no result is recorded until it has passed them all.
+PAUSE = Block([], Trail(()))
 
 _OPS: dict[type, Callable[..., Any]] = {}
 # Which module registers which nodes. A build, and each of its workers, imports only those it needs.
@@ -48,9 +53,6 @@ class Follower(Protocol):
     def called(self) -> None:
         """A call of a recorded item has ended, in the caller's thread."""
 
-    def waiting(self) -> None:
-        """The op is waiting for work that runs elsewhere."""
-
     def early_results(self, stage: Stage) -> Any:
         """Return the `reuse.early.EarlyResults` of a stage that has calls in flight."""
 
@@ -78,6 +80,10 @@ class Op:
 
     def push(self, block: Block) -> Iterable[Block]:
         raise NotImplementedError
+
+    def paused(self) -> Iterable[Block]:
+        """Give what is ready, as the next block may be long in coming."""
+        return ()
 
     def flush(self) -> Iterable[Block]:
         """Give what is still held, at the end of the input."""
@@ -122,16 +128,23 @@ def push(blocks: Iterable[Block], ops: Sequence[Op]) -> Generator[Block, None, N
             block = next(stack[-1], None)
             if block is None:
                 stack.pop()
-            elif not len(block):
+            elif not len(block) and block is not PAUSE:
                 continue
             elif len(stack) > len(ops):
                 yield block
+            elif block is PAUSE:
+                stack.append(_then_pause(ops[len(stack) - 1].paused()))
             else:
                 stack.append(iter(ops[len(stack) - 1].push(block)))
     finally:
         for pending in reversed(stack):  # a traceback would keep their files and threads alive
             if isinstance(pending, Generator):
                 pending.close()
+
+
+def _then_pause(blocks: Iterable[Block]) -> Generator[Block, None, None]:
+    yield from blocks
+    yield PAUSE
 
 
 def push_all(blocks: Iterable[Block], ops: Sequence[Op]) -> Generator[Block, None, None]:

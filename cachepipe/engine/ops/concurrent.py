@@ -19,7 +19,7 @@ from weakref import WeakKeyDictionary
 import pyarrow as pa
 
 from cachepipe import this_worker
-from cachepipe.engine.ops.base import Concurrently, Op, plain_op, runs
+from cachepipe.engine.ops.base import PAUSE, Concurrently, Op, plain_op, runs
 from cachepipe.engine.ops.calls import as_yielded
 from cachepipe.engine.run.bad_items import (
     BadItems,
@@ -109,6 +109,10 @@ class ConcurrentOp(Op):
             else:
                 yield from self._after_waiting()
 
+    def paused(self) -> Iterator[Block]:
+        yield from self._ready()
+        self._keep_early()
+
     def flush(self) -> Iterator[Block]:
         self._owner.is_draining = True
         while self._pieces:
@@ -149,13 +153,15 @@ class ConcurrentOp(Op):
         owner.wake.clear()
         owner.wants_room = False
         checkpoint()
+        yield from self.paused()
         if self.follower:
-            self.follower.waiting()
-            self._keep_early(self.follower.early_results(self._node))
-        return self._ready()
+            yield PAUSE
 
-    def _keep_early(self, early: Any) -> None:
+    def _keep_early(self) -> None:
         """Save the results of calls that began a while ago, if an unfinished one holds them up."""
+        if not self.follower:
+            return
+        early = self.follower.early_results(self._node)
         now, history = time.monotonic(), self._history
         history.append((now, self._owner.submitted))
         while len(history) > 1 and history[1][0] < now - _SECONDS_OF_A_STALL:

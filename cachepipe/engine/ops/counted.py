@@ -54,6 +54,9 @@ class CountedOp(Op):
         told = self._op.worked_on()
         return self._pushed if told is None else told
 
+    def paused(self) -> Iterator[Block]:
+        return self._given(self._op.paused)
+
     def flush(self) -> Iterator[Block]:
         return self._given(self._op.flush)
 

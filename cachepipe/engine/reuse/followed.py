@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterable, Iterator
 
-from cachepipe.engine.ops.base import Follower, Op
+from cachepipe.engine.ops.base import PAUSE, Follower, Op
 from cachepipe.engine.run.blocks import Block
 
 _TURN_SECONDS = 0.5
@@ -13,7 +13,6 @@ class FollowedOp(Op):
 
     def __init__(self, op: Op, follower: Follower, *, is_first: bool) -> None:
         self._op, self._is_first = op, is_first
-        self._follower = follower
         self._pushed: int | None = None
         self._giving: int | None = None
         op.follow(follower, _TURN_SECONDS)
@@ -33,7 +32,10 @@ class FollowedOp(Op):
                 return
             block = block.slice(len(block) - self.untouched, len(block))
             self._pushed = block.trail.unit(0)
-            self._follower.waiting()
+            yield PAUSE
+
+    def paused(self) -> Iterator[Block]:
+        return self._given(self._op.paused())
 
     def flush(self) -> Iterator[Block]:
         return self._given(self._op.flush())

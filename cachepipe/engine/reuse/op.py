@@ -18,7 +18,7 @@ from cachepipe import progress
 from cachepipe.arrow.declared import Declared
 from cachepipe.arrow.types import Array
 from cachepipe.arrow.weight import weight
-from cachepipe.engine.ops.base import Consumer, Op, push, push_all
+from cachepipe.engine.ops.base import PAUSE, Consumer, Op, push, push_all
 from cachepipe.engine.reuse import values
 from cachepipe.engine.reuse.digests import Placed, UnitKeys
 from cachepipe.engine.reuse.early import EarlyResults
@@ -168,7 +168,7 @@ class ReusingOp(Op):
                 piece = self._unknown_among(piece)
             else:
                 self._first_unchecked = min(self._first_unchecked, self._pass.units)
-            yield from self._in_order(push([piece], self._ops))
+            yield from self._in_order(push([piece, PAUSE] if is_recorded else [piece], self._ops))
             start -= 0 if is_recorded else self._ops[0].untouched
             if is_recorded and self._first_unchecked < _NEVER:
                 self._check(_PATIENCE)
@@ -228,7 +228,7 @@ class ReusingOp(Op):
             if guard.changed:
                 self._heed_guards()
 
-    def waiting(self) -> None:
+    def _finish_all_given(self) -> None:
         held = (op.first_held() for op in self._ops)
         self._finish_before(min((unit for unit in held if unit is not None), default=_NEVER))
 
@@ -334,13 +334,15 @@ class ReusingOp(Op):
         with closing(made):  # type: ignore[type-var]
             for block in made:
                 hooks.begin_item(self._outer_item)
-                if block.trail.serials is None:
+                if block is PAUSE:
+                    self._finish_all_given()
+                elif block.trail.serials is None:
                     yield block
                 else:
                     yield from self._merged(block, as_array(block.trail.serials) >> UNIT_BITS)
                 del block  # or it would be held while the next is made
         hooks.begin_item(self._outer_item)
-        self.waiting()
+        self._finish_all_given()
         yield from self._known_before(self._units[0] if self._units else _NEVER)
 
     def _merged(self, block: Block, units: Array) -> Iterator[Block]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from cachepipe.arrow.declared import Declared
 from cachepipe.arrow.schema import rows_before
-from cachepipe.engine.ops.base import Op, push, push_all, stage_op
+from cachepipe.engine.ops.base import PAUSE, Op, push, push_all, stage_op
 from cachepipe.engine.ops.counted import counted
 from cachepipe.engine.run.bad_items import BadItems, add_found, collecting, failed_units
 from cachepipe.engine.run.blocks import Block
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 _TASK_SECONDS = 0.25
 _MOST_TASK_SECONDS = 2.0  # if its results may be recorded, which they are only once it has ended
-_POLL_SECONDS = 0.5
+_POLL_SECONDS = _MOST_HELD_SECONDS = 0.5
 _ROUNDS_IN_TASK = 8  # of calls in flight. Some places are empty while a task's last calls end
 
 
@@ -139,6 +139,7 @@ class ParallelOp(Op):
         self._pending: deque[_Sent] = deque()
         self._held: list[Block] = []  # for the next task
         self._held_items = self._held_bytes = 0
+        self._held_since = 0.0
         self._items_done, self._seconds = 0, 0.0  # of the tasks that have ended
         self._before_first_block = ExitStack()
         if self._executor:
@@ -200,6 +201,8 @@ class ParallelOp(Op):
             )
             piece = block if self._segment.batch_size else block.slice(start, start + max(count, 1))
             start += len(piece)
+            if not self._held:
+                self._held_since = time.monotonic()
             self._held.append(piece.portable() if self._context.uses_cluster else piece)
             self._held_items += len(piece)
             self._held_bytes += each * len(piece)
@@ -209,6 +212,14 @@ class ParallelOp(Op):
                     break
         self.untouched = len(block) - start
 
+    def paused(self) -> Iterator[Block]:
+        """A task is sized by its own cost, but its items may be the work of a far slower stage."""
+        yield from self._results(len(self._pending))
+        is_overdue = self._held and time.monotonic() - self._held_since >= _MOST_HELD_SECONDS
+        if is_overdue and self._executor and len(self._pending) < self._executor.jobs:
+            yield from self._send(self._executor.jobs)
+        yield from push([PAUSE], self._ops_here)
+
     def flush(self) -> Iterator[Block]:
         yield from self._send(0)
         yield from push_all((), self._ops_here)
@@ -216,13 +227,16 @@ class ParallelOp(Op):
     def _send(self, most_pending: int) -> Iterator[Block]:
         """Start a task with what is held. Yield the results that are ready, or must be awaited."""
         held, self._held, self._held_items, self._held_bytes = self._held, [], 0, 0
-        pending = self._pending
         checkpoint()
         if held:
-            pending.append(_Sent(self._submit(held), held))
+            self._pending.append(_Sent(self._submit(held), held))
+        yield from self._results(most_pending)
+
+    def _results(self, most_pending: int) -> Iterator[Block]:
+        pending = self._pending
         while pending and (len(pending) > most_pending or pending[0].result.done()):
             while self.follower and wait([pending[0].result], _POLL_SECONDS).not_done:
-                self.follower.waiting()
+                yield PAUSE
             # Only this side knows how many rows came before one that a worker could not store.
             with rows_before(self._writer.rows if self._writer else 0):
                 result = pending[0].result.result()

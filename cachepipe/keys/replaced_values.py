@@ -127,15 +127,6 @@ def captured_by(fn: object, ignored: Collection[str]) -> list[tuple[str, object]
     return [(name, value) for name, value in pairs if not is_among(name, ignored)]
 
 
-def is_opaque(value: object) -> bool:
-    """Whether some part of it has no digest, as an open file or a generator has none."""
-    try:
-        _Bounded().add(None if isinstance(value, CODE_TYPES) else value)
-    except (CachepipeError, RecursionError) as error:
-        return not isinstance(error, TooCostly)
-    return False
-
-
 def _by_attribute(trace: Trace) -> Iterator[tuple[str, object]]:
     seen = set()
     for name, value in trace.captured:

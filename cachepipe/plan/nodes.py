@@ -118,7 +118,7 @@ class Stage(Node):
     takes_arrow: ClassVar[bool] = False
     # Whether its scope is `ALL` by its nature, and not because a function may keep state.
     sees_whole_stream: ClassVar[bool] = False
-    # Whether what it makes of an item or a batch may be recorded, unless its function keeps state.
+    # Whether what it makes of an item or a batch may be recorded, if its function keeps no state.
     may_be_reused: ClassVar[bool] = False
     # Whether the rows that it makes of a batch are numbered anew, and not as the batch's items.
     renumbers: ClassVar[bool] = False
@@ -135,7 +135,8 @@ class Stage(Node):
     def starts_a_run(self) -> bool:
         """Whether its results may be worth recording. Cachepipe's own parsers are too quick."""
         functions = self.functions()
-        return self.may_be_reused and not (functions and all(each.is_ours for each in functions))
+        is_quick = bool(functions) and all(each.is_ours for each in functions)
+        return self.may_be_reused and self.scope <= Scope.BATCH and not is_quick
 
     @property
     def gives_evidence(self) -> bool:

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
-MODES = [{}, {"parallel": True}, {"concurrency": 4}]
+MODES = [{"parallel": 1}, {"parallel": True}, {"concurrency": 4}]
 
 
 def rows_of(count, start=0):

@@ -25,7 +25,7 @@ ORIGINS = {
 }
 ENDINGS = {
     "nothing": lambda pipe: pipe,
-    "a filter": lambda pipe: pipe.filter(lambda row: row["id"] % 3),
+    "a filter": lambda pipe: pipe.filter(lambda row: row["id"] % 3, parallel=1),
     "a flat_map": lambda pipe: pipe.flat_map(lambda row: [row] * (row["id"] % 3), parallel=True),
     "unique": lambda pipe: pipe.unique(lambda row: row["id"] // 2),
     "batches": lambda pipe: pipe.map(lambda rows: rows[::-1], batch_size=7, parallel=True),
@@ -64,7 +64,9 @@ def test_in_workers_and_through_a_chain_of_caches(calls, eager_workers):
     def make():
         files = Pipe(sorted(map(str, Path("days").iterdir()))).download().read_jsonl()
         first = files.map(functools.partial(noted, calls), parallel=True).cache("first")
-        second = Pipe(first).filter(lambda row: calls(f"again{row['id']}") or row["id"] % 2)
+        second = Pipe(first).filter(
+            lambda row: calls(f"again{row['id']}") or row["id"] % 2, parallel=1
+        )
         return second.cache("second")
 
     for day in range(3):
@@ -77,7 +79,12 @@ def test_in_workers_and_through_a_chain_of_caches(calls, eager_workers):
 
 def test_the_left_side_of_a_join_outlasts_a_change_of_the_right(calls):
     def make(right):
-        return Pipe(rows_of(9)).map(functools.partial(noted, calls)).join(right, "id").cache("x")
+        return (
+            Pipe(rows_of(9))
+            .map(functools.partial(noted, calls), parallel=1)
+            .join(right, "id")
+            .cache("x")
+        )
 
     len(make(rows_of(9)))
     assert rebuilt(lambda: make(rows_of(12)), calls) == []
@@ -126,8 +133,13 @@ def test_a_function_that_asks_for_a_path_depends_on_it_and_on_the_files_beside_i
         return str(member.path), member.path.with_suffix(".txt").read_text()
 
     def make(top):
-        images = Pipe([top]).download().extract().filter(lambda member: ".jpg" in member.name)
-        return images.map(labelled).cache("x")
+        images = (
+            Pipe([top])
+            .download()
+            .extract()
+            .filter(lambda member: ".jpg" in member.name, parallel=1)
+        )
+        return images.map(labelled, parallel=1).cache("x")
 
     os.mkdir("top")
     for name in [f"{n}.{ending}" for n in range(5) for ending in ("jpg", "txt")]:
@@ -168,7 +180,8 @@ def test_a_file_that_was_loaded_once_counts_for_every_item(calls):
     Path("program.py").write_text(
         "import functools, pathlib, sys\nfrom cachepipe import Pipe\n"
         "prefix = functools.cache(lambda: pathlib.Path('prefix.txt').read_text())\n"
-        "print(*Pipe(range(int(sys.argv[1]))).map(lambda n: prefix() + str(n)).cache('x'))"
+        "print(*Pipe(range(int(sys.argv[1]))).map(lambda n: prefix() + str(n), parallel=1)"
+        ".cache('x'))"
     )
 
     for prefix, count in ("a", 2), ("b", 3):
@@ -179,7 +192,7 @@ def test_a_file_that_was_loaded_once_counts_for_every_item(calls):
 
 def test_edited_code_and_another_name_reuse_nothing(calls):
     def make(step, count, name="x"):
-        return Pipe(range(count)).map(lambda n: calls(n) or n + step).cache(name)
+        return Pipe(range(count)).map(lambda n: calls(n) or n + step, parallel=1).cache(name)
 
     len(make(1, 3))
     assert len(rebuilt(lambda: make(2, 4), calls)) == 4
@@ -190,7 +203,9 @@ def test_fetch_asks_only_for_new_urls_and_reads_only_edited_files(calls, server,
     def make(count):
         rows = [{"url": each} for n in range(count) for each in (urls[n], f"{n}.bin")]
         fetched = Pipe(rows).fetch("url", base="files")
-        return fetched.map(lambda row: calls(row["data"].decode()) or len(row["data"])).cache("x")
+        return fetched.map(
+            lambda row: calls(row["data"].decode()) or len(row["data"]), parallel=1
+        ).cache("x")
 
     os.mkdir("files")
     urls = [server.add(f"{n}.bin", b"url%d" % n) for n in range(9)]
@@ -284,7 +299,7 @@ def test_items_are_told_apart_and_results_come_back_by_their_exact_types(calls):
 
 def test_types_follow_the_rows_that_are_left(calls):
     def make(values):
-        return Pipe(values).map(lambda value: calls("call") or value).cache("x")
+        return Pipe(values).map(lambda value: calls("call") or value, parallel=1).cache("x")
 
     plain, odd = [{"n": 1, "at": np.float32(2)}], [{"n": 2.5, "at": 1.0, "more": "x"}]
     len(make(plain + odd))
@@ -296,7 +311,7 @@ def test_a_column_that_is_passed_on_keeps_its_type(calls):
         typed = Pipe(rows_of(count)).cache(
             "in", schema=pa.schema({"id": kind, "text": pa.string()})
         )
-        return Pipe(typed).map(functools.partial(noted, calls)).cache("x")
+        return Pipe(typed).map(functools.partial(noted, calls), parallel=1).cache("x")
 
     len(make(5, pa.int8()))
     assert rebuilt(lambda: make(6, pa.int8()), calls) == ["5"]
@@ -340,7 +355,7 @@ def test_a_retry_runs_only_the_failed_items_and_a_failed_build_keeps_its_work(ca
 def test_numbers_of_other_types_need_no_copy_beside_the_rows(calls, root, shape):
     def make(count):
         numbers = Pipe([np.float32(0.1), np.uint8(2), 3, 4.5][:count])
-        return numbers.map(lambda number: calls("call") or shape(number)).cache("x")
+        return numbers.map(lambda number: calls("call") or shape(number), parallel=1).cache("x")
 
     len(make(4))
     assert rebuilt(lambda: make(2), calls) == rebuilt(lambda: make(1), calls) == []

@@ -74,7 +74,7 @@ def labelled(count):
 @pytest.mark.parametrize(
     ("options", "keep"),
     [
-        ("", "all"),
+        ("parallel=1", "all"),
         ("concurrency=16", "all"),
         ("parallel=True", "all"),
         ("parallel=2, concurrency=4", "all"),
@@ -93,7 +93,7 @@ def test_a_job_that_is_killed_twice(options, keep, root):
     _, second = attempt("two", kill_at=900)
     (rows, counts), third = attempt("three")
     assert rows == labelled(1024) and counts[-1] == [1024, 1024]
-    # A plain function hands its results on twice a second, which is 250 of these calls.
+    # The caller's thread hands its results on twice a second, which is 250 of these calls.
     assert len(set(first) & {*second, *third}) <= 300 and 0 not in second + third
     assert not entries(root, "results") + entries(Path("remote"), "results")
     write_lines("a.jsonl", rows_of(1025))
@@ -105,7 +105,7 @@ def test_a_job_that_is_killed_twice(options, keep, root):
     "stages",
     [
         ".map(label, concurrency=4)",
-        ".flat_map(lambda row: [row], parallel=1).map(label, concurrency=4).map(dict)",
+        ".flat_map(lambda row: [row], parallel=1).map(label, concurrency=4).map(dict, parallel=1)",
         ".map(lambda rows: list(map(label, rows)), batch_size=5, concurrency=4)",
     ],
 )
@@ -136,7 +136,7 @@ def test_a_cheap_parallel_stage_holds_back_no_work_of_a_slow_one(slow):
     assert rows == labelled(200) and min(second) > 80
 
 
-@pytest.mark.parametrize("options", ["", "parallel=True"])
+@pytest.mark.parametrize("options", ["parallel=1", "parallel=True"])
 def test_a_function_that_is_too_cheap_to_record_goes_on_from_its_written_rows(options, root):
     write_lines("a.jsonl", rows_of(3000))
     code = f"""
@@ -157,7 +157,7 @@ def test_a_function_that_is_too_cheap_to_record_goes_on_from_its_written_rows(op
     assert not entries(root, "results")
 
 
-@pytest.mark.parametrize("options", ["", "parallel=True"])
+@pytest.mark.parametrize("options", ["parallel=1", "parallel=True"])
 def test_a_function_that_turns_slow_is_recorded_from_then_on(options):
     write_lines("a.jsonl", rows_of(6000))
     code = f"""

@@ -1,56 +1,19 @@
-"""A function that keeps state is given all its items, whether or not it says so."""
+"""A function that does not say that it keeps no state is given all its items."""
 
-import hashlib
 import itertools
+import mimetypes
 import random
 
-import numpy as np
 import pytest
 
 from cachepipe import Pipe
+from cachepipe.engine.ops import counted
 from tests.reuse.helpers import rebuilt
 
 
 def numbering():
     count = itertools.count()
     return lambda word: next(count)
-
-
-def with_previous():
-    last = ""
-
-    def pair(word):
-        nonlocal last
-        both, last = last + word, word
-        return both
-
-    return pair
-
-
-def in_brackets():
-    """Its state is back at the start after each bracket, and at the end."""
-    stack = []
-
-    def depth(word):
-        stack.append(word) if word == "(" else stack.pop() if word == ")" else None
-        return len(stack)
-
-    return depth
-
-
-def in_a_large_table():
-    table = dict.fromkeys([*map(str, range(999)), *"ab()cdx"], 0)
-
-    def seen(word):
-        table["0"] += 1
-        return table["0"]
-
-    return seen
-
-
-def drawing():
-    rng = np.random.default_rng(1)
-    return lambda word: float(rng.random())
 
 
 def drawing_through_a_library():
@@ -60,10 +23,16 @@ def drawing_through_a_library():
     return lambda word: statistics.NormalDist().samples(1)[0]
 
 
-def late():
-    """It keeps state only from an item on that the first build never saw."""
-    marks = []
-    return lambda word: (word == "x" and marks.append(word)) or len(marks)
+def in_a_librarys_globals():
+    """No look at what the function captures could show this state."""
+    mimetypes.add_type("start", ".last")
+
+    def previous(word):
+        last, _ = mimetypes.guess_type("a.last")
+        mimetypes.add_type(word, ".last")
+        return last
+
+    return previous
 
 
 @pytest.fixture(autouse=True)
@@ -73,18 +42,7 @@ def unseeded_afterwards():
 
 
 @pytest.mark.parametrize("key", [None, "v1"])
-@pytest.mark.parametrize(
-    "new",
-    [
-        numbering,
-        with_previous,
-        in_brackets,
-        in_a_large_table,
-        drawing,
-        drawing_through_a_library,
-        late,
-    ],
-)
+@pytest.mark.parametrize("new", [numbering, drawing_through_a_library, in_a_librarys_globals])
 def test_a_function_that_keeps_state_gives_the_rows_of_an_empty_cache(calls, new, key):
     def make(words):
         return Pipe(list(words)).map(new(), key=key).cache("x")
@@ -94,28 +52,17 @@ def test_a_function_that_keeps_state_gives_the_rows_of_an_empty_cache(calls, new
     rebuilt(lambda: make("dcba"), calls)
 
 
-def test_what_has_no_digest_under_a_key_may_be_state(calls):
-    def make(words):
-        running = hashlib.md5()
-        pipe = Pipe(words).map(lambda word: running.update(word) or running.hexdigest(), key="v1")
-        return pipe.cache("x")
-
-    len(make([b"a", b"b"]))
-    rebuilt(lambda: make([b"b", b"a"]), calls)
-
-
 def test_the_stages_around_one_that_keeps_state_are_still_reused(calls):
     def make(numbers):
         before = Pipe(numbers).map(lambda n: calls(f"before{n}") or n, parallel=1)
         after = before.filter((lambda seen: lambda n: not seen.add(n))(set()))
-        return after.map(lambda n: calls(f"after{n}") or n).cache("x")
+        return after.map(lambda n: calls(f"after{n}") or n, parallel=1).cache("x")
 
-    len(make(range(99)))
-    len(make(range(100)))  # the first build did not know where to cut until its first item
+    len(make(range(100)))
     assert rebuilt(lambda: make(range(101)), calls) == ["after100", "before100"]
 
 
-@pytest.mark.parametrize("options", [{}, {"parallel": True}, {"key": "v1"}])
+@pytest.mark.parametrize("options", [{}, {"parallel": True}, {"parallel": 1, "key": "v1"}])
 def test_what_the_build_of_a_parent_filled_in_is_part_of_a_result(calls, options):
     def make(words):
         ids = {}
@@ -134,9 +81,16 @@ def test_a_client_is_no_state(calls, server):
     def make(count):
         session = requests.Session()
         sizes = Pipe(urls[:count]).map(
-            lambda u: calls("call") or len(session.get(u).text), key="v1"
+            lambda u: calls("call") or len(session.get(u).text), key="v1", parallel=1
         )
         return sizes.cache("x")
 
     len(make(3))
     assert rebuilt(lambda: make(4), calls) == ["call"]
+
+
+@pytest.mark.parametrize("parallel", [False, 1])
+def test_a_slow_function_that_is_not_reused_is_named(parallel, monkeypatch, capsys):
+    monkeypatch.setattr(counted, "_SECONDS_WORTH_A_NOTICE", 0)
+    len(Pipe(["a", "b"]).map(str.upper, parallel=parallel).cache("x"))
+    assert capsys.readouterr().err.count("pass parallel=True or parallel=1") == (not parallel)

@@ -8,7 +8,6 @@ from cachepipe.engine.build import into_cache, into_remote
 from cachepipe.engine.ops.base import TypesMisjudged
 from cachepipe.engine.run import inputs
 from cachepipe.engine.run.bad_items import UntriedFailures
-from cachepipe.engine.run.function_state import StateFound
 from cachepipe.engine.run.session import Session
 from cachepipe.errors import CachepipeError
 from cachepipe.log import Stopwatch
@@ -102,9 +101,6 @@ def obtain(
             return done(entry, status)
         except TypesMisjudged:
             continue  # its reader will now look at all rows first
-        except StateFound as found:
-            if not found.is_undone:
-                raise
         except UntriedFailures:
             if bound.retries:
                 raise

@@ -50,9 +50,6 @@ class TypesMisjudged(Exception):
 class Follower(Protocol):
     """Records the results of an op's items. See `engine/reuse/op.py`."""
 
-    def called(self) -> None:
-        """A call of a recorded item has ended, in the caller's thread."""
-
     def early_results(self, stage: Stage) -> Any:
         """Return the `reuse.early.EarlyResults` of a stage that has calls in flight."""
 

@@ -74,8 +74,6 @@ class CallOp(Op):
             hooks.begin_item(unit)
             yield item
             hooks.end_item()
-            if self.follower:
-                self.follower.called()
 
     def worked_on(self) -> float | None:
         return (sys.maxsize - operator.length_hint(self._countdown)) or None
@@ -108,8 +106,6 @@ class BatchOp(CallOp):
                 return
         finally:
             hooks.end_item()
-            if self.follower and unit is not None:
-                self.follower.called()
         if blocks is None:
             for single in block.singly():
                 yield from self.push(single)

@@ -4,10 +4,13 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 
+from cachepipe import progress
 from cachepipe.engine.ops.base import Consumer, Follower, Op, OriginBlocks
 from cachepipe.engine.run.blocks import Block
 from cachepipe.engine.run.tally import Tally
-from cachepipe.plan.nodes import Chain, Origin, Stage
+from cachepipe.plan.nodes import Chain, Origin, Scope, Stage
+
+_SECONDS_WORTH_A_NOTICE = 30.0
 
 
 def counted(op: Op, stage: Stage, tally: Tally) -> Op:
@@ -33,7 +36,7 @@ class CountedOp(Op):
 
     def __init__(self, op: Op, stage: Stage | None, tally: Tally) -> None:
         self._op, self._tally, self._count = op, tally, tally[stage]
-        self._pushed = 0
+        self._stage, self._pushed = stage, 0
         self._count.under_way, self._count.promised = self.worked_on, op.promised
         self._may_change_count = stage is not None and stage.may_change_count
 
@@ -81,6 +84,13 @@ class CountedOp(Op):
         self._count.finished += self._pushed
         self._pushed = 0
         self._op.close()
+        stage, self._stage = self._stage, None
+        is_undeclared = stage and stage.may_be_reused and stage.scope is Scope.ALL
+        if is_undeclared and self._count.seconds >= _SECONDS_WORTH_A_NOTICE:
+            progress.say(
+                f"{stage} took {self._count.seconds:.0f} s, and starts over after a kill or an "
+                "edit of its input. If it keeps no state, pass parallel=True or parallel=1."
+            )
 
     def evidence(self) -> bytes:
         return self._op.evidence()

@@ -77,7 +77,7 @@ class EarlyResults:
                 making.add(block, encoder, has_positions=bool(self._stage.batch_size))
             if making.key:
                 journal.add(making.made(last, (sum(map(len, blocks)),)))
-        journal.seal(is_sound=True)
+        journal.seal()
         journal.save()
         self._saved.append((last, journal))
         self._next_save = time.monotonic() + _SECONDS_BETWEEN_SAVES

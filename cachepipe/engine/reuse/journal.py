@@ -138,10 +138,6 @@ class Journal:
         self._unsealed_bytes += len(made.value or b"")
 
     @property
-    def has_unsealed(self) -> bool:
-        return bool(self._unsealed)
-
-    @property
     def is_large(self) -> bool:
         return len(self._unsealed) >= _FULL_RESULTS or self._unsealed_bytes >= _MOST_UNSAVED_BYTES
 
@@ -150,10 +146,10 @@ class Journal:
         is_full = self._unsealed_bytes >= _MOST_UNSAVED_BYTES
         return bool(self._unsealed) and (is_full or time.monotonic() >= self._next_save)
 
-    def seal(self, *, is_sound: bool) -> None:
+    def seal(self) -> None:
         """Give the finished units their forms. This is done while their files are being watched."""
         unsealed, self._unsealed, self._unsealed_bytes = self._unsealed, [], 0
-        if is_sound := is_sound and self.is_wanted and self._is_worth(_BYTES_WHILE_BUILDING):
+        if is_sound := self.is_wanted and self._is_worth(_BYTES_WHILE_BUILDING):
             hooks.take_stock([made.unit for made in unsealed])
         uses, inputs = self._reads.uses, dict[frozenset[Use], frozenset[Use] | None]()
         for unit, key, placed, counts, parts, positions, is_lenient, value, row in unsealed:
@@ -197,12 +193,12 @@ class Journal:
                 return None  # any other is a tool's scratch file
         return frozenset(inputs)
 
-    def save(self, *, even_if_empty: bool = False) -> None:
+    def save(self) -> None:
         """Publish what is sealed."""
         now, shelf = time.monotonic(), self._shelf
         usual = min(self._first_seconds + (now - self._started) / 60, _MOST_SECONDS)
         self._next_save = now + (min(4 * usual, _MOST_SECONDS) if shelf.remote else usual)
-        if self._is_saved and not even_if_empty:
+        if self._is_saved:
             return
         with shelf.staging(is_journal=True) as (staging, entry_id):
             with staging.create(VALUES) as file:
@@ -217,8 +213,7 @@ class Journal:
 
     def _facts(self) -> dict[str, Any]:
         shelf, seconds = self._shelf, [float(f"{each:.3g}") for each in self.seconds]
-        known_by = {"run": self._run, "home": self._home, "program": shelf.program}
-        return known_by | {"seconds": seconds, "stateful": sorted(shelf.stateful)}
+        return {"run": self._run, "home": self._home, "program": shelf.program, "seconds": seconds}
 
     def _send(self, entry: Entry, replaced: list[EntryId]) -> None:
         def send() -> None:

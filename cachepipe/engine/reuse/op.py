@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cachepipe import progress
 from cachepipe.arrow.declared import Declared
 from cachepipe.arrow.types import Array
 from cachepipe.arrow.weight import weight
@@ -29,17 +28,14 @@ from cachepipe.engine.reuse.making import Making, blocks_of, rows_in
 from cachepipe.engine.reuse.pace import Pace
 from cachepipe.engine.reuse.passes import Pass
 from cachepipe.engine.reuse.results import KEY
-from cachepipe.engine.reuse.state import Guard
 from cachepipe.engine.reuse.stretches import Stretches
 from cachepipe.engine.run.bad_items import failed_units
 from cachepipe.engine.run.blocks import Block
 from cachepipe.engine.run.context import BuildContext
-from cachepipe.engine.run.function_state import StateFound
 from cachepipe.engine.run.item_locations import UNIT_BITS
 from cachepipe.errors import CachepipeError
 from cachepipe.extraction.members import lasting
-from cachepipe.log import log
-from cachepipe.plan.nodes import Scope, Stage
+from cachepipe.plan.nodes import Stage
 from cachepipe.plan.planner import Segment
 from cachepipe.reads import hooks
 from cachepipe.table.index import as_array
@@ -51,8 +47,6 @@ _MOST_UNRECORDED_ITEMS = 2**16  # passed on at once. An archive's members all co
 _MOST_WAITING_BYTES = 64 * 2**20  # of known results, behind one that is being made
 _LARGEST_HELD_MEMBER = 16 * 2**20  # of a streamed archive, which is read to get its digest
 _ROWS_OF_A_BATCH_LIKE_AN_ITEM = 4  # in what it costs to record them
-_PATIENCE, _PATIENCE_BEFORE_SAVING = 100, 20  # see `Guard.is_due`
-_SECONDS_WORTH_A_NOTICE = 1.0
 _NEVER = 2**62
 
 
@@ -67,8 +61,6 @@ class _Waiting(NamedTuple):
 
 
 class ReusingOp(Op):
-    """Once it `has_state`, it takes no more items, and the others of a block are `untouched`."""
-
     def __init__(
         self,
         segments: Sequence[Segment],
@@ -101,15 +93,14 @@ class ReusingOp(Op):
         self._waiting_bytes = 0
         self._most_items = _FIRST_ITEMS
         self._input_bytes = self._output_bytes = 0.0  # of an item, lately
-        self._is_started = self._is_recording = self._has_reused = self.has_state = False
-        self._first_unchecked, self._last_reused = _NEVER, -1  # units, since the guards last looked
-        self._outer_item, self._notice = hooks.item.get(), ""
+        self._is_started = self._is_recording = self._has_reused = False
+        self._outer_item = hooks.item.get()
         self._recorded_seconds, self._recorded_items = np.zeros(len(stages)), 0.0
         self._was_handed_back = False
         self._early: dict[Stage, EarlyResults] = {}
         self._stretches: Stretches | None = None
         self._position = self._skipping = 0  # among its items, and how many a stretch still covers
-        self._holds_results = any(segment.is_parallel for segment in segments[1:])
+        self._holds_results = len(segments) > 1
 
     def _start(self) -> None:
         """This waits for the first item, as what comes before may change what functions capture."""
@@ -124,24 +115,15 @@ class ReusingOp(Op):
             credit = 10 * journal.known.seconds
             shelf.once((run, this_pass.home, "credit"), lambda: self._pace.note(credit))
         self._paced = self._measure()
-        serial = (stage for stage in self._stages if stage.scope is Scope.ALL)
-        self._guards = {
-            stage: Guard(function, context.start.snapshot)
-            for stage in serial
-            for function in stage.functions()
-            if context.start and not function.is_ours
-        }
         self._run, self._is_started = run, True
         if self._writer and self._stages[0] is this_pass.first_call and not self._records_all:
             self._stretches = Stretches(self._stages, context, self._writer)
-        if journal.known.entries:
-            self._check(patience=0)
 
     def push(self, block: Block) -> Iterator[Block]:
         if not self._is_started:
             self._start()
         start = 0
-        while start < len(block) and not self.has_state:
+        while start < len(block):
             checkpoint()
             stop = len(block)
             if self._stretches:
@@ -151,82 +133,57 @@ class ReusingOp(Op):
                     continue
                 ahead = self._stretches.next_start(self._position + start)
                 if ahead == self._position + start:
-                    yield from self._taking_stretch(ahead)
+                    yield from self._taking_stretch(self._stretches, ahead)
                     continue
                 stop = stop if ahead is None else min(stop, ahead - self._position)
             if (is_recorded := self._should_record()) and not self._is_recording:
-                yield from self.flush()  # workers may be writing rows, or may hand items back
-                if self._position + start:
-                    self.called()
+                yield from self._drained()  # workers may be writing rows, or may hand items back
             elif self._waiting and not is_recorded:
-                yield from self.flush()
+                yield from self._drained()
             self._was_handed_back = False
-            self._is_recording = is_recorded = is_recorded and not self.has_state
+            self._is_recording = is_recorded
             piece = self._next_piece(block, start, stop)
             start += len(piece)
             if is_recorded:
                 piece = self._unknown_among(piece)
-            else:
-                self._first_unchecked = min(self._first_unchecked, self._pass.units)
             yield from self._in_order(push([piece, PAUSE] if is_recorded else [piece], self._ops))
             start -= 0 if is_recorded else self._ops[0].untouched
-            if is_recorded and self._first_unchecked < _NEVER:
-                self._check(_PATIENCE)
             if self._waiting_bytes > _MOST_WAITING_BYTES:
-                yield from self.flush()
+                yield from self._drained()
             if self._stretches and self._stretches.is_due and not is_recorded:
-                yield from self._saving_stretch()
-        self.untouched = len(block) - start
+                if self._holds_results:
+                    yield from self._drained()
+                self._stretches.save()
         self._position += start
 
-    def _taking_stretch(self, position: int) -> Iterator[Block]:
-        yield from self.flush()
-        self._check(patience=0)
-        if self._stretches:
-            self._skipping = self._stretches.take(position)
-            self._paced = self._measure()
-            # These are of the run's first items, or of items that a stretch has since covered.
-            tables = self._journal.known.entries if self._skipping else ()
-            self._pass.spent += [table.journal for table in tables if table.journal]
+    def _taking_stretch(self, stretches: Stretches, position: int) -> Iterator[Block]:
+        yield from self._drained()
+        self._skipping = stretches.take(position)
+        self._paced = self._measure()
+        # These are of the run's first items, or of items that a stretch has since covered.
+        tables = self._journal.known.entries if self._skipping else ()
+        self._pass.spent += [table.journal for table in tables if table.journal]
 
-    def _saving_stretch(self) -> Iterator[Block]:
-        if all(guard.is_due(_PATIENCE_BEFORE_SAVING) for guard in self._guards.values()):
-            if self._holds_results:
-                yield from self.flush()
-            self._check(patience=0)
-            if self._stretches:
-                self._stretches.save()
+    def _drained(self) -> Iterator[Block]:
+        return self._in_order(push_all((), self._ops))
 
     def flush(self) -> Iterator[Block]:
         if self._is_started:
-            yield from self._in_order(push_all((), self._ops))
-
-    def conclude(self) -> None:
-        """The input has ended, and all results are given."""
-        if self._is_started:
-            self._seal(patience=0)
+            yield from self._drained()
+            self._seal()
             for early in self._early.values():
                 self._pass.spent += [*early.spent_before(_NEVER), *early.left_by_earlier_builds()]
 
     def close(self) -> None:
         ops, self._ops = self._ops, []  # which refer back to this one
         try:
-            if self._notice and ops:
-                is_slow = self._pace.is_slow and sum(self._measure()[0]) >= _SECONDS_WORTH_A_NOTICE
-                (progress.say if is_slow else log.info)(self._notice)
             if self._is_started and ops:
                 with suppress(CachepipeError):  # it must not hide an error
-                    self._seal(patience=0)
+                    self._seal()
         finally:
             hooks.begin_item(self._outer_item)
             for op in ops:
                 op.close()
-
-    def called(self) -> None:
-        for guard in self._guards.values():
-            guard.glance()
-            if guard.changed:
-                self._heed_guards()
 
     def _finish_all_given(self) -> None:
         held = (op.first_held() for op in self._ops)
@@ -271,7 +228,7 @@ class ReusingOp(Op):
             self._recorded_items += items
         like = _ROWS_OF_A_BATCH_LIKE_AN_ITEM if self._takes_batches else 1
         self._pace.note(seconds, items / like, items * (self._input_bytes + self._output_bytes))
-        return not self.has_state and (self._records_all or self._pace.is_slow)
+        return self._records_all or self._pace.is_slow
 
     def _numbered(self, block: Block) -> Block:
         first, step = self._pass.units << UNIT_BITS, 1 if self._takes_batches else 1 << UNIT_BITS
@@ -319,14 +276,13 @@ class ReusingOp(Op):
         given = block if self._only_selects else Block([], block.trail)
         self._waiting.append(_Waiting(unit, hits, len(block), given, size))
         self._waiting_bytes += size
-        self._last_reused, self._has_reused = unit + len(hits) - 1, True
+        self._has_reused = True
 
     def _to_record(self, block: Block, keys: list[bytes], placed: dict[int, Placed]) -> Block:
         units, size = block.trail.units()[: len(keys)], len(block) // len(keys)
         for at, unit in enumerate(units):
             self._making[unit] = Making(keys[at], placed.get(at), size)
         self._units += units
-        self._first_unchecked = min(self._first_unchecked, units[0])
         return block
 
     def _in_order(self, made: Iterator[Block]) -> Iterator[Block]:
@@ -383,13 +339,13 @@ class ReusingOp(Op):
             counts, given = [], making.size
             for count in self._counted:
                 counts.append(given := count.by_unit.pop(unit, 0) if count else given)
-            if not making.key or unit in failed or self.has_state:
+            if not making.key or unit in failed:
                 self._context.reads.uses.pop(unit)
                 continue
             journal.add(making.made(unit, tuple(counts)))
-        if journal.is_due and all(g.is_due(_PATIENCE_BEFORE_SAVING) for g in self._guards.values()):
+        if journal.is_due:
             if self._is_wanted():
-                self._seal(_PATIENCE_BEFORE_SAVING)
+                self._seal()
             journal.save()
             for early in self._early.values():
                 if spent := early.spent_before(units[0] if units else _NEVER):
@@ -402,36 +358,11 @@ class ReusingOp(Op):
         self._journal.is_wanted |= has_paid or self._records_all or bool(failed_units())
         return self._journal.is_wanted
 
-    def _seal(self, patience: float) -> None:
-        is_wanted = self._is_wanted()
+    def _seal(self) -> None:
+        self._is_wanted()
         journal, size = self._journal, self._stages[0].batch_size or 1
         journal.seconds = (self._recorded_seconds * size / max(self._recorded_items, 1)).tolist()
-        if is_wanted and journal.has_unsealed:
-            self._check(patience)
-        journal.seal(is_sound=not self.has_state)
-
-    def _check(self, patience: float) -> None:
-        if self._guards and all(guard.is_due(patience) for guard in self._guards.values()):
-            with hooks.declared():
-                for guard in self._guards.values():
-                    guard.check()
-            self._heed_guards()
-            self._first_unchecked = self._units[0] if self._units else _NEVER
-
-    def _heed_guards(self) -> None:
-        shelf = self._pass.shelf
-        for stage, guard in self._guards.items():
-            if guard.changed and not self.has_state:
-                self.has_state, self._stretches = True, None
-                shelf.stateful.add(self._pass.key_of_stage(stage))
-                self._notice = (
-                    f"{shelf.name}: the results of {stage} are not kept for a later build, as it "
-                    f"may keep state in {guard.changed}. If that does not decide its results, pass "
-                    "parallel=1."
-                )
-                if self._last_reused > self._first_unchecked:
-                    self._journal.save(even_if_empty=True)  # which says so to the next build
-                    raise StateFound.of(stage, guard.changed, guard.is_in_snapshot)
+        journal.seal()
 
     def _known_before(self, limit: int) -> Iterator[Block]:
         while self._waiting and self._waiting[0].unit < limit:

@@ -61,9 +61,6 @@ class Pass:
         self._runs[key := self.shelf.once(stages, spell)] += 1
         return f"{key}{self._runs[key] - 1 or ''}"
 
-    def key_of_stage(self, stage: Stage) -> str:
-        return keys.run_key(self.shelf.name, (stage,), None)
-
     @contextmanager
     def saving(self) -> Iterator[None]:
         """Save what is finished if the block fails, or leaves out items that may fail the build."""

@@ -9,7 +9,6 @@ that the dataset no longer has. So equal items in two sources stay apart.
 
 import base64
 import functools
-import itertools
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -112,12 +111,6 @@ class Shelf:
     @property
     def store(self) -> Store:
         return Store(self.root)
-
-    @property
-    def stateful(self) -> set[str]:
-        """The keys of the stages that were seen to keep state. A build adds to it."""
-        all_left = itertools.chain.from_iterable(self._by_home.values())
-        return self.once("stateful", lambda: {k for e in all_left for k in e.facts["stateful"]})
 
     def is_held_here(self, home: str) -> bool:
         """Whether this machine has results that a pass of this home may take."""

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from cachepipe.errors import CachepipeError, FatalError, warn
+from cachepipe.errors import CachepipeError, warn
 from cachepipe.keys import Function, changes
 from cachepipe.keys.snapshot import Change, Snapshot, can_undo, is_same
-from cachepipe.plan.nodes import Chain, Scope, Stage
+from cachepipe.plan.nodes import Chain, Scope
 from cachepipe.tracebacks import function_name
 
 # What uncached passes left in functions under `key=`. Their key does not tell it from the start.
@@ -20,22 +20,6 @@ class Start(NamedTuple):
 
     snapshot: Snapshot
     changed: list[str]  # the variables that the builds of its parents changed after it was keyed
-
-
-class StateFound(FatalError):
-    """A function has turned out to keep state, after its calls for later items were spared."""
-
-    is_in_snapshot = False  # whether it is in a variable or a container of the program's own
-    is_undone = False  # whether the program is back as the build found it, which can start again
-
-    @classmethod
-    def of(cls, stage: Stage, holder: str, is_in_snapshot: bool) -> "StateFound":
-        error = cls(
-            f"{stage} has changed {holder}, so the results that an earlier build left for its "
-            "later items may not hold. Nothing was stored. Run again, and it will get all items."
-        )
-        error.is_in_snapshot = is_in_snapshot
-        return error
 
 
 @contextmanager
@@ -82,13 +66,10 @@ def building(chain: Chain) -> Iterator[Start]:
     with _noting_filters(chain, if_broken_off=True):
         try:
             yield Start(snapshot, _changed_variables(chain) if chain.parents() else [])
-        except BaseException as error:
+        except BaseException:
             # Functions that keep no state may be running for another dataset, in another thread.
             if serial:
                 snapshot.roll_back()
-            if isinstance(error, StateFound):
-                is_as_keyed = not (snapshot.changes() or _changed_variables(chain))
-                error.is_undone = is_as_keyed and error.is_in_snapshot
             raise
         finally:
             snapshot.note_cached_results()

@@ -131,13 +131,13 @@ def _ops(
     if context.results and segments and segments[0].stages[0] in context.tally:
         from cachepipe.engine.reuse import runs
 
-        groups = list(runs.groups(segments, context.results))
+        groups = list(runs.groups(segments))
     consumers = [*(group[0].stages[0] for group, _ in groups[1:]), last]
     for (group, is_run), consumer in zip(groups, consumers, strict=False):
         if group[0].batch_size:
             yield _BatchOp(group[0].batch_size, group[0].batches_span_sources)
         if is_run:
             its_writer = writer if group[-1] is segments[-1] else None
-            yield runs.op_of_group(group, is_run, consumer, its_writer, context, op_of)
+            yield runs.op_of_run(group, consumer, its_writer, context, op_of)
         else:
             yield op_of(group[0], consumer)

@@ -43,13 +43,13 @@ def cheap(row: dict[str, Any]) -> dict[str, Any]:
 
 def with_cachepipe(job: str) -> Any:
     if job == "folder":
-        return Pipe(["folder"]).download().extract().map(of_file).cache(job)
+        return Pipe(["folder"]).download().extract().map(of_file, parallel=1).cache(job)
     if job == "file":
-        return Pipe(cachepipe.load("./file.jsonl")).map(scored).cache(job)
+        return Pipe(cachepipe.load("./file.jsonl")).map(scored, parallel=1).cache(job)
     if job == "cheap":
-        return Pipe(["cheap.jsonl"]).download().read_jsonl().map(cheap).cache(job)
+        return Pipe(["cheap.jsonl"]).download().read_jsonl().map(cheap, parallel=1).cache(job)
     days = Pipe(sorted(glob.glob("chain/*"))).download().read_jsonl()
-    return Pipe(days.map(scored, parallel=1).cache("first")).map(rescored).cache(job)
+    return Pipe(days.map(scored, parallel=1).cache("first")).map(rescored, parallel=1).cache(job)
 
 
 def with_datasets(job: str) -> Any:

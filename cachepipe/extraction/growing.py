@@ -1,9 +1,9 @@
-"""The members of an extraction that is still being written, a stretch at a time.
+"""The members of an extraction that is still being written, a portion at a time.
 
-The stretches are the start of what the finished extraction lists, in its order. They stop at
+The portions are the start of what the finished extraction lists, in its order. They stop at
 anything unusual, such as a repeated name, and readers then take the rest from the finished entry.
 
-A stretch leaves the page cache once nothing refers to it. Its pages then serve for the rows, which
+A portion leaves the page cache once nothing refers to it. Its pages then serve for the rows, which
 costs a tenth of what touching new ones does in a virtual machine.
 """
 
@@ -26,11 +26,11 @@ from cachepipe.extraction.members import LARGEST_OPENED_IN_MEMORY, PACK, Extract
 from cachepipe.store import EntryId, Staging, Store
 from cachepipe.store.temporary import UNKEPT, Lease
 
-MOST_WAITING = 128  # stretches, each of which holds its members' names
+MOST_WAITING = 128  # portions, each of which holds its members' names
 _FOLIO_BYTES = 2**21  # the kernel drops whole folios only, and they may be this large
 
-# So that a stretch which comes back from a worker is the one whose pages are still wanted.
-_stretches: "weakref.WeakValueDictionary[tuple[str, int], Stretch]" = weakref.WeakValueDictionary()
+# So that a portion which comes back from a worker is the one whose pages are still wanted.
+_portions: "weakref.WeakValueDictionary[tuple[str, int], Portion]" = weakref.WeakValueDictionary()
 _packs: "weakref.WeakValueDictionary[str, _Pack]" = weakref.WeakValueDictionary()
 
 
@@ -61,7 +61,7 @@ class _Pack:
                 os.posix_fadvise(self._descriptor, start, stop - start, os.POSIX_FADV_DONTNEED)
 
 
-class Stretch(Extraction):
+class Portion(Extraction):
     """Consecutive members, the first of which is at position `first` in the finished extraction."""
 
     is_packed, is_complete = True, False
@@ -71,7 +71,7 @@ class Stretch(Extraction):
         self.index, self.starts = [batch], np.array([0, len(batch)])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _stretch, (self.folder, self.id, self.first, self.index[0])
+        return _portion, (self.folder, self.id, self.first, self.index[0])
 
     @functools.cached_property
     def pack(self) -> _Pack:  # type: ignore[override]
@@ -87,7 +87,7 @@ class Stretch(Extraction):
         return list(map(self.pack[first:stop].__getitem__, spans))
 
     def only(self, positions: Array) -> Members:
-        """A few members are copied, or a small split would keep every stretch in memory."""
+        """A few members are copied, or a small split would keep every portion in memory."""
         if 4 * len(positions) > self.starts[-1] or not len(positions):
             return super().only(positions)
         batch = self.index[0].take(arrow_numbers(positions))
@@ -96,8 +96,8 @@ class Stretch(Extraction):
         return _Copied(self.id, batch, b"".join(self.contents(starts, sizes))).members()
 
 
-def _stretch(folder: Path, entry_id: EntryId, first: int, batch: pa.RecordBatch) -> Stretch:
-    return _stretches.get((str(folder), first)) or Stretch(folder, entry_id, first, batch)
+def _portion(folder: Path, entry_id: EntryId, first: int, batch: pa.RecordBatch) -> Portion:
+    return _portions.get((str(folder), first)) or Portion(folder, entry_id, first, batch)
 
 
 class _Copied(Extraction):
@@ -114,7 +114,7 @@ class _Copied(Extraction):
 
 
 class Announcer:
-    """Makes a stretch of each batch of the index that is written into `staging`.
+    """Makes a portion of each batch of the index that is written into `staging`.
 
     Batches wait until `start` is called, which may be from another thread.
     """
@@ -122,11 +122,11 @@ class Announcer:
     def __init__(self, staging: Staging) -> None:
         self._staging, self._count, self._has_stopped = staging, 0, False
         self._waiting: list[tuple[pa.RecordBatch, Array]] = []
-        self._to: tuple[EntryId, Callable[[Stretch], bool]] | None = None
+        self._to: tuple[EntryId, Callable[[Portion], bool]] | None = None
         self._seen: list[Array] = []  # the paths' hashes, in sorted runs of falling length
 
-    def start(self, entry_id: EntryId, tell: Callable[[Stretch], bool]) -> None:
-        """`tell` returns whether anyone took the stretch."""
+    def start(self, entry_id: EntryId, tell: Callable[[Portion], bool]) -> None:
+        """`tell` returns whether anyone took the portion."""
         self._to = entry_id, tell
 
     def __call__(self, batch: pa.RecordBatch, hashes: Array) -> None:
@@ -145,17 +145,17 @@ class Announcer:
         batch: pa.RecordBatch,
         hashes: Array,
         entry_id: EntryId,
-        tell: Callable[[Stretch], bool],
+        tell: Callable[[Portion], bool],
     ) -> bool:
         starts, sizes = (numbers_in(batch[name], np.int64) for name in ("offset", "size"))
         # A large member is opened in the finished pack, and a large tar is linked to that.
         if sizes.max() > LARGEST_OPENED_IN_MEMORY or self._may_repeat(hashes) or not self._folder:
             return False
-        stretch = Stretch(self._folder, entry_id, self._count, batch)
-        _stretches[str(self._folder), self._count] = stretch
+        portion = Portion(self._folder, entry_id, self._count, batch)
+        _portions[str(self._folder), self._count] = portion
         self._count += len(batch)
-        if is_wanted := tell(stretch):
-            weakref.finalize(stretch, stretch.pack.forget, starts[0], starts[-1] + sizes[-1])
+        if is_wanted := tell(portion):
+            weakref.finalize(portion, portion.pack.forget, starts[0], starts[-1] + sizes[-1])
         return is_wanted
 
     @functools.cached_property

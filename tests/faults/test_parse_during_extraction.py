@@ -62,7 +62,7 @@ def rows_of(members):
 
 
 @pytest.fixture(autouse=True)
-def short_stretches(monkeypatch, caplog, store):
+def short_portions(monkeypatch, caplog, store):
     monkeypatch.setattr(index, "_BATCH_ROWS", 100)
     PARSED.clear()
     caplog.set_level(logging.DEBUG, "cachepipe")
@@ -114,7 +114,7 @@ def test_members_that_a_function_keeps_stay_readable():
     assert list(rows) == ROWS
 
 
-def test_a_sample_may_lie_in_two_stretches():
+def test_a_sample_may_lie_in_two_portions():
     parts = [
         (f"{n:03}.{part}", data) for n, (_, data) in enumerate(STORIES[:500]) for part in "abc"
     ]

@@ -17,7 +17,7 @@ from cachepipe.engine.run.context import BuildContext
 from cachepipe.engine.run.item_locations import MembersAt, OneMember, Trail
 from cachepipe.engine.run.parse_during_extraction import Listener
 from cachepipe.extraction.broken_links import broken_links_in
-from cachepipe.extraction.growing import Announcer, Stretch
+from cachepipe.extraction.growing import Announcer, Portion
 from cachepipe.extraction.in_place import FolderExtraction
 from cachepipe.extraction.members import Extraction, decode_name, lasting
 from cachepipe.plan import keys
@@ -31,7 +31,7 @@ from cachepipe.threads import checkpoint
 Get = Callable[[BuildContext], Any]
 
 
-class _InStretch(NamedTuple):
+class _InPortion(NamedTuple):
     names: pa.Array
     first: int
     archive: Trail
@@ -41,9 +41,9 @@ class _InStretch(NamedTuple):
         return OneMember(member, self.archive).name(0)
 
 
-def _block_of(stretch: Stretch, trail: Trail) -> Block:
-    members, first = stretch.members(), stretch.first
-    names = _InStretch(stretch.index[0]["name"], first, trail)
+def _block_of(portion: Portion, trail: Trail) -> Block:
+    members, first = portion.members(), portion.first
+    names = _InPortion(portion.index[0]["name"], first, trail)
     return MemberBlock(members, Trail.of(names, range(first, first + len(members)), trail.source))
 
 
@@ -122,8 +122,8 @@ class ExtractOp(Op):
             return self._stored(listener.entry.result(), trail)
 
         def blocks() -> Iterator[Block]:
-            with closing(listener.stretches()) as stretches:
-                yield from (_block_of(stretch, trail) for stretch in stretches)
+            with closing(listener.portions()) as portions:
+                yield from (_block_of(portion, trail) for portion in portions)
             yield from self._stored(listener.entry.result(), trail, listener.count, listener.id)
 
         return blocks()

@@ -1,7 +1,7 @@
 """Giving an archive's members to builds while it is inflated.
 
 Each build that wants the archive listens, and asks for the extraction as usual in a thread. One of
-those threads does the work, and offers each stretch to all the listeners. So three splits are
+those threads does the work, and offers each portion to all the listeners. So three splits are
 parsed in one pass, while its bytes are in memory. Nothing waits for a slow listener: it takes what
 it missed from the finished entry.
 """
@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable, Generator
 from contextlib import suppress
 
-from cachepipe.extraction.growing import MOST_WAITING, Stretch
+from cachepipe.extraction.growing import MOST_WAITING, Portion
 from cachepipe.store import Entry, EntryId
 from cachepipe.threads import checkpoint, in_thread, stop
 
@@ -27,39 +27,39 @@ class Audience:
     def add(self, listener: "Listener") -> None:
         self._listeners.append(weakref.ref(listener))
 
-    def tell(self, stretch: Stretch) -> bool:
+    def tell(self, portion: Portion) -> bool:
         """Return whether anyone took it."""
         listeners = filter(None, (listener() for listener in self._listeners))
-        return sum(listener.offer(stretch) for listener in listeners) > 0
+        return sum(listener.offer(portion) for listener in listeners) > 0
 
 
 class Listener:
-    """Making one waits for the first stretch, or for the entry."""
+    """Making one waits for the first portion, or for the entry."""
 
     def __init__(self, audience: Audience, ensure: Callable[[], Entry]) -> None:
-        self.count = 0  # of the members in the stretches that it took
+        self.count = 0  # of the members in the portions that it took
         self.id: EntryId | None = None  # which those have
-        self._waiting: queue.SimpleQueue[Stretch | None] = queue.SimpleQueue()
+        self._waiting: queue.SimpleQueue[Portion | None] = queue.SimpleQueue()
         audience.add(self)
         self.entry, waiting = in_thread(ensure), self._waiting
         self.entry.add_done_callback(lambda _: waiting.put(None))
         self._first = [self._next()]
 
-    def offer(self, stretch: Stretch) -> bool:
-        is_next = stretch.first == self.count and self.id in (None, stretch.id)
+    def offer(self, portion: Portion) -> bool:
+        is_next = portion.first == self.count and self.id in (None, portion.id)
         if not is_next or self._waiting.qsize() >= MOST_WAITING:
             return False
-        self.id, self.count = stretch.id, self.count + len(stretch.members())
-        self._waiting.put(stretch)
+        self.id, self.count = portion.id, self.count + len(portion.members())
+        self._waiting.put(portion)
         return True
 
-    def stretches(self) -> Generator[Stretch, None, None]:
+    def portions(self) -> Generator[Portion, None, None]:
         """Yield them until the extraction has ended."""
         try:
-            stretch = self._first.pop()
-            while stretch:
-                yield stretch
-                stretch = self._next()
+            portion = self._first.pop()
+            while portion:
+                yield portion
+                portion = self._next()
         except GeneratorExit as closed:
             # After a function's error the extraction is finished, so that the next try has it. If
             # the archive proves damaged, that was the cause.
@@ -70,7 +70,7 @@ class Listener:
             stop([self.entry])
             raise
 
-    def _next(self) -> Stretch | None:
+    def _next(self) -> Portion | None:
         try:
             while True:
                 checkpoint()

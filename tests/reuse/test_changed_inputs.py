@@ -360,3 +360,23 @@ def test_numbers_of_other_types_need_no_copy_beside_the_rows(calls, root, shape)
     len(make(4))
     assert rebuilt(lambda: make(2), calls) == rebuilt(lambda: make(1), calls) == []
     assert not entries(root, "results")
+
+
+@pytest.mark.parametrize("mode", MODES, ids=str)
+def test_a_failed_batch_that_was_joined_from_two_blocks_is_tried_again(mode):
+    def checked(rows):
+        if os.readlink("outage") == "on" and any(row["id"] in (2, 3) for row in rows):
+            raise ConnectionError
+        return rows
+
+    def make():
+        halves = Pipe(rows_of(3)).cache("a"), Pipe(rows_of(3, 3)).cache("b")
+        batches = Pipe(halves[0]).concat(halves[1]).map(checked, batch_size=2, **mode)
+        return batches.filter(bool, **mode).cache("x", max_errors=2)
+
+    os.symlink("on", "outage")
+    assert len(make()) == 4
+    os.unlink("outage")
+    os.symlink("off", "outage")
+    cachepipe.warm(make(), retry=True)
+    assert list(make()) == rows_of(6)

@@ -339,7 +339,8 @@ class ReusingOp(Op):
             counts, given = [], making.size
             for count in self._counted:
                 counts.append(given := count.by_unit.pop(unit, 0) if count else given)
-            if not making.key or unit in failed:
+            is_whole = self._only_selects or given == sum(count for _, count in making.parts)
+            if not (making.key and is_whole) or unit in failed:
                 self._context.reads.uses.pop(unit)
                 continue
             journal.add(making.made(unit, tuple(counts)))

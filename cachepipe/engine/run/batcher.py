@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import pyarrow as pa
@@ -58,7 +58,9 @@ class JoinedBlock(Block):
         return JoinedBlock([piece.copied() for piece in self.content], self.trail)
 
     def singly(self) -> Iterator[Block]:
-        return itertools.chain.from_iterable(piece.singly() for piece in self.content)
+        # Only the whole batch's trail says which recorded unit it is.
+        singles = itertools.chain.from_iterable(piece.singly() for piece in self.content)
+        return (replace(one, trail=self.trail.slice(at, at + 1)) for at, one in enumerate(singles))
 
     def portable(self) -> Block:
         return JoinedBlock([piece.portable() for piece in self.content], self.trail)

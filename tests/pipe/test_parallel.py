@@ -65,7 +65,8 @@ def test_work_that_is_nearly_done_starts_no_workers(monkeypatch, left, moves):
     assert pids[0] == os.getpid() and (pids[-1] != os.getpid()) == moves
 
 
-def test_a_first_stage_knows_how_much_work_is_left(monkeypatch):
+@pytest.mark.parametrize("by_shards", [False, True])
+def test_a_build_knows_how_much_work_is_left(monkeypatch, server, by_shards):
     prepare, estimates = executors.Processes.prepare, []
 
     def spied(self, task, left=None):
@@ -74,8 +75,12 @@ def test_a_first_stage_knows_how_much_work_is_left(monkeypatch):
 
     monkeypatch.setattr(executors, "_SECONDS_BEFORE_WORKERS", 60)
     monkeypatch.setattr(executors.Processes, "prepare", spied)
-    rows = cachepipe.Dataset.from_arrays(n=range(50))
-    assert len(Pipe(rows).map(sum, parallel=True).cache("sums")) == 50
+    if by_shards:
+        urls = [server.add(f"{n}.txt", b"%d\n" % n) for n in range(50)]
+        pipe = Pipe(urls).download().read_lines().map(int, parallel=True)
+    else:
+        pipe = Pipe(cachepipe.Dataset.from_arrays(n=range(50))).map(sum, parallel=True)
+    assert cachepipe.warm(pipe.cache("numbers"), jobs=2)[0].rows == 50
     assert estimates[0] == math.inf and 0 < estimates[-1] < math.inf
 
 
@@ -128,9 +133,9 @@ def test_workers_see_a_module_as_it_is_here(tmp_path):
     assert run_python(code, tmp_path) == "{10}\n"
 
 
-def test_what_cannot_be_pickled_runs_here_with_a_warning():
+def test_what_cannot_be_pickled_runs_here_with_a_warning(eager_workers):
     lock = threading.Lock()
-    dataset = Pipe(range(30)).map(lambda n: lock and slowly(n), key=1, parallel=True).cache("n")
+    dataset = Pipe(range(30)).map(lambda n: lock and n, key=1, parallel=True).cache("n")
     with pytest.warns(UserWarning, match="one core"):
         cachepipe.warm(dataset, jobs=2)
     assert list(dataset) == list(range(30))

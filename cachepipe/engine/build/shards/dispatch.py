@@ -4,7 +4,7 @@ import functools
 import math
 import threading
 import time
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import replace
@@ -138,7 +138,7 @@ class Dispatcher:
         elif len(missing) < self._session.cores.jobs * (1 if reads_whole_files else 4):
             yield from map_in_threads(self._here, paced(missing), self._window(len(missing), 1))
         else:
-            yield from self._in_workers(self._session.cores.prepare(work), paced(missing))
+            yield from self._in_workers(work, missing)
 
     def _cluster_to_spread_on(self, count: int) -> Any:
         """Return the cluster if so few shards would leave it idle, and their items can be sent."""
@@ -250,12 +250,17 @@ class Dispatcher:
         root, shelf = self._store.root, self._job.shelf
         return replace(self._job, root=root, shelf=shelf and replace(shelf, root=root, once=Once()))
 
-    def _in_workers(self, submit: "Submit", missing: Iterable[Missing]) -> Iterator[list[Held]]:
+    def _in_workers(self, work: Callable[..., Any], missing: list[Missing]) -> Iterator[list[Held]]:
         """Download here, and have each worker take whole sources through all the stages."""
         jobs, sizer = self._session.cores.jobs, TaskSizer()
+        done, seconds_each = 0, math.inf  # by the latest task, as the first also has the imports
+        submit = self._session.cores.prepare(work, lambda: seconds_each * (len(missing) - done))
 
         def collect(task: Future[_Delivered]) -> list[Held]:
+            nonlocal done, seconds_each
             delivered = task.result()
+            done += len(delivered.sources)
+            seconds_each = delivered.seconds / len(delivered.sources)
             sizer.learn(len(delivered.sources), delivered.seconds)
             try:
                 return self._received(delivered)
@@ -273,7 +278,7 @@ class Dispatcher:
             except CachepipeError as error:  # raised in its turn, so that earlier shards are kept
                 yield failed(error)
 
-        with closing(self._groups(missing, sizer)) as groups:
+        with closing(self._groups(self._paced(missing), sizer)) as groups:
             yield from in_order(tasks(groups), self._window(max(DOWNLOADS_AT_ONCE, 4 * jobs), jobs))
 
     def _groups(

@@ -163,7 +163,8 @@ def test_a_hopeless_build_stops_early(origin, calls):
     dataset = pipe.map(broken, parallel="shard" in origin).cache("x", max_errors=0.01)
     with pytest.raises(KeyError, match="have failed so far"):
         cachepipe.warm(dataset, jobs=1)
-    assert len(calls.taken()) <= 40
+    # Of 200. How many shards share a task goes by the clock.
+    assert len(calls.taken()) <= (100 if origin == "shards" else 40)
 
 
 @pytest.mark.parametrize("from_file", [False, True])

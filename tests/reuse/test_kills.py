@@ -162,18 +162,16 @@ def test_a_function_that_turns_slow_is_recorded_from_then_on(options):
     write_lines("a.jsonl", rows_of(6000))
     code = f"""
         def sometimes(row):
+            if row["id"] == int(os.readlink("kill_at")):
+                time.sleep(3)  # the tasks before this one end
             if row["id"] >= 5000:
-                time.sleep(0.003)
-                with open("calls", "a") as calls:
-                    print(row["id"], file=calls, flush=True)
-                    if calls.tell() > 5 * int(os.readlink("kill_at")) > 0:  # after so many calls
-                        os.killpg(0, signal.SIGKILL)
+                called(row["id"], 0.003)
             return {{**row, "label": row["id"] % 7}}
 
         stretches.SECONDS = 999
         dataset = rows.map(sometimes, {options}).cache("x")
     """
     usual = {"CACHEPIPE_REUSE_MICROSECONDS": "50"}
-    _, first = run(code, kill_at=900, **usual)
+    _, first = run(code, kill_at=5999, **usual)
     (rows, _), second = run(code, **usual)
     assert rows == labelled(6000) and len(set(first) - set(second)) > 100

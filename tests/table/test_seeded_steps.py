@@ -120,7 +120,7 @@ def test_a_split_by_value_is_not_refused_if_its_shares_hold():
 def test_an_empty_side_must_be_asked_for():
     with pytest.raises(ValueError, match=r"sides of \[4, 0\] rows.*larger fraction"):
         numbered(4).split([0.9, 0.1])
-    with pytest.raises(ValueError, match="does not stratify"):
+    with pytest.raises(ValueError, match="write stratify='label'"):
         Dataset.from_arrays(label=[1] * 100).split([0.9, 0.1], by="label")
     assert list(map(len, numbered(4).split([1, 0]))) == [4, 0]
 

@@ -53,7 +53,8 @@ class Processes:
         if multiprocessing.current_process().daemon:
             self.jobs = 1  # a DataLoader's worker may have no children
         self._patience = _SECONDS_BEFORE_WORKERS
-        self._grace = 2 * _SECONDS_BEFORE_WORKERS  # is given once, to work that is nearly done
+        # Work shorter than this ends sooner here than in workers that must start. It is given once.
+        self._grace = 2 * _SECONDS_BEFORE_WORKERS * self.jobs / max(self.jobs - 1, 1)
         self._workers = Workers(self.jobs)
         self._lock = threading.RLock()
 
@@ -80,7 +81,6 @@ class Processes:
                 future = in_thread(task, argument)
                 self._wait_for(future)
                 if self._patience <= 0 and left and left() < self._grace:
-                    # The work would end before workers had started.
                     self._patience, self._grace = self._grace, 0
                     self._wait_for(future)
                 return future

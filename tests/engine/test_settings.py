@@ -51,7 +51,7 @@ def test_default_settings_import_torch_nowhere():
     def look(_, parent=os.getpid()):
         time.sleep(0.02)
         return os.getpid() != parent, "torch" in sys.modules
-    rows = cachepipe.Pipe(range(40)).map(look, parallel=True).cache("x")
+    rows = cachepipe.Pipe(range(80)).map(look, parallel=True).cache("x")
     cachepipe.warm(rows, jobs=2)
     print(sorted(set(rows)), "torch" in sys.modules)
     """
@@ -186,11 +186,11 @@ def test_every_row_of_a_warm_is_made_once_under_the_callers_settings(calls):
 
     language.set("de")
     decimal.setcontext(decimal.Context(prec=3))
-    dataset = Pipe(range(40)).map(row, parallel=True).cache("x")
+    dataset = Pipe(range(80)).map(row, parallel=True).cache("x")
     cachepipe.warm(dataset, jobs=2)
     assert {row[:2] for row in dataset} == {("de", "0.333")}
     assert os.getpid() in {row[2] for row in dataset} != {os.getpid()}
-    assert calls.taken() == sorted(map(str, range(40)))
+    assert calls.taken() == sorted(map(str, range(80)))
 
 
 HELPERS = "N = 7\ndef clean_a(): return N\n"
@@ -224,7 +224,7 @@ def test_a_script_finds_its_helpers_through_sys_modules():
     def f(x):
         time.sleep(0.02)
         return getattr(sys.modules[__name__], "clean_" + x)(), eval(x[1:] + "1"), os.getpid()
-    rows = cachepipe.Pipe(["a"] * 40).map(f, parallel=True).cache("x")
+    rows = cachepipe.Pipe(["a"] * 80).map(f, parallel=True).cache("x")
     cachepipe.warm(rows, jobs=2)
     print({row[:2] for row in rows}, len({row[2] for row in rows}) > 1)
     """

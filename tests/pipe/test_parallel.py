@@ -126,7 +126,7 @@ def test_workers_see_a_module_as_it_is_here(tmp_path):
     sys.path.insert(0, sys.argv[1])
     import mine
     mine.FACTOR = 10
-    scaled = cachepipe.Pipe([1] * 40).map(mine.scale, parallel=True).cache("scaled")
+    scaled = cachepipe.Pipe([1] * 60).map(mine.scale, parallel=True).cache("scaled")
     cachepipe.warm(scaled, jobs=2)
     print(set(scaled))
     """
@@ -237,7 +237,7 @@ def test_the_users_code_crosses_to_workers_and_back_unchanged(tmp_path):
         time.sleep(0.02)
         return helper.Row(os.getpid(), helper.N * table())
 
-    rows = cachepipe.Pipe(range(40)).map(make, parallel=True)
+    rows = cachepipe.Pipe(range(80)).map(make, parallel=True)
     checked = rows.map(lambda row: (type(row) is helper.Row, row.n, row.pid != os.getpid()))
     cachepipe.warm(dataset := checked.cache("rows"), jobs=2)
     helper.N = 3

@@ -276,7 +276,7 @@ def test_every_file_is_watched_however_many():
 def test_only_the_shards_that_read_a_file_are_rebuilt(calls, jobs, names, reader):
     def labelled(file):
         calls(file.name)
-        time.sleep(0.03)
+        time.sleep(0.12 if jobs > 1 else 0)
         return reader(Path(f"{file.name}.label"))
 
     def build():
@@ -303,7 +303,7 @@ LAZY = {
 }
 SHARDED = """
 def parse(file):
-    time.sleep(0.04)
+    time.sleep(0.12)
     return load()
 ds = cachepipe.Pipe(list("abcdefghijkl")).download().map(parse, parallel=True, key=KEY).cache("x")
 cachepipe.warm(ds, jobs=2)

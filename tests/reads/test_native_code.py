@@ -396,6 +396,7 @@ def test_a_plugin_that_is_imported_by_name_in_a_program_given_with_c():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("eager_workers")
 def test_in_workers_only_the_shard_that_named_a_file_is_rebuilt(calls):
     def labelled(file):
         calls(file.name)

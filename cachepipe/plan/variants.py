@@ -6,7 +6,6 @@ digests and the bad items. A reference, found by the plain key, lists those buil
 with what each one read and how much it left out.
 """
 
-import hashlib
 import json
 import os
 import sys
@@ -19,6 +18,7 @@ from cachepipe.keys.libraries import home_of, is_users_module
 from cachepipe.plan.tolerance import Losses
 from cachepipe.reads.digests import VARIABLE, ending_of
 from cachepipe.reads.record import MOST_BUILDS, Reads, ReadsLedger, packed, unpacked
+from cachepipe.reads.sealing import masked
 from cachepipe.sources import references
 from cachepipe.store import Entry, EntryId, Staging, Store
 from cachepipe.tracebacks import innermost
@@ -164,12 +164,7 @@ class Variants:
         return Reads(**{**build["reads"], "files": files, "home": private["home"]})
 
     def _sealed(self, key: str, data: bytes) -> bytes:
-        """Encrypt or decrypt absolute paths, which a record that is pushed must not show.
-
-        The plain key is in no record, so only the program that has these paths can read them.
-        """
-        pad = hashlib.shake_128(f"{self.plain.key} {key}".encode()).digest(len(data))
-        return (int.from_bytes(data) ^ int.from_bytes(pad)).to_bytes(len(data))
+        return masked(f"{self.plain.key} {key}", data)  # the plain key is in no record
 
     def _is_sound(self, build: Any) -> bool:
         try:

@@ -1,5 +1,7 @@
 """What functions read during a build, a shard or a task."""
 
+import base64
+import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -16,6 +18,7 @@ from cachepipe.reads.digests import (
     stamps_of,
 )
 from cachepipe.reads.ledger import Ledger
+from cachepipe.reads.sealing import sealed, unsealed
 from cachepipe.reads.uses import Uses
 
 MOST_BUILDS = 16  # how many builds of one plain key are listed, in a cache and in a remote
@@ -119,6 +122,19 @@ class Reads:
             "has_cache_paths": self.has_cache_paths,
         }
         return {name: value for name, value in facts.items() if value}
+
+    def as_sealed_json(self, secret: str) -> dict[str, Any]:
+        facts = self.as_json()
+        if private := {name: facts.pop(name) for name in ("files", "home") if name in facts}:
+            text = json.dumps(private).encode()
+            facts["sealed"] = base64.b64encode(sealed(secret, text)).decode()
+        return facts
+
+    @classmethod
+    def of_sealed_json(cls, facts: Mapping[str, Any], secret: str) -> "Reads":
+        public = dict(facts)
+        private = unsealed(secret, base64.b64decode(public.pop("sealed", "")))
+        return cls(**public, **json.loads(private or "{}"))
 
 
 class ReadsLedger(Ledger):

@@ -204,7 +204,7 @@ class Journal:
             with staging.create(VALUES) as file:
                 table = Results.of(self._open, file.write)
             table.facts, table.values = self._facts(), shelf.values_of(entry_id)
-            staging.write(TABLE, table.to_bytes())
+            staging.write(TABLE, table.to_bytes(self._run))
             entry = shelf.store.publish(staging, entry_id)
         replaced, self._open_id, self._is_saved = self._open_id, entry_id, True
         self._send(entry, [replaced] if replaced else [])
@@ -213,7 +213,7 @@ class Journal:
 
     def _facts(self) -> dict[str, Any]:
         shelf, seconds = self._shelf, [float(f"{each:.3g}") for each in self.seconds]
-        return {"run": self._run, "home": self._home, "program": shelf.program, "seconds": seconds}
+        return {"home": self._home, "program": shelf.program, "seconds": seconds}
 
     def _send(self, entry: Entry, replaced: list[EntryId]) -> None:
         def send() -> None:
@@ -271,7 +271,7 @@ class Journal:
         table.facts = facts
         seen = np.concatenate([its.keys[taken.positions] for its, taken in self._taken.items()])
         covered = (each.journal for each in self.known.covered_by(seen))
-        return table.to_bytes(), kept, [*saved, *filter(None, covered)]
+        return table.to_bytes(self._run), kept, [*saved, *filter(None, covered)]
 
     def _settled(self, stored: StoredRows | None, left_out: list[int]) -> Iterator[Result]:
         for source, (positions, rows) in self._taken.items():

@@ -2,6 +2,7 @@
 
 import base64
 import functools
+import hashlib
 import json
 import zlib
 from array import array
@@ -19,6 +20,7 @@ from cachepipe.arrow.types import Array
 from cachepipe.engine.reuse import values
 from cachepipe.engine.reuse.stored_rows import StoredRows
 from cachepipe.engine.run.blocks import Block
+from cachepipe.reads.sealing import sealed, unsealed
 from cachepipe.reads.uses import Use
 from cachepipe.store import EntryId
 
@@ -147,11 +149,12 @@ class Results:
         write(values.joined(held))
         return cls(np.frombuffer(keys, KEY), np.array(numbers), np.array(rows), list(forms))
 
-    def to_bytes(self) -> bytes:
+    def to_bytes(self, run: str) -> bytes:
+        """The key of its run seals the forms, which name the files that calls read."""
         columns = np.concatenate([np.diff(self.numbers.astype("<i8"), prepend=0), self._steps()])
         forms = json.dumps(_listed(self.forms), separators=(",", ":")).encode()
-        packed = zlib.compress(values.joined([forms, columns.tobytes()]), 1)
-        facts = json.dumps(self.facts, separators=(",", ":")).encode()
+        packed = sealed(run, zlib.compress(values.joined([forms, columns.tobytes()]), 1))
+        facts = json.dumps(self.facts | {"run": name_of(run)}, separators=(",", ":")).encode()
         return values.joined([facts, self.keys.tobytes(), packed])
 
     def _steps(self) -> Array:
@@ -162,9 +165,9 @@ class Results:
         return json.loads(bytes(next(values.split(table))))  # type: ignore[no-any-return]
 
     @classmethod
-    def from_bytes(cls, table: memoryview) -> "Results":
+    def from_bytes(cls, table: memoryview, run: str) -> "Results":
         facts, keys, packed = values.split(table)
-        forms, columns = values.split(memoryview(zlib.decompress(packed)))
+        forms, columns = values.split(memoryview(zlib.decompress(unsealed(run, bytes(packed)))))
         numbers, rows = np.frombuffer(columns, "<i8").reshape(2, len(keys) // 16).cumsum(axis=1)
         results = cls(np.frombuffer(bytes(keys), KEY), numbers, rows, _forms_in(bytes(forms)))
         results.facts = json.loads(bytes(facts))
@@ -187,6 +190,11 @@ class Results:
                 pieces = zip(forms[at].parts, values.split(value), strict=True)
                 parts[at] = [layout.decode(data) for (layout, _), data in pieces]
         return parts
+
+
+def name_of(run: str) -> str:
+    """Return what a table shows of its run's key."""
+    return hashlib.sha256(run.encode()).hexdigest()[:32]
 
 
 def parts_in(

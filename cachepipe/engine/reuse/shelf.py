@@ -23,7 +23,7 @@ import xxhash
 from cachepipe.arrow.files import mapped
 from cachepipe.arrow.schema import RowType
 from cachepipe.engine.reuse import values
-from cachepipe.engine.reuse.results import TABLE, VALUES, Results
+from cachepipe.engine.reuse.results import TABLE, VALUES, Results, name_of
 from cachepipe.engine.reuse.stored_rows import Part, StoredRows
 from cachepipe.errors import CachepipeError
 from cachepipe.limits import REUSE_MICROSECONDS
@@ -120,12 +120,12 @@ class Shelf:
         )
 
     def tables(self, run: str, home: str) -> list[Results]:
-        found = []
+        found, name = [], name_of(run)
         for its_home in (home, *self._heirs.get(home, ())):
             for left in self._by_home.get(its_home, ()):
-                if left.facts["run"] == run:
+                if left.facts["run"] == name:
                     with _only_costing_work():
-                        found.append(self._opened(left))
+                        found.append(self._opened(left, run))
         return found
 
     def stretches(self, pass_key: str) -> list[Entry]:
@@ -217,8 +217,8 @@ class Shelf:
             return [_Left(each, Results.facts_in(each), place, start) for start, each in tables]
         return []
 
-    def _opened(self, left: _Left) -> Results:
-        results, facts, place = Results.from_bytes(left.table), left.facts, left.place
+    def _opened(self, left: _Left, run: str) -> Results:
+        results, facts, place = Results.from_bytes(left.table, run), left.facts, left.place
         if place.id.kind == "results":
             results.journal, results.values = place.id, self.values_of(place.id)
         elif is_key(facts.get("values")):

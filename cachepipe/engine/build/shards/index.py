@@ -27,7 +27,7 @@ class Shard:
     type: RowType  # of these rows alone. A dataset may store them under wider types.
     inputs: tuple[EntryId, ...]
     evidence: tuple[bytes, ...]  # from each op that gives any
-    reads: dict[str, Any]  # as `Reads.as_json` gives them
+    reads: dict[str, Any]  # as `Reads.as_sealed_json` gives them
     counts: Counts | None = None  # of its origin and stages. A stored index may lack them
     bad: tuple[BadItem, ...] = ()
     stands_alone: bool = True  # False if rows were left out as they did not fit other shards'

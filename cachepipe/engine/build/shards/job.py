@@ -56,6 +56,7 @@ class ShardJob:
     download: Download  # with no sources
     stages: tuple[Stage, ...]
     family: str
+    secret: str  # like the family, but in no record. It seals what a shard read
     file_bytes: int
     root: Path | None  # where shards go; None for a node's own root
     inputs_root: Path | None  # where downloads and extractions go, if elsewhere
@@ -89,6 +90,7 @@ class ShardJob:
             download.only(),
             chain.stages,
             keys.shard_family(target.name, download, chain.stages, target.declared),
+            keys.shard_family(f"secret of {target.name}", download, chain.stages, target.declared),
             FILE_BYTES.value,
             root=None if exchange else dataset.store.root,
             inputs_root=None if exchange else chain.root,
@@ -146,7 +148,7 @@ class ShardJob:
         return [stack.enter_context(closing(stage_op(stage, context))) for stage in stages]
 
     def reads_of(self, shard: Shard) -> Reads:
-        return Reads(**shard.reads).seen_from(self.home).as_inputs()
+        return Reads.of_sealed_json(shard.reads, self.secret).seen_from(self.home).as_inputs()
 
     def is_current(self, shard: Shard, wanted: Wanted) -> bool:
         """Whether all that an earlier build's functions read for this shard is as it was."""
@@ -271,9 +273,8 @@ class ShardJob:
         own = set(wanted.bundle.paths) if wanted.bundle else {wanted.source.url}
         reads = replace(context.reads.without(own), home=self.home)
         reads.places = None if reads.places is None else self.place_of(wanted)
-        shard = Shard(
-            source, 0, writer.rows, size, writer.type, inputs, (*evidence,), reads.as_json()
-        )
+        read = reads.as_sealed_json(self.secret)
+        shard = Shard(source, 0, writer.rows, size, writer.type, inputs, (*evidence,), read)
         add_found(found)
         shard = replace(shard, bad=(*found.items,), stands_alone=self.fitting is None)
         shard = replace(shard, counts=tally.counts(), if_empty=writer.type_if_empty())

@@ -28,6 +28,8 @@ class SoFar:
     through_library: dict[Site, dict[str, str]] = field(default_factory=dict)
     # What a library opened without being given its name, such as its own model.
     unnamed: dict[Site, dict[str, str]] = field(default_factory=dict)
+    # What the user's code opened for an item. It may keep that out of sight, as under `ignore=`.
+    by_own_line: dict[Site, dict[str, str]] = field(default_factory=dict)
     unowned: dict[str, str] = field(default_factory=dict)  # read for no one item
     sources: set[Use] = field(default_factory=set)  # the files of local sources that are held
     has_called: bool = False  # whether the call of a recorded item has ended
@@ -54,11 +56,13 @@ class SoFar:
             files.pop(path, None)
 
     def _by_site(self) -> list[dict[str, str]]:
-        return [*self.through_library.copy().values(), *self.unnamed.copy().values()]
+        kinds = self.through_library, self.by_own_line, self.unnamed
+        return [files for kind in kinds for files in kind.copy().values()]
 
     def beside_an_items_own(self, sites_used: Iterable[Site]) -> dict[str, str]:
         """Like `in_memory`, for one item. A line that has opened very many files keeps none."""
-        unused = map(self.through_library.get, self.through_library.copy().keys() - set(sites_used))
+        kinds, used = (self.through_library.copy(), self.by_own_line.copy()), set(sites_used)
+        unused = (kind[site] for kind in kinds for site in kind.keys() - used)
         kept: dict[str, str] = {}
         for files in (*unused, *self.unnamed.copy().values()):
             kept |= files if files and len(files) <= _MOST_KEPT_BY_A_LINE else {}

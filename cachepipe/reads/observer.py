@@ -368,8 +368,9 @@ class Observer:
         if is_walked or is_stray or caller.site == Caller.unknown().site:
             so_far.unowned[path] = digest
         elif caller.item is not None:
-            site = caller.site if caller.may_be_kept else None
-            self._reads.uses.add(caller.item, Use(FILE, path, digest), site)
+            self._reads.uses.add(caller.item, Use(FILE, path, digest), caller.site)
+            if caller.functions and not caller.may_be_kept:  # `fetch` itself keeps nothing
+                so_far.by_own_line.setdefault(caller.site, {})[path] = digest
         if caller.may_be_kept and not caller.is_named and absolute not in _thread.named:
             so_far.unnamed.setdefault(caller.site, {})[path] = digest
 

@@ -28,7 +28,7 @@ class Use(NamedTuple):
 @dataclass
 class Uses:
     by_item: dict[int, set[Use]] = field(default_factory=dict)
-    sites: dict[int, set[Site]] = field(default_factory=dict)  # where a library read for an item
+    sites: dict[int, set[Site]] = field(default_factory=dict)  # the lines that read for an item
     shared: dict[int, frozenset[Use]] = field(default_factory=dict)  # what may have been in memory
 
     def add(self, unit: int, use: Use, site: Site | None = None) -> None:

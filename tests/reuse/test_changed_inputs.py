@@ -190,6 +190,23 @@ def test_a_file_that_was_loaded_once_counts_for_every_item(calls):
         assert printed.split() == [f"{prefix}{n}" for n in range(count)]
 
 
+@pytest.mark.parametrize("holder", ["ignored", "vars(json)"])
+def test_so_does_a_file_that_is_kept_where_no_key_looks(holder):
+    program = f"""
+import json, pathlib
+from cachepipe import Pipe
+ignored = dict()
+def label(n):
+    if "prefix" not in {holder}:
+        {holder}["prefix"] = pathlib.Path("prefix.txt").read_text()
+    return {holder}["prefix"] + str(n)
+print(*Pipe(range(3)).map(label, parallel=1, ignore={[holder] * (holder == "ignored")}).cache("x"))
+"""
+    for prefix in "ab":
+        Path("prefix.txt").write_text(prefix)
+        assert run_python(program).split() == [f"{prefix}{n}" for n in range(3)]
+
+
 def test_edited_code_and_another_name_reuse_nothing(calls):
     def make(step, count, name="x"):
         return Pipe(range(count)).map(lambda n: calls(n) or n + step, parallel=1).cache(name)

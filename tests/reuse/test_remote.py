@@ -54,3 +54,31 @@ def test_it_shows_no_path_and_no_variable_and_still_follows_them(calls, tmp_path
     assert build("three") == (["old6"] * 5, ["4"])
     prompt.write_text("new")
     assert build("four") == (["new6"] * 5, list("01234"))
+
+
+def test_what_a_later_stage_redacts_is_never_pushed(tmp_path, monkeypatch):
+    def redacted(texts):
+        return [outage.check(len(text)) for text in texts]
+
+    def build():
+        rows = Pipe(["a.jsonl"]).download().read_jsonl()
+        private = rows.map(lambda row: "sesame" + "!" * row["id"], concurrency=2)
+        dataset = private.map(redacted, batch_size=2, parallel=1).cache("x")
+        try:
+            cachepipe.warm(dataset, keep="nothing", jobs=1)
+        finally:
+            assert b"sesame" not in all_bytes_in("remote")
+        return list(dataset)
+
+    monkeypatch.setenv("CACHEPIPE_REMOTE", str(tmp_path / "remote"))
+    monkeypatch.setenv("CACHEPIPE_COMPRESSION", "none")
+    outage = Outage(tmp_path)
+    write_lines("a.jsonl", rows_of(5))
+    outage.set(10)
+    with pytest.raises(ConnectionError):
+        build()
+    outage.set()
+    assert build() == [6, 7, 8, 9, 10]
+    write_lines("a.jsonl", rows_of(6))
+    monkeypatch.setenv("CACHEPIPE_ROOT", "another machine")
+    assert build() == [6, 7, 8, 9, 10, 11]

@@ -217,7 +217,7 @@ class Journal:
 
     def _send(self, entry: Entry, replaced: list[EntryId]) -> None:
         def send() -> None:
-            self._shelf.push(entry)
+            self._push_if_rows(entry)
             self._shelf.remove(replaced)
 
         self.wait_for_push()
@@ -225,6 +225,11 @@ class Journal:
             self._push = in_thread(send)
         else:
             send()
+
+    def _push_if_rows(self, entry: Entry) -> None:
+        """Earlier results stay on this machine, as a later stage may be there to redact them."""
+        if self._is_last and self._are_finished:
+            self._shelf.push(entry)
 
     def wait_for_push(self) -> None:
         push, self._push = self._push, None
@@ -266,7 +271,7 @@ class Journal:
             with staging.create(VALUES) as file:
                 table = Results.of(self._settled(stored, left_out), file.write)
             if file.size:
-                shelf.push(shelf.store.publish(staging, entry_id))
+                self._push_if_rows(shelf.store.publish(staging, entry_id))
                 facts["values"], kept = entry_id.key, [entry_id]
         table.facts = facts
         seen = np.concatenate([its.keys[taken.positions] for its, taken in self._taken.items()])

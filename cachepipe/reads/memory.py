@@ -28,8 +28,9 @@ class SoFar:
     through_library: dict[Site, dict[str, str]] = field(default_factory=dict)
     # What a library opened without being given its name, such as its own model.
     unnamed: dict[Site, dict[str, str]] = field(default_factory=dict)
-    # What the user's code opened for an item. It may keep that out of sight, as under `ignore=`.
+    # What the user's own code opened. It may keep that out of sight, as under `ignore=`.
     by_own_line: dict[Site, dict[str, str]] = field(default_factory=dict)
+    callers: dict[Site, set[int]] = field(default_factory=dict)  # up to two items for each line
     unowned: dict[str, str] = field(default_factory=dict)  # read for no one item
     sources: set[Use] = field(default_factory=set)  # the files of local sources that are held
     has_called: bool = False  # whether the call of a recorded item has ended
@@ -40,43 +41,60 @@ class SoFar:
     check_seconds: float = 0  # what the last look cost
 
     def copy(self) -> "SoFar":
-        sites = self.through_library.copy().items()
+        copied = SoFar()
         with lock:
-            held = self.held | self.unchecked
-        return SoFar(held, {site: files.copy() for site, files in sites})
+            copied.held = self.held | self.unchecked
+        copied._take_sites(self)
+        return copied
 
     def take_in(self, earlier: "SoFar") -> None:
         for path, digest in earlier.held.items():
             self.held.setdefault(path, digest)
-        for site, files in earlier.through_library.items():
-            self.through_library.setdefault(site, {}).update(files)
+        self._take_sites(earlier)
+
+    def _take_sites(self, other: "SoFar") -> None:
+        for ours, theirs in zip(self._by_line(), other._by_line(), strict=True):
+            for site, files in theirs.copy().items():
+                ours.setdefault(site, {}).update(files)
+
+    def _by_line(self) -> tuple[dict[Site, dict[str, str]], ...]:
+        return self.through_library, self.by_own_line
+
+    def _of_other_lines(self, sites_used: Iterable[Site]) -> list[tuple[Site, dict[str, str]]]:
+        used = set(sites_used)
+        return [
+            each for kind in self._by_line() for each in kind.copy().items() if each[0] not in used
+        ]
+
+    def note_caller(self, site: Site, item: int) -> None:
+        if len(items := self.callers.setdefault(site, set())) < 2:
+            items.add(item)
 
     def forget(self, path: str) -> None:
         for files in (self.held, self.unowned, *self._by_site()):
             files.pop(path, None)
 
     def _by_site(self) -> list[dict[str, str]]:
-        kinds = self.through_library, self.by_own_line, self.unnamed
+        kinds = *self._by_line(), self.unnamed
         return [files for kind in kinds for files in kind.copy().values()]
 
     def beside_an_items_own(self, sites_used: Iterable[Site]) -> dict[str, str]:
-        """Like `in_memory`, for one item. A line that has opened very many files keeps none."""
-        kinds, used = (self.through_library.copy(), self.by_own_line.copy()), set(sites_used)
-        unused = (kind[site] for kind in kinds for site in kind.keys() - used)
+        """Like `in_memory`, for one item. A line that opens many items' files keeps none."""
         kept: dict[str, str] = {}
-        for files in (*unused, *self.unnamed.copy().values()):
-            kept |= files if files and len(files) <= _MOST_KEPT_BY_A_LINE else {}
+        for site, files in (*self._of_other_lines(sites_used), *self.unnamed.copy().items()):
+            if len(files) <= _MOST_KEPT_BY_A_LINE or len(self.callers.get(site, ())) == 1:
+                kept |= files
         return kept | self.unowned | self.held | self.unchecked
 
     def in_memory(self, sites_used: set[Site]) -> dict[str, str]:
         """Return the files that rows may depend on without having opened them.
 
-        A library may keep what it read. But where the same line has just had it open a file again,
+        Any code may keep what it read. But where the same line has just opened a file again,
         it reads one for each item, as with labels beside images.
         """
         kept: dict[str, str] = {}
-        for site in self.through_library.copy().keys() - sites_used:
-            kept |= self.through_library[site]
+        for _, files in self._of_other_lines(sites_used):
+            kept |= files
         return kept | self.held | self.unchecked
 
 

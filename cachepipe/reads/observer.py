@@ -369,8 +369,7 @@ class Observer:
             so_far.unowned[path] = digest
         elif caller.item is not None:
             self._reads.uses.add(caller.item, Use(FILE, path, digest), caller.site)
-            if caller.functions and not caller.may_be_kept:  # `fetch` itself keeps nothing
-                so_far.by_own_line.setdefault(caller.site, {})[path] = digest
+            so_far.note_caller(caller.site, caller.item)
         if caller.may_be_kept and not caller.is_named and absolute not in _thread.named:
             so_far.unnamed.setdefault(caller.site, {})[path] = digest
 
@@ -384,8 +383,9 @@ class Observer:
             self._so_far.held[path] = digest
         elif caller.may_be_kept:
             self._so_far.through_library.setdefault(caller.site, {})[path] = digest
-        if caller.may_be_kept:
-            self._reads.library_sites.add(caller.site)
+        elif caller.functions:  # `fetch` itself keeps nothing
+            self._so_far.by_own_line.setdefault(caller.site, {})[path] = digest
+        self._reads.sites.add(caller.site)
 
     def end_item(self) -> None:
         """Tell at once what the first call loaded from what later ones read for themselves."""
@@ -437,7 +437,7 @@ class Observer:
         with memory.lock:
             self._look_at_state()
             so_far.running.pop(id(self), None)
-            in_memory = so_far.in_memory(reads.library_sites)
+            in_memory = so_far.in_memory(reads.sites)
         earlier = self._from_earlier_builds()
         reads.remembered.update(map(os.path.abspath, earlier.keys() - reads.files.keys()))
         reads.older_than_build.update(map(os.path.abspath, self._watch.handles))

@@ -49,7 +49,7 @@ class Reads:
     older_than_build: set[str] = field(default_factory=set)
     missed: set[str] = field(default_factory=set)  # looked for in vain
     remembered: set[str] = field(default_factory=set)  # modules, and what earlier builds loaded
-    library_sites: set[tuple[str, int | None]] = field(default_factory=set)  # see `memory.SoFar`
+    sites: set[tuple[str, int | None]] = field(default_factory=set)  # see `memory.SoFar`
     uses: Uses = field(default_factory=Uses, compare=False)
 
     def add(self, path: str, digest: str) -> None:
@@ -69,7 +69,7 @@ class Reads:
         self.older_than_build |= other.older_than_build
         self.missed |= other.missed
         self.remembered |= other.remembered
-        self.library_sites |= other.library_sites
+        self.sites |= other.sites
         self.uses.update(other.uses)
 
     def without(self, paths: set[str]) -> "Reads":

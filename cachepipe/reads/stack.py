@@ -43,15 +43,17 @@ def caller_of(frame: FrameType | None, *, is_users_thread: bool = False) -> Call
     is_import = is_library = is_users_import = may_be_kept = False
     is_chore = is_test = is_guarded = False
     site: Site | None = None
-    functions = []
+    functions, last_module = [], ""
     while frame and frame.f_globals.get("__name__") in _REPORTERS:
         frame = frame.f_back
     opener = frame
     while frame and frame.f_code not in CALL_SITES:
         module, name = frame.f_globals.get("__name__", ""), frame.f_code.co_name
-        if module == "linecache" or (module, name) == ("shutil", "rmtree"):
-            return None  # the source lines of a traceback, and a folder that is being removed
         kind = _kind_of(module)
+        is_for_traceback = last_module == "linecache" != module and kind != "user"
+        if is_for_traceback or (module, name) == ("shutil", "rmtree"):
+            return None  # source lines, and a folder that is being removed
+        last_module = module
         if kind == "import":
             is_import, is_users_import = is_import or site is None, site is not None
         elif kind == "user":

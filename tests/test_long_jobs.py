@@ -145,6 +145,7 @@ def test_embedding(job, server):
     job.write(
         "embedding.md",
         ("sentence-transformers/all-MiniLM-L6-v2", "model"),
+        ("batch_size=64", "batch_size=16"),  # so that a kill comes after the first tasks
         ("import functools", "import functools, sys\nfrom urllib.request import urlopen"),
         ("    gpus =", f"    urlopen(f'{url}?load{{cachepipe.worker_index()}}')\n    gpus ="),
         ("    inputs =", f"    urlopen('{url}?batch')\n    inputs ="),

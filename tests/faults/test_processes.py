@@ -125,7 +125,7 @@ import cachepipe
 print("started")
 offset = 100
 def slow(number):
-    time.sleep(0.05)
+    time.sleep(0.15)
     return number + offset, os.getpid()
 dataset = cachepipe.Pipe(range(16)).map(slow, parallel=True).cache("slow")
 cachepipe.warm(dataset, jobs=2)

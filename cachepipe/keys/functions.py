@@ -187,16 +187,25 @@ class Function:
 
         return state_of(self.fn, self.ignore)
 
+    def memos(self) -> dict[str, str]:
+        """A digest of each value under `ignore=` that could hold a file's content, as it is now."""
+        if not self.ignore:
+            return {}
+        from cachepipe.keys.replaced_values import memos_of
+
+        return memos_of(self.fn, self.ignore)
+
     def state_digest(self) -> object:
-        """Identify what the function captures as it is now."""
+        """Identify what the function captures as it is now, apart from `ignore=`."""
         if self.key is None:
             with suppress(CachepipeError):  # it has come to hold something like an open file
                 now = Fingerprint()
+                now.ignored = self.ignore
                 now.add_function(self.fn)
                 return now.hexdigest()
         from cachepipe.keys.replaced_values import state_of
 
-        return state_of(self.fn, ())
+        return state_of(self.fn, self.ignore)
 
     def covers_variable(self, name: str) -> bool:
         """Whether the key, the settings or `ignore=` account for this environment variable."""

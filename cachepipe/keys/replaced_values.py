@@ -3,8 +3,8 @@
 import itertools
 import re
 from collections import deque
-from collections.abc import Collection, Iterator
-from types import FunctionType
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from cachepipe.errors import CachepipeError
@@ -14,6 +14,7 @@ from cachepipe.keys.fields import is_among
 from cachepipe.keys.fingerprint import Fingerprint
 from cachepipe.keys.hasher import TooCostly
 from cachepipe.keys.labels import short_digest
+from cachepipe.keys.libraries import home_of, is_users_module
 from cachepipe.keys.rules.operands import Block
 from cachepipe.keys.trace import Trace
 from cachepipe.keys.values import CODE_TYPES
@@ -113,10 +114,29 @@ def trace_of(fn: object, ignored: Collection[str]) -> Trace:
 
 def state_of(fn: object, ignored: Collection[str]) -> dict[str, str]:
     """Return a digest of each value that `fn` captures, in bounded time."""
+    return _digests_of(captured_by(fn, ignored))
+
+
+def memos_of(fn: object, ignored: Collection[str]) -> dict[str, str]:
+    """Like `state_of`, for the ignored values in which `fn` could keep a file's content."""
+    owners = {name.partition(".")[0] for name in ignored}  # as `args` is of "args.memo"
+    return _digests_of(
+        (name, value)
+        for name, value in captured_by(fn, ())
+        if (is_among(name, ignored) or name in owners) and _may_be_memo(value)
+    )
+
+
+def _may_be_memo(value: object) -> bool:
+    """Counters, clocks, locks, clients and progress bars change, but hold no file."""
+    if isinstance(value, Mapping | Sequence | Set | SimpleNamespace) or value is None:
+        return True
+    return is_users_module(home_of(type(value)))
+
+
+def _digests_of(variables: Iterable[tuple[str, object]]) -> dict[str, str]:
     digests: dict[str, set[str]] = {}
-    for name, value in _by_attribute(trace_of(fn, ignored)):
-        if is_among(name, ignored):
-            continue
+    for name, value in variables:
         if not isinstance(value, CODE_TYPES) and (digest := _bounded(value, _SAMPLED_DEPTH)):
             digests.setdefault(name, set()).add(digest)
     return {name: short_digest(sorted(digests[name]), 16) for name in sorted(digests)}

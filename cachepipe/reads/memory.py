@@ -15,9 +15,16 @@ from cachepipe.reads.uses import Use
 _MOST_KEPT_BY_A_LINE = 64
 
 # Files that may outlive a build, by working folder and by what holds them: a function's digest,
-# the name of a `functools.cache` function, or the table of imported modules.
+# a name under `ignore=`, the name of a `functools.cache` function, or the imported modules.
 by_holder: dict[tuple[str, str], dict[str, str]] = {}
 lock = threading.RLock()  # held while a task's files are sorted into those that are held, and not
+
+
+def kept_by(holders: Iterable[str], folder: str) -> dict[str, str]:
+    kept: dict[str, str] = {}
+    for holder in holders:
+        kept |= by_holder.get((folder, holder), {})
+    return kept
 
 
 @dataclass
@@ -25,10 +32,12 @@ class SoFar:
     """The digests of the files that one build may have left in one process's memory."""
 
     held: dict[str, str] = field(default_factory=dict)  # by the user's code
+    # What the functions held when they were sent to this worker, from the sender's earlier builds.
+    inherited: dict[str, str] = field(default_factory=dict)
     through_library: dict[Site, dict[str, str]] = field(default_factory=dict)
     # What a library opened without being given its name, such as its own model.
     unnamed: dict[Site, dict[str, str]] = field(default_factory=dict)
-    # What the user's own code opened. It may keep that out of sight, as under `ignore=`.
+    # What the user's own code opened. It may keep that out of sight, as in a library's globals.
     by_own_line: dict[Site, dict[str, str]] = field(default_factory=dict)
     callers: dict[Site, set[int]] = field(default_factory=dict)  # up to two items for each line
     unowned: dict[str, str] = field(default_factory=dict)  # read for no one item
@@ -50,6 +59,7 @@ class SoFar:
     def take_in(self, earlier: "SoFar") -> None:
         for path, digest in earlier.held.items():
             self.held.setdefault(path, digest)
+        self.inherited = self.inherited | earlier.inherited
         self._take_sites(earlier)
 
     def _take_sites(self, other: "SoFar") -> None:

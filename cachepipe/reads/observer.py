@@ -51,6 +51,8 @@ class Watched(Protocol):
     def token(self) -> str: ...
     @property
     def twins(self) -> Twins: ...
+    @property
+    def unkeyed_holders(self) -> list[str]: ...
 
     def has_changed_state(self) -> bool: ...
 
@@ -422,10 +424,14 @@ class Observer:
             self._check_what_is_held()
 
     def _from_earlier_builds(self) -> dict[str, str]:
-        earlier: dict[str, str] = {}
-        for holder in (*(each.digest for each in self._watch.functions), *sorted(self._cached)):
-            earlier |= memory.by_holder.get((self._folder, holder), {})
-        return earlier
+        holders = [each.digest for each in self._watch.functions]
+        holders += (*self._watch.unkeyed_holders, *sorted(self._cached))
+        return self._so_far.inherited | memory.kept_by(holders, self._folder)
+
+    def _keep_for_later_builds(self, files: dict[str, str]) -> None:
+        """What a function loaded into any other variable enters its next key."""
+        for holder in self._watch.unkeyed_holders:
+            memory.by_holder.setdefault((self._folder, holder), {}).update(files)
 
     def finish(self) -> None:
         """Take over the files that this process may still hold in memory."""
@@ -436,6 +442,7 @@ class Observer:
         self._forget_scratch_files()
         with memory.lock:
             self._look_at_state()
+            self._keep_for_later_builds(so_far.unchecked)
             so_far.running.pop(id(self), None)
             in_memory = so_far.in_memory(reads.sites)
         earlier = self._from_earlier_builds()
@@ -466,20 +473,20 @@ class Observer:
         Hashing a large model after each task would be slow, so files may wait for a later check.
         """
         so_far, started = self._so_far, time.thread_time()
-        keyed = [function for function in self._watch.functions if function.key is not None]
+        functions = self._watch.functions
+        is_keyed = any(function.key is not None for function in functions)
         sources = self._sources_unchecked.copy()
         if not sources and (
-            not so_far.unchecked or (time.monotonic() < so_far.next_check and not keyed)
+            not so_far.unchecked or (time.monotonic() < so_far.next_check and not is_keyed)
         ):
             return
         files, so_far.unchecked, before = so_far.unchecked, {}, so_far.state
         if before is not None or self._watch.has_changed_state():
-            so_far.state = [function.state_digest() for function in self._watch.functions]
+            so_far.state = [(function.state_digest(), function.memos()) for function in functions]
         if so_far.state != before:
             so_far.held.update(files)
             so_far.sources |= sources
-            for function in keyed:  # what the others loaded enters their next key
-                memory.by_holder.setdefault((self._folder, function.digest), {}).update(files)
+            self._keep_for_later_builds(files)
         # One check may be slow for its imports, or for a garbage collection.
         seconds = time.thread_time() - started
         if min(seconds, so_far.check_seconds) > _SLOW_CHECK_SECONDS:

@@ -11,9 +11,9 @@ from types import FunctionType
 from cachepipe.keys import Function
 from cachepipe.reads import events, hooks
 from cachepipe.reads.calls import Twins
-from cachepipe.reads.digests import digest_of
+from cachepipe.reads.digests import digest_of, working_folder
 from cachepipe.reads.ignored import is_ignored
-from cachepipe.reads.memory import SoFar, so_far_in
+from cachepipe.reads.memory import SoFar, kept_by, so_far_in
 from cachepipe.reads.observer import Observer
 from cachepipe.reads.reachable import files_behind, reachable_from
 from cachepipe.reads.record import Reads
@@ -25,7 +25,7 @@ class Watch:
     """It is sent to workers with the functions."""
 
     functions: tuple[Function, ...]
-    states: tuple[dict[str, str], ...]  # of the keyed functions, at the start
+    states: tuple[object, ...]  # what each function held out of its key, at the start
     sources: dict[str, str]  # the text of their files, which a node of a cluster may not have
     handles: dict[str, str]  # the digests of the files that captured objects stand for
     started: int = field(default_factory=time.time_ns)
@@ -47,7 +47,7 @@ class Watch:
             sources = {file: source_of(fn) for file, fn in files.items()}
             wanted = (path for path in sorted(paths) if not is_ignored(os.path.abspath(path)))
             handles = {path: digest for path in wanted if (digest := digest_of(path))}
-        return cls(watched, tuple(function.state() for function in watched), sources, handles)
+        return cls(watched, tuple(map(_unkeyed_state, watched)), sources, handles)
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "twins"}
@@ -66,11 +66,24 @@ class Watch:
 
     def so_far(self) -> SoFar:
         """Return what a worker must know, since a function is sent with all that it has loaded."""
-        return so_far_in(self.token).copy()
+        so_far = so_far_in(self.token).copy()
+        so_far.inherited = kept_by(self.unkeyed_holders, working_folder())
+        return so_far
+
+    @property
+    def unkeyed_holders(self) -> list[str]:
+        """Name the places where the functions may keep what they read, and no key sees it."""
+        names = [name.rpartition(".")[2] for each in self.functions for name in each.ignore]
+        keyed = [each.digest for each in self.functions if each.key is not None]
+        return [*(f"ignored {name}" for name in names), *keyed]
 
     def has_changed_state(self) -> bool:
         pairs = zip(self.functions, self.states, strict=True)
-        return any(each.changed_variables() or each.state() != state for each, state in pairs)
+        return any(each.changed_variables() or _unkeyed_state(each) != then for each, then in pairs)
+
+
+def _unkeyed_state(function: Function) -> object:
+    return function.state(), function.memos()
 
 
 @contextmanager

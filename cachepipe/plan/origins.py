@@ -106,7 +106,10 @@ class Download(Origin):
         return (wanted.digest, "") if is_nameless else identity_of(wanted)
 
     def __str__(self) -> str:
-        sources = self.upstream.describe() if self.upstream else f"{len(self.resolved):,} sources"
+        if self.upstream:
+            sources = self.upstream.describe()
+        else:
+            sources = f"{len(self.resolved):,} source{'' if len(self.resolved) == 1 else 's'}"
         call = "download()" if self.keep else "download(keep=False)"
         return " | ".join(map(str, filter(None, [sources, call, self.extraction])))
 

@@ -267,3 +267,10 @@ def test_a_folder_in_a_zip(monkeypatch):
     Path("a.zip").write_bytes(zip_of({"d/test.jsonl": '{"file": "t"}', "d/train.jsonl": "{}"}))
     assert files_of("zip://d::a.zip", "test") == files_of("zip://::a.zip", "test") == ["t"]
     assert cached_of(load("zip://::a.zip", "test")).name == "a.zip/test"
+
+
+def test_a_bare_zip_is_told_how_to_be_read():
+    Path("a.zip").write_bytes(zip_of({"test.jsonl": '{"file": "t"}'}))
+    with pytest.raises(CachepipeError, match="is a zip") as raised:
+        load("./a.zip")
+    assert files_of(str(raised.value).split()[-1], "test") == ["t"]

@@ -148,3 +148,8 @@ def test_a_build_of_release_0_2_has_names_and_no_counts(tmp_path):
         info, parent = (release_0_2.stored(name).info for name in ("from-parquet", "parquet"))
     assert info["parents"] == [{"name": "parquet", "key": parent["key"]}]
     assert info["stages"] and {stage["rows_out"] for stage in info["stages"]} == {None}
+
+
+@pytest.mark.parametrize(("files", "said"), [(1, "1 source"), (2, "2 sources")])
+def test_the_first_stage_counts_its_sources(tmp_path, files, said):
+    assert numbers(tmp_path, files).info["stages"][0]["name"] == f"{said} | download()"

@@ -234,6 +234,8 @@ def _one_of(shown: str, by_format: dict[str, list[str]]) -> str:
 def _unknown_format(shown: str, paths: Sequence[str]) -> PlaceError:
     if not paths:
         return PlaceError(f"{shown} has no data files. Check the path.")
+    if len(paths) == 1 and shown.lower().endswith(".zip") and "::" not in shown:
+        return PlaceError(f"{shown} is a zip. To read the files in it, write zip://::{shown}")
     return PlaceError(
         f"{shown} has no file that is named for a format that `load` reads, only "
         f"{listed(paths, 3)}. If they hold one, say which with {argument('format', 'csv')}: one of "

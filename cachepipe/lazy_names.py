@@ -30,4 +30,15 @@ def _import_without_collecting(name: str) -> ModuleType:
         return importlib.import_module(name)
     finally:
         if was_enabled:
+            _skip_young_collection()
             gc.enable()
+
+
+def _skip_young_collection() -> None:
+    """Move all objects to the oldest generation, or the next allocation would have them scanned.
+
+    Unfreezing puts them there. So a program that has frozen objects of its own is left alone.
+    """
+    if not gc.get_freeze_count():
+        gc.freeze()
+        gc.unfreeze()

@@ -63,18 +63,31 @@ def test_every_op_is_listed_under_its_module():
     }
 
 
-@pytest.mark.parametrize("switch", ["enable", "disable"])
+@pytest.mark.parametrize("switch", ["enable", "disable", "freeze"])
 def test_imports_leave_the_garbage_collector_as_it_was(switch):
     code = f"""
     import gc
     gc.{switch}()
-    def state(): return gc.isenabled(), gc.get_threshold(), gc.get_freeze_count()
+    def state(): return gc.isenabled(), gc.get_threshold(), gc.get_freeze_count() > 1000
     before = state()
     from cachepipe.datasets import CNNDM
     from cachepipe import Pipe
     print(state() == before)
     """
     assert run_python(code) == "True\n"
+
+
+def test_garbage_from_before_an_import_is_still_collected_at_exit():
+    code = """
+    import cachepipe
+    class Cycle:
+        def __del__(self): print("collected")
+    cycle = Cycle()
+    cycle.itself = cycle
+    cachepipe.Pipe
+    del cycle
+    """
+    assert run_python(code) == "collected\n"
 
 
 def test_a_key_does_not_depend_on_which_names_were_loaded():

@@ -66,7 +66,7 @@ class Fingerprint(CodeWalk):
                 self._add_deferred()
             self._code, self._values, self._is_lenient = outer
 
-    def add_items(self, items: list[Any] | tuple[Any, ...]) -> None:
+    def add_items(self, items: list[Any]) -> None:
         try:
             super().add_items(items)
         except RecursionError:

@@ -13,7 +13,7 @@ import sys
 import types
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 from cachepipe.errors import CachepipeError
 from cachepipe.keys import bytecode
 from cachepipe.keys.hasher import BUFFERED_PIECES, LARGE, LONG, Stream
+from cachepipe.keys.plain_items import PlainItems, Tangled
 
 CODE_TYPES = (
     types.FunctionType,
@@ -39,6 +40,7 @@ CODE_TYPES = (
 )
 _STANDARD_STREAMS = ("stdout", "stderr", "__stdout__", "__stderr__")
 _PLAIN_TYPES = {str, bytes, int, float}
+_ROW_TYPES = {dict, list, tuple}
 _DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 
 
@@ -146,12 +148,23 @@ class ValueDigest(ABC):
                 stream.end_large(self._identity(value), value)
             del self._ancestors[id(value)]
 
-    def add_items(self, items: list[Any] | tuple[Any, ...]) -> None:
-        """Add each item, as `add` does, without walking again what many of them share."""
+    def add_items(self, items: list[Any]) -> None:
+        """Add a chunk of a pipe's items, without walking again what many of them share.
+
+        If any is a dict, a list or a tuple, the digest depends on where the chunks are cut.
+        """
+        if not _ROW_TYPES.isdisjoint(map(type, items)):
+            with suppress(Tangled):
+                digest, items = self._plain_items.digest(items)
+                self._put("items", digest)
         self._items_are_fixed = True
         for item in items:
             self.add(item)
         self._items_are_fixed = False
+
+    @functools.cached_property
+    def _plain_items(self) -> PlainItems:
+        return PlainItems()
 
     def _note_cycle(self) -> None:
         self._cycles += 1

@@ -182,6 +182,7 @@ def _says_it_is_empty(values: object) -> bool:
 
 
 def in_chunks(items: Iterable[Any]) -> Iterator[list[Any]]:
+    """The keys of pipes of rows depend on these cuts."""
     iterator, size = iter(items), 1
     while chunk := list(itertools.islice(iterator, size)):
         yield chunk

@@ -59,7 +59,7 @@ class Items(Origin):
         if isinstance(values, Unsteady):
             values = values.draw(fingerprint.add_items)
         else:
-            for items in [values] if isinstance(values, tuple) else in_chunks(values):
+            for items in in_chunks(values):
                 fingerprint.add_items(items)
         return replace(self, values=values, digest=fingerprint.hexdigest())
 

@@ -68,7 +68,7 @@ def test_a_shared_buffer_is_hashed_a_few_times(large):
 
 def test_items_that_share_a_table_walk_it_a_few_times():
     table = list(range(5000))
-    items = [(n, table) for n in range(100)]
+    items = [Node(n, table) for n in range(100)]
     together, apart = Fingerprint(), Fingerprint()
     assert visits(lambda: together.add_items(items)) < 100_000
     for item in items:

@@ -64,4 +64,4 @@ if not TYPE_CHECKING:
 
     __all__ = list(_HOMES)
 
-    lazy_names.provide(globals(), _HOMES | {"datasets": "datasets"})
+    lazy_names.provide(globals(), _HOMES | {"datasets": "datasets"}, deferred="limits threads")

@@ -1,6 +1,6 @@
 """What a new process imports, since that is most of the time to a first row or a small build."""
 
-import importlib
+import importlib.util
 import pkgutil
 
 import pytest
@@ -18,10 +18,14 @@ from cachepipe.datasets import CNNDM
 CNNDM(split="val", sample=True)[0]
 """
 NEVER_IN_A_HIT = """
-    click filelock fractions fsspec html.parser loky multiprocessing numpy.random pandas
-    pyarrow.compute pydantic ray requests torch urllib3
-    cachepipe.arrow.infer cachepipe.datasets.glue cachepipe.engine cachepipe.extraction
-    cachepipe.remote cachepipe.table.file_by_file cachepipe.workers
+    click concurrent.futures filelock fractions fsspec html.parser loky multiprocessing
+    numpy.random pandas pyarrow.compute pydantic ray requests torch urllib3
+"""
+OURS_NEVER_IN_A_HIT = """
+    arrow.encode arrow.infer datasets.glue engine extraction formats.text.columns plan.table_stages
+    reads.record remote sources.address sources.copies sources.fetch sources.freshness
+    sources.net.transport table.arrays table.file_by_file table.gather table.mapping
+    table.order.epoch threads workers
 """
 
 
@@ -38,7 +42,22 @@ def loaded_by(code):
 @pytest.mark.parametrize("code", [OWN_PIPE, CATALOG], ids=["own", "catalog"])
 def test_a_first_warm_row_imports_nothing_that_only_builds(code):
     assert "cachepipe.engine" in loaded_by(code)
-    assert loaded_by(code) & set(NEVER_IN_A_HIT.split()) == set()
+    ours = {f"cachepipe.{name}" for name in OURS_NEVER_IN_A_HIT.split()}
+    assert all(map(importlib.util.find_spec, ours))
+    assert loaded_by(code) & {*ours, *NEVER_IN_A_HIT.split()} == set()
+
+
+def test_a_deferred_module_is_imported_on_first_use_and_then_is_the_module():
+    code = """
+    import pickle, sys
+    from cachepipe import limits as deferred
+    print("cachepipe.limits" in sys.modules, deferred.DOWNLOADS_AT_ONCE)
+    module = sys.modules["cachepipe.limits"]
+    module.DOWNLOADS_AT_ONCE, deferred.added = 3, 4
+    print(deferred.DOWNLOADS_AT_ONCE, module.added, hasattr(deferred, "absent"))
+    print(pickle.loads(pickle.dumps(deferred)) is module)
+    """
+    assert run_python(code) == "False 8\n3 4 False\nTrue\n"
 
 
 def test_help_imports_no_command_and_no_arrow():

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from cachepipe.arrow import types
-from cachepipe.arrow.json_exchange import imported_type, retyped
+from cachepipe.arrow import json_exchange, types
 from cachepipe.errors import CachepipeError, did_you_mean
 
 _MOST_NAMES_OFFERED = 50
@@ -82,7 +81,7 @@ def declare(
             "schema= takes a pyarrow.Schema, or a mapping of column names to pyarrow types, "
             f"not a {type(schema).__name__}."
         )
-    whole = None if schema is None else retyped(schema, imported_type)
+    whole = None if schema is None else json_exchange.retyped(schema, json_exchange.imported_type)
     declared = Declared(_names(columns, whole), whole, some_types, _json_names(json))
     if declared.names is not None and (complaint := declared.lacking(declared.names)):
         raise ValueError(complaint)
@@ -113,7 +112,11 @@ def _some_types(given: Mapping[Any, Any]) -> pa.Schema | None:
                 'schema= maps column names to pyarrow types, as in {"label": pyarrow.int8()}, '
                 f"not {name!r} to {kind!r}."
             )
-    return pa.schema([(n, imported_type(given[n])) for n in sorted(given)]) if given else None
+    return (
+        pa.schema([(n, json_exchange.imported_type(given[n])) for n in sorted(given)])
+        if given
+        else None
+    )
 
 
 def _json_names(json: Any) -> tuple[str, ...]:

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cachepipe.arrow import types
-from cachepipe.arrow.cast import cast, storable_type
+from cachepipe.arrow import cast, types
 
 # A dictionary up to this size keeps its unused words, as they may be a column's categories.
 _SMALL_DICTIONARY = 1024
@@ -35,7 +34,7 @@ def size_of(batch: pa.RecordBatch) -> int:
 
 def plain(array: pa.Array) -> pa.Array:
     """Return the same values with no dictionary and no view."""
-    return cast(array, storable_type(array.type)) if is_encoded(array.type) else array
+    return cast.cast(array, cast.storable_type(array.type)) if is_encoded(array.type) else array
 
 
 def take(values: Any, rows: Any) -> Any:
@@ -49,7 +48,7 @@ def take(values: Any, rows: Any) -> Any:
         return types.safe_to_take(values).take(rows)
     if 32 * len(rows) < len(values):  # converting them all would cost more
         return concat([values[:0], *(values.slice(row, 1) for row in pa.array(rows).to_pylist())])
-    return cast(take(plain(values), rows), values.type)
+    return cast.cast(take(plain(values), rows), values.type)
 
 
 def concat(arrays: Sequence[pa.Array]) -> pa.Array:
@@ -78,7 +77,7 @@ def compact(array: pa.Array) -> pa.Array:
         return array
     if pa.types.is_dictionary(kind) and len(array.dictionary) <= max(len(array), _SMALL_DICTIONARY):
         return array
-    return cast(plain(array), kind)
+    return cast.cast(plain(array), kind)
 
 
 def compact_batch(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -12,8 +12,8 @@ from cachepipe.errors import did_you_mean
 from cachepipe.keys import versioned
 from cachepipe.pipe import Dataset, Pipe
 from cachepipe.pipe.dataset import cached_of
-from cachepipe.sources import Fetcher, Source, Wanted
-from cachepipe.sources.local.files import left_by_hand
+from cachepipe.sources import Source, Wanted, known
+from cachepipe.sources.local import files as local_files
 from cachepipe.sources.location import as_final
 from cachepipe.store import Store
 
@@ -58,10 +58,10 @@ class Request:
     def _unpinned(self, file: File) -> Source:
         """Prefer a copy that torchtext finished, unless cachepipe has downloaded the file."""
         online, store, name = _pinned(file), Store(self._root), self._facts.name
-        for spot in left_by_hand(store.root, name, file.name):
+        for spot in local_files.left_by_hand(store.root, name, file.name):
             # torchdata wrote in place, and kept a promise beside a file until it was whole.
             if os.path.isfile(spot) and not os.path.exists(f"{spot}.promise"):
-                is_known = Fetcher(store).known_digest(Wanted(online, name, None))
+                is_known = known.digest_of(store, Wanted(online, name, None))
                 return online if is_known else Source(spot)
         return online
 
@@ -83,12 +83,12 @@ class Request:
         return extracted.filter(partial(_is_named, name))
 
     def cache(self, rows: Pipe) -> Dataset:
-        known = _names(self.files)
+        names = _names(self.files)
         for name in self._sources:
-            if name not in known:
+            if name not in names:
                 raise ValueError(
                     f"sources names {name!r}, which is no file of {self._facts.name}. "
-                    f"{did_you_mean(str(name), known)}"
+                    f"{did_you_mean(str(name), names)}"
                 )
         folder = self._facts.name + ("-sample" if self._sample else "")
         name = f"{folder}/{'-'.join((self.split, *self.variant))}"

@@ -38,7 +38,7 @@ class Batches:
         self._rows_given = 0
         if view.known_names is None:
             self._take_sample()
-        empty = [part.arrow(range(0))[0] for part in view.parts if not part.steps]
+        empty = [part.stored_batch(range(0)) for part in view.parts if not part.steps]
         if at_least is not None:
             empty.insert(0, empty_batch(at_least))
         known = [*empty, *self._first]

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from cachepipe.extraction.members import StreamedMember, _no_path
+from cachepipe.once import Once
 from cachepipe.store.staging import writing_to
 from cachepipe.store.temporary import Lease
-from cachepipe.threads import Once
 
 _LARGEST_IN_MEMORY = 2**22
 _COPY_BYTES = 2**18

@@ -13,8 +13,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from cachepipe.arrow import files
 from cachepipe.arrow.declared import Declared
-from cachepipe.arrow.files import removed
 from cachepipe.errors import CachepipeError
 from cachepipe.log import Stopwatch
 from cachepipe.pipe.use import Use, allowance, captured, for_building, for_opening
@@ -238,7 +238,7 @@ def _view_of(store: Store, entry: Entry, *, is_checked: bool = False) -> View:
         else:
             table = CheckedFiles.of(entry, reopen)
     except (OSError, pa.ArrowException) as error:
-        raise removed(entry.folder, error) from error
+        raise files.removed(entry.folder, error) from error
     if is_checked:
         table.trust()
     return View.of(table)

@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from cachepipe.arrow.cast import describe
+from cachepipe.arrow import cast
 from cachepipe.arrow.declared import declare
 from cachepipe.pipe.cached_dataset import CachedDataset, checked_target
 from cachepipe.pipe.dataset_base import marks_of
@@ -19,7 +19,7 @@ from cachepipe.pipe.dataset_views import ViewMethods
 from cachepipe.plan.nodes import Chain
 from cachepipe.plan.origins import DatasetRows, describe_step
 from cachepipe.plan.policy import NotCached, Policy
-from cachepipe.table.tables import table_of_arrays
+from cachepipe.table import arrays
 from cachepipe.table.view import View
 
 
@@ -49,7 +49,7 @@ class Dataset(ViewMethods, ReadMethods):
             >>> Dataset.from_arrays(text=["rain", "sun"], label=[0, 1])[1]
             ('sun', 1)
         """
-        return cls(View.of(table_of_arrays(columns)))
+        return cls(View.of(arrays.table_of_arrays(columns)))
 
     @classmethod
     def from_cache(
@@ -127,7 +127,7 @@ class Dataset(ViewMethods, ReadMethods):
         elif cached and not self._steps:
             names, schema = cached.columns, cached.target.declared.schema
         if schema is not None:
-            names = [f"{field.name}: {describe(field.type)}" for field in schema]
+            names = [f"{field.name}: {cast.describe(field.type)}" for field in schema]
         size = "not opened yet" if view is None else f"{len(view):,} row{'s' * (len(view) != 1)}"
         stages = [cached.chain.describe(), "cache"] if cached and cached.chain else []
         if view is not None and (table := view.streamed):

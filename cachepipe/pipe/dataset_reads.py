@@ -1,5 +1,7 @@
 """The methods of `Dataset` that read many rows: batches, whole columns and exports."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterable
 from dataclasses import replace
@@ -9,10 +11,10 @@ import pyarrow as pa
 
 from cachepipe.arrow.types import Array
 from cachepipe.pipe.dataset_base import DatasetBase
+from cachepipe.table import selection
 from cachepipe.table.batch import Batch
 from cachepipe.table.index import Indices, checked
-from cachepipe.table.order.epoch import DRAWN, Batches, EpochOrder, Remainder
-from cachepipe.table.selection import column_name
+from cachepipe.table.order import epoch as epochs
 
 _IN_BATCHES = "Read it with iter_batches, or some of its rows with take(indices)."
 
@@ -46,12 +48,12 @@ class ReadMethods(DatasetBase):
         epoch: int = 0,
         rank: int = 0,
         world_size: int = 1,
-        remainder: Remainder | None = None,
+        remainder: epochs.Remainder | None = None,
         bucket_by: str | None = None,
         max_total: float | None = None,
         weights: str | Iterable[float] | None = None,
         balance: str | None = None,
-    ) -> Batches[Batch]:
+    ) -> epochs.Batches[Batch]:
         """Return one rank's batches of one epoch, with `state_dict` and `load_state_dict`.
 
         Args:
@@ -96,7 +98,7 @@ class ReadMethods(DatasetBase):
         """
         from cachepipe.table.column_reads import counts
 
-        return counts(self._view, column_name("counts", column))
+        return counts(self._view, selection.column_name("counts", column))
 
     def label_names(self, column: str) -> list[Any]:
         """Return the names of a column's labels, in the order of their numbers.
@@ -115,7 +117,7 @@ class ReadMethods(DatasetBase):
         """
         from cachepipe.table.labels import label_names
 
-        return label_names(self._view, column_name("column", column))
+        return label_names(self._view, selection.column_name("column", column))
 
     def to_numpy(self, column: str, copy: bool | None = None) -> Array:
         """Return a whole column as a NumPy array. One that is shared with a cache is read-only.
@@ -221,12 +223,12 @@ def epoch_order(
     size: int,
     shuffle: bool,
     seed: int,
-    remainder: Remainder | None,
+    remainder: epochs.Remainder | None,
     bucket_by: str | None,
     max_total: float | None,
     weights: str | Iterable[float] | None,
     balance: str | None,
-) -> EpochOrder:
+) -> epochs.EpochOrder:
     """Return the order of the dataset's epochs, as one rank alone would have it."""
     from cachepipe.table.order.buckets import Buckets
     from cachepipe.table.order.choice import bucketed, chosen_weights
@@ -234,7 +236,7 @@ def epoch_order(
     view = dataset._view
     drawn = chosen_weights(view, weights, balance)
     facts = (len(view), size, shuffle or drawn is not None, seed, 0, 1, remainder)
-    order = EpochOrder(*facts, is_drawn=DRAWN in view.marks, weights=drawn)
+    order = epochs.EpochOrder(*facts, is_drawn=epochs.DRAWN in view.marks, weights=drawn)
     if bucket_by is None:
         if max_total is not None:
             raise ValueError("max_total needs bucket_by, to say which column has the lengths.")
@@ -249,5 +251,7 @@ def epoch_order(
     # The lengths are kept for later epochs, as after `map` they cost a pass over the rows.
     buckets = dataset._buckets
     if buckets is None or buckets.column != bucket_by:
-        buckets = dataset._buckets = Buckets(dataset._view, column_name("bucket_by", bucket_by))
+        buckets = dataset._buckets = Buckets(
+            dataset._view, selection.column_name("bucket_by", bucket_by)
+        )
     return bucketed(order, buckets, max_total)

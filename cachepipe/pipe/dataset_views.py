@@ -9,10 +9,10 @@ from cachepipe.errors import whole_number
 from cachepipe.keys import Function, generators
 from cachepipe.keys.functions import Names
 from cachepipe.pipe.dataset_base import DatasetBase, stated_columns
+from cachepipe.table import selection
 from cachepipe.table.index import Indices, checked
-from cachepipe.table.order.epoch import DRAWN, own_permutation
+from cachepipe.table.order import epoch
 from cachepipe.table.parts import Step
-from cachepipe.table.selection import checked_renaming, column_name, column_names
 from cachepipe.table.view import View
 from cachepipe.tracebacks import note_call, refuse_awaitable
 
@@ -45,7 +45,7 @@ class ViewMethods(DatasetBase):
             >>> list(ds.select_columns("label", "text"))
             [(1, 'a')]
         """
-        return self._edited(Step.selecting(column_names("select_columns", names)))
+        return self._edited(Step.selecting(selection.column_names("select_columns", names)))
 
     def drop_columns(self, *names: str) -> Self:
         """Return a view without some columns, which are not read. Like `map`, it opens nothing.
@@ -58,7 +58,9 @@ class ViewMethods(DatasetBase):
             >>> list(ds.drop_columns("label"))
             [('a', 2020)]
         """
-        dropped = tuple((name, None) for name in sorted(column_names("drop_columns", names, 0)))
+        dropped = tuple(
+            (name, None) for name in sorted(selection.column_names("drop_columns", names, 0))
+        )
         return self._edited(Step.renaming(dropped)) if dropped else self
 
     def rename_columns(self, mapping: Mapping[str, str]) -> Self:
@@ -71,7 +73,7 @@ class ViewMethods(DatasetBase):
             >>> Dataset.from_arrays(body=["a"], label=[1]).rename_columns({"body": "text"}).columns
             ('text', 'label')
         """
-        renaming = checked_renaming(mapping)
+        renaming = selection.checked_renaming(mapping)
         return self._edited(Step.renaming(renaming)) if renaming else self
 
     def _edited(self, step: Step) -> Self:
@@ -113,7 +115,9 @@ class ViewMethods(DatasetBase):
         for name, values in {**(other if isinstance(other, Mapping) else {}), **arrays}.items():
             if isinstance(values, DatasetBase):
                 root, values = root or values._root, values._view
-            view = with_columns(view, as_column(column_name("with_columns", name), values))
+            view = with_columns(
+                view, as_column(selection.column_name("with_columns", name), values)
+            )
         return type(self)(view, root=root)
 
     def sort(self, by: str | Sequence[str], *, reverse: bool = False) -> Self:
@@ -153,7 +157,7 @@ class ViewMethods(DatasetBase):
         from cachepipe.table.labels import encoded
 
         return type(self)(
-            encoded(self._view, column_name("column", column), names), root=self._root
+            encoded(self._view, selection.column_name("column", column), names), root=self._root
         )
 
     def split(
@@ -201,8 +205,8 @@ class ViewMethods(DatasetBase):
             True
         """
         self._view.refuse_if_streamed("shuffle()", "Give shuffle=True to iter_batches or loader.")
-        order = own_permutation("shuffle", len(self), whole_number("seed", seed))
-        return type(self)(self._view.select(order).marked(DRAWN), root=self._root)
+        order = epoch.own_permutation("shuffle", len(self), whole_number("seed", seed))
+        return type(self)(self._view.select(order).marked(epoch.DRAWN), root=self._root)
 
     def filter(self, fn: Callable[[Any], object]) -> Self:
         """Return a view of the rows for which `fn` is true.

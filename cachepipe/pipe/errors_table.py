@@ -9,8 +9,9 @@ from cachepipe.pipe.info import unfetched_build
 from cachepipe.plan.tolerance import ERRORS_FILE, ERRORS_SCHEMA
 from cachepipe.remote import team_cache
 from cachepipe.store import DamagedEntry, Entry, Store
+from cachepipe.table.arrays import table_of_arrays
 from cachepipe.table.checked import CheckedTable
-from cachepipe.table.tables import Table, table_of_arrays
+from cachepipe.table.tables import Table
 from cachepipe.table.view import View
 
 

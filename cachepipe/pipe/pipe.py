@@ -1,5 +1,7 @@
 """The public `Pipe`. Each method checks its arguments and returns a pipe with one more stage."""
 
+from __future__ import annotations
+
 import itertools
 import numbers
 import os
@@ -27,12 +29,11 @@ from cachepipe.pipe.cached_dataset import CachedDataset, absolute_root, checked_
 from cachepipe.pipe.dataset import Dataset, chain_from
 from cachepipe.pipe.manifest import Manifest, PipeOfLines
 from cachepipe.pipe.use import Use, captured, for_iterating, for_peeking
+from cachepipe.plan import manifests, readers, table_stages
 from cachepipe.plan.bind import bind
 from cachepipe.plan.input_items import origin_of
-from cachepipe.plan.manifests import FilterByLines, FilterByManifest
 from cachepipe.plan.nodes import Chain, Origin, Stage
 from cachepipe.plan.origins import Concat, Download, Items, Zip
-from cachepipe.plan.readers import Columns, reader
 from cachepipe.plan.stages import (
     BatchedMap,
     Extract,
@@ -42,7 +43,6 @@ from cachepipe.plan.stages import (
     Map,
     call_of,
 )
-from cachepipe.plan.table_stages import Group, IfMissing, Join, MapBatches, Pack, Unique
 from cachepipe.sources import Source, Wanted, urls
 from cachepipe.sources.source import as_source
 from cachepipe.store import Store
@@ -109,7 +109,7 @@ class Pipe(PipeOfLines):
             with closing(items):
                 return list(map(lasting, itertools.islice(items, count)))
 
-    def download(self, *, keep: bool = True) -> "Pipe":
+    def download(self, *, keep: bool = True) -> Pipe:
         """Give each source as a verified file: `name`, `size`, `path`, `open()`, `read()`.
 
         Args:
@@ -135,7 +135,7 @@ class Pipe(PipeOfLines):
         filepath_fn: Callable[[str], str | os.PathLike[str] | None] | None = None,
         *,
         layout: Layout = "packed",
-    ) -> "Pipe":
+    ) -> Pipe:
         """Give each archive's files as members, in the archive's order.
 
         A member has `name`, `size`, `open()` and `read()`. A local folder gives its files, sorted
@@ -161,7 +161,7 @@ class Pipe(PipeOfLines):
             raise ValueError(f"No layout {layout!r}. {did_you_mean(str(layout), get_args(Layout))}")
         return self._then(Extract(None if filepath_fn is None else Function(filepath_fn), layout))
 
-    def filter_by_manifest(self, manifest: Manifest) -> "Pipe":
+    def filter_by_manifest(self, manifest: Manifest) -> Pipe:
         """Give the members that the manifest lists, in archive order. The others are not read.
 
         Args:
@@ -182,14 +182,14 @@ class Pipe(PipeOfLines):
         source, missing = manifest.source, manifest.missing
         name_fn = None if manifest.name_fn is None else Function(manifest.name_fn)
         if isinstance(source, Pipe):
-            return self._then(FilterByLines(name_fn, missing, source._chain))
+            return self._then(manifests.FilterByLines(name_fn, missing, source._chain))
         assert isinstance(source, Source)
         wanted = Wanted(source, self._name, source.digest)
-        return self._then(FilterByManifest(name_fn, missing, wanted, manifest.encoding))
+        return self._then(manifests.FilterByManifest(name_fn, missing, wanted, manifest.encoding))
 
     def read_lines(
         self, *, encoding: str = "utf-8", skip: int = 0, with_name: bool = False
-    ) -> "Pipe":
+    ) -> Pipe:
         """Give each file's lines, without their line ends.
 
         Args:
@@ -203,18 +203,20 @@ class Pipe(PipeOfLines):
             >>> list(Pipe(["words.txt"]).download().read_lines())
             ['rain', 'sun']
         """
-        return self._then(reader("read_lines", {"encoding": encoding, "skip": skip}, with_name))
+        return self._then(
+            readers.reader("read_lines", {"encoding": encoding, "skip": skip}, with_name)
+        )
 
     def read_csv(
         self,
         *,
         header: bool = False,
-        columns: Columns | None = None,
+        columns: readers.Columns | None = None,
         encoding: str = "utf-8",
         skip: int = 0,
         with_name: bool = False,
         **dialect: Any,
-    ) -> "Pipe":
+    ) -> Pipe:
         """Give each row of CSV or TSV files as a list of strings, or as a dict.
 
         Args:
@@ -237,11 +239,9 @@ class Pipe(PipeOfLines):
             [{'score': 4}]
         """
         options = {"header": header, "encoding": encoding, "skip": skip, **dialect}
-        return self._then(reader("read_csv", options, with_name, columns))
+        return self._then(readers.reader("read_csv", options, with_name, columns))
 
-    def read_json(
-        self, *, encoding: str = "utf-8", skip: int = 0, with_name: bool = False
-    ) -> "Pipe":
+    def read_json(self, *, encoding: str = "utf-8", skip: int = 0, with_name: bool = False) -> Pipe:
         """Give the one JSON value in each file, which is held in memory whole.
 
         Args:
@@ -255,16 +255,18 @@ class Pipe(PipeOfLines):
             >>> list(Pipe(["a.json"]).download().read_json())
             [{'ids': [1, 2]}]
         """
-        return self._then(reader("read_json", {"encoding": encoding, "skip": skip}, with_name))
+        return self._then(
+            readers.reader("read_json", {"encoding": encoding, "skip": skip}, with_name)
+        )
 
     def read_jsonl(
         self,
         *,
-        columns: Columns | None = None,
+        columns: readers.Columns | None = None,
         encoding: str = "utf-8",
         skip: int = 0,
         with_name: bool = False,
-    ) -> "Pipe":
+    ) -> Pipe:
         """Give the JSON value on each line that is not blank.
 
         Args:
@@ -281,11 +283,11 @@ class Pipe(PipeOfLines):
             [{'text': 'rain'}]
         """
         options = {"encoding": encoding, "skip": skip}
-        return self._then(reader("read_jsonl", options, with_name, columns))
+        return self._then(readers.reader("read_jsonl", options, with_name, columns))
 
     def read_parquet(
         self, *, columns: Sequence[str] | None = None, with_name: bool = False
-    ) -> "Pipe":
+    ) -> Pipe:
         """Give each Parquet file's rows as dicts. The file's types reach `cache` unchanged.
 
         Args:
@@ -298,7 +300,7 @@ class Pipe(PipeOfLines):
             >>> list(Pipe(["a.parquet"]).download().read_parquet(columns=["text"]))
             [{'text': 'rain'}]
         """
-        return self._then(reader("read_parquet", {}, with_name, columns))
+        return self._then(readers.reader("read_parquet", {}, with_name, columns))
 
     def map(
         self,
@@ -309,7 +311,7 @@ class Pipe(PipeOfLines):
         ignore: Names = (),
         parallel: bool | int = False,
         concurrency: int | None = None,
-    ) -> "Pipe":
+    ) -> Pipe:
         """Give `fn(item)` for each item.
 
         With a `cache` after it, `fn` runs once, during the build. `Dataset.map` runs each time a
@@ -354,7 +356,7 @@ class Pipe(PipeOfLines):
         ignore: Names = (),
         parallel: bool | int = False,
         concurrency: int | None = None,
-    ) -> "Pipe":
+    ) -> Pipe:
         """Call a function on the columns of each batch, and give the rows that it returns as dicts.
 
         A dataset's rows have its column names, and members have `name` and `data`.
@@ -376,7 +378,7 @@ class Pipe(PipeOfLines):
         """
         size = whole_number("batch_size", batch_size, 1)
         call = call_of(fn, key, ignore, parallel, concurrency)
-        return self._then(MapBatches(**call, size=size, arrow=bool(arrow)))
+        return self._then(table_stages.MapBatches(**call, size=size, arrow=bool(arrow)))
 
     def flat_map(
         self,
@@ -386,7 +388,7 @@ class Pipe(PipeOfLines):
         ignore: Names = (),
         parallel: bool | int = False,
         concurrency: int | None = None,
-    ) -> "Pipe":
+    ) -> Pipe:
         """Give all the items that `fn` makes of each item.
 
         Args:
@@ -412,7 +414,7 @@ class Pipe(PipeOfLines):
         ignore: Names = (),
         parallel: bool | int = False,
         concurrency: int | None = None,
-    ) -> "Pipe":
+    ) -> Pipe:
         """Give the items for which `fn` is true. It is lazy, unlike `Dataset.filter`.
 
         Args:
@@ -435,7 +437,7 @@ class Pipe(PipeOfLines):
         into: str = "data",
         base: str | os.PathLike[str] | Source | None = None,
         concurrency: int = 64,
-    ) -> "Pipe":
+    ) -> Pipe:
         """Add to each row the bytes at the URL or the path in one of its columns.
 
         Nothing is stored apart from the rows. Local files are watched as inputs, and URLs are not
@@ -466,9 +468,7 @@ class Pipe(PipeOfLines):
         at_once = whole_number("concurrency", concurrency, 1)
         return self._then(Fetch.of(column, into, folder, at_once))
 
-    def unique(
-        self, by: Selector | None = None, *, key: object = None, ignore: Names = ()
-    ) -> "Pipe":
+    def unique(self, by: Selector | None = None, *, key: object = None, ignore: Names = ()) -> Pipe:
         """Give the first item of each value.
 
         Values are compared by a 128-bit digest: a dict's order does not matter, 1 equals 1.0, and
@@ -483,7 +483,9 @@ class Pipe(PipeOfLines):
             >>> list(Pipe(["Rain", "sun", "rain"]).unique(str.lower))
             ['Rain', 'sun']
         """
-        return self._then(Unique(None if by is None else _selector("by", by, key, ignore)))
+        return self._then(
+            table_stages.Unique(None if by is None else _selector("by", by, key, ignore))
+        )
 
     def tokenize(
         self,
@@ -493,7 +495,7 @@ class Pipe(PipeOfLines):
         into: str = "input_ids",
         add_special_tokens: bool = True,
         max_length: int | None = None,
-    ) -> "Pipe":
+    ) -> Pipe:
         """Replace a column of text by its token ids, on all cores. The rows are dicts.
 
         The ids are stored in the narrowest type that the vocabulary allows. Rows hold ints, and
@@ -526,7 +528,7 @@ class Pipe(PipeOfLines):
         cut: bool = True,
         separator: float | None = None,
         drop_last: bool = True,
-    ) -> "Pipe":
+    ) -> Pipe:
         """Join the numbers of all rows into rows of one length, or of at most that length.
 
         Args:
@@ -562,9 +564,9 @@ class Pipe(PipeOfLines):
             separator = int(separator) if is_whole else float(separator)
         length = whole_number("length", length, 1)
         columns: Any = names if len(names) > 1 else names[0]
-        return self._then(Pack(columns, length, separator, bool(drop_last), bool(cut)))
+        return self._then(table_stages.Pack(columns, length, separator, bool(drop_last), bool(cut)))
 
-    def group(self, by: Callable[[str], tuple[Any, str] | None] | None = None) -> "Pipe":
+    def group(self, by: Callable[[str], tuple[Any, str] | None] | None = None) -> Pipe:
         """Gather members into groups: one dict of bytes each, with its key under "__key__".
 
         A group is what WebDataset calls a sample. Groups come in the order of their first members,
@@ -582,7 +584,7 @@ class Pipe(PipeOfLines):
             >>> list(Pipe(["pets/"]).download().extract().group())
             [{'__key__': '0', 'cls': b'0.cls', 'txt': b'0.txt'}]
         """
-        return self._then(Group(None if by is None else Function(by)))
+        return self._then(table_stages.Group(None if by is None else Function(by)))
 
     def join(
         self,
@@ -591,10 +593,10 @@ class Pipe(PipeOfLines):
         other_on: Selector | None = None,
         *,
         many: bool = False,
-        missing: IfMissing = "error",
+        missing: table_stages.IfMissing = "error",
         key: object = None,
         ignore: Names = (),
-    ) -> "Pipe":
+    ) -> Pipe:
         """Give `(item, match)` for each item, in this pipe's order.
 
         `other` is gone through first. Its members and a dataset's rows stay on disk until they are
@@ -616,14 +618,14 @@ class Pipe(PipeOfLines):
             >>> [match["label"] for _, match in Pipe([{"id": 1}, {"id": 2}]).join(labels, "id")]
             ['cat', 'dog']
         """
-        if missing not in get_args(IfMissing):
+        if missing not in get_args(table_stages.IfMissing):
             raise ValueError(f'missing={missing!r} is not one of "error", "skip" and "keep".')
         theirs = None if other_on is None else _selector("other_on", other_on, key, ignore)
         inputs = (self._chain, _chain_of(other))
         ours = _selector("on", on, key, ignore)
-        return self._starting(Join(ours, theirs, bool(many), missing, inputs=inputs))
+        return self._starting(table_stages.Join(ours, theirs, bool(many), missing, inputs=inputs))
 
-    def zip(self, other: Iterable[Any]) -> "Pipe":
+    def zip(self, other: Iterable[Any]) -> Pipe:
         """Give pairs of this pipe's items and the other's. Unequal lengths are an error.
 
         Args:
@@ -635,7 +637,7 @@ class Pipe(PipeOfLines):
         """
         return self._starting(Zip(inputs=(self._chain, _chain_of(other))))
 
-    def concat(self, other: Iterable[Any]) -> "Pipe":
+    def concat(self, other: Iterable[Any]) -> Pipe:
         """Give this pipe's items, and then the other's.
 
         Args:
@@ -681,13 +683,13 @@ class Pipe(PipeOfLines):
         target = checked_target(name, declare(columns, schema, json), max_errors)
         return Dataset(CachedDataset(target, self._chain, root))
 
-    def _then(self, stage: Stage) -> "Pipe":
+    def _then(self, stage: Stage) -> Pipe:
         return self._with(self._chain.then(stage))
 
-    def _starting(self, origin: Origin) -> "Pipe":
+    def _starting(self, origin: Origin) -> Pipe:
         return self._with(Chain(origin, root=self._chain.root))
 
-    def _with(self, chain: Chain) -> "Pipe":
+    def _with(self, chain: Chain) -> Pipe:
         pipe = Pipe((), name=self._name)
         pipe._chain = chain
         return pipe

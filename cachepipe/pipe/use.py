@@ -6,13 +6,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Self, TypeVar
 
+from cachepipe import threads
 from cachepipe.errors import ProgramStopped
 from cachepipe.plan.bind import Answers, Binder, check_sources, current_binder
 from cachepipe.plan.policy import Allowance, Keep, NotCached, Policy, is_only_looking
 from cachepipe.reads import hooks
-from cachepipe.store import Store
-from cachepipe.store.io_errors import explained
-from cachepipe.threads import Cancelled
+from cachepipe.store import Store, io_errors
 
 if TYPE_CHECKING:
     from cachepipe.engine.run.session import Session
@@ -40,7 +39,7 @@ class Use:
 
         with self._lock:
             if self._is_closed:
-                raise Cancelled
+                raise threads.Cancelled
             self._session = self._session or Session.start(self.policy, self.answers, self.warming)
             return self._session
 
@@ -72,7 +71,7 @@ class Use:
             session.close()
         if self.stops_program and isinstance(error, NotCached):
             raise ProgramStopped(error.dataset) from None
-        if error and (failure := explained(error)) is not error:
+        if error and (failure := io_errors.explained(error)) is not error:
             raise failure from error
 
 

@@ -10,21 +10,23 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from cachepipe.arrow.declared import Declared
 from cachepipe.errors import CachepipeError
 from cachepipe.frozen import frozen, frozen_value
+from cachepipe.once import Once
 from cachepipe.plan.cached_paths import has_lost_paths
 from cachepipe.plan.nodes import Chain, Node, Origin, fold, with_inputs
 from cachepipe.plan.policy import NotCached, Policy, holding_users_code_to
 from cachepipe.plan.variants import Variants
-from cachepipe.sources import Fetcher, File, Listing, Source, Wanted, digests, failed, lfs, urls
-from cachepipe.sources.failed import FAILED
+from cachepipe.sources import Listing, Source, Wanted, copies, digests, failed, known, lfs, urls
 from cachepipe.sources.location import address_of
 from cachepipe.store import Entry, EntryId, Store
 from cachepipe.table.view import View
-from cachepipe.threads import Once
+
+if TYPE_CHECKING:
+    from cachepipe.sources import File
 
 N = TypeVar("N", bound=Node)
 
@@ -168,7 +170,7 @@ class Unchecked(NamedTuple):
         if isinstance(self.subject, Listing):
             self.subject.check(self.store)
         else:
-            Fetcher(self.store, may_write=policy.may_write).copies.check(self.subject)
+            copies.Copies(self.store, policy.may_write).check(self.subject)
 
 
 class UnknownItems(NamedTuple):
@@ -244,16 +246,16 @@ class Binder:
         self, sources: list[Wanted], download: Origin | None = None, total: int = 0
     ) -> list[Wanted]:
         """Return the sources, each with its digest, or else `FAILED` or `NOT_FETCHED`."""
-        if self.policy.may_check and (unchecked := Fetcher(self.store).copies.unchecked(sources)):
+        if self.policy.may_check and (unchecked := known.unchecked(self.store, sources)):
             self.unknown.append(Unchecked(self.store, unchecked))
             return [w if w.digest else w._replace(digest=NOT_FETCHED) for w in sources]
-        known = [w if w.digest else w._replace(digest=self.digest(w)) for w in sources]
+        found = [w if w.digest else w._replace(digest=self.digest(w)) for w in sources]
         if download and download.skips:
-            known = [w._replace(digest=FAILED) if self._has_failed(w) else w for w in known]
-        if not (unknown := [wanted for wanted in known if not wanted.digest]):
-            return known
+            found = [w._replace(digest=failed.FAILED) if self._has_failed(w) else w for w in found]
+        if not (unknown := [wanted for wanted in found if not wanted.digest]):
+            return found
         self.unknown.append(UnknownDigests(self.store, unknown, download, total=total))
-        return [w if w.digest else w._replace(digest=NOT_FETCHED) for w in known]
+        return [w if w.digest else w._replace(digest=NOT_FETCHED) for w in found]
 
     def _has_failed(self, wanted: Wanted) -> bool:
         if wanted.digest:
@@ -271,7 +273,7 @@ class Binder:
         if policy.by_address and not is_local:
             return address_of(wanted.source)
         self.used += filter(None, [wanted.reference])
-        digest = None if policy.refresh else Fetcher(self.store).known_digest(wanted)
+        digest = None if policy.refresh else known.digest_of(self.store, wanted)
         if digest is None:
             digest = self.answers.digests.get((self.store.root, wanted))
         if digest is None and is_local and not policy.may_fetch:

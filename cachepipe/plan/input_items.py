@@ -9,13 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cachepipe.arrow import features, labels
-from cachepipe.arrow.json_exchange import holds_arrow_json
+from cachepipe.arrow import features, json_exchange, labels
 from cachepipe.arrow.series import unwrapped
-from cachepipe.plan.item_replay import Replay, Unsteady
+from cachepipe.plan import item_replay, table_rows
 from cachepipe.plan.nodes import Origin
 from cachepipe.plan.origins import Items
-from cachepipe.plan.table_rows import ColumnValues, TableRows, is_data_frame
 from cachepipe.sources import Listing
 from cachepipe.sources.source import LocalSources
 
@@ -64,7 +62,11 @@ def _is_stream(value: Any) -> bool:
         return False
     if isinstance(value, pa.Table | pa.RecordBatch):
         has_features = any(map(labels.has_names, schema := value.schema)) or features.stated(schema)
-        return not len(value) or bool(has_features) or any(map(holds_arrow_json, schema.types))
+        return (
+            not len(value)
+            or bool(has_features)
+            or any(map(json_exchange.holds_arrow_json, schema.types))
+        )
     if hasattr(kind, "iter_slices"):  # Polars
         return "arrow.json" in str(value.schema) or (
             not len(value) and "Object" not in str(value.schema)
@@ -80,9 +82,9 @@ def as_items(given: Any) -> Iterable[Any]:
     if isinstance(given := unwrapped(given), list):
         return tuple(given)
     if isinstance(given, pa.Array | pa.ChunkedArray):
-        return ColumnValues(given)
-    if isinstance(given, pa.Table | pa.RecordBatch) or is_data_frame(given):
-        return TableRows(given)
+        return table_rows.ColumnValues(given)
+    if isinstance(given, pa.Table | pa.RecordBatch) or table_rows.is_data_frame(given):
+        return table_rows.TableRows(given)
     if not isinstance(given, Iterable) and not hasattr(given, "__getitem__"):
         raise TypeError(f"Pipe takes an iterable of items, not a {type(given).__name__}.")
     if isinstance(given, Mapping) and _holds_columns(given):
@@ -95,7 +97,7 @@ def as_items(given: Any) -> Iterable[Any]:
     if isinstance(given, _STEADY):
         return given
     is_one_shot = isinstance(given, Iterator) or _wraps_iterator(given, _DEEPEST_WRAPPER)
-    return Replay(given) if is_one_shot else Unsteady(given)
+    return item_replay.Replay(given) if is_one_shot else item_replay.Unsteady(given)
 
 
 def _holds_columns(mapping: Mapping[Any, Any]) -> bool:

@@ -1,11 +1,13 @@
 """The nodes that read files into lines or records."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cachepipe.errors import did_you_mean
-from cachepipe.formats.text.column_types import TYPES
-from cachepipe.formats.text.columns import CsvColumns, JsonColumns, Types
+from cachepipe.formats.text import column_types
+from cachepipe.formats.text import columns as text_columns
 from cachepipe.frozen import frozen
 from cachepipe.keys import key_of
 from cachepipe.keys.functions import dialect_identity
@@ -16,7 +18,6 @@ Columns = Sequence[str] | Mapping[str, str | None]
 TYPES_ONLY = "and for their types"
 
 _READERS_DEFAULTS = (("encoding", "utf-8"), ("skip", 0), ("header", False))
-_TYPE_NAMES = (*TYPES, *(f"{name}?" for name in TYPES))
 
 
 @frozen
@@ -24,7 +25,7 @@ class Read(Stage):
     reader: str  # the name of the `Pipe` method
     options: dict[str, Any]
     with_name: bool
-    columns: CsvColumns | JsonColumns | None = None
+    columns: text_columns.CsvColumns | text_columns.JsonColumns | None = None
 
     expands = True
     reads_whole_files = True
@@ -55,7 +56,7 @@ class Read(Stage):
         options, columns = dict(self.options), self.columns
         if columns:
             options["columns"] = columns.types
-            if isinstance(columns, CsvColumns) and columns.decimal != ".":
+            if isinstance(columns, text_columns.CsvColumns) and columns.decimal != ".":
                 options["decimal"] = columns.decimal
         return options
 
@@ -68,7 +69,7 @@ class Read(Stage):
         shown = dict(self.options)
         if self.columns and (types := dict(self.columns.types or ())):
             shown["columns"] = types if any(types.values()) else list(types)
-        if isinstance(self.columns, CsvColumns) and self.columns.decimal != ".":
+        if isinstance(self.columns, text_columns.CsvColumns) and self.columns.decimal != ".":
             shown["decimal"] = self.columns.decimal
         pairs = (pair for pair in shown.items() if pair not in _READERS_DEFAULTS)
         options = [f"{name}={value!r}" for name, value in pairs]
@@ -141,7 +142,7 @@ def reader(
         return Read(name, options, with_name)
     types = _checked_types(columns)
     if name == "read_jsonl":
-        return Read(name, options, with_name, JsonColumns(types))
+        return Read(name, options, with_name, text_columns.JsonColumns(types))
     if name == "read_parquet":
         if isinstance(columns, Mapping):
             raise TypeError(
@@ -153,10 +154,10 @@ def reader(
     if (decimal := options.pop("decimal", ".")) not in (".", ","):
         raise ValueError(f'decimal= is "." or ",", not {decimal!r}.')
     unstated = () if options.keys() & {"skipinitialspace", "dialect"} else ("skipinitialspace",)
-    return Read(name, options, with_name, CsvColumns(types, decimal, unstated))
+    return Read(name, options, with_name, text_columns.CsvColumns(types, decimal, unstated))
 
 
-def _checked_types(columns: Columns) -> Types:
+def _checked_types(columns: Columns) -> text_columns.Types:
     names = [columns] if isinstance(columns, str) else list(columns)
     is_ordered = not isinstance(columns, set | frozenset)
     if not (names and is_ordered) or len({n for n in names if isinstance(n, str)}) < len(names):
@@ -165,8 +166,9 @@ def _checked_types(columns: Columns) -> Types:
             f'{{"stars": "int"}}, not {columns!r}.'
         )
     types = dict(columns) if isinstance(columns, Mapping) else dict.fromkeys(names)
+    type_names = (*column_types.TYPES, *(f"{name}?" for name in column_types.TYPES))
     for name, kind in types.items():
-        if kind is not None and not (isinstance(kind, str) and kind in _TYPE_NAMES):
-            hint = did_you_mean(getattr(kind, "__name__", str(kind)), _TYPE_NAMES)
+        if kind is not None and not (isinstance(kind, str) and kind in type_names):
+            hint = did_you_mean(getattr(kind, "__name__", str(kind)), type_names)
             raise ValueError(f"The type of {name!r} in columns= cannot be {kind!r}. {hint}")
     return tuple(types.items())

@@ -6,6 +6,8 @@ digests and the bad items. A reference, found by the plain key, lists those buil
 with what each one read and how much it left out.
 """
 
+from __future__ import annotations
+
 import json
 import os
 import sys
@@ -16,9 +18,8 @@ from cachepipe.frozen import frozen
 from cachepipe.keys import Function, key_of
 from cachepipe.keys.libraries import home_of, is_users_module
 from cachepipe.plan.tolerance import Losses
+from cachepipe.reads import record, sealing
 from cachepipe.reads.digests import VARIABLE, ending_of
-from cachepipe.reads.record import MOST_BUILDS, Reads, ReadsLedger, packed, unpacked
-from cachepipe.reads.sealing import masked
 from cachepipe.sources import references
 from cachepipe.store import Entry, EntryId, Staging, Store
 from cachepipe.tracebacks import innermost
@@ -28,7 +29,7 @@ MOVED = "where the local files are"
 
 class Found(NamedTuple):
     id: EntryId  # of the build whose files are as they were; if there is none, of no entry
-    reads: Reads | None = None  # what that build read
+    reads: record.Reads | None = None  # what that build read
     changed: tuple[str, ...] = ()  # otherwise what has changed since the newest build
 
 
@@ -50,7 +51,7 @@ class Variants:
         local_paths: Callable[[], list[str]] = list,
         max_errors: int | float = 0,
         retried: set[str] | None = None,
-    ) -> "Variants | None":
+    ) -> Variants | None:
         """Return None if all the functions are cachepipe's own, and no item may be left out."""
         watched = [function for function in functions if not function.is_ours]
         if not (watched or max_errors):
@@ -70,7 +71,7 @@ class Variants:
         builds = list(filter(self._is_tolerable, self._builds()))
         if not builds or ("errors" in builds[0] and self.store.find(self.plain)):
             return Found(self.plain)
-        ledger = ReadsLedger(self.store, self.stamps, "stamps")
+        ledger = record.ReadsLedger(self.store, self.stamps, "stamps")
         changes: list[list[str]] = []
         found = None
         for build in builds:
@@ -94,14 +95,14 @@ class Variants:
     def unbuilt(self, changed: list[str]) -> Found:
         return Found(EntryId(self.plain.kind, key_of("unbuilt", self.plain.key)), None, (*changed,))
 
-    def publish(self, staging: Staging, reads: Reads, looked_up: EntryId) -> Entry:
+    def publish(self, staging: Staging, reads: record.Reads, looked_up: EntryId) -> Entry:
         if (entry_id := self.id_for(reads, looked_up, staging.meta)) != self.plain:
             staging.inputs += [self.reference, self.stamps]
         entry = self.store.publish(staging, entry_id)
         self.note(entry, reads)
         return entry
 
-    def id_for(self, reads: Reads, looked_up: EntryId, meta: Mapping[str, Any]) -> EntryId:
+    def id_for(self, reads: record.Reads, looked_up: EntryId, meta: Mapping[str, Any]) -> EntryId:
         """A build has the plain key if it read and lost nothing, and no other such build did."""
         reads.home = self.home
         reads.places = None if reads.places is None else key_of(self.local_paths())
@@ -114,7 +115,7 @@ class Variants:
         key = key_of("variant", self.plain.key, files, reads.places, *lost)
         return EntryId(self.plain.kind, key)
 
-    def note(self, build: Entry, reads: Reads) -> None:
+    def note(self, build: Entry, reads: record.Reads) -> None:
         """List a finished build, whose id came from `id_for`."""
         if self.retried is not None:
             self.retried.add(build.id.key)
@@ -122,7 +123,7 @@ class Variants:
         if build.id != self.plain or any("errors" in each for each in self._builds()):
             listed = self._build_of(build.id.key, reads) | Losses.noted_in(build.meta).as_facts()
             self._remember([listed, *self._builds()], build.name)
-            ReadsLedger(self.store, self.stamps, "stamps").current(reads, may_write=True)
+            record.ReadsLedger(self.store, self.stamps, "stamps").current(reads, may_write=True)
 
     def learn(self, listed: Entry) -> bool:
         """Take in a remote cache's list of builds. Return whether any of them was new."""
@@ -130,7 +131,7 @@ class Variants:
         theirs = list(filter(self._is_sound, listed.meta.get("builds") or ()))
         new = [build for build in theirs if all(build["key"] != each["key"] for each in known)]
         if new:
-            self._remember([*known[: MOST_BUILDS // 2], *new], listed.name)
+            self._remember([*known[: record.MOST_BUILDS // 2], *new], listed.name)
         return bool(new)
 
     def _builds(self) -> list[dict[str, Any]]:
@@ -140,31 +141,33 @@ class Variants:
         distinct: dict[str, dict[str, Any]] = {}
         for build in builds:
             distinct.setdefault(build["key"], build)
-        facts = {"builds": list(distinct.values())[:MOST_BUILDS]}
+        facts = {"builds": list(distinct.values())[: record.MOST_BUILDS]}
         references.remember(self.store, self.reference, name, facts)
 
     def _portable(self, path: str) -> str:
         """No absolute path enters a key."""
         return f"//{os.path.relpath(path, self.home)}{ending_of(path)}" if path[0] == "/" else path
 
-    def _build_of(self, key: str, reads: Reads) -> dict[str, Any]:
+    def _build_of(self, key: str, reads: record.Reads) -> dict[str, Any]:
         facts = reads.as_json()
         # A variable's value could be guessed from its digest, so that is sealed too.
         absolute = {
             p: d for p, d in reads.files.items() if os.path.isabs(p) or p.endswith(VARIABLE)
         }
-        facts["files"] = packed({p: d for p, d in reads.files.items() if p not in absolute})
-        private = json.dumps({"home": facts.pop("home", ""), "files": packed(absolute)}).encode()
+        facts["files"] = record.packed({p: d for p, d in reads.files.items() if p not in absolute})
+        private = json.dumps(
+            {"home": facts.pop("home", ""), "files": record.packed(absolute)}
+        ).encode()
         return {"key": key, "reads": facts, "sealed": self._sealed(key, private).hex()}
 
-    def _reads_of(self, build: dict[str, Any]) -> Reads:
+    def _reads_of(self, build: dict[str, Any]) -> record.Reads:
         private = json.loads(self._sealed(build["key"], bytes.fromhex(build["sealed"])))
-        files = unpacked(build["reads"]["files"])
-        files = files | unpacked(private["files"]) if private["files"] else files
-        return Reads(**{**build["reads"], "files": files, "home": private["home"]})
+        files = record.unpacked(build["reads"]["files"])
+        files = files | record.unpacked(private["files"]) if private["files"] else files
+        return record.Reads(**{**build["reads"], "files": files, "home": private["home"]})
 
     def _sealed(self, key: str, data: bytes) -> bytes:
-        return masked(f"{self.plain.key} {key}", data)  # the plain key is in no record
+        return sealing.masked(f"{self.plain.key} {key}", data)  # the plain key is in no record
 
     def _is_sound(self, build: Any) -> bool:
         try:

@@ -8,3 +8,7 @@ is lost. The observer asks `stack` who is behind each, leaves out what is `ignor
 may still be in `memory`. The result is a `record.Reads`. `digests` hashes a file only when it has
 changed, and `plan.variants` publishes the rows under a key that holds those digests.
 """
+
+from cachepipe import lazy_names
+
+lazy_names.provide(globals(), deferred="record sealing")

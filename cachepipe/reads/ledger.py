@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import xxhash
 
+from cachepipe import threads
 from cachepipe.reads.digests import Stamp, has_stamp, outwait_clock_tick, stamp_of
 from cachepipe.reads.hooks import declared
 from cachepipe.store import DamagedEntry, Entry, EntryId, Staging, Store
 from cachepipe.store.staging import CacheWriteError
-from cachepipe.threads import checkpoint, map_in_threads
 
 _DIGESTS, _STAMPS = "digests.json", "stamps.json"
 _COST_OF_OPENING = 4096  # counted as so many bytes
@@ -117,7 +117,9 @@ class Ledger(abc.ABC):
         total = sum(stamps[at][0] for at in missing)
         with (
             progress.meter(f"hash {self._name}", "B", total) as advance,
-            closing(map_in_threads(hash_all, _tasks(others, stamps), _TASKS_AT_ONCE)) as sizes,
+            closing(
+                threads.map_in_threads(hash_all, _tasks(others, stamps), _TASKS_AT_ONCE)
+            ) as sizes,
         ):
             for task in _tasks(small, stamps):
                 advance(hash_all(task))
@@ -189,6 +191,6 @@ def _tasks(positions: list[int], stamps: list[Stamp]) -> Iterator[list[int]]:
     for stop, at in enumerate(positions, 1):
         size += stamps[at][0] + _COST_OF_OPENING
         if size >= _TASK_BYTES or stop == len(positions):
-            checkpoint()
+            threads.checkpoint()
             yield positions[start:stop]
             start, size = stop, 0

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cachepipe.errors import CachepipeError
 from cachepipe.log import log
-from cachepipe.sources import failed, freshness, references, urls
+from cachepipe.sources import failed, freshness, lfs, references, urls
 from cachepipe.sources.file import stored_name
 from cachepipe.sources.location import address_of, other_addresses, shared_address
 from cachepipe.sources.mirrors import locations_of
@@ -58,6 +58,18 @@ class Copies(NamedTuple):
         unpinned = (w for w in sources if not w.digest and freshness.may_change(w.source))
         found = ((w, w.reference and self.store.find(w.reference)) for w in unpinned)
         return [(w, entry) for w, entry in found if entry and self.verdict(w, entry.meta) is None]
+
+    def digest_of(self, wanted: Wanted) -> str | None:
+        """Return the digest of a URL's copy, unless this process has found it to be out of date."""
+        facts = references.recall(self.store, wanted.reference) if wanted.reference else None
+        if not facts or self.verdict(wanted, facts) is False:
+            return None
+        return None if self.is_pointer(wanted.source, facts["digest"]) else facts["digest"]
+
+    def is_pointer(self, source: Source, digest: str) -> bool:
+        """Whether a cached download is a Git LFS pointer, and so not the file that is wanted."""
+        folder = self.store.folder(download_id(digest, source.name))
+        return lfs.is_pointer_at(folder / stored_name(source.name))
 
     def verdict(self, wanted: Wanted, facts: freshness.Facts) -> bool | None:
         """Return whether the copy that a reference leads to serves, or None if it is unchecked."""

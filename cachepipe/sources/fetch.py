@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cachepipe.errors import CachepipeError, FatalError
 from cachepipe.log import Stopwatch, log
-from cachepipe.sources import digests, failed, lfs, references, urls
+from cachepipe.sources import digests, failed, known, urls
 from cachepipe.sources.copies import Copies
 from cachepipe.sources.file import File, file_digest, known_as, stored_name
 from cachepipe.sources.local import files, folder_source
@@ -82,24 +82,7 @@ class Fetcher(NamedTuple):
         return Copies(self.store, self.may_write, self.may_ask)
 
     def known_digest(self, wanted: Wanted) -> str | None:
-        """Return a source's digest, if that takes no request, hashing or write.
-
-        The copy of a URL counts unless this process has found it to be out of date.
-        """
-        source, reference = wanted.source, wanted.reference
-        if reference is None:
-            return source.digest
-        if urls.is_local(source.url):
-            return files.known_digest(self.store, Path(source.url))
-        facts = references.recall(self.store, reference)
-        if not facts or self.copies.verdict(wanted, facts) is False:
-            return None
-        return None if self._is_pointer(source, facts["digest"]) else facts["digest"]
-
-    def _is_pointer(self, source: Source, digest: str) -> bool:
-        """Whether a cached download is a Git LFS pointer, and so not the file that is wanted."""
-        folder = self.store.folder(download_id(digest, source.name))
-        return lfs.is_pointer_at(folder / stored_name(source.name))
+        return known.digest_of(self.store, wanted)
 
     def fetch(self, wanted: Wanted, *, refresh: bool = False) -> File:
         """Return the file. `refresh` asks unpinned URLs again."""
@@ -130,8 +113,8 @@ class Fetcher(NamedTuple):
             return wanted.as_hashed()
         else:
             self.copies.check([wanted])
-            known = wanted.digest or self.known_digest(wanted)
-            candidates = [] if known and self._is_pointer(source, known) else [known]
+            found = wanted.digest or self.known_digest(wanted)
+            candidates = [] if found and self.copies.is_pointer(source, found) else [found]
         for digest in filter(None, candidates):
             if entry := self.store.find(download_id(digest, source.name), check=self.check):
                 file, pin = _file_in(entry, source.name), source.digest

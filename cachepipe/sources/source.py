@@ -3,6 +3,8 @@
 They share a file because each makes the other. The code that fetches knows only a `Location`.
 """
 
+from __future__ import annotations
+
 import fnmatch
 import functools
 import os
@@ -17,8 +19,7 @@ from cachepipe.patterns import regex
 from cachepipe.sources import digests, freshness, references, refresh, urls
 from cachepipe.sources.local import folders
 from cachepipe.sources.location import Location, address_of, servers_of, working_folder_of
-from cachepipe.sources.net import commits
-from cachepipe.sources.net.transport import is_offline, require_online
+from cachepipe.sources.net import commits, transport
 from cachepipe.store import EntryId, Store
 
 Facts = dict[str, Any]
@@ -51,7 +52,7 @@ class Source(Location):
         'words.txt'
     """
 
-    mirrors: tuple["Source", ...]
+    mirrors: tuple[Source, ...]
 
     _is_named_by_path = False
 
@@ -61,7 +62,7 @@ class Source(Location):
         *,
         digest: str | None = None,
         name: str | None = None,
-        mirrors: "Sequence[str | os.PathLike[str] | Source]" = (),
+        mirrors: Sequence[str | os.PathLike[str] | Source] = (),
         headers: Mapping[str, str] | None = None,
         storage_options: Mapping[str, Any] | None = None,
         key: str | None = None,
@@ -86,7 +87,7 @@ class Source(Location):
     @staticmethod
     def glob(
         pattern: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | None = None
-    ) -> "Listing":
+    ) -> Listing:
         """Return the files that match a pattern, as a sequence of sources sorted by path.
 
         A local folder is listed as by the shell, each time that a dataset's key is worked out. A
@@ -110,7 +111,7 @@ class Source(Location):
         *,
         headers: Mapping[str, str] | None = None,
         storage_options: Mapping[str, Any] | None = None,
-    ) -> list["Source"]:
+    ) -> list[Source]:
         """Return a source for each word that the shell would make of a pattern with braces.
 
         Nothing is listed or requested, so this suits a web server, which cannot be globbed.
@@ -127,7 +128,7 @@ class Source(Location):
         words = _expanded(os.fspath(pattern))
         return [Source(url, headers=headers, storage_options=storage_options) for url in words]
 
-    def __lt__(self, other: "Source") -> bool:
+    def __lt__(self, other: Source) -> bool:
         return self.url < other.url if isinstance(other, Source) else NotImplemented
 
     def __repr__(self) -> str:
@@ -264,7 +265,7 @@ class Listing(Sequence[Source]):
     def remembered(self, store: Store) -> list[Source] | None:
         """Return the remembered sources, unless the listing has to be made again."""
         facts = None if self.is_local else references.recall(store, self.reference)
-        if facts is None or (self._is_due(facts) and not is_offline()):
+        if facts is None or (self._is_due(facts) and not transport.is_offline()):
             return None
         return None if self._is_outdated(store, facts) else self._sources(facts)
 
@@ -352,7 +353,9 @@ class Listing(Sequence[Source]):
     def _remote_facts(self, store: Store) -> Facts:
         pattern = self._pattern
         servers = "".join(f" at {server}" for server in servers_of(pattern))
-        require_online(pattern.url, f"The listing of {urls.redacted(pattern.url)}{servers}")
+        transport.require_online(
+            pattern.url, f"The listing of {urls.redacted(pattern.url)}{servers}"
+        )
         known = freshness.findings(store)
         facts = known.changed_listings.pop(self.reference.key, None)
         if facts is None or refresh.is_under_way():

@@ -1,5 +1,7 @@
 """A source as a pipe wants it, with the digest that it resolved to: singly, and in columns."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -10,8 +12,7 @@ from cachepipe.frozen import frozen
 from cachepipe.keys.address import address_key
 from cachepipe.keys.values import TextPairs
 from cachepipe.reads.digests import Stamp, has_stamp
-from cachepipe.sources import digests, urls
-from cachepipe.sources.file import File, HashedFile
+from cachepipe.sources import digests, file, urls
 from cachepipe.sources.local import files
 from cachepipe.sources.location import address_of, path_as_given
 from cachepipe.sources.source import Source, local_source
@@ -24,7 +25,7 @@ class Wanted(NamedTuple):
     digest: str | None  # identifies it in keys: its pin, or what it resolved to
     stamp: Stamp | None = None  # of a local file, if a ledger has its digest
     # Many small local files that share a shard. `source` is then the first of them.
-    bundle: "ManySources | None" = None
+    bundle: ManySources | None = None
 
     @property
     def download(self) -> EntryId:
@@ -37,11 +38,11 @@ class Wanted(NamedTuple):
             return self.bundle.local_paths()
         return [path_as_given(self.source)] if urls.is_local(self.source.url) else []
 
-    def as_hashed(self) -> File | None:
+    def as_hashed(self) -> file.File | None:
         """Return the file that a ledger has the digest of, unless it has changed since."""
         source, stamp = self.source, self.stamp
         if stamp and has_stamp(source.url, stamp):
-            return HashedFile.at(source.url, source.name, str(self.digest), stamp)
+            return file.HashedFile.at(source.url, source.name, str(self.digest), stamp)
         return None
 
     @property

@@ -4,6 +4,7 @@ An `entry` is written in a `staging` folder, and `store` publishes it by one ren
 builders from doing the same work. `upkeep` lists, verifies and prunes all that is not `foreign`.
 """
 
+from cachepipe import lazy_names
 from cachepipe.store.entry import FORMAT_VERSION, DamagedEntry, Entry, EntryId, Kind
 from cachepipe.store.staging import FileInfo, StagedFile, Staging
 from cachepipe.store.store import Store
@@ -19,3 +20,5 @@ __all__ = [
     "Staging",
     "Store",
 ]
+
+lazy_names.provide(globals(), deferred="io_errors")

@@ -13,12 +13,12 @@ from typing import Any
 
 import xxhash
 
+from cachepipe import threads
 from cachepipe.errors import FatalError
 from cachepipe.log import Stopwatch
 from cachepipe.store.entry import EntryId
 from cachepipe.store.entry import FileInfo as FileInfo
 from cachepipe.store.folders import make_folder
-from cachepipe.threads import in_thread, map_in_threads
 
 WRITEBACK_BYTES = 8 * 2**20
 _SYNCS_AT_ONCE = 16  # a file system commits syncs that arrive together in one go
@@ -89,7 +89,7 @@ class Staging:
         if len(paths) <= _MOST_SYNCS_IN_TURN:
             list(map(sync_path, paths))
         else:
-            list(map_in_threads(sync_path, paths, _SYNCS_AT_ONCE))
+            list(threads.map_in_threads(sync_path, paths, _SYNCS_AT_ONCE))
 
 
 class StagedFile:
@@ -194,4 +194,4 @@ def _start_flush(folder: Path) -> None:
             _flushing.release()
 
     if _flushing.acquire(blocking=False):
-        in_thread(flush)
+        threads.in_thread(flush)

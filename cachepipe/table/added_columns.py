@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from cachepipe.arrow.types import Array, Shape
+from cachepipe.table.arrays import table_of_arrays
 from cachepipe.table.column_reads import columns_of
 from cachepipe.table.composed import side_by_side
 from cachepipe.table.index import Index, as_array, as_run, grouped, pick
 from cachepipe.table.parts import Part, Step
-from cachepipe.table.tables import table_of_arrays
 from cachepipe.table.view import View
 
 

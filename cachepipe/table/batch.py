@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cachepipe.arrow.types import Array
-from cachepipe.table.ragged import Ragged, map_arrays
+from cachepipe.table import ragged
 
 
 class Batch(dict[str, Any]):
@@ -56,8 +56,8 @@ def as_tensors(columns: Mapping[str, Any], *, copy: bool) -> dict[str, Any]:
         return torch.from_numpy(array)
 
     def convert(column: Any) -> Any:
-        if isinstance(column, Ragged):
-            return map_arrays(column, tensor)
+        if isinstance(column, ragged.Ragged):
+            return ragged.map_arrays(column, tensor)
         if isinstance(column, np.ndarray):
             return tensor(column)
         # A `collate_fn` may have added anything, such as a tensor or a count.

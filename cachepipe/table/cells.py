@@ -8,8 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from cachepipe.arrow import types
-from cachepipe.arrow.decode import decoder, numbers
+from cachepipe.arrow import decode, types
 
 Reader = Callable[[int], Any]
 
@@ -18,8 +17,8 @@ def cell_reader(array: pa.Array) -> Reader:
     """Return a function from a position to the value there, as `python_values` would give it."""
     read = _quick_reader(array)
     if read is None:
-        decode = decoder(array.type)
-        return lambda at: decode(array.slice(at, 1))[0]
+        values_of = decode.decoder(array.type)
+        return lambda at: values_of(array.slice(at, 1))[0]
     if not array.null_count:
         return read
     is_valid = _bit_reader(array.buffers()[0], array.offset)
@@ -60,7 +59,7 @@ def _list_reader(array: pa.Array) -> Reader | None:
         else range(array.offset * size, (array.offset + len(array) + 1) * size, size)
     )
     if sequence == types.ARRAY:
-        values = numbers(items).reshape(shape)
+        values = decode.numbers(items).reshape(shape)
         return lambda at: values[offsets[at] : offsets[at + 1]].copy()
     if sequence == types.TUPLE:
         return lambda at: tuple(flat[offsets[at] : offsets[at + 1]])

@@ -1,5 +1,7 @@
 """One column's rows, read as Python values, as a batch's column, or as Arrow."""
 
+from __future__ import annotations
+
 import bisect
 import itertools
 import math
@@ -10,15 +12,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cachepipe.arrow import encodings, token_ids, types
-from cachepipe.arrow.cast import cast
-from cachepipe.arrow.decode import decoder
+from cachepipe.arrow import cast, decode, encodings, token_ids, types
 from cachepipe.arrow.types import Array, ArrayLayout, CannotShare
+from cachepipe.table import gather, merging, ragged
 from cachepipe.table.cells import Reader, cell_reader
-from cachepipe.table.gather import DenseGather, RaggedGather, TextGather, unpack
 from cachepipe.table.index import Index, as_array, as_slice, grouped
-from cachepipe.table.merging import in_pieces, joined
-from cachepipe.table.ragged import Ragged, map_arrays
 
 # Copying this much takes about as long as cutting one row out of an Arrow array.
 _BYTES_WORTH_A_SLICE = 2**12
@@ -73,7 +71,7 @@ class ArrowColumn:
 
     @cached_property
     def _decode(self) -> Callable[[pa.Array], list[Any]]:
-        return decoder(self.kind)
+        return decode.decoder(self.kind)
 
     @cached_property
     def _layout(self) -> ArrayLayout | None:
@@ -100,7 +98,7 @@ class ArrowColumn:
         if isinstance(rows, range) and rows.step == 1:
             first, *others = map(self._decode, self._slices(rows))
             return list(itertools.chain(first, *others)) if others else first
-        if isinstance(self._gather, TextGather):
+        if isinstance(self._gather, gather.TextGather):
             return self._gather(as_array(rows))
         if self._gather is None or not len(rows):
             return self._decoded(rows)
@@ -112,16 +110,16 @@ class ArrowColumn:
             return list(map(tuple, lists)) if types.stored_as(self.kind) == types.TUPLE else lists
         return self._decoded(rows)
 
-    def take(self, rows: Index) -> Array | Ragged | list[Any]:
+    def take(self, rows: Index) -> Array | ragged.Ragged | list[Any]:
         return _as_int64(self._take(rows)) if self._widens else self._take(rows)
 
-    def _take(self, rows: Index) -> Array | Ragged | list[Any]:
+    def _take(self, rows: Index) -> Array | ragged.Ragged | list[Any]:
         if isinstance(rows, range):
             if rows.step == 1:
                 return self._take_run(rows)
             rows = as_array(rows)
         if self._gather is None or not len(rows):
-            return batch_column_of(in_pieces(self.arrow, rows))
+            return batch_column_of(merging.in_pieces(self.arrow, rows))
         return self._gather(rows)
 
     def arrow(self, rows: Index) -> pa.Array:
@@ -165,7 +163,9 @@ class ArrowColumn:
         return array[:: rows.step]
 
     def _decoded(self, rows: Index) -> list[Any]:
-        return list(itertools.chain.from_iterable(map(self._decode, in_pieces(self.arrow, rows))))
+        return list(
+            itertools.chain.from_iterable(map(self._decode, merging.in_pieces(self.arrow, rows)))
+        )
 
     def _slices(self, rows: range) -> list[pa.Array]:
         if not rows:
@@ -177,20 +177,20 @@ class ArrowColumn:
             for chunk in range(first, bisect.bisect_left(starts, rows.stop))
         ]
 
-    def _take_run(self, rows: range) -> Array | Ragged | list[Any]:
+    def _take_run(self, rows: range) -> Array | ragged.Ragged | list[Any]:
         if self._layout is None and types.stored_as(self.kind) != types.ARRAY:
             return self.values(rows)
         chunk = bisect.bisect_right(self._starts, rows.start) - 1
         if rows and self._dense is not None and rows.stop <= self._starts[chunk + 1]:
             first = self._starts[chunk]
             return self._dense[chunk][rows.start - first : rows.stop - first]
-        return batch_column_of(in_pieces(self.arrow, rows))
+        return batch_column_of(merging.in_pieces(self.arrow, rows))
 
     @cached_property
     def _unpacked(self) -> list[Any] | None:
         if self._layout is None or self._layout.dtype.kind == "b" or not self.chunks:
             return None
-        unpacked = [unpack(chunk) for chunk in self.chunks]
+        unpacked = [gather.unpack(chunk) for chunk in self.chunks]
         return None if any(item is None for item in unpacked) else unpacked
 
     @cached_property
@@ -201,33 +201,35 @@ class ArrowColumn:
         return [_read_only(values.reshape(shape)) for _, values in self._unpacked]
 
     @cached_property
-    def _gather(self) -> DenseGather | RaggedGather | TextGather | None:
+    def _gather(self) -> gather.DenseGather | gather.RaggedGather | gather.TextGather | None:
         """The quick way to scattered rows, for text and numbers that have no nulls."""
         if self._dense is not None:
-            return DenseGather(self._dense, self._edges)
+            return gather.DenseGather(self._dense, self._edges)
         if self._layout is not None and self._unpacked is not None:
-            return RaggedGather(self._unpacked, self._edges, self._layout)
+            return gather.RaggedGather(self._unpacked, self._edges, self._layout)
         is_string = types.is_text(self.kind) or types.is_bytes(self.kind)
         if is_string and self.chunks and not any(chunk.null_count for chunk in self.chunks):
-            return TextGather(self.chunks, self._edges)
+            return gather.TextGather(self.chunks, self._edges)
         return None
 
 
-def batch_column(array: pa.Array) -> Array | Ragged | list[Any]:
+def batch_column(array: pa.Array) -> Array | ragged.Ragged | list[Any]:
     """Return an Arrow array as a batch holds it. Numbers are read-only, and shared if they can."""
-    array = token_ids.widened(cast(array, types.with_default_dtype(array.type)))
+    array = token_ids.widened(cast.cast(array, types.with_default_dtype(array.type)))
     layout = _batch_layout(array.type)
     if layout is None:
-        return decoder(array.type)(array)
+        return decode.decoder(array.type)(array)
     shape: Any = layout.dims
     if not len(array):
         if None not in shape:
             return np.empty((0, *shape), layout.dtype)
         empty = np.empty([size or 0 for size in shape], layout.dtype)
-        return Ragged(empty, np.zeros(1, np.int64), shape.index(None))
-    unpacked = unpack(array) or unpack(pa.concat_arrays([array]))  # Nulls may lie outside a slice.
+        return ragged.Ragged(empty, np.zeros(1, np.int64), shape.index(None))
+    unpacked = gather.unpack(array) or gather.unpack(
+        pa.concat_arrays([array])
+    )  # Nulls may lie outside a slice.
     if unpacked is None:
-        return decoder(array.type)(array)
+        return decode.decoder(array.type)(array)
     offsets, values = unpacked
     if offsets is None:
         return _read_only(values.reshape(len(array), *shape))
@@ -235,18 +237,18 @@ def batch_column(array: pa.Array) -> Array | Ragged | list[Any]:
         step = math.prod(shape[1:])
         start, stop = offsets.item(0), offsets.item(-1)
         rows = values[start * step : stop * step].reshape(stop - start, *shape[1:])
-        return Ragged(_read_only(rows), offsets.astype(np.int64) - start)
-    gather = RaggedGather([(offsets, values)], np.array([0, len(array)]), layout)
-    return gather(np.arange(len(array)))
+        return ragged.Ragged(_read_only(rows), offsets.astype(np.int64) - start)
+    rows_at = gather.RaggedGather([(offsets, values)], np.array([0, len(array)]), layout)
+    return rows_at(np.arange(len(array)))
 
 
-def batch_column_of(arrays: Sequence[pa.Array]) -> Array | Ragged | list[Any]:
+def batch_column_of(arrays: Sequence[pa.Array]) -> Array | ragged.Ragged | list[Any]:
     """Like `batch_column`, for arrays that are too large to be joined."""
     if len(arrays) == 1:
         return batch_column(arrays[0])
-    column = joined(list(map(batch_column, arrays)), None)
+    column = merging.joined(list(map(batch_column, arrays)), None)
     if column is None:
-        return [value for array in arrays for value in decoder(array.type)(array)]
+        return [value for array in arrays for value in decode.decoder(array.type)(array)]
     return column  # type: ignore[no-any-return]
 
 
@@ -259,12 +261,12 @@ def _batch_layout(kind: pa.DataType) -> ArrayLayout | None:
     return layout if None not in layout.dims[1:] or types.stored_as(kind) == types.ARRAY else None
 
 
-def _as_int64(column: Array | Ragged | list[Any]) -> Array | Ragged | list[Any]:
+def _as_int64(column: Array | ragged.Ragged | list[Any]) -> Array | ragged.Ragged | list[Any]:
     def widened(array: Array) -> Array:
         return array.astype(np.int64, copy=False)
 
-    if isinstance(column, Ragged):
-        return map_arrays(column, widened)
+    if isinstance(column, ragged.Ragged):
+        return ragged.map_arrays(column, widened)
     return widened(column) if isinstance(column, np.ndarray) else column
 
 

@@ -15,6 +15,7 @@ from cachepipe.table.coding import CodedTable, Coding
 from cachepipe.table.column_reads import columns_of, counted_pieces
 from cachepipe.table.composed import side_by_side
 from cachepipe.table.index import as_array
+from cachepipe.table.mapping import mapped_pieces
 from cachepipe.table.parts import Part, RowsOrBatch, Step
 from cachepipe.table.selection import check_columns, named_values
 from cachepipe.table.view import View
@@ -69,7 +70,9 @@ def _names_of(view: View, column: str) -> list[Name] | None:
         if not part.steps:
             found.append(part.table.label_names().get(column))
         elif any(p.table.label_names() or any(s.coded for s in p.steps) for p in part.walk()):
-            pieces = (piece for rows in _telling_rows(view, number) for piece in part.pieces(rows))
+            pieces = (
+                piece for rows in _telling_rows(view, number) for piece in mapped_pieces(part, rows)
+            )
             found += [_names_in_piece(piece, column, position) for piece in pieces]
         else:
             return None

@@ -13,7 +13,8 @@ from cachepipe.arrow.encode import KnownRows
 from cachepipe.arrow.labels import names_in
 from cachepipe.errors import printable_lines
 from cachepipe.table.display import cut_mark, is_pillow_image, kind_of, leaves, shown
-from cachepipe.table.parts import Step, named_fields
+from cachepipe.table.mapping import named_fields
+from cachepipe.table.parts import Step
 from cachepipe.table.selection import named_values
 from cachepipe.table.view import View
 

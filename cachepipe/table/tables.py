@@ -1,11 +1,12 @@
 """Named columns of one length: a caller's arrays, or the mapped files of a cache entry."""
 
+from __future__ import annotations
+
 import bisect
-import contextlib
 import itertools
 import mmap
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -13,24 +14,16 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from cachepipe.arrow import encodings, types
-from cachepipe.arrow.cast import cast, storable_type
-from cachepipe.arrow.conflicts import RowConflict, json_remedy
-from cachepipe.arrow.decode import assemble
-from cachepipe.arrow.encode import encode, with_shape
-from cachepipe.arrow.json_exchange import imported_array, imported_type
-from cachepipe.arrow.labels import Name, names_in
-from cachepipe.arrow.series import unwrapped
+from cachepipe.arrow import decode, encode, encodings, labels, types
 from cachepipe.arrow.types import Array, CannotShare, Shape
 from cachepipe.errors import CachepipeError
 from cachepipe.frozen import frozen_value
+from cachepipe.table import merging, selection
 from cachepipe.table.batch import Batch
 from cachepipe.table.cells import Reader, cell_reader
 from cachepipe.table.columns import ArrayColumn, ArrowColumn
 from cachepipe.table.index import Index
-from cachepipe.table.merging import in_pieces
 from cachepipe.table.paging import RowFetcher, without_readahead
-from cachepipe.table.selection import check_columns
 
 # Each column of each block has a fixed cost. With less, time would grow with the columns squared.
 _LEAST_BYTES_OF_COLUMN = 2**13
@@ -56,15 +49,15 @@ class Table:
         """Name a row, for the note on an exception."""
         return f"row {row} of the dataset"
 
-    def only(self, names: tuple[str, ...]) -> "Table":
-        check_columns(names, self.names)
+    def only(self, names: tuple[str, ...]) -> Table:
+        selection.check_columns(names, self.names)
         return Table({name: self.columns[name] for name in names}, self.length, self.shape)
 
-    def label_names(self) -> dict[str, list[Name]]:
+    def label_names(self) -> dict[str, list[labels.Name]]:
         """Return the names of each column of labels."""
         return {}
 
-    def sources(self) -> list[tuple["Table", Index]]:
+    def sources(self) -> list[tuple[Table, Index]]:
         """Return the tables that hold its values, each with the row there of each of its own."""
         return [(self, range(self.length))]
 
@@ -79,7 +72,7 @@ class Table:
         return [column.value(row) for column in self.columns.values()]
 
     def rows(self, rows: Index) -> list[Any]:
-        return assemble(self.values(rows), self.names, self.shape)
+        return decode.assemble(self.values(rows), self.names, self.shape)
 
     def values(self, rows: Index) -> list[list[Any]]:
         """Return some rows' values in each column."""
@@ -111,59 +104,7 @@ class Table:
         """A table in memory has nothing to prepare."""
 
     def _batch_of(self, arrays: list[pa.Array]) -> pa.RecordBatch:
-        return with_shape(pa.RecordBatch.from_arrays(arrays, list(self.names)), self.shape)
-
-
-def table_of_arrays(arrays: Mapping[str, Any], *, copies_flat: bool = False) -> Table:
-    """With `copies_flat`, arrays of one number a row are copied, so later edits do not show."""
-    if not arrays:
-        raise TypeError("Give at least one column, as in Dataset.from_arrays(x=array).")
-    columns = {name: _wrap(name, array) for name, array in arrays.items()}
-    for name, column in columns.items():
-        if copies_flat and isinstance(column, ArrayColumn) and column.array.ndim == 1:
-            columns[name] = ArrayColumn(column.array.copy())
-    lengths = {name: len(array) for name, array in arrays.items()}
-    if len(set(lengths.values())) > 1:
-        raise ValueError(f"The columns must have one length, but have {lengths}.")
-    return Table(columns, lengths.popitem()[1], "tuple")
-
-
-def _wrap(name: str, values: Any) -> Column:
-    from cachepipe.arrow.infer import is_tensor
-
-    if not isinstance(values, np.ndarray) and is_tensor(type(values)):
-        values = values.detach().numpy()
-    values = unwrapped(values)
-    if isinstance(values, pa.Array | pa.ChunkedArray):
-        kind = storable_type(imported_type(values.type))
-        arrays = [values] if isinstance(values, pa.Array) else values.chunks
-        arrays = [imported_array(array, name, "from_arrays") for array in arrays]
-        if len(arrays) > 1:
-            with contextlib.suppress(pa.ArrowInvalid):  # Over 2 GB of text stays in its chunks.
-                arrays = [pa.concat_arrays(arrays)]
-        return ArrowColumn(kind, [cast(array, kind) for array in arrays if len(array)])
-    if hasattr(values, "__array__"):
-        values = np.asanyarray(values)
-        masked = hasattr(values, "mask")
-        if values.ndim and values.dtype.kind in types.NUMBER_KINDS and not masked:
-            return ArrayColumn(np.asarray(values))
-        if values.dtype.kind not in "mM":  # As Python values, nanoseconds would be plain ints.
-            values = values.tolist()
-    if isinstance(values, str | bytes | Mapping | Set) or not hasattr(values, "__len__"):
-        raise TypeError(f"Column {name!r} must be an array or a list, with one item for each row.")
-    rows = [(value,) for value in values]
-    if not rows:
-        return ArrowColumn(pa.null(), [])
-    try:
-        return _wrap(name, encode(rows, (name,), None)[0].column(0))
-    except RowConflict as conflict:
-        remedy = "Convert the values first."
-        if conflict.remedy == json_remedy(name):
-            remedy = (
-                "To keep such values as they are, store them as JSON: "
-                f"Pipe({{{name!r}: v}} for v in values).cache(name, json=[{name!r}])."
-            )
-        raise RowConflict(conflict.row, name, conflict.reason, remedy, conflict.path) from None
+        return encode.with_shape(pa.RecordBatch.from_arrays(arrays, list(self.names)), self.shape)
 
 
 def _content(column: Column) -> object:
@@ -176,7 +117,9 @@ def _content(column: Column) -> object:
         )
     # Joining drops whatever lies outside a slice.
     chunks = column.chunks or [pa.nulls(0)]
-    arrays = in_pieces(lambda at: pa.concat_arrays([chunks[n] for n in at]), range(len(chunks)))
+    arrays = merging.in_pieces(
+        lambda at: pa.concat_arrays([chunks[n] for n in at]), range(len(chunks))
+    )
     batches = [pa.RecordBatch.from_arrays([array], [""]) for array in arrays]
     return tuple(np.frombuffer(p.serialize(), np.uint8) for p in (batches[0].schema, *batches))
 
@@ -188,7 +131,7 @@ class MappedFile:
     memory: pa.Buffer
 
     @classmethod
-    def map(cls, path: Path, companion: object = None) -> "MappedFile":
+    def map(cls, path: Path, companion: object = None) -> MappedFile:
         """`companion` is kept alive for as long as anything uses the mapping."""
         # The mapping outlives the descriptor, and the file's name too.
         with pa.memory_map(os.fspath(path)) as file:
@@ -241,14 +184,14 @@ class StoredTable(Table):
         return _reopened, (self._reopen, self.key, names)
 
     def only(self, names: tuple[str, ...]) -> Self:
-        check_columns(names, self.names)
+        selection.check_columns(names, self.names)
         table = self._copy()
         table.columns, table.names = {name: self.columns[name] for name in names}, names
         table._schema = pa.schema(map(self._schema.field, names), self._schema.metadata)
         return table
 
-    def label_names(self) -> dict[str, list[Name]]:
-        return {f.name: names for f in self._schema if (names := names_in(f)) is not None}
+    def label_names(self) -> dict[str, list[labels.Name]]:
+        return {f.name: names for f in self._schema if (names := labels.names_in(f)) is not None}
 
     def _copy(self) -> Self:
         table = object.__new__(type(self))  # `copy.copy` would open the entry again.

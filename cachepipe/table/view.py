@@ -1,5 +1,7 @@
 """Chosen rows of some tables. However a view was made, it points straight at the tables."""
 
+from __future__ import annotations
+
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from cachepipe.arrow import encodings, features
-from cachepipe.arrow.encode import KnownRows, for_others
+from cachepipe.arrow import encode, encodings, features
 from cachepipe.arrow.types import Array, Shape
 from cachepipe.errors import CachepipeError
+from cachepipe.table import mapping, merging
 from cachepipe.table.batch import Batch
 from cachepipe.table.columns import batch_column_of
 from cachepipe.table.index import (
@@ -28,8 +30,7 @@ from cachepipe.table.index import (
     out_of_range,
     pick,
 )
-from cachepipe.table.merging import in_pieces, joined, ordered, unified
-from cachepipe.table.parts import Part, RowsOrBatch, Step, joined_pieces
+from cachepipe.table.parts import Part, RowsOrBatch, Step
 from cachepipe.table.tables import MappedFile, MappedTable, Table
 
 if TYPE_CHECKING:
@@ -71,7 +72,7 @@ class View:
         View.__init__(self, **state[1])  # An earlier release's pickle lacks the newer slots.
 
     @classmethod
-    def of(cls, table: Table) -> "View":
+    def of(cls, table: Table) -> View:
         return cls((Part(table),), range(table.length), None, table.names)
 
     def __len__(self) -> int:
@@ -93,7 +94,7 @@ class View:
         return [step for part in self.parts for each in part.walk() for step in each.steps]
 
     @property
-    def streamed(self) -> "Streamed | None":
+    def streamed(self) -> Streamed | None:
         """The first of its tables that is streamed, if any is."""
         from cachepipe.table.file_by_file import Streamed
 
@@ -139,7 +140,7 @@ class View:
         if self.known_names is None:
             return None
         try:
-            return unified([part.table.arrow(range(0)) for part in self.parts])[0].schema
+            return merging.unified([part.table.arrow(range(0)) for part in self.parts])[0].schema
         except RowConflict:
             return None
 
@@ -156,24 +157,24 @@ class View:
                     if self.owners is None
                     else (self.owners == number).nonzero()[0]
                 )
-                batches += part.arrow(pick(self.index, own[:_MAPPED_CUT_ROWS]))
-        return for_others(unified(batches)[0].schema) if batches else pa.schema([])
+                batches += mapping.record_batches(part, pick(self.index, own[:_MAPPED_CUT_ROWS]))
+        return encode.for_others(merging.unified(batches)[0].schema) if batches else pa.schema([])
 
-    def marked(self, *marks: str) -> "View":
+    def marked(self, *marks: str) -> View:
         return View(self.parts, self.index, self.owners, self.known_names, self.marks.union(marks))
 
     @property
     def is_random(self) -> bool:
         return self.known_names is None and any(step.rng for step in self.steps)
 
-    def seeded(self, draws: Draws | None = None) -> "View":
+    def seeded(self, draws: Draws | None = None) -> View:
         """Return the view with its random numbers fixed, by default as in epoch 0 of seed 0."""
         if not self.is_random:
             return self
         draws = draws or Draws(0, 0, range(len(self)))
         return View(self.parts, self.index, self.owners, self.known_names, self.marks, draws)
 
-    def dealt(self, deal: Deal) -> tuple["View", Index]:
+    def dealt(self, deal: Deal) -> tuple[View, Index]:
         """Return a view, and the positions in it, from which to read a batch of an epoch."""
         if not self.is_random:
             return self, deal.rows
@@ -189,7 +190,7 @@ class View:
         for cut in narrow.stored_cuts(_COLUMN_CUT_BYTES, _COLUMN_CUT_ROWS):
             yield from (batch.column(0) for batch in narrow.batches(cut))
 
-    def select(self, positions: Index) -> "View":
+    def select(self, positions: Index) -> View:
         index = pick(self.index, positions)
         if self.owners is None or not len(index):
             return View(self.parts[:1], index, None, self.known_names, self.marks)
@@ -204,16 +205,16 @@ class View:
             owners = renumbered[owners]
         return View(parts, index, owners, self.known_names, self.marks)
 
-    def only(self, name: str) -> "View":
+    def only(self, name: str) -> View:
         """Return a view of one column, which reads no other unless a function needs it."""
         return self.map((Step.selecting((name,)),))
 
-    def map(self, steps: tuple[Step, ...]) -> "View":
+    def map(self, steps: tuple[Step, ...]) -> View:
         parts = tuple(functools.reduce(Part.then, steps, part) for part in self.parts)
         names = None if any(part.steps for part in parts) else parts[0].table.names
         return View(parts, self.index, self.owners, names, self.marks)
 
-    def with_steps(self, change: Callable[[tuple[Step, ...]], tuple[Step, ...]]) -> "View":
+    def with_steps(self, change: Callable[[tuple[Step, ...]], tuple[Step, ...]]) -> View:
         parts = tuple(part.with_steps(change) for part in self.parts)
         return View(parts, self.index, self.owners, self.known_names, self.marks)
 
@@ -226,7 +227,7 @@ class View:
         if not part.steps and not part.new_shape:
             return part.table.row(row)
         if part.maps_singly and not part.new_shape:
-            return part.mapped_row(part.table.row(row), row)
+            return mapping.mapped_row(part, part.table.row(row), row)
         return self.rows(range(len(self))[position:][:1])[0]
 
     def where(self, position: int) -> str:
@@ -238,19 +239,20 @@ class View:
         if not len(positions):
             return []
         if self.owners is None and self.draws is None:
-            return self.parts[0].rows(pick(self.index, positions))
+            return _rows_of(self.parts[0], pick(self.index, positions))
         groups, order = self._groups(positions)
-        return ordered([part.rows(rows) for part, rows in groups], order)
+        return merging.ordered([_rows_of(part, rows) for part, rows in groups], order)
 
     def pieces(self, positions: Index) -> list[RowsOrBatch]:
         """Return mapped rows that are all of one part."""
         [(part, rows)], _ = self._groups(positions)
-        return part.pieces(rows)
+        return mapping.mapped_pieces(part, rows)
 
-    def known_rows(self, positions: Index) -> KnownRows:
+    def known_rows(self, positions: Index) -> encode.KnownRows:
         """Return some rows, with what is known of their columns' names and types."""
         groups, order = self._groups(positions)
-        return joined_pieces([each for part, rows in groups for each in part.pieces(rows)], order)
+        pieces = [each for part, rows in groups for each in mapping.mapped_pieces(part, rows)]
+        return mapping.joined_pieces(pieces, order)
 
     def __iter__(self) -> Iterator[Any]:
         if self.known_names is None and all(part.maps_singly for part in self.parts):
@@ -263,22 +265,26 @@ class View:
         if self.known_names is not None:
             groups, order = self._groups(positions)
             taken = [part.table.take(rows) for part, rows in groups]
-            columns = {n: joined([batch[n] for batch in taken], order) for n in self.known_names}
+            columns = {
+                n: merging.joined([batch[n] for batch in taken], order) for n in self.known_names
+            }
             if not any(column is None for column in columns.values()):
                 return Batch(columns)
-        batches = unified(self.batches(positions))
+        batches = merging.unified(self.batches(positions))
         names = batches[0].schema.names
         return Batch({name: batch_column_of([batch[name] for batch in batches]) for name in names})
 
     def batches(self, positions: Index) -> list[pa.RecordBatch]:
         """Return rows as one record batch or, if they are too large for one, as several."""
-        return in_pieces(self.arrow, positions)
+        return merging.in_pieces(self.arrow, positions)
 
     def arrow(self, positions: Index) -> pa.RecordBatch:
         if not len(positions) and self.parts[0].steps:
             return self.arrow(range(1)).slice(0, 0) if len(self) else pa.record_batch({})
         groups, order = self._groups(positions)
-        batches = unified([batch for part, rows in groups for batch in part.arrow(rows)])
+        batches = merging.unified(
+            [batch for part, rows in groups for batch in mapping.record_batches(part, rows)]
+        )
         batch = batches[0] if len(batches) == 1 else encodings.concat_batches(batches)
         return batch if order is None else encodings.take(batch, order)
 
@@ -289,9 +295,9 @@ class View:
         for cut in self.arrow_cuts() if len(self) else [range(0)]:
             with rows_before(cut.start):
                 batches += self.batches(cut)
-        table = pa.Table.from_batches(batches := unified(batches))
+        table = pa.Table.from_batches(batches := merging.unified(batches))
         stated = features.with_media(table.schema, batches).metadata
-        return for_others(table.replace_schema_metadata(stated))
+        return encode.for_others(table.replace_schema_metadata(stated))
 
     def runs_of_one_part(self) -> Iterator[range]:
         changes = [] if self.owners is None else (np.diff(self.owners).nonzero()[0] + 1).tolist()
@@ -308,8 +314,8 @@ class View:
                 [*zip(itertools.repeat(part), part.stored_rows(rows), as_array(rows).tolist())]
                 for part, rows in groups
             ]
-            for part, row, number in ordered(work, order):
-                yield part.mapped_row(row, number)
+            for part, row, number in merging.ordered(work, order):
+                yield mapping.mapped_row(part, row, number)
 
     def _groups(self, positions: Index) -> tuple[list[tuple[Part, Index]], Array | None]:
         """Return the rows to read of each part, and the order, if any, that then restores them."""
@@ -356,6 +362,10 @@ class View:
             return self._cuts(most_bytes, most_rows)
         runs = self.parts[0].table.runs(index)
         return self._ahead(range(run.start - index.start, run.stop - index.start) for run in runs)
+
+
+def _rows_of(part: Part, rows: Index) -> list[Any]:
+    return mapping.mapped_rows(part, rows) if part.steps else part.stored_rows(rows)
 
 
 def _streamed_files(source: tuple[Table, Index]) -> int:

@@ -13,7 +13,7 @@ from cachepipe.config.mistakes import PlaceError
 from cachepipe.config.places import card
 from cachepipe.errors import CachepipeError, warn
 from cachepipe.pipe.use import for_building
-from cachepipe.sources import Fetcher, Listing, Source, Wanted, references, refresh, urls
+from cachepipe.sources import Listing, Source, Wanted, known, references, refresh, urls
 from cachepipe.sources.local import folders
 from cachepipe.sources.location import working_folder_of
 from cachepipe.sources.net import commits
@@ -196,9 +196,7 @@ def _named_on_hub(whole: Source, named: Place, store: Store) -> Place:
     try:
         _remember(listing := _NamedFiles(whole), store)
     except CachepipeError as error:
-        copies = (
-            Fetcher(store).known_digest(Wanted(each, None, None)) for each in listing._named()
-        )
+        copies = (known.digest_of(store, Wanted(each, None, None)) for each in listing._named())
         if refresh.is_under_way() or not any(copies):
             raise
         if not is_offline():

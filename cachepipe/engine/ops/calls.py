@@ -28,7 +28,7 @@ from cachepipe.plan.item_copies import unshared
 from cachepipe.plan.stages import BatchedMap, Call, Filter, FlatMap, Map
 from cachepipe.reads import hooks
 from cachepipe.reads.hooks import calls_user_code, watched
-from cachepipe.table.parts import call_on_batch
+from cachepipe.table.mapping import call_on_batch
 from cachepipe.tracebacks import call_notes, function_name, note_call, refuse_awaitable
 
 _MOST_ITEMS_UNTIMED = 32

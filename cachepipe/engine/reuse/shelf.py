@@ -28,10 +28,11 @@ from cachepipe.engine.reuse.stored_rows import Part, StoredRows
 from cachepipe.errors import CachepipeError
 from cachepipe.limits import REUSE_MICROSECONDS
 from cachepipe.log import log
+from cachepipe.once import Once
 from cachepipe.store import DamagedEntry, Entry, EntryId, FileInfo, Staging, Store
 from cachepipe.store.store import is_key
 from cachepipe.store.upkeep.inventory import record_of
-from cachepipe.threads import Once, map_in_threads
+from cachepipe.threads import map_in_threads
 
 if TYPE_CHECKING:
     from cachepipe.remote import Remote

@@ -16,6 +16,7 @@ from cachepipe.engine.run.input_cleanup import InputCleanup
 from cachepipe.engine.run.parse_during_extraction import Audience
 from cachepipe.engine.run.scratch import Scratch
 from cachepipe.errors import CachepipeError
+from cachepipe.once import Once
 from cachepipe.plan.bind import Answers
 from cachepipe.plan.nodes import Stage
 from cachepipe.plan.policy import Policy
@@ -24,7 +25,6 @@ from cachepipe.sources import Wanted
 from cachepipe.store import EntryId, Store
 from cachepipe.store.entry import RECORD
 from cachepipe.store.locks.claims import Claims, wait_for_removal
-from cachepipe.threads import Once
 
 if TYPE_CHECKING:
     from cachepipe.workers.executors import Executor

@@ -1,1 +1,5 @@
 """Reading lines, CSV and JSON."""
+
+from cachepipe import lazy_names
+
+lazy_names.provide(globals(), deferred="column_types columns")

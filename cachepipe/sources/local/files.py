@@ -9,8 +9,7 @@ from cachepipe.keys.address import address_key
 from cachepipe.reads.digests import Stamp, stamp_of, stamps_of
 from cachepipe.reads.ledger import Ledger, Row
 from cachepipe.sources import digests, lfs
-from cachepipe.sources.net import pages
-from cachepipe.sources.net.transport import Refused
+from cachepipe.sources.net import pages, transport
 from cachepipe.store import Entry, EntryId, Staging, Store
 
 LARGE_BYTES = 2**20
@@ -97,7 +96,7 @@ def digest(
         return known, stamp
     found, fault = ledger.hash(str(path), stamp)
     if not found:
-        raise Refused(fault)
+        raise transport.Refused(fault)
     if may_write:
         ledger.save()
     return found, stamp
@@ -106,10 +105,10 @@ def digest(
 def _regular_stamp(path: Path) -> Stamp:
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
-            raise Refused("not a regular file or a folder")
+            raise transport.Refused("not a regular file or a folder")
         return stamp_of(path)
     except OSError as error:
-        raise Refused(str(error.strerror)) from error
+        raise transport.Refused(str(error.strerror)) from error
 
 
 def left_by_hand(root: Path, folder: str | None, name: str) -> list[Path]:

@@ -13,11 +13,11 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from cachepipe import threads
 from cachepipe.errors import CachepipeError
 from cachepipe.patterns import regex
 from cachepipe.reads.digests import Stamp, as_stamp
 from cachepipe.store import Store
-from cachepipe.threads import checkpoint
 
 WILDCARD = regex(r"[*?[]")
 _LEADS_NOWHERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
@@ -107,7 +107,7 @@ def _walk(
     # Each folder comes with its real path, those of the folders above it, and the last link.
     pending = [(top, real, frozenset(map(str, Path(real).parents)), top)]
     while pending:
-        checkpoint()
+        threads.checkpoint()
         folder, real, above, link = pending.pop()
         if real in above:
             on_loop(link)

@@ -3,6 +3,8 @@
 A hit on 50,000 files would spend longer making a `Source` for each than on their `stat` calls.
 """
 
+from __future__ import annotations
+
 import functools
 import itertools
 import os
@@ -16,10 +18,8 @@ from cachepipe.errors import CachepipeError
 from cachepipe.keys import key_of
 from cachepipe.keys.values import TextPairs
 from cachepipe.reads.digests import stamps_of
-from cachepipe.sources import urls
-from cachepipe.sources.file import File, file_digest
-from cachepipe.sources.local import folder_source
-from cachepipe.sources.local.files import LARGE_BYTES, FolderLedger, folder_reference
+from cachepipe.sources import file, urls
+from cachepipe.sources.local import files, folder_source
 from cachepipe.sources.location import working_folder_of
 from cachepipe.sources.source import LocalSources
 from cachepipe.sources.wanted import ManySources, Wanted
@@ -40,7 +40,7 @@ def resolve(
     sources: list[Wanted] | LocalSources,
     store: Store,
     rest: Resolve,
-    listed: dict[Wanted, File],
+    listed: dict[Wanted, file.File],
     *,
     may_write: bool,
 ) -> tuple[Sequence[Wanted], list[EntryId]]:
@@ -56,8 +56,8 @@ def resolve(
         if not wanted.digest and urls.is_local(url) and os.path.isdir(url):
             with suppress(CachepipeError):  # fetching will raise it again, and looking must not
                 folder = folder_source.read_folder(store, url, name, may_write=may_write)
-                used.append(folder_reference(url))
-                wanted = wanted._replace(digest=file_digest(folder))
+                used.append(files.folder_reference(url))
+                wanted = wanted._replace(digest=file.file_digest(folder))
                 listed[wanted] = folder
         return wanted
 
@@ -71,7 +71,7 @@ def resolve(
             folder = sources.folder
         else:
             folder = _common_folder([many.paths[at] for at in regular])
-        ledger = FolderLedger(store, folder)
+        ledger = files.FolderLedger(store, folder)
         _vouch(many, regular, functools.partial(ledger.hashes, may_write=may_write))
         used.append(ledger.id)
         left = [] if all(many.digests) else [at for at, d in enumerate(many.digests) if not d]
@@ -95,10 +95,10 @@ def stamped_as_drawn(sources: Iterable[Wanted], store: Store) -> Generator[Wante
                 continue
             many, most = _columns(run), min(2 * most, _MOST_DRAWN_AHEAD)
             if regular := _regular_files(many):
-                ledger = ledger or FolderLedger(
+                ledger = ledger or files.FolderLedger(
                     store, _common_folder([many.paths[at] for at in regular])
                 )
-                _vouch(many, regular, functools.partial(ledger.hashes_below, LARGE_BYTES))
+                _vouch(many, regular, functools.partial(ledger.hashes_below, files.LARGE_BYTES))
             yield from (its if its.stamp else own for its, own in zip(many, run, strict=True))
     finally:
         if ledger:
@@ -113,15 +113,15 @@ def bundled(sources: Sequence[Wanted], *, is_cheap: bool) -> Sequence[Wanted]:
     """
     if not isinstance(sources, ManySources):
         return sources
-    sizes = [stamp[0] if stamp else LARGE_BYTES for stamp in sources.stamps]
+    sizes = [stamp[0] if stamp else files.LARGE_BYTES for stamp in sources.stamps]
     least = _LEAST_BUNDLED_IF_CHEAP if is_cheap else _LEAST_BUNDLED
-    if sum(size < LARGE_BYTES for size in sizes) < least:
+    if sum(size < files.LARGE_BYTES for size in sizes) < least:
         return sources
     cuts = [0]
     for at, (size, name, digest) in enumerate(
         zip(sizes, sources.names, sources.digests, strict=True)
     ):
-        if size >= LARGE_BYTES:
+        if size >= files.LARGE_BYTES:
             cuts += [at, at + 1]
             continue
         draw = zlib.crc32(f"{name}{digest}".encode(errors="replace")) / 2**32
@@ -132,11 +132,11 @@ def bundled(sources: Sequence[Wanted], *, is_cheap: bool) -> Sequence[Wanted]:
     return [_bundle(sources[start:stop]) for start, stop in itertools.pairwise(edges)]
 
 
-def _bundle(files: ManySources) -> Wanted:
-    first: Wanted = files[0]
-    if len(files) == 1:
+def _bundle(many: ManySources) -> Wanted:
+    first: Wanted = many[0]
+    if len(many) == 1:
         return first
-    return Wanted(first.source, None, key_of(TextPairs(files.digests, files.names)), bundle=files)
+    return Wanted(first.source, None, key_of(TextPairs(many.digests, many.names)), bundle=many)
 
 
 def _is_plain(wanted: Wanted) -> bool:

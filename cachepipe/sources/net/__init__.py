@@ -4,3 +4,7 @@
 keeps nothing. An attempt may use `ranges`, within the connections that `hosts` allows. `http` and
 `fsspec_files` make its requests, in the terms of `transport`. `remote_folders` lists files.
 """
+
+from cachepipe import lazy_names
+
+lazy_names.provide(globals(), deferred="commits pages transport")

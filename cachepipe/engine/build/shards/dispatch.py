@@ -21,13 +21,14 @@ from cachepipe.engine.run.estimates import ShardsProgress
 from cachepipe.engine.run.tasks import TaskSizer
 from cachepipe.errors import CachepipeError
 from cachepipe.limits import DOWNLOADS_AT_ONCE
+from cachepipe.once import Once
 from cachepipe.reads.memory import SoFar
 from cachepipe.reads.record import Reads
 from cachepipe.sources import Fetcher, Wanted
 from cachepipe.sources.failed import FAILED, mark
 from cachepipe.sources.file import file_digest
 from cachepipe.store import Entry, Store
-from cachepipe.threads import Once, checkpoint, failed, in_order, in_thread, map_in_threads
+from cachepipe.threads import checkpoint, failed, in_order, in_thread, map_in_threads
 
 if TYPE_CHECKING:
     from cachepipe.workers.executors import Submit

@@ -25,6 +25,7 @@ from cachepipe.engine.run.session import Session
 from cachepipe.engine.run.tally import Tally
 from cachepipe.keys import key_of
 from cachepipe.limits import FILE_BYTES
+from cachepipe.once import Once
 from cachepipe.plan import keys
 from cachepipe.plan.bind import BoundDataset, Target
 from cachepipe.plan.nodes import Chain, Scope, Stage
@@ -37,7 +38,6 @@ from cachepipe.sources import Wanted
 from cachepipe.sources.local.many_files import bundled
 from cachepipe.sources.location import address_of
 from cachepipe.store import Entry, EntryId, Staging, Store
-from cachepipe.threads import Once
 from cachepipe.writer.row_files import RowFile, RowFiles
 from cachepipe.writer.row_writer import RowWriter
 

@@ -19,8 +19,10 @@ EXAMPLE = re.compile(
 
 def program_of(page):
     """One Python program for a page, so that an example can use what those before it made."""
+    # A page opens with its task, so the section that makes its input comes last, and runs first.
+    task, _, stand_ins = page.read_text().partition("\n## Stand-in data\n")
     lines = []
-    for excuse, language, code in EXAMPLE.findall(page.read_text()):
+    for excuse, language, code in EXAMPLE.findall(stand_ins + task):
         if language == "python":
             compile(code, page.name, "exec")
         if not excuse:

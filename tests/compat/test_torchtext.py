@@ -109,7 +109,7 @@ def test_to_map_style_dataset():
     assert list(torchtext.to_map_style_dataset(iter("abc"))) == ["a", "b", "c"]
 
 
-def test_the_migration_page_names_every_pipe():
-    page = (Path(__file__).parents[2] / "docs" / "migration.md").read_text()
+def test_the_docs_name_every_pipe():
+    page = (Path(__file__).parents[2] / "docs" / "compat.md").read_text()
     named = set(re.findall(r"`(\w+)`", page))
     assert {*datapipes.__all__, *(m or c for c, m in registry.NOT_COVERED.items())} <= named

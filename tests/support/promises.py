@@ -72,7 +72,7 @@ def config_keys():
 
 def config_values():
     """Return the formats and the column types, each of which opens a row of a table."""
-    cells = re.findall(r'^\| (`"[^|]*)\|', (DOCS / "own-datasets.md").read_text("utf-8"), re.M)
+    cells = re.findall(r'^\| (`"[^|]*)\|', (DOCS / "config.md").read_text("utf-8"), re.M)
     return re.findall(r'`"(\w+)"`', "".join(cells))
 
 

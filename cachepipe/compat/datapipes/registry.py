@@ -55,7 +55,7 @@ _BOTH_LOADED = (
 def not_covered(name: str) -> str:
     return (
         f"{name} is a pipe of torchdata 0.9 that cachepipe.compat does not cover. "
-        "docs/migration.md says what to use instead, and how to add a pipe of your own."
+        "docs/compat.md says what to use instead, and how to add a pipe of your own."
     )
 
 

@@ -23,9 +23,15 @@ def content_digest(batches: Iterable[pa.RecordBatch]) -> str:
     return xxhash.xxh3_128_hexdigest(repr(parts).encode())
 
 
+def _may_have_nulls(array: pa.Array) -> bool:
+    """A union or the like does not count its own."""
+    return bool(array.null_count or array.type.num_fields)
+
+
 def _add(hashes: dict[_Path, Any], path: _Path, array: pa.Array) -> None:
     array = encodings.plain(getattr(array, "storage", array))
-    hashes[*path, "present"].update(np.asarray(array.is_valid()))
+    present = np.asarray(array.is_valid()) if _may_have_nulls(array) else b"\1" * len(array)
+    hashes[*path, "present"].update(present)
     kind = array.type
     if not len(array := types.without_nulls(array) if array.null_count else array):
         return

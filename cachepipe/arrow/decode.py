@@ -45,6 +45,8 @@ def python_values(array: pa.Array) -> list[Any]:
 
 def decoder(kind: pa.DataType) -> Callable[[pa.Array], list[Any]]:
     """Return the quickest function that decodes arrays of this type."""
+    if types.is_basic(kind):
+        return _plain_values
     if types.is_json(kind):
         return from_json
     if is_encoded(kind) and not same_type(kind, storable_type(kind)):

@@ -9,6 +9,7 @@ import pyarrow as pa
 from cachepipe.arrow.cast import storable_type
 from cachepipe.arrow.conflicts import CHANGE_TYPE, CONVERT, RowConflict, blaming_row, json_remedy
 from cachepipe.arrow.decode import batch_rows, batch_shape
+from cachepipe.arrow.encodings import is_encoded
 from cachepipe.arrow.json_exchange import exported
 from cachepipe.arrow.json_text import fits_json
 from cachepipe.arrow.labels import names_for_datasets, with_names_of
@@ -19,6 +20,7 @@ from cachepipe.arrow.types import (
     SHAPE_KEY,
     WRITTEN_KEY,
     Shape,
+    any_special,
     is_json,
     is_list,
     with_inferred_mark,
@@ -172,6 +174,8 @@ def _encode_batch(
         raise _not_a_column(0, extra[0], own, names)
     batch = _without_marks(batch) if is_exact else batch.replace_schema_metadata(None)
     if schema is None:
+        if not types and names is None and not any_special(batch.schema, is_encoded):
+            return batch, shape
         fields = {
             f.name: f.with_type(storable_type(f.type, keep_text=is_exact)) for f in batch.schema
         }
@@ -234,7 +238,7 @@ def _shape(rows: Sequence[Any], names: Names, fields: Mapping[str, pa.Field]) ->
 def _split(
     rows: Sequence[Any], shape: Shape, names: tuple[str, ...] | None
 ) -> dict[str, Sequence[Any]]:
-    from cachepipe.arrow.infer import dict_keys
+    from cachepipe.arrow.infer import dict_keys, regular_columns
 
     if shape == "value":
         if names is not None and len(names) != 1:
@@ -242,6 +246,8 @@ def _split(
             raise RowConflict(0, None, f"it is one {found} where the columns {names} are expected")
         return {names[0] if names else _VALUE_COLUMN: rows}
     if shape == "dict":
+        if (columns := regular_columns(rows)) and names in (None, tuple(columns)):
+            return columns
         keys = blaming_row(None, len(rows), lambda count: dict_keys(rows[:count]))
         for key in keys:
             if names is not None and key not in names:

@@ -44,7 +44,8 @@ def with_media(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> pa.Schem
     So it is found again after any stage, and needs no mark in the cache.
     """
     features = stated(schema)
-    unknown = [f.name for f in schema if holds_files(f.type) and not _is_media(features, f.name)]
+    files = [field.name for field in types.special_fields(schema) if holds_files(field.type)]
+    unknown = [name for name in files if not _is_media(features, name)]
     for batch in batches if unknown else ():
         for name in [name for name in unknown if name in batch.schema.names]:
             if (file := _first_file(batch[name])) is not None:

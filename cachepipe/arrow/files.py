@@ -1,11 +1,14 @@
 """Arrow IPC files in the cache."""
 
+import itertools
 from pathlib import Path
 
 import pyarrow as pa
 
 from cachepipe.errors import FatalError
 from cachepipe.store import DamagedEntry, Staging
+
+_SMALL_PIECE = 2**13  # bytes, which are quicker to copy than to write apart
 
 
 def mapped(path: Path) -> pa.Buffer:
@@ -33,11 +36,18 @@ def read_validated(path: Path) -> pa.Table:
     return table
 
 
+class _Pieces(list[bytes | pa.Buffer]):
+    """What Arrow writes to. It gives each buffer and its padding apart, which may be thousands."""
+
+    closed = False
+    write = list.append
+
+
 class ArrowFile:
     def __init__(self, staging: Staging, name: str, schema: pa.Schema) -> None:
         self.name, self.schema = name, schema
-        self._file = staging.create(name)
-        self._writer = pa.ipc.new_file(self._file, schema)
+        self._file, self._pieces = staging.create(name), _Pieces()
+        self._writer = pa.ipc.new_file(self._pieces, schema)
 
     @property
     def size(self) -> int:
@@ -45,10 +55,18 @@ class ArrowFile:
 
     def write(self, batch: pa.RecordBatch) -> None:
         self._writer.write_batch(batch)
+        self._flush()
 
     def close(self) -> None:
         with self._file:
             self._writer.close()
+            self._flush()
+
+    def _flush(self) -> None:
+        for is_small, pieces in itertools.groupby(self._pieces, lambda p: len(p) < _SMALL_PIECE):
+            for piece in [b"".join(pieces)] if is_small else pieces:
+                self._file.write(piece)
+        self._pieces.clear()
 
     def abandon(self) -> None:
         self._file.close()

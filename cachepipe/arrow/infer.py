@@ -235,6 +235,17 @@ def dict_keys(values: Sequence[Any]) -> list[str]:
     return keys
 
 
+def regular_columns(values: Sequence[Any]) -> dict[str, Sequence[Any]] | None:
+    """Return the values by key, if all are plain dicts with the same text keys in one order."""
+    if set(map(type, values)) != {dict}:
+        return None
+    keys = tuple(values[0])
+    if set(map(type, keys)) != {str} or not all(map(keys.__eq__, map(tuple, values))):
+        return None
+    flat = list(itertools.chain.from_iterable(map(dict.values, values)))
+    return {key: flat[at :: len(keys)] for at, key in enumerate(keys)}
+
+
 def _regular_dicts(values: Sequence[Any]) -> pa.Array:
     present = (value for value in values if value is not None)
     keys = tuple(next(present))

@@ -52,7 +52,7 @@ def imported_array(array: pa.Array | pa.ChunkedArray, column: str, origin: str) 
 
 
 def imported(batch: pa.RecordBatch, origin: Callable[[], str]) -> pa.RecordBatch:
-    if not any(map(holds_arrow_json, batch.schema.types)):
+    if not types.any_special(batch.schema, holds_arrow_json):
         return batch
     name, pairs = origin(), zip(batch.columns, batch.schema.names, strict=True)
     arrays = [imported_array(array, column, name) for array, column in pairs]
@@ -62,7 +62,7 @@ def imported(batch: pa.RecordBatch, origin: Callable[[], str]) -> pa.RecordBatch
 def exported(value: Any) -> Any:
     """Return a schema, a batch or a table with Arrow's JSON type. It shares the text."""
     schema = value if isinstance(value, pa.Schema) else value.schema
-    if not any(map(types.holds_json, schema.types)):
+    if not types.any_special(schema, types.holds_json):
         return value
     schema = retyped(schema, exported_type)
     schema = pa.schema(map(types.without_inferred_mark, schema), schema.metadata)
@@ -80,7 +80,7 @@ def with_small_json(value: Any) -> Any:
         return pa.json_() if isinstance(kind, pa.JsonType) else types.with_children(kind, small)
 
     schema = value if isinstance(value, pa.Schema) else value.schema
-    if not any(map(holds_arrow_json, schema.types)):
+    if not types.any_special(schema, holds_arrow_json):
         return value
     schema = retyped(schema, small)
     if isinstance(value, pa.Schema):

@@ -152,11 +152,11 @@ def in_type(values: Sequence[Any], kind: pa.DataType) -> pa.Array | None:
 
 
 def _is_inferred(kind: pa.DataType) -> bool:
-    if types.stored_as(kind) == types.ARRAY:  # it has a dtype
+    if kind.id in _INFERRED or types.stored_as(kind) == types.ARRAY:  # an array has a dtype
         return True
     if pa.types.is_list(kind) or pa.types.is_struct(kind):
         return all(_is_inferred(kind.field(at).type) for at in range(kind.num_fields))
-    return kind.id in _INFERRED or bool(pa.types.is_null(kind))
+    return bool(pa.types.is_null(kind))
 
 
 def _slots_of(row: Any) -> Iterable[Slot]:

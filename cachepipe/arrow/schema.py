@@ -66,7 +66,8 @@ def unify(
 
 def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
     """`Schema.empty_table` fails on some extension types."""
-    return pa.RecordBatch.from_arrays([pa.nulls(0, kind) for kind in schema.types], schema=schema)
+    batch = pa.RecordBatch.from_struct_array(pa.nulls(0, pa.struct(schema)))
+    return batch.replace_schema_metadata(schema.metadata)
 
 
 def unnamed_columns(shape: Shape, count: int) -> list[str]:
@@ -119,8 +120,9 @@ def _has_no_dicts(kind: pa.DataType) -> bool:
 
 def check_depth(batch: pa.RecordBatch) -> None:
     """Raise `RowConflict` if the batch could not be written to a file."""
-    for name, array in zip(batch.schema.names, batch.columns, strict=True):
-        if (path := types.path_past(array.type, types.DEEPEST_TYPE)) is not None:
+    for field in types.special_fields(batch.schema):
+        if (path := types.path_past(field.type, types.DEEPEST_TYPE)) is not None:
+            name, array = field.name, batch[field.name]
             fits_json = types.path_past(array.type, DEEPEST_JSON) is None
             remedy = json_remedy(name) if fits_json and type_fits_json(array.type) else CONVERT
             raise RowConflict(first_row_with(array, path) or 0, name, types.TOO_DEEP, remedy, path)

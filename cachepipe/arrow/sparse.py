@@ -47,9 +47,9 @@ class SparseKeys:
         # A file's own columns are never refused, however empty they are.
         may_refuse = before is not None
         self._check((), len(now), _filled(batch.columns, len(batch)), may_refuse=may_refuse)
-        for name, array in zip(batch.schema.names, batch.columns, strict=True):
-            if array.type.num_fields and name not in self._typed_names:
-                for found in _structs_in(array, now.field(name).type, (name,)):
+        for name in (field.name for field in types.special_fields(batch.schema)):
+            if name not in self._typed_names:
+                for found in _structs_in(batch[name], now.field(name).type, (name,)):
                     self._check(*found, may_refuse=may_refuse)
 
     def _check(self, path: tuple[str, ...], keys: int, filled: float, *, may_refuse: bool) -> None:

@@ -43,6 +43,9 @@ _DTYPES: dict[int, np.dtype[Any]] = {
         np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
     )
 }
+_VIEWS = {pa.string_view().id, pa.binary_view().id}
+_STRINGS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+_BASIC = {*_DTYPES, *(kind.id for kind in (*_STRINGS, pa.null(), pa.date32(), pa.timestamp("s")))}
 
 
 def _reduce_fixed_size_list(kind: pa.FixedSizeListType) -> tuple[Any, ...]:
@@ -120,6 +123,21 @@ def holds(kind: pa.DataType, test: Callable[[pa.DataType], object]) -> bool:
     return any(map(test, walk(kind))) if kind.num_fields else bool(test(kind))
 
 
+def is_basic(kind: pa.DataType) -> bool:
+    """Whether it is a plain number, text, bytes, a date, a timestamp or None."""
+    return kind.id in _BASIC
+
+
+def special_fields(schema: pa.Schema) -> list[pa.Field]:
+    """Skip the basic columns, which may be thousands, in a search for nested or encoded types."""
+    return [schema.field(at) for at, kind in enumerate(schema.types) if kind.id not in _BASIC]
+
+
+def any_special(schema: pa.Schema, test: Callable[[pa.DataType], object]) -> bool:
+    """Whether the type of one of the `special_fields` passes `test`."""
+    return any(test(kind) for kind in schema.types if kind.id not in _BASIC)
+
+
 def holds_json(kind: pa.DataType) -> bool:
     return holds(kind, is_json)
 
@@ -145,7 +163,7 @@ def holds_dicts(kind: pa.DataType) -> bool:
 
 
 def is_view(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_string_view(kind) or pa.types.is_binary_view(kind))
+    return kind.id in _VIEWS
 
 
 def is_encoding(kind: pa.DataType) -> bool:
@@ -312,7 +330,11 @@ def safe_to_take(array: pa.Array) -> pa.Array:
 
     They apply a slice's offset twice where one fixed-size list holds another, as in an image.
     """
-    return pa.concat_arrays([array]) if holds(array.type, _is_matrix) and _is_cut(array) else array
+    return pa.concat_arrays([array]) if holds_matrices(array.type) and _is_cut(array) else array
+
+
+def holds_matrices(kind: pa.DataType) -> bool:
+    return bool(kind.num_fields) and holds(kind, _is_matrix)
 
 
 def _is_matrix(kind: pa.DataType) -> bool:

@@ -79,7 +79,7 @@ def _write_parquet_files(
     def attempt(batches: Batches) -> int:
         destination.discard()
         schema = file_schema(batches.schema, batches.shape)
-        with closing(encoded_groups(batches, codec or "snappy")) as groups:
+        with closing(encoded_groups(batches, schema, codec or "snappy")) as groups:
             ahead, count = list(itertools.islice(groups, 1)), 0
             while ahead or not count:
                 with destination.new_file() as file:

@@ -13,12 +13,21 @@ from cachepipe.table.view import View
 def to_pandas(view: View) -> Any:
     pandas = imported("pandas", "to_pandas()")
     table = with_all_types(view, lambda batches: pa.Table.from_batches(batches, batches.schema))
-    columns = {name: _series(pandas, table[name]) for name in table.column_names}
-    return pandas.DataFrame(columns)
+    pairs = zip(table.column_names, table.columns, strict=True)
+    own = {
+        name: series for name, column in pairs if (series := _series(pandas, column)) is not None
+    }
+    frame = table.drop_columns(list(own)).replace_schema_metadata(None).to_pandas()
+    if not own:
+        return frame
+    return pandas.concat([frame, pandas.DataFrame(own)], axis=1)[table.column_names]
 
 
 def _series(pandas: Any, column: pa.ChunkedArray) -> Any:
-    """Arrow's own conversion would make floats of integers beside a None, at any depth."""
+    """Arrow's own conversion would make floats of integers beside a None, at any depth.
+
+    Return None for a column that Arrow can convert together with the others.
+    """
     kind = column.type
     if pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
         values = [value for chunk in column.chunks for value in python_values(chunk)]
@@ -26,4 +35,4 @@ def _series(pandas: Any, column: pa.ChunkedArray) -> Any:
     if pa.types.is_integer(kind) and column.null_count:
         dtype = pandas.api.types.pandas_dtype(str(kind).replace("u", "U").replace("i", "I"))
         return column.to_pandas(types_mapper={kind: dtype}.get)
-    return column.to_pandas()
+    return None

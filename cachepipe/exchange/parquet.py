@@ -20,6 +20,7 @@ from cachepipe.formats.parquet.joining import JoinedFile
 from cachepipe.threads import in_order
 
 _GROUP_BYTES = 2**23
+_COLUMN_BYTES = 2**15  # a wide table has larger groups, as each column of each has a fixed cost
 _MOST_THREADS = 4
 _GROUP_ROWS = 2**20
 
@@ -27,21 +28,21 @@ _GROUP_ROWS = 2**20
 def file_schema(stored: pa.Schema, shape: types.Shape) -> pa.Schema:
     """Return the schema to write, or refuse a column that Parquet cannot hold."""
     schema = with_small_json(for_others(stored))
-    if _fault_in(empty_batch(schema)):
-        for field in schema:
+    if (special := types.special_fields(schema)) and _fault_in(empty_batch(pa.schema(special))):
+        for field in special:
             if fault := _fault_in(empty_batch(pa.schema([field]))):
                 raise _refused(field, fault.rstrip("."))
     return as_written(schema, shape)
 
 
 def encoded_groups(
-    batches: Iterable[pa.RecordBatch], codec: str
+    batches: Iterable[pa.RecordBatch], schema: pa.Schema, codec: str
 ) -> Generator[pa.Buffer, None, None]:
     """Yield each row group as a file of its own. Several are encoded at once."""
 
     def encode(group: pa.Table) -> pa.Buffer:
         _check_null_arrays(group)
-        return _encoded(group, codec)
+        return _encoded(group.replace_schema_metadata(schema.metadata), codec)
 
     # The threads are kept, as Arrow's allocator sets memory aside for each new one.
     with ThreadPoolExecutor(threads := min(pa.cpu_count(), _MOST_THREADS)) as pool:
@@ -52,11 +53,9 @@ def write_parquet(
     file: IO[bytes], schema: pa.Schema, groups: Iterator[pa.Buffer], most_bytes: float
 ) -> None:
     """Write row groups, until they end or the file has `most_bytes`."""
-    joined = JoinedFile(file, _encoded(pa.Table.from_batches([], schema)))
-    for group in groups:
+    joined = JoinedFile(file, next(groups, None) or _encoded(pa.Table.from_batches([], schema)))
+    while joined.size < most_bytes and (group := next(groups, None)):
         joined.add(group)
-        if joined.size >= most_bytes:
-            break
     joined.finish()
 
 
@@ -73,11 +72,12 @@ def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
     size = rows = 0
     for batch in batches:
         row_bytes = size_of(batch) // len(batch) + 1
-        step = max(min(_GROUP_BYTES // 4 // row_bytes, _GROUP_ROWS // 4), 1)
+        most = min(max(_GROUP_BYTES, _COLUMN_BYTES * batch.num_columns), 8 * _GROUP_BYTES)
+        step = max(min(most // 4 // row_bytes, _GROUP_ROWS // 4), 1)
         for start in range(0, len(batch), step):
             held.append(piece := with_small_json(for_others(batch.slice(start, step))))
             size, rows = size + len(piece) * row_bytes, rows + len(piece)
-            if size >= _GROUP_BYTES or rows >= _GROUP_ROWS:
+            if size >= most or rows >= _GROUP_ROWS:
                 yield pa.Table.from_batches(held)
                 held, size, rows = [], 0, 0
     if held:
@@ -86,7 +86,9 @@ def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
 
 def _encoded(table: pa.Table, codec: str = "none") -> pa.Buffer:
     # The name of a list's items says that it is a tuple or an array, so it must then be kept.
-    kinds = (each for kind in table.schema.types for each in types.walk(kind))
+    kinds = (
+        each for field in types.special_fields(table.schema) for each in types.walk(field.type)
+    )
     has_plain_lists = all(types.stored_as(k) == types.LIST for k in kinds if types.is_list(k))
     pq.write_table(
         table,
@@ -118,9 +120,11 @@ def _null_array_fault() -> str | None:
 
 def _check_null_arrays(group: pa.Table) -> None:
     """Older versions of pyarrow write a None among lists of fixed size, but cannot read it."""
-    for at, field in enumerate(group.schema):
+    for field in types.special_fields(group.schema):
         has_fixed_size = any(types.fixed_size(kind) is not None for kind in types.walk(field.type))
-        if has_fixed_size and _null_array_fault() and _fault_in(*group.select([at]).to_batches()):
+        if not has_fixed_size or not _null_array_fault():
+            continue
+        if _fault_in(*group.select([field.name]).to_batches()):
             reason = f"pyarrow {pa.__version__} cannot read a None there, though newer ones can"
             raise _refused(field, reason)
 

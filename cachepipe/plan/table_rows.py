@@ -43,7 +43,9 @@ class TableRows:
             elif hasattr(table, "iter_rows") and "Object" in str(table.schema):
                 return None
             table = pa.table(table)
-            table = table.cast(pa.schema(_inferred_fields(table.schema, table.columns)))
+            schema = pa.schema(_inferred_fields(table.schema, table.columns))
+            if not table.schema.equals(schema, check_metadata=True):
+                table = table.cast(schema)
         except (pa.ArrowException, TypeError, ValueError):
             return None
         batches = list(filter(len, table.to_batches()))

@@ -9,6 +9,7 @@ import pyarrow as pa
 from cachepipe.arrow.encodings import compact_batch, has_dictionary, is_encoded, size_of
 from cachepipe.arrow.files import ArrowFile
 from cachepipe.arrow.schema import conform
+from cachepipe.arrow.types import any_special
 from cachepipe.store import FileInfo, Staging
 
 SMALLEST_WHOLE_BATCH = 2**19  # smaller ones are joined, as each costs time to open and to read
@@ -132,7 +133,7 @@ class RowFiles:
             if self._schema is not None:
                 self.end_file()
             self._schema = schema
-            self._is_encoded = any(map(is_encoded, schema.types))
+            self._is_encoded = any_special(schema, is_encoded)
             self._has_dictionary = self._is_encoded and has_dictionary(schema)
 
     def _write_held(self) -> None:

@@ -22,37 +22,48 @@ _PAGE_OFFSETS = (9, 10, 11)  # of a chunk's metadata
 class JoinedFile:
     """The files that are added must have no page index and no Bloom filter."""
 
-    def __init__(self, file: IO[bytes], empty: pa.Buffer) -> None:
-        """`empty` is a file with no rows, which gives the schema and the metadata."""
-        self._file, self._footer = file, _split(empty)[1]
-        self._footer[_ROW_GROUPS][1][1].clear()
-        file.write(_MAGIC)
-        self.size = len(_MAGIC)
+    def __init__(self, file: IO[bytes], first: pa.Buffer) -> None:
+        """The first file gives the schema and the metadata."""
+        start, self._first_footer = _split(first)
+        self._file, self.size = file, len(start)
+        self._footer: thrift.Struct = {}  # a wide table's is long, so it is read only if it changes
+        file.write(start)
 
     def add(self, data: pa.Buffer) -> None:
-        pages, footer = _split(data)
-        shift = self.size - len(_MAGIC)
-        for group in footer[_ROW_GROUPS][1][1]:
-            group.pop(_ORDINAL, None)
-            _move(group, (_GROUP_OFFSET,), shift)
-            for chunk in group[_CHUNKS][1][1]:
-                _move(chunk, (_CHUNK_OFFSET,), shift)
-                _move(chunk[_CHUNK_METADATA][1], _PAGE_OFFSETS, shift)
-            self._footer[_ROW_GROUPS][1][1].append(group)
+        self._footer = self._footer or _moved(self._first_footer, 0)
+        start, encoded = _split(data)
+        footer = _moved(encoded, self.size - len(_MAGIC))
+        self._footer[_ROW_GROUPS][1][1].extend(footer[_ROW_GROUPS][1][1])
         kind, rows = self._footer[_ROWS]
         self._footer[_ROWS] = kind, rows + footer[_ROWS][1]
-        self._file.write(pages)
+        self._file.write(pages := start[len(_MAGIC) :])
         self.size += len(pages)
 
     def finish(self) -> None:
-        thrift.write_struct(footer := bytearray(), self._footer)
+        if self._footer:
+            thrift.write_struct(footer := bytearray(), self._footer)
+        else:
+            footer = bytearray(self._first_footer)
         self._file.write(footer + len(footer).to_bytes(4, "little") + _MAGIC)
 
 
-def _split(data: pa.Buffer) -> tuple[memoryview, thrift.Struct]:
+def _split(data: pa.Buffer) -> tuple[memoryview, memoryview]:
+    """Return what comes before a file's footer, and the footer."""
     memory = memoryview(data).cast("B")
     start = len(memory) - 8 - int.from_bytes(memory[-8:-4], "little")
-    return memory[len(_MAGIC) : start], thrift.read_struct(io.BytesIO(memory[start:]))
+    return memory[:start], memory[start:-8]
+
+
+def _moved(encoded: memoryview, shift: int) -> thrift.Struct:
+    """Return a footer whose row groups lie `shift` bytes later."""
+    footer = thrift.read_struct(io.BytesIO(encoded))
+    for group in footer[_ROW_GROUPS][1][1]:
+        group.pop(_ORDINAL, None)
+        _move(group, (_GROUP_OFFSET,), shift)
+        for chunk in group[_CHUNKS][1][1]:
+            _move(chunk, (_CHUNK_OFFSET,), shift)
+            _move(chunk[_CHUNK_METADATA][1], _PAGE_OFFSETS, shift)
+    return footer
 
 
 def _move(struct: thrift.Struct, offsets: tuple[int, ...], shift: int) -> None:

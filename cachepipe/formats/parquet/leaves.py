@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from cachepipe.arrow.types import is_basic
+
 
 class Leaf(NamedTuple):
     number: int  # among the file's stored columns
@@ -13,7 +15,11 @@ class Leaf(NamedTuple):
 
 
 def leaves_of(schema: pa.Schema) -> list[Leaf]:
-    pairs = ((field.name, kind) for field in schema for kind in _leaf_types(field.type))
+    pairs = (
+        (name, leaf)
+        for name, kind in zip(schema.names, schema.types, strict=True)
+        for leaf in ([kind] if is_basic(kind) else _leaf_types(kind))
+    )
     return [Leaf(number, *pair) for number, pair in enumerate(pairs)]
 
 

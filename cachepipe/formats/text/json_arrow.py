@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from cachepipe.arrow.buffers import is_utf8, numbers_in, pieces
-from cachepipe.arrow.types import Array, holds_dicts, with_inferred_mark
+from cachepipe.arrow.types import Array, holds_dicts, special_fields, with_inferred_mark
 from cachepipe.formats import bits
 from cachepipe.formats.chunks import Chunk
 from cachepipe.formats.found import AsArrow, Found
@@ -109,8 +109,7 @@ class JsonParser:
         plain = _read(data, known)
         if plain is None or len(plain) != len(lines):
             return None
-        has_odd_floats = any(map(_has_odd_floats, plain.columns))
-        if has_odd_floats and _matches(data, f"{_NOT_PYTHONS}|{_NOT_FLOATS}"):
+        if _has_odd_floats(plain) and _matches(data, f"{_NOT_PYTHONS}|{_NOT_FLOATS}"):
             return None
         whole = _with_json(plain, as_json, known.depths) if as_json else plain
         batch = json_batch(whole, self._columns) if self._columns else whole
@@ -137,7 +136,9 @@ class JsonParser:
 
     def _has_inferred_dicts(self, batch: pa.RecordBatch) -> bool:
         """Whether the row writer would store a column as JSON if its dicts were irregular."""
-        inferred = (field for field in batch.schema if field.name not in self._arrow.typed_names)
+        inferred = (
+            f for f in special_fields(batch.schema) if f.name not in self._arrow.typed_names
+        )
         return any(holds_dicts(field.type) for field in inferred)
 
 
@@ -189,12 +190,10 @@ def _read(data: bytes, known: _Known) -> pa.RecordBatch | None:
     return batches[0] if len(batches) == 1 else None
 
 
-def _has_odd_floats(array: pa.Array) -> bool:
+def _has_odd_floats(batch: pa.RecordBatch) -> bool:
     """Whether it holds a float that may have been spelled in a way that Python reads otherwise."""
-    for floats in map(_numbers, _floats_in(array)):
-        if not (np.abs(floats) < 2**53).all() or np.signbit(floats[floats == 0]).any():
-            return True
-    return False
+    floats = np.concatenate([[], *map(_numbers, _floats_in(batch.to_struct_array()))])
+    return bool(not (np.abs(floats) < 2**53).all() or np.signbit(floats[floats == 0]).any())
 
 
 def _hides_nothing(data: bytes, batch: pa.RecordBatch, *, in_rows: bool) -> bool:

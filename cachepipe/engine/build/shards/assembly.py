@@ -159,7 +159,8 @@ def is_recoverable(shard: Shard, stored: pa.Schema) -> bool:
 
     Widening loses nothing, except where JSON became structs: those hide which keys were absent.
     """
-    fields = (field for field in shard.type.schema or () if field.name not in shard.type.unfilled)
+    special = types.special_fields(shard.type.schema) if shard.type.schema else ()
+    fields = (field for field in special if field.name not in shard.type.unfilled)
     return all(_keeps_json(field.type, stored.field(field.name).type) for field in fields)
 
 

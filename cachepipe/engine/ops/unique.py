@@ -75,17 +75,29 @@ class DigestSet:
         return np.array(new, np.int64)
 
     def _insert(self, digests: Array) -> Array:
-        low, high, last = self._slots[:, 0], self._slots[:, 1], len(self._slots) - 1
+        slots, last = self._slots, len(self._slots) - 1
+        whole_slots = slots.view("V16")[:, 0]
         is_new = np.zeros(len(digests), bool)
-        pending = np.arange(len(digests))
-        at = digests[:, 0].view(np.int64) & last
-        while len(pending):
+        pending, rest = np.arange(len(digests)), np.ascontiguousarray(digests)
+        at = rest[:, 0].view(np.int64) & last
+        while len(pending) > _FEW:
             # Equal digests probe the same slots in step, so the first of them takes an empty one.
-            empty = np.flatnonzero((low[at] | high[at]) == 0)
-            slots, first = np.unique(at[empty], return_index=True)
-            winners = pending[empty[first]]
-            self._slots[slots] = digests[winners]
-            is_new[winners] = True
-            goes_on = (low[at] != digests[pending, 0]) | (high[at] != digests[pending, 1])
-            pending, at = pending[goes_on], (at[goes_on] + 1) & last
+            held = slots.take(at, 0)
+            empty = ((held[:, 0] | held[:, 1]) == 0).nonzero()[0]
+            winners = empty[_firsts(at[empty])]
+            whole_slots[at[winners]] = rest.take(winners, 0).view("V16")[:, 0]
+            is_new[pending[winners]] = True
+            differences = slots.take(at, 0) ^ rest
+            goes_on = (differences[:, 0] | differences[:, 1]).nonzero()[0]
+            pending, rest, at = pending[goes_on], rest.take(goes_on, 0), (at[goes_on] + 1) & last
+        is_new[pending[self._insert_in_turn(rest)]] = True
         return np.flatnonzero(is_new)
+
+
+def _firsts(slots: Array) -> Array:
+    """Return where each number first occurs. `np.unique` takes a stable sort, which is slow."""
+    bits = len(slots).bit_length()
+    pairs = np.sort(slots << bits | np.arange(len(slots)))
+    is_first = np.diff(pairs >> bits, prepend=-1) != 0
+    firsts: Array = pairs[is_first] & (2**bits - 1)
+    return firsts

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from cachepipe.cli.output import count, counted, table
 from cachepipe.config.mistakes import WrongCall
-from cachepipe.reads.record import unpacked
+from cachepipe.reads import record
 from cachepipe.store import Entry
 from cachepipe.store.upkeep.inventory import named_builds
 
@@ -41,7 +41,7 @@ def made_by_lines(dataset: Entry) -> Iterator[str]:
         libraries = [f"{n.split()[-1]} {v}" for n, v in parts if n.startswith("the library ") and v]
         using = f", with {', '.join(libraries)}" if libraries else ""
         yield f"  function {function['name']}{using}"
-    yield from (f"  reads {path}" for path in unpacked(made_by["files"]))
+    yield from (f"  reads {path}" for path in record.unpacked(made_by["files"]))
     if info["errors"]:
         yield f"  {counted(info['errors'], 'bad item')} left out"
     rows = [

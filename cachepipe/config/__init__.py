@@ -12,10 +12,14 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, overload
 
+from cachepipe import lazy_names
+
 if TYPE_CHECKING:  # every command imports this package, and not all of them need Arrow
     from cachepipe.pipe import Dataset
 
 __all__ = ["load"]
+
+lazy_names.provide(globals(), {"lookup": "lookup"}, deferred="rows")
 
 _Path = str | os.PathLike[str] | None
 _Name = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
@@ -74,18 +78,18 @@ def load(
         ...     load(folder, "train")[0]
         {'text': 'Hello'}
     """
-    from cachepipe.config.lookup import find_one, is_place  # not on the path of `import cachepipe`
+    from cachepipe.config import lookup  # not on the path of `import cachepipe`
     from cachepipe.config.mistakes import PlaceError
 
     if not isinstance(split, str | tuple | list | None):
         raise TypeError(f"split is a name or a tuple of names, not {split!r}.")
     if not isinstance(sample, bool):
         raise TypeError(f"sample is True or False, not {sample!r}.")
-    choice = find_one(name, config).with_args(args)
+    choice = lookup.find_one(name, config).with_args(args)
     if split is not None:
         choice = choice.with_splits([split] if isinstance(split, str) else split)
     splits = choice.open(root, sample)
-    needs_one = split is None and (not isinstance(name, str) or is_place(name))
+    needs_one = split is None and (not isinstance(name, str) or lookup.is_place(name))
     if needs_one and len(splits.names) > 1:
         raise PlaceError(
             f"{choice.name} has the splits {', '.join(splits.names)}. Choose one, as in "

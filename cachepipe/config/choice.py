@@ -3,17 +3,20 @@
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from dataclasses import field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cachepipe.config.mistakes import ConfigError, WrongCall
-from cachepipe.datasets.facts import Facts, File
 from cachepipe.errors import did_you_mean
+from cachepipe.frozen import frozen_value
 from cachepipe.pipe import Dataset, Pipe
 from cachepipe.pipe.dataset import cached_of
 from cachepipe.plan.tolerance import checked_limit
 from cachepipe.sources import Source
 from cachepipe.store import Store
+
+if TYPE_CHECKING:
+    from cachepipe.datasets.facts import Facts, File
 
 # A function is given these if it takes them. They are not among its own arguments.
 COMMON_ARGUMENTS = ("root", "split", "sample", "sources")
@@ -29,7 +32,7 @@ class Splits(NamedTuple):
         return [source for cached in all_cached for source in cached.sources()]
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Choice:
     name: str
     function: Callable[..., Any]
@@ -53,13 +56,13 @@ class Choice:
         }
 
     @property
-    def facts(self) -> Facts | None:
+    def facts(self) -> "Facts | None":
         """What the catalog knows of it, if it is built in."""
         is_built_in = getattr(self.function, "__module__", None) == "cachepipe.datasets"
         return self.function.facts if is_built_in else None  # type: ignore[attr-defined]
 
     @property
-    def catalog_files(self) -> tuple[File, ...]:
+    def catalog_files(self) -> tuple["File", ...]:
         return self.facts.files if self.facts else ()
 
     @property

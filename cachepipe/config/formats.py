@@ -1,7 +1,7 @@
 """From the files of a TOML definition or a place to its cached rows, by their format."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,7 @@ import pyarrow as pa
 from cachepipe.config import rows
 from cachepipe.formats.text.column_types import ANY, TYPES
 from cachepipe.formats.text.columns import CsvColumns, JsonColumns, Types
+from cachepipe.frozen import frozen_value
 from cachepipe.pipe import Dataset, Pipe
 from cachepipe.pipe.pipe import with_stage
 from cachepipe.plan.readers import TYPES_ONLY, Read, ReadAsFound, ReadInferringTypes
@@ -23,7 +24,7 @@ _DIALECT = ("delimiter", "quotechar", "escapechar", "doublequote", "skipinitials
 _BATCH_SIZE = 1024
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Reading:
     """A format, and the options that were stated for it, which `schema` has checked.
 

@@ -12,6 +12,7 @@ from cachepipe.config.choice import Choice
 from cachepipe.config.mistakes import WrongCall
 from cachepipe.datasets.catalog import CATALOG
 from cachepipe.errors import CachepipeError, ProgramStopped, did_you_mean
+from cachepipe.patterns import regex
 from cachepipe.pipe import Dataset
 from cachepipe.sources import urls
 
@@ -22,8 +23,8 @@ if TYPE_CHECKING:
 
 ENTRY_POINT_GROUP = "cachepipe.datasets"
 
-_PATH_START = re.compile(r"\.{0,2}/|~|\.{1,2}$")
-_FUNCTION_IN_FILE = re.compile(r"[^:]*\.py:[^/]*")
+_PATH_START = regex(r"\.{0,2}/|~|\.{1,2}$")
+_FUNCTION_IN_FILE = regex(r"[^:]*\.py:[^/]*")
 
 
 def read_configs(paths: Sequence[str | os.PathLike[str]]) -> list["ConfigEntry"]:

@@ -8,7 +8,7 @@ import io
 from typing import Any
 
 from cachepipe.errors import CachepipeError
-from cachepipe.formats.chunks import decoded
+from cachepipe.formats import chunks
 from cachepipe.keys import versioned
 
 
@@ -47,5 +47,7 @@ def lines_with_no_blanks(records: list[tuple[str, str]]) -> list[str]:
 def file_row(encoding: str | None, file: Any) -> dict[str, Any]:
     if encoding is None:
         return {"name": file.name, "data": file.read()}
-    text = "".join(text for _, text, _ in decoded(io.BytesIO(file.read()), file.name, encoding))
+    text = "".join(
+        text for _, text, _ in chunks.decoded(io.BytesIO(file.read()), file.name, encoding)
+    )
     return {"name": file.name, "text": text.replace("\r\n", "\n").replace("\r", "\n")}

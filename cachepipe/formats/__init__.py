@@ -4,3 +4,7 @@
 of whole lines: Python defines the rows and the errors, and Arrow takes the chunks that it reads in
 just the same way. `parquet` is always Arrow.
 """
+
+from cachepipe import lazy_names
+
+lazy_names.provide(globals(), deferred="chunks compression")

@@ -1,14 +1,14 @@
 """Folders named like lang=en, as Hive, Spark, pyarrow and DuckDB write them."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote
 
 from cachepipe.errors import CachepipeError
 from cachepipe.formats.text.column_types import Unfit, text_parser
+from cachepipe.patterns import regex
 
-_PARTITION = re.compile(r"([^=]+)=(.*)")
+_PARTITION = regex(r"([^=]+)=(.*)")
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 

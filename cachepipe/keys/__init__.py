@@ -6,6 +6,15 @@ as installed `libraries`, and `rules` find what no name leads to. `functions` ho
 function together with its digest.
 """
 
-from cachepipe.keys.functions import Function, key_of, versioned
+from typing import TYPE_CHECKING
+
+from cachepipe import lazy_names
+
+if TYPE_CHECKING:
+    from cachepipe.keys.functions import Function, key_of, versioned
 
 __all__ = ["Function", "key_of", "versioned"]
+
+lazy_names.provide(
+    globals(), dict.fromkeys(__all__, "functions"), deferred="class_fields plain_items"
+)

@@ -4,6 +4,8 @@ Pickle will not do: its bytes depend on the hash seed and on which equal objects
 writes a function as its name, so that an edit goes unnoticed.
 """
 
+from __future__ import annotations
+
 import copyreg
 import enum
 import functools
@@ -19,9 +21,8 @@ from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from cachepipe.errors import CachepipeError
-from cachepipe.keys import bytecode
+from cachepipe.keys import bytecode, plain_items
 from cachepipe.keys.hasher import BUFFERED_PIECES, LARGE, LONG, Stream
-from cachepipe.keys.plain_items import PlainItems, Tangled
 
 CODE_TYPES = (
     types.FunctionType,
@@ -154,7 +155,7 @@ class ValueDigest(ABC):
         If any is a dict, a list or a tuple, the digest depends on where the chunks are cut.
         """
         if not _ROW_TYPES.isdisjoint(map(type, items)):
-            with suppress(Tangled):
+            with suppress(plain_items.Tangled):
                 digest, items = self._plain_items.digest(items)
                 self._put("items", digest)
         self._items_are_fixed = True
@@ -163,8 +164,8 @@ class ValueDigest(ABC):
         self._items_are_fixed = False
 
     @functools.cached_property
-    def _plain_items(self) -> PlainItems:
-        return PlainItems()
+    def _plain_items(self) -> plain_items.PlainItems:
+        return plain_items.PlainItems()
 
     def _note_cycle(self) -> None:
         self._cycles += 1

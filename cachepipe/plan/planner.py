@@ -1,12 +1,11 @@
 """From a chain to a schedule: which stages share a task, and whether sources are built apart."""
 
-from dataclasses import dataclass
-
+from cachepipe.frozen import frozen_value
 from cachepipe.plan.nodes import Chain, Scope, Stage
 from cachepipe.plan.origins import Download
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Segment:
     """Stages that run in one place. Only the first may take batches, which are cut before it."""
 
@@ -16,7 +15,7 @@ class Segment:
     batches_span_sources: bool
 
 
-@dataclass(frozen=True)
+@frozen_value
 class Schedule:
     segments: tuple[Segment, ...]
     sharded: Download | None  # the origin, if each source's rows depend on that source alone

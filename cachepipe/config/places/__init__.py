@@ -5,3 +5,7 @@ the format and each split's files: `kinds` says which files hold rows, `splits` 
 `shards` whether any is missing, and `folders` what their folders' names add. `dataset` makes the
 pipes, with `media` for images, audio and video, and `names` says what they are cached as.
 """
+
+from cachepipe import lazy_names
+
+lazy_names.provide(globals(), deferred="media")

@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NotRequired, TypedDict
 
 from cachepipe.config.mistakes import PlaceError
+from cachepipe.patterns import regex
 
 FILE_NAME = "README.md"
 FILE_NAMES = (FILE_NAME, ".huggingface.yaml")  # a key in the second replaces that in the first
 
-_HEADER = re.compile(r"\s*---[ \t]*\n(.*?\n)---[ \t]*(?:\n|$)", re.DOTALL)
+_HEADER = regex(r"\s*---[ \t]*\n(.*?\n)---[ \t]*(?:\n|$)", re.DOTALL)
 _WAY_ROUND = "Mend it, or give a pattern of the files in place of their folder."
 # The parameters of the Hub's readers that change the rows, and have no equal here.
 _UNSUPPORTED = {

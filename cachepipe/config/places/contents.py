@@ -16,8 +16,7 @@ from cachepipe.pipe.use import for_building
 from cachepipe.sources import Listing, Source, Wanted, known, references, refresh, urls
 from cachepipe.sources.local import folders
 from cachepipe.sources.location import working_folder_of
-from cachepipe.sources.net import commits
-from cachepipe.sources.net.transport import is_offline
+from cachepipe.sources.net import commits, transport
 from cachepipe.sources.source import Facts, LocalSources, facts_of, named_by_path
 from cachepipe.store import Store
 
@@ -199,7 +198,7 @@ def _named_on_hub(whole: Source, named: Place, store: Store) -> Place:
         copies = (known.digest_of(store, Wanted(each, None, None)) for each in listing._named())
         if refresh.is_under_way() or not any(copies):
             raise
-        if not is_offline():
+        if not transport.is_offline():
             warn(f"{error} Going on with the files that were fetched before.")
         return named
     return Place(named.contents, partial(_NamedFiles, whole))

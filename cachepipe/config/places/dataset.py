@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from cachepipe.config import formats
@@ -13,6 +12,7 @@ from cachepipe.config.places.card import defaults_among
 from cachepipe.config.places.contents import Contents, Place, place_at, place_of_list
 from cachepipe.config.places.layout import Layout, layout_of, paths_of
 from cachepipe.config.places.splits import KEYWORDS, has_keyword
+from cachepipe.frozen import frozen_value
 from cachepipe.pipe import Dataset, Pipe
 from cachepipe.pipe.dataset import cached_of
 from cachepipe.pipe.pipe import with_stage
@@ -57,14 +57,14 @@ def function_of(written: str | list[str]) -> Callable[..., Any]:
     return datasets
 
 
-@dataclass(frozen=True)
+@frozen_value
 class _Asked:
     subset: str | None
     format: str | None
     splits: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen_value
 class _Choice:
     """Picks files from a listing. After a refresh, that is newer than the `first` one."""
 
@@ -88,7 +88,7 @@ class _Choice:
         return list(dict.fromkeys(path for split in self.splits for path in its(split)))
 
 
-@dataclass(frozen=True)
+@frozen_value
 class _Maker:
     """Makes the pipes of a place's splits."""
 

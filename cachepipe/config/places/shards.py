@@ -5,16 +5,17 @@ from collections.abc import Sequence
 
 from cachepipe.config.mistakes import PlaceError
 from cachepipe.config.places.kinds import listed
+from cachepipe.patterns import regex
 
 # The Hub once ended a shard's name with a hash of its rows.
-_OF_TOTAL = re.compile(r"(.*?)(\d+)([-_]of[-_])(\d+)(?:-[0-9a-f]{16})?([^/]*)")
+_OF_TOTAL = regex(r"(.*?)(\d+)([-_]of[-_])(\d+)(?:-[0-9a-f]{16})?([^/]*)")
 # Spark's names are not among these, as it writes no file for an empty partition.
-_IN_SERIES = re.compile(
+_IN_SERIES = regex(
     r"([^=]*(?:part|shard|chunk|train|test|val|validation)[-_.]?)(0\d+|[1-9]\d{0,2})((?:\.\w+)+)",
     re.IGNORECASE,
 )
-_PICKS_NUMBERS = re.compile(r"[\d?[]")
-_ICEBERG = re.compile(r"(^|/)metadata/[^/]+\.metadata\.json(\.gz)?$")
+_PICKS_NUMBERS = regex(r"[\d?[]")
+_ICEBERG = regex(r"(^|/)metadata/[^/]+\.metadata\.json(\.gz)?$")
 _WAY_ROUND = "To read just the files that are there, give a list of them."
 
 

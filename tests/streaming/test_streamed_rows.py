@@ -170,6 +170,7 @@ def test_a_job_keeps_its_build_when_the_pointer_moves(bucket):
         (lambda ds: ds.shuffle(), "shuffle=True"),
         (lambda ds: ds.iter_batches(4, bucket_by="text"), "Leave it out"),
         (lambda ds: cachepipe.mix([ds, ds], [1, 2]), "as_node"),
+        (lambda ds: ds.iter_batches(4, weights="n"), "as_node"),
         (lambda ds: ds.select(np.arange(200) * 53 % 200).iter_batches(4), "dataset's order"),
     ],
 )

@@ -19,7 +19,11 @@ def chosen_weights(
         return None
     if weights is not None and balance is not None:
         raise ValueError("Give weights or balance, not both.")
-    view.refuse_if_streamed("Drawing by weight", "Use mix, or leave out .stream().")
+    view.refuse_if_streamed(
+        "Drawing by weight",
+        "Leave out .stream(). Or, to weight whole datasets, give each to cachepipe.torch.as_node, "
+        "and the nodes to torchdata's MultiNodeWeightedSampler.",
+    )
     if not len(view):
         return None
     return (

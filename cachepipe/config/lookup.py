@@ -95,7 +95,10 @@ def find(
     elif os.path.exists(name) or "*" in name:
         hint = f"To read the files at that path, write ./{name}"
     elif re.fullmatch(r"[\w.-]+/[\w.-]+", name):
-        hint += f" One on the Hugging Face Hub is written hf://datasets/{name}"
+        hint += (
+            f" A finished build is opened by Dataset.from_cache({name!r}), or in a command as "
+            f"{name}@KEY. A dataset on the Hugging Face Hub is written hf://datasets/{name}"
+        )
     raise WrongCall(f"There is no dataset {name!r}. {hint}")
 
 

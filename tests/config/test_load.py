@@ -118,3 +118,9 @@ def test_wrong_calls(config_of, tmp_path):
     config.write_text('[[datasets]]\nname="CNNDM"\n' * 2)
     with pytest.raises(ValueError, match="2 times"):
         load("CNNDM", config=config)
+
+
+def test_the_name_of_a_build_is_told_how_to_be_opened():
+    assert len(cachepipe.Pipe([1, 2]).cache("news/train")) == 2
+    with pytest.raises(ValueError, match=r"from_cache\('news/train'\).* news/train@KEY"):
+        load("news/train")

@@ -2,6 +2,8 @@
 
 import importlib.util
 import pkgutil
+import subprocess
+import sys
 
 import pytest
 
@@ -121,3 +123,15 @@ def test_a_key_does_not_depend_on_which_names_were_loaded():
     print(cachepipe.warm(cachepipe.Pipe([1]).map(count).cache("a"))[0].status)
     """
     assert [run_python(code), run_python(code, "loaded")] == ["built\n", "hit\n"]
+
+
+def test_a_command_flushes_the_files_that_the_users_module_left_open(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from cachepipe import Pipe\n"
+        "notes = open('notes.txt', 'w')\n"
+        "def numbers():\n"
+        "    notes.write('called')\n"
+        "    return Pipe([1]).cache('numbers')\n"
+    )
+    subprocess.run([sys.executable, "-m", "cachepipe", "warm", "mine:numbers"], check=True)
+    assert (tmp_path / "notes.txt").read_text() == "called"

@@ -1,6 +1,5 @@
 """The process around a command: finding it, and how each way of ending is shown."""
 
-import atexit
 import gc
 import importlib
 import os
@@ -40,12 +39,12 @@ def _tune_interpreter() -> None:
     # Threads that download and inflate need the GIL often and briefly; by default they wait 5 ms.
     sys.setswitchinterval(0.001)
     gc.set_threshold(50_000)  # imports and builds make many objects and few cycles
-    atexit.register(gc.freeze)  # or Python searches all that was imported for cycles as it exits
 
 
 class Program(click.Group):
     def __init__(self, name: str, **settings: Any) -> None:
         super().__init__(name, **settings)
+        self._owns_process = False  # as opposed to being called by another program
         click.version_option(package_name="cachepipe", message="cachepipe %(version)s")(self)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -58,6 +57,10 @@ class Program(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in _COMMANDS:
             module = importlib.import_module(f"cachepipe.cli.{cmd_name}")
+            if self._owns_process:
+                # Or Python searches all that was imported for cycles as it exits. This must come
+                # before the user's code, whose open files would never be flushed if frozen.
+                gc.freeze()
             return getattr(module, cmd_name)  # type: ignore[no-any-return]
         if ctx.resilient_parsing:
             return None
@@ -65,6 +68,7 @@ class Program(click.Group):
         raise click.UsageError(f"There is no command {cmd_name!r}. {hint}", ctx)
 
     def main(self, args: Sequence[str] | None = None, *more: Any, **settings: Any) -> NoReturn:
+        self._owns_process = args is None
         args = list(sys.argv[1:] if args is None else args)
         _tune_interpreter()
         as_json = "--json" in args  # known even if the rest does not parse

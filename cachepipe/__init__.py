@@ -64,4 +64,6 @@ if not TYPE_CHECKING:
 
     __all__ = list(_HOMES)
 
-    lazy_names.provide(globals(), _HOMES | {"datasets": "datasets"}, deferred="limits threads")
+    lazy_names.provide(
+        globals(), _HOMES | {"datasets": "datasets"}, deferred="limits settings threads"
+    )

@@ -58,7 +58,9 @@ class Fingerprint(CodeWalk):
 
     def _add_library_settings(self) -> None:
         """Add the settings of the libraries in use, where they differ from the defaults."""
-        for label, value in settings.deciding(rule_triggers.libraries_used(self.trace)).items():
+        if not (libraries := rule_triggers.libraries_used(self.trace)):
+            return
+        for label, value in settings.deciding(libraries).items():
             outer = self._code, self._values, self._is_lenient
             self._code = self._values = self._is_lenient = True  # for a formatter of NumPy's
             with self.parts.labelled(label):

@@ -8,10 +8,11 @@ import shlex
 from typing import BinaryIO, cast
 
 from cachepipe.errors import CachepipeError, FatalError
+from cachepipe.patterns import regex
 
-_ZIP_PART = re.compile(r"(.+)\.z\d{2,}", re.IGNORECASE)
+_ZIP_PART = regex(r"(.+)\.z\d{2,}", re.IGNORECASE)
 # `split` appends "aa" or "00" to the prefix that it is given, and 7-Zip appends ".001".
-_NUMBERED_PART = re.compile(
+_NUMBERED_PART = regex(
     r"(?P<whole>.+\.(?:zip|7z|tar|tgz|gz|bz2|xz|zst)|.+?(?=[._-]part))[._-]?"
     r"(?:part[._-]?(?P<counted>\d+|[a-z]{2})|(?P<number>\d{2,}|(?![a-z]z)[a-z]{2}))",
     re.IGNORECASE,

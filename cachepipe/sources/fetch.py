@@ -11,6 +11,7 @@ from cachepipe.errors import CachepipeError, FatalError
 from cachepipe.log import Stopwatch, log
 from cachepipe.sources import digests, failed, known, urls
 from cachepipe.sources.copies import Copies
+from cachepipe.sources.faults import fault_of
 from cachepipe.sources.file import File, file_digest, known_as, stored_name
 from cachepipe.sources.local import files, folder_source
 from cachepipe.sources.location import address_of, servers_of, shared_address
@@ -179,8 +180,6 @@ class Fetcher(NamedTuple):
 
     def in_place(self, location: Source) -> File:
         """Return a local file or folder where it lies. Raises `Refused`."""
-        from cachepipe.sources.net.transfer import fault_of
-
         if os.path.isdir(location.url):
             if location.digest:
                 raise Refused("it is a folder, and only a file can have a digest")

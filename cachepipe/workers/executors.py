@@ -15,8 +15,8 @@ from typing import Any, Protocol
 
 from cachepipe.errors import CachepipeError, warn
 from cachepipe.threads import Cancelled, in_thread
+from cachepipe.workers import shipping
 from cachepipe.workers.pool import Workers
-from cachepipe.workers.shipping import Delivery, run_shipped, ship, ship_task
 
 Submit = Callable[[Any], Future[Any]]
 SecondsLeft = Callable[[], float]
@@ -60,7 +60,7 @@ class Processes:
 
     def prepare(self, task: Callable[[Any], Any], left: SecondsLeft | None = None) -> Submit:
         can_ship = self.jobs > 1
-        shipped = functools.cache(lambda: ship_task(task))
+        shipped = functools.cache(lambda: shipping.ship_task(task))
 
         def submit(argument: Any) -> Future[Any]:
             nonlocal can_ship
@@ -69,13 +69,15 @@ class Processes:
                     raise Cancelled
                 if can_ship and self._patience <= 0:
                     try:
-                        sent = shipped(), ship(argument)
+                        sent = shipped(), shipping.ship(argument)
                     except (pickle.PicklingError, TypeError) as error:
                         can_ship = False
                         warn(f"A parallel stage runs on one core, as pickling failed: {error}")
                     else:
-                        work = self._workers.submit(run_shipped, sent[0].data, sent[1].data, True)
-                        return Delivery(work, *sent)
+                        work = self._workers.submit(
+                            shipping.run_shipped, sent[0].data, sent[1].data, True
+                        )
+                        return shipping.Delivery(work, *sent)
                 if not can_ship:
                     return _done_here(task, argument)
                 future = in_thread(task, argument)
@@ -129,13 +131,13 @@ class _Team(Processes):
 
     def prepare(self, task: Callable[[Any], Any], left: SecondsLeft | None = None) -> Submit:
         with refusing_unsendable():
-            shipped = ship_task(task)
+            shipped = shipping.ship_task(task)
 
         def submit(argument: Any) -> Future[Any]:
             with refusing_unsendable():
-                sent = ship(argument)
-            work = self._workers.submit(run_shipped, shipped.data, sent.data, True)
-            return Delivery(work, shipped, sent)
+                sent = shipping.ship(argument)
+            work = self._workers.submit(shipping.run_shipped, shipped.data, sent.data, True)
+            return shipping.Delivery(work, shipped, sent)
 
         return submit
 

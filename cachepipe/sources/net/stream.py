@@ -7,11 +7,12 @@ import xxhash
 
 from cachepipe.errors import CachepipeError
 from cachepipe.sources import digests, urls
+from cachepipe.sources.faults import fault_of
 from cachepipe.sources.location import Location
 from cachepipe.sources.net import pages
 from cachepipe.sources.net.attempt import OVERLAP_BYTES, Download
 from cachepipe.sources.net.partial import Version
-from cachepipe.sources.net.transfer import fault_of, metered, with_retries
+from cachepipe.sources.net.transfer import metered, with_retries
 from cachepipe.sources.net.transport import Refused, WrongContent
 
 _LARGEST_PAGE = 4 * 2**20

@@ -7,8 +7,9 @@ from contextlib import ExitStack, closing
 from typing import Protocol, TypeVar
 
 from cachepipe import progress
-from cachepipe.sources import lfs, urls
-from cachepipe.sources.location import Location, is_listed_as_empty
+from cachepipe.sources import lfs
+from cachepipe.sources.faults import fault_of
+from cachepipe.sources.location import Location
 from cachepipe.sources.net import hosts, pages
 from cachepipe.sources.net.attempt import Crowded, Download, origin_of
 from cachepipe.sources.net.partial import Partial, Version
@@ -63,21 +64,6 @@ def transfer(location: Location, partial: Partial, *, allow_pointer: bool = Fals
     if fault := fault_of(location, partial.digest, partial.size, head):
         partial.restart(Version())
         raise WrongContent(fault)
-
-
-def fault_of(location: Location, digest: str, size: int, head: bytes) -> str | None:
-    """Say why a complete file is not the one that was asked for."""
-    if digest == location.digest:
-        return None
-    if pages.is_stray_page(location.name, head):
-        return "a web page came in place of the file (if a page is wanted, name it *.html)"
-    if lfs.is_pointer(head):
-        return f"{lfs.explanation(location.url)} (if the pointer is wanted, give its digest)"
-    if location.digest:
-        return f"expected the digest {location.digest}, but its {size:,} bytes have {digest}"
-    if size == 0 and not urls.is_local(location.url) and not is_listed_as_empty(location):
-        return "the reply was empty: 0 bytes came (give a digest if the file really is empty)"
-    return None
 
 
 def _complete(download: Download, partial: Partial) -> None:

@@ -21,7 +21,7 @@ from cachepipe.formats.archives.names import FilepathFn, are_one_name, collision
 from cachepipe.formats.archives.reader import is_plain_tar, read_archive
 from cachepipe.formats.archives.tar_headers import BLOCK
 from cachepipe.formats.compression import codec_of
-from cachepipe.formats.members import MemberBatch, Single
+from cachepipe.formats.members import MemberBatch, Single, UnreadBatch
 from cachepipe.formats.streams import stream_of
 from cachepipe.sources import File
 from cachepipe.sources.file import is_pinned, open_once
@@ -56,21 +56,22 @@ def _kept(
     """Yield the members that are not skipped, with their paths."""
     size = _UNKNOWN_SIZE if file.size is None else file.size
     opener = _opener(file, is_copied)
-    with closing(read_archive(opener, file.name, size, is_whole=_is_whole(file))) as pieces:
+    pieces = read_archive(opener, file.name, size, is_whole=_is_whole(file), in_batches=is_copied)
+    with closing(pieces):
         for piece in pieces:
             checkpoint()
-            names = piece.names if isinstance(piece, MemberBatch) else [piece.name]
+            names = [piece.name] if isinstance(piece, Single) else piece.names
             placed = place_members(file.name, names, filepath_fn)
             if not (paths := list(filter(None, placed))):
                 continue
-            if not isinstance(piece, MemberBatch):
+            if isinstance(piece, Single):
                 if content := _content(piece, paths[0], staging):
                     with content:
                         yield paths, _Opened(piece.name, piece.size, content, piece.span)
-            elif len(paths) < len(placed):
-                yield paths, piece.only([at for at, path in enumerate(placed) if path])
-            else:
-                yield paths, piece
+                continue
+            if len(paths) < len(placed):
+                piece = piece.only([at for at, path in enumerate(placed) if path])
+            yield paths, piece.read() if isinstance(piece, UnreadBatch) else piece
 
 
 def _opener(file: Any, is_copied: bool) -> Callable[[], BinaryIO]:

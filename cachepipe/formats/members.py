@@ -43,6 +43,21 @@ class MemberBatch(NamedTuple):
         return memoryview(data)[: int(self.sizes.sum())]
 
 
+class UnreadBatch(NamedTuple):
+    """Consecutive small members, which can be read only until the next are asked for."""
+
+    names: list[str]
+    readers: list[Callable[[], bytes]]
+
+    def only(self, kept: list[int]) -> "UnreadBatch":
+        return UnreadBatch([self.names[n] for n in kept], [self.readers[n] for n in kept])
+
+    def read(self) -> MemberBatch:
+        contents = [read() for read in self.readers]
+        sizes = np.fromiter(map(len, contents), np.int64, len(contents))
+        return MemberBatch(self.names, b"".join(contents), sizes.cumsum() - sizes, sizes, 0)
+
+
 class Single(NamedTuple):
     """One member, which can be opened only until the next is asked for."""
 

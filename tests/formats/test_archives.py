@@ -14,7 +14,7 @@ import pytest
 
 from cachepipe import CachepipeError, Pipe
 from cachepipe.formats.archives.reader import read_archive
-from cachepipe.formats.members import MemberBatch
+from cachepipe.formats.members import MemberBatch, UnreadBatch
 from tests.support.archives import each_layout, tar_with
 from tests.support.files import entries, tar_of, zip_of
 
@@ -47,8 +47,20 @@ def extract(tmp_path):
 
 def read(data, name="archive"):
     """Read with no cache, which is quick enough to try each cut and each flipped bit."""
+    try:
+        members = read_pieces(data, name, in_batches=False)
+    except CachepipeError:
+        with pytest.raises(CachepipeError):
+            read_pieces(data, name, in_batches=True)
+        raise
+    assert list(read_pieces(data, name, in_batches=True).items()) == list(members.items())
+    return members
+
+
+def read_pieces(data, name, in_batches):
     members = {}
-    for piece in read_archive(lambda: io.BytesIO(data), name, len(data)):
+    for given in read_archive(lambda: io.BytesIO(data), name, len(data), in_batches=in_batches):
+        piece = given.read() if isinstance(given, UnreadBatch) else given
         if isinstance(piece, MemberBatch):
             members.update(zip(piece.names, map(bytes, piece.contents), strict=True))
         elif content := piece.open():
@@ -351,3 +363,21 @@ def test_the_limit_on_members_can_be_set(extract, monkeypatch, pack):
             extract(pack(MEMBERS))
     monkeypatch.setenv("CACHEPIPE_MAX_MEMBERS", "4")
     assert extract(pack(MEMBERS)) == MEMBERS
+
+
+@each_layout
+def test_a_zip_s_small_members_keep_their_order_around_large_ones(extract, layout):
+    members = {
+        f"d{n % 3}/{n}": bytes([n % 251]) * (2**17 if n % 999 == 7 else n % 5) for n in range(2500)
+    }
+    assert list(extract(zip_of(members), layout=layout).items()) == list(members.items())
+
+
+def test_a_zip_s_member_that_is_left_out_is_not_read(extract):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name in "first", "damaged", "last":
+            archive.writestr(name, name.upper())
+    data = buffer.getvalue().replace(b"DAMAGED", b"DAMAGES")
+    found = extract(data, lambda name: None if name == "damaged" else name)
+    assert found == {"first": b"FIRST", "last": b"LAST"}

@@ -21,7 +21,7 @@ from cachepipe.formats.archives.names import place_members
 from cachepipe.formats.archives.reader import read_archive
 from cachepipe.formats.compression import inflate, without_suffix
 from cachepipe.formats.faults import Damaged, damaged
-from cachepipe.formats.members import Allowance, MemberBatch
+from cachepipe.formats.members import Allowance, MemberBatch, UnreadBatch
 from cachepipe.formats.streams import Cursor, stream_of
 
 Named = tuple[str, StreamWrapper]
@@ -90,6 +90,7 @@ def _members(archive: str, stream: Any, format: str) -> Iterator[Named]:
     # Not closed on an early stop: the member last given keeps it for as long as it needs it.
     found = read_archive(open_file, label, _packed_size(stream))
     for piece in found:
+        assert not isinstance(piece, UnreadBatch)
         if isinstance(piece, MemberBatch):
             names = place_members(label, piece.names, None)
             for name, content in zip(names, piece.contents, strict=True):

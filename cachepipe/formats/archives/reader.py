@@ -17,7 +17,7 @@ from cachepipe.formats.archives.zip import (
 )
 from cachepipe.formats.compression import Ending, codec_of, inflate, without_suffix
 from cachepipe.formats.faults import Damaged, guarded, is_named_like_part, one_part
-from cachepipe.formats.members import Allowance, MemberBatch, Single, Size
+from cachepipe.formats.members import Allowance, MemberBatch, Single, Size, UnreadBatch
 from cachepipe.formats.streams import Cursor, chunks_of, stream_of, temporary_copy
 
 _TAR_NAME = re.compile(r"\.(tar(\.\w+)?|tgz|tbz2?|txz|tzst)$", re.IGNORECASE)
@@ -30,11 +30,17 @@ def is_plain_tar(head: bytes) -> bool:
 
 
 def read_archive(
-    open_file: Callable[[], BinaryIO], name: str, size: Size, *, is_whole: bool = False
-) -> Generator[MemberBatch | Single, None, None]:
+    open_file: Callable[[], BinaryIO],
+    name: str,
+    size: Size,
+    *,
+    is_whole: bool = False,
+    in_batches: bool = False,
+) -> Generator[MemberBatch | UnreadBatch | Single, None, None]:
     """Yield the files in an archive. Its checksums are known to hold only once this has ended.
 
     `is_whole` says that the file is known not to be cut, so a tar may lack its end marker.
+    `in_batches` is for a caller that reads all that it keeps: a zip's small members come together.
     """
     allowance = Allowance(name, size)
     with open_file() as opened:
@@ -45,7 +51,7 @@ def read_archive(
         is_tar = is_plain_tar(head)
         codec = None if is_tar else codec_of(head)
         if not (is_tar or codec):
-            yield from _read_other(stream, head, allowance)
+            yield from _read_other(stream, head, allowance, in_batches)
             return
 
         def open_again() -> BinaryIO:
@@ -71,7 +77,9 @@ def read_archive(
                 yield Single(without_suffix(name), None, lambda: stream_of(cursor.take))
 
 
-def _read_other(stream: BinaryIO, head: bytes, allowance: Allowance) -> Iterator[Single]:
+def _read_other(
+    stream: BinaryIO, head: bytes, allowance: Allowance, in_batches: bool
+) -> Iterator[Single | UnreadBatch]:
     """Read a zip, which is known by its end. Refuse anything else."""
     name = allowance.archive
     for magic, kind in _UNREAD_FORMATS.items():
@@ -85,7 +93,7 @@ def _read_other(stream: BinaryIO, head: bytes, allowance: Allowance) -> Iterator
             chunks = chunks_of(stream, 2**20)
             stream = guarded(stack.enter_context(temporary_copy(chunks, name)), name)
         if starts_like_zip(head) or (stream.seekable() and ends_like_zip(stream, head, name)):
-            yield from read_zip(stream, head, allowance)
+            yield from read_zip(stream, head, allowance, in_batches=in_batches)
         elif is_named_like_part(name):
             raise one_part(name, "it does not start as an archive does")
         else:

@@ -17,7 +17,7 @@ from cachepipe.formats.archives.links import Tree, target_of
 from cachepipe.formats.archives.zip_methods import open_member
 from cachepipe.formats.archives.zip_names import member_names
 from cachepipe.formats.faults import damaged, is_named_like_part, one_part, zip_part
-from cachepipe.formats.members import Allowance, Single
+from cachepipe.formats.members import Allowance, Single, UnreadBatch
 from cachepipe.formats.streams import stream_of
 
 _DAMAGE = (
@@ -31,6 +31,7 @@ _PROGRAMS = (b"MZ", b"\x7fELF", b"#!", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 _END_RECORD = struct.Struct("<4sH10xLH")
 _MEMBER_HEADER = struct.Struct("<26xHH")
 _LONGEST_FIELD = 2**16
+_SMALL_MEMBER_BYTES, _BATCH_BYTES, _BATCH_MEMBERS = 2**16, 2**20, 2**11
 
 
 class _End(NamedTuple):
@@ -68,7 +69,9 @@ def _end_of(stream: BinaryIO) -> _End | None:
     return _End(disk > 0, at + _END_RECORD.size + comment == len(tail))
 
 
-def read_zip(stream: BinaryIO, head: bytes, allowance: Allowance) -> Iterator[Single]:
+def read_zip(
+    stream: BinaryIO, head: bytes, allowance: Allowance, *, in_batches: bool
+) -> Iterator[Single | UnreadBatch]:
     """`stream` must be seekable, as the directory is at the end."""
     archive = allowance.archive
     end = _end_of(stream)
@@ -84,12 +87,15 @@ def read_zip(stream: BinaryIO, head: bytes, allowance: Allowance) -> Iterator[Si
             _require_own_directory(stream, head, members, archive)
             _require_whole_directory(stream, members, archive)
             names = member_names(members)
-        yield from _members(opened, dict(zip(members, names, strict=True)), allowance)
+        yield from _members(opened, dict(zip(members, names, strict=True)), allowance, in_batches)
 
 
 def _members(
-    opened: zipfile.ZipFile, names: dict[zipfile.ZipInfo, str], allowance: Allowance
-) -> Iterator[Single]:
+    opened: zipfile.ZipFile,
+    names: dict[zipfile.ZipInfo, str],
+    allowance: Allowance,
+    in_batches: bool,
+) -> Iterator[Single | UnreadBatch]:
     archive = allowance.archive
     links = filter(_is_link, names)
     targets = {info: _target(opened, info, names[info], archive) for info in links}
@@ -103,13 +109,26 @@ def _members(
         allowance.spend(0, info.file_size)
         return _open(opened, info, archive)
 
+    batch, size = UnreadBatch([], []), 0
     for info, name in names.items():
+        is_small = in_batches and info.file_size < _SMALL_MEMBER_BYTES and info not in targets
+        is_full = size >= _BATCH_BYTES or len(batch.names) >= _BATCH_MEMBERS
+        if batch.names and (is_full or not is_small):
+            yield batch
+            batch, size = UnreadBatch([], []), 0
         if info in targets:
             yield Single(name, None, functools.partial(open_link, name, targets[info]))
-        elif not name.endswith("/"):
+        elif name.endswith("/"):
+            if info.file_size:
+                raise damaged(archive, f"the folder {name} has content of its own")
+        elif is_small:
+            batch.names.append(name)
+            batch.readers.append(functools.partial(_read, opened, info, archive))
+            size += info.file_size
+        else:
             yield Single(name, info.file_size, functools.partial(_open, opened, info, archive))
-        elif info.file_size:
-            raise damaged(archive, f"the folder {name} has content of its own")
+    if batch.names:
+        yield batch
 
 
 def _require_own_directory(
@@ -167,6 +186,12 @@ def _open(opened: zipfile.ZipFile, info: zipfile.ZipInfo, archive: str) -> Binar
             return content.read(most)
 
     return stream_of(pull)
+
+
+def _read(opened: zipfile.ZipFile, info: zipfile.ZipInfo, archive: str) -> bytes:
+    with _explained(archive):
+        # A limit bounds what is inflated, and one past the end has the checksum compared.
+        return open_member(opened, info, archive).read(info.file_size + 1)
 
 
 @contextmanager

@@ -23,6 +23,7 @@ from cachepipe.store.older import is_older
 from cachepipe.store.store import is_key
 from cachepipe.store.streamed import streamed_dataset
 from cachepipe.store.upkeep.inventory import ambiguous, dataset_records, name_and_digits, record_of
+from cachepipe.store.upkeep.name_index import builds_named
 
 _DIGITS_SHOWN = 8
 
@@ -126,7 +127,7 @@ def key_of_build(name: str, start: str, store: Store, remote: Remote | None) -> 
 def _builds_here(name: str, store: Store) -> list[Entry]:
     """Return them newest first."""
     streamed = (streamed_dataset(store, each) for each in store.ids("streamed"))
-    known = {entry.id: entry for entry in (*filter(None, streamed), *dataset_records(store))}
+    known = {entry.id: entry for entry in (*filter(None, streamed), *builds_named(store, name))}
     builds = [entry for entry in known.values() if entry.name == name]
     return sorted(builds, key=lambda entry: entry.created, reverse=True)
 

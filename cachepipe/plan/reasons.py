@@ -11,7 +11,7 @@ from cachepipe.plan.variants import MOVED
 from cachepipe.reads.digests import PRESENCE, VARIABLE
 from cachepipe.store import Entry
 from cachepipe.store.older import is_older, release_of
-from cachepipe.store.upkeep.inventory import dataset_records
+from cachepipe.store.upkeep.name_index import builds_named
 
 
 class Nearest(NamedTuple):
@@ -22,7 +22,7 @@ class Nearest(NamedTuple):
 def nearest_build(dataset: BoundDataset) -> Nearest | None:
     """Return the build with the fewest differences, or of those the newest."""
     store, target = dataset.store, dataset.target
-    builds = [entry for entry in dataset_records(store) if entry.name == target.name]
+    builds = builds_named(store, target.name)
     if not builds or dataset.chain is None:
         return None
     now = provenance.made_by(dataset.chain, target.declared)

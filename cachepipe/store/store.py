@@ -39,9 +39,16 @@ class Store:
 
     def ids(self, kind: Kind) -> list[EntryId]:
         """List the published entries of one kind, damaged ones too."""
-        names = sorted(folder.name for folder in self.base.glob(f"{kind}/*"))
         # Whatever has another name was put there by a person.
-        return [EntryId(kind, name) for name in names if is_key(name)]
+        return [EntryId(kind, name) for name in sorted(self.listing(kind)) if is_key(name)]
+
+    def listing(self, kind: Kind) -> list[str]:
+        try:
+            return os.listdir(self.base / kind)
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES):
+                raise
+            return []
 
     def read(self, entry_id: EntryId, *, check: bool = False) -> Entry:
         """Return the entry or raise `DamagedEntry`. With `check`, every byte is read.

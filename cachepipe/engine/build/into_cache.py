@@ -25,6 +25,7 @@ from cachepipe.plan.policy import NotCached, Status
 from cachepipe.plan.program_state import has_changes
 from cachepipe.reads.watch import watching
 from cachepipe.store import Entry, EntryId, Staging
+from cachepipe.store.upkeep import name_index
 from cachepipe.writer.row_writer import RowWriter
 
 
@@ -68,6 +69,7 @@ def _without_building(
         entry = remote.pull(dataset.store, dataset.id, checks.check_fetched)
         if entry and dataset.is_served_by(entry):
             log.info("fetched %s from %s in %s", name, remote, watch)
+            name_index.keep_up(dataset.store, entry.id)
             return entry, "fetched"
         log.info("%s is not at %s; asking took %s", name, remote, watch)
     return None
@@ -116,6 +118,7 @@ def _build(
     if session.exchange:
         session.exchange.remove(spent)
     session.cleanup.release_all(dataset, entry)
+    name_index.keep_up(store, entry.id)
     return dataset, entry, status
 
 

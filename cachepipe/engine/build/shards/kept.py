@@ -22,6 +22,7 @@ from cachepipe.plan.policy import NotCached
 from cachepipe.sources import Wanted
 from cachepipe.store import DamagedEntry, Entry, Store
 from cachepipe.store.upkeep.inventory import record_of
+from cachepipe.store.upkeep.name_index import may_be_named
 
 # A dataset that grows daily has many old builds, and a new source is in none of them.
 _LEAST_SHARDS_SEARCHED = 100_000
@@ -35,7 +36,7 @@ class KeptShards:
     ) -> None:
         self._job, self._auditors = job, auditors
         most = max(_LEAST_SHARDS_SEARCHED, 4 * len(job.download_of(dataset).resolved))
-        self._unread = itertools.islice(_newest_first(dataset.store, job.family, scratch), most)
+        self._unread = itertools.islice(_newest_first(dataset.store, job, scratch), most)
         self._by_source: defaultdict[str, list[Located]] = defaultdict(list)
         self._lock = threading.Lock()
 
@@ -79,16 +80,16 @@ def count_kept(dataset: BoundDataset, session: Session) -> int | None:
         return None
 
 
-def _newest_first(store: Store, family: str, scratch: Path) -> Iterator[Located]:
+def _newest_first(store: Store, job: ShardJob, scratch: Path) -> Iterator[Located]:
     entries = [
         entry
-        for entry_id in (*store.ids("shards"), *store.ids("datasets"))
-        if os.path.exists(store.folder(entry_id) / index_name(family))
+        for entry_id in (*store.ids("shards"), *may_be_named(store, job.target.name))
+        if os.path.exists(store.folder(entry_id) / index_name(job.family))
         if (entry := record_of(store, entry_id))
     ]
     for entry in sorted(entries, key=lambda entry: entry.created, reverse=True):
         with suppress(DamagedEntry, PermissionError):
-            yield from shards_in(entry, family, scratch)
+            yield from shards_in(entry, job.family, scratch)
 
 
 def shards_in(entry: Entry, family: str, scratch: Path) -> list[Located]:

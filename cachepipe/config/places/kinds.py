@@ -174,7 +174,8 @@ def _without_extras(by_ending: dict[str, list[str]]) -> list[str]:
     tars = {path.rpartition(".tar")[0] for path in by_ending.get("tar", ())}
 
     def is_extra(path: str) -> bool:
-        is_copy = path != without_suffix(path) and without_suffix(path) in present
+        inflated = without_suffix(path)
+        is_copy = inflated != path and inflated in present
         is_index_of_tar = path.rpartition(".")[0] in tars and ending_of(path) != "tar"
         return is_copy or is_index_of_tar or bool(_EXTRA.fullmatch(_name_of(path)))
 

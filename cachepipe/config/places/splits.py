@@ -11,6 +11,7 @@ KEYWORDS = {
     "test": ("test", "testing", "eval", "evaluation"),
 }
 _SPLIT_OF = {word: split for split, words in KEYWORDS.items() for word in words}
+_ANY_KEYWORD = re.compile("|".join(_SPLIT_OF))
 _WORD = re.compile(r"[^\W\d_]+")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _FILLER = re.compile(r"(set|data|dataset|split)$")
@@ -94,7 +95,7 @@ def _of_table(path: str, keys: frozenset[str]) -> tuple[str, ...]:
     # In train/driving_test.csv the folder decides. In train/test.csv, nothing does.
     if outer and not _is_plain(name.partition(".")[0]) and is_plainly_named(f"{folder}/"):
         return outer
-    return _distinct((*outer, *own))
+    return _distinct((*outer, *own)) if own else outer
 
 
 def _of_rows(paths: Sequence[str], keys: frozenset[str]) -> list[tuple[str, ...]]:
@@ -105,7 +106,7 @@ def _of_rows(paths: Sequence[str], keys: frozenset[str]) -> list[tuple[str, ...]
         return [words[folder] for folder in folders]
     if _has_two_splits([words[folder] for folder in named]):
         return [words[folder] for folder in folders]
-    if "train" not in "/".join(paths).lower():  # the usual case, in a tenth of the time
+    if "train" not in "/".join(paths).lower():
         return [()] * len(paths)
     own = [_keywords_in(path.rpartition("/")[2]) for path in paths]
     return own if _has_two_splits(own) else [()] * len(paths)
@@ -143,6 +144,8 @@ def _words_in(text: str) -> list[str]:
 
 
 def _keywords_in(text: str) -> tuple[str, ...]:
+    if not _ANY_KEYWORD.search(text.lower()):  # the usual case, in a tenth of the time
+        return ()
     return _distinct([word for word in _words_in(text) if word in _SPLIT_OF])
 
 

@@ -160,7 +160,8 @@ class Download(Origin):
         return replace(self, consumer=stage)
 
     def before(self, stages: tuple[Stage, ...]) -> Self:
-        tells_apart = any(stage.batch_size or stage.scope is Scope.SOURCE for stage in stages)
+        others = (stage for stage in stages if not stage.reads_whole_files)
+        tells_apart = any(stage.batch_size or stage.scope is Scope.SOURCE for stage in others)
         return replace(self, shares_blocks=not tells_apart)
 
     def only(self, *resolved: Wanted) -> Self:

@@ -15,7 +15,7 @@ from cachepipe.engine.run import inputs
 from cachepipe.engine.run.bad_items import leave_out, require_tolerance
 from cachepipe.engine.run.blocks import Block
 from cachepipe.engine.run.context import BuildContext
-from cachepipe.engine.run.item_locations import OneFile, Trail
+from cachepipe.engine.run.item_locations import LocalFiles, OneFile, Trail
 from cachepipe.formats.faults import Damaged
 from cachepipe.limits import DOWNLOADS_AT_ONCE
 from cachepipe.plan.origins import Download, identity_of
@@ -77,7 +77,8 @@ def _download(node: Download, context: BuildContext) -> OriginBlocks:
 
     def at_hand(files: list[File], stop: int) -> Future[Any]:
         context.stamps.update(*map(local_stamps, files))
-        trail = Trail.of(_Named([file.name for file in files]), range(len(files)), stop - 1)
+        numbers = range(stop - len(files), stop)
+        trail = Trail.of(LocalFiles(numbers[0], [file.name for file in files]), numbers, stop - 1)
         ready: Future[Iterable[Block]] = Future()
         ready.set_result([Block(files, trail)])
         return ready
@@ -117,13 +118,6 @@ def _download(node: Download, context: BuildContext) -> OriginBlocks:
 class _Failed(NamedTuple):
     source: Wanted
     error: Exception
-
-
-class _Named(NamedTuple):
-    names: list[str]
-
-    def name(self, position: int) -> str:
-        return self.names[position]
 
 
 def _is_folder(wanted: Wanted) -> bool:

@@ -11,6 +11,7 @@ from cachepipe.arrow.schema import empty_batch
 from cachepipe.engine.ops import read_whole
 from cachepipe.engine.ops.base import Consumer, Op, as_file, runs
 from cachepipe.engine.ops.read_batches import arrow_for, dict_rows, list_rows, value_rows
+from cachepipe.engine.ops.read_joined import Joined, joined_runs
 from cachepipe.engine.ops.read_position import ReadPosition
 from cachepipe.engine.run.bad_items import require_tolerance
 from cachepipe.engine.run.blocks import Block
@@ -21,8 +22,9 @@ from cachepipe.extraction.members import lasting
 from cachepipe.formats.found import AsArrow, Found
 from cachepipe.formats.text.column_casts import keeping_types
 from cachepipe.formats.text.compressed import inflated
+from cachepipe.formats.text.joining import header_length_for
 from cachepipe.formats.text.lines import found_lines
-from cachepipe.plan.readers import Read
+from cachepipe.plan.readers import Read, ReadAsFound
 from cachepipe.sources import File
 from cachepipe.tracebacks import note_call
 
@@ -47,6 +49,13 @@ class ReadOp(Op):
         self._gives_lists = node.reader == "read_csv" and not (
             node.columns or node.options["header"]
         )
+        finds_documents = isinstance(node, ReadAsFound)
+        is_apart = node.with_name or self._is_peek
+        self._header_length = (
+            None
+            if is_apart
+            else header_length_for(node.reader, node.options, finds_documents=finds_documents)
+        )
 
     def worked_on(self) -> float:
         finished, position = self._progress
@@ -56,6 +65,23 @@ class ReadOp(Op):
         self._arrow = arrow_for(consumer, self._node, self._gives_lists, self._threads)
 
     def push(self, block: Block) -> Iterator[Block]:
+        for files, joined in joined_runs(block, self._header_length):
+            if joined and (founds := self._found_in(joined)):
+                for found in founds:
+                    yield self._block(found.rows, joined.name, joined.trail(files.trail, found))
+                self._progress = self._progress[0] + len(files), None
+            else:
+                yield from self._one_by_one(files)
+
+    def _found_in(self, joined: Joined) -> list[Found]:
+        """Return no rows after any fault, which only the files' own reading can place."""
+        try:
+            founds = list(self._found_on(joined.open(), joined.name, is_joined=True))
+        except CachepipeError:
+            return []
+        return founds if joined.is_cut_between_files(founds) else []
+
+    def _one_by_one(self, block: Block) -> Iterator[Block]:
         node = self._node
         for index, item in enumerate(block.items()):
             file = as_file(item, node.reader)
@@ -119,13 +145,15 @@ class ReadOp(Op):
                 note_call(error, self._read, place.file.where(0))
             raise
 
-    def _found_on(self, stream: BinaryIO, name: str) -> Generator[Found, None, None]:
+    def _found_on(
+        self, stream: BinaryIO, name: str, *, is_joined: bool = False
+    ) -> Generator[Found, None, None]:
         node, options, arrow = self._node, self._node.options, self._arrow
         if node.reader == "read_parquet":
             yield from self._read(stream, name, threads=self._threads, **options)
         elif node.reader == "read_jsonl":
             text = {"encoding": options["encoding"], "skip": options["skip"]}
-            documents = self._documents()
+            documents = None if is_joined else self._documents()
             yield from self._read(
                 stream, name, columns=node.columns, arrow=arrow, documents=documents, **text
             )

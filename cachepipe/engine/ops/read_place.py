@@ -1,7 +1,7 @@
 """Reading the files of a place, with the checks and the types that need all of them."""
 
 import json
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, nullcontext, suppress
 from functools import partial
 from itertools import islice
@@ -11,6 +11,7 @@ from cachepipe.arrow.declared import Declared
 from cachepipe.arrow.encode import with_shape, written_shape
 from cachepipe.engine.ops.base import Consumer, TypesMisjudged, as_file, runs
 from cachepipe.engine.ops.read import ReadOp
+from cachepipe.engine.ops.read_joined import Joined, joined_runs
 from cachepipe.engine.run.bad_items import leave_out
 from cachepipe.engine.run.blocks import ArrowBlock, Block
 from cachepipe.engine.run.context import BuildContext
@@ -46,23 +47,22 @@ class AsFoundOp(ReadOp):
         self._has_checked = False  # whether an earlier pass has judged the files' first lines
         self._doubt = ""  # why a JSON file's one row may be a whole table
 
-    def _found_on(self, stream: BinaryIO, name: str) -> Generator[Found, None, None]:
+    def _found_on(
+        self, stream: BinaryIO, name: str, *, is_joined: bool = False
+    ) -> Generator[Found, None, None]:
         if self._node.reader == "read_csv":
-            founds = self._table_rows(self._table(stream, name))
+            yield from self._table_rows(self._table(stream, name))
         elif self._node.reader == "read_parquet":
             options = {"columns": self._named or None, "may_lack": True, "threads": self._threads}
-            founds = self._read(stream, name, **options)
+            yield from self._read(stream, name, **options)
         else:
-            founds = super()._found_on(stream, name)
-        with closing(founds):
-            for found in founds:
-                self._row_count += len(rows := found.rows)
-                if self._unseen and len(rows):
-                    names = rows if isinstance(rows, list) else [rows.schema.names]
-                    self._unseen.difference_update(*names)
-                yield found
+            yield from super()._found_on(stream, name, is_joined=is_joined)
 
     def _block(self, rows: Any, file: str, trail: Trail) -> Block:
+        self._row_count += len(rows)
+        if self._unseen and len(rows):
+            names = rows if isinstance(rows, list) else [rows.schema.names]
+            self._unseen.difference_update(*names)
         block = super()._block(rows, file, trail)
         if self._node.reader != "read_parquet" or self._node.with_name or isinstance(rows, list):
             return block
@@ -147,23 +147,44 @@ class InferringOp(AsFoundOp):
         self._may_guess = is_stored and self._key not in self._misjudged
 
     def push(self, block: Block) -> Iterator[Block]:
-        for index, item in enumerate(block.items()):
-            one = block.slice(index, index + 1)
-            if isinstance(item, str) and item == TYPES_ONLY:
-                self._is_for_types = True
-            elif not self._is_for_types:
-                file = as_file(item, self._node.reader)
-                try:
-                    self._add_own(self._survey(file, one, skips_lines=self._node.skips))
-                except CachepipeError as error:
-                    leave_out(self._node, error, one.trail, file)
-                else:
-                    self._files.append(one)
-            elif not all(column.is_text for column in self._columns.values()):
-                with suppress(CachepipeError):  # it is reported when its own split is read
-                    found = self._survey(item, one).columns
-                    self._add({name: found[name] for name in self._columns.keys() & found})
+        for files, joined in joined_runs(block, self._header_length):
+            if not (joined and self._takes_together(files, joined)):
+                for index, item in enumerate(files.items()):
+                    self._take(item, files.slice(index, index + 1))
         return iter(())
+
+    def _take(self, item: Any, one: Block) -> None:
+        if isinstance(item, str) and item == TYPES_ONLY:
+            self._is_for_types = True
+        elif not self._is_for_types:
+            file = as_file(item, self._node.reader)
+            try:
+                self._add_own(self._survey(file, one, skips_lines=self._node.skips))
+            except CachepipeError as error:
+                leave_out(self._node, error, one.trail, file)
+            else:
+                self._files.append(one)
+        elif not all(column.is_text for column in self._columns.values()):
+            with suppress(CachepipeError):  # it is reported when its own split is read
+                self._add_others(self._survey(item, one))
+
+    def _takes_together(self, files: Block, joined: Joined) -> bool:
+        """Return False after any fault, and add nothing then."""
+        try:
+            table = self._table(joined.open(), joined.name)
+            founds = list(self._fields_of(table))
+            if not joined.is_cut_between_files(founds):
+                return False
+            found = self._survey_of(table, founds)
+            (self._add_others if self._is_for_types else self._add_own)(found)
+        except CachepipeError:
+            return False
+        if not self._is_for_types:
+            self._files.append(files)
+        return True
+
+    def _add_others(self, survey: _Survey) -> None:
+        self._add({name: survey.columns[name] for name in self._columns.keys() & survey.columns})
 
     def _add_own(self, survey: _Survey) -> None:
         from cachepipe.formats.text.csv_table import refuse_unlike
@@ -181,34 +202,40 @@ class InferringOp(AsFoundOp):
         return file_digest(file), file.name, self._key, skips_lines
 
     def _survey(self, file: Any, block: Block, *, skips_lines: bool = False) -> _Survey:
-        from cachepipe.formats.text.csv_inference import survey
-
         if known := _surveys.get(key := self._survey_key(file, skips_lines)):
             return known
         most = _BLOCKS_FOR_A_GUESS if self._may_guess and not self._is_for_types else None
         with self._opened(file, Inside("line", block.trail)) as stream:
             table = self._table(stream, file.name)
-            names = [name for name in table.names if not self._dtype.get(name)]
-            header = table.header.names if table.header else []
             with (
-                closing(table.rows(None, AsArrow(self._threads, is_for_survey=True))) as founds,
+                closing(self._fields_of(table)) as founds,
                 # Bad lines are listed when the rows are read.
                 bad_lines.listening(lambda *_: None) if skips_lines else nullcontext(),
             ):
-                batches = map(_rows_in, islice(founds, most))
-                columns = survey(batches, header, names, table.decimals, table.missing)
-                is_final = all(c.is_text for c in columns.values()) or next(founds, None) is None
-        found = _Survey(table.header, columns)
+                found = self._survey_of(table, islice(founds, most))
+                is_all_text = all(column.is_text for column in found.columns.values())
+                is_final = is_all_text or next(founds, None) is None
         if is_final:
             _remember(key, found)
         else:
             self._guesses[key] = found
         return found
 
+    def _fields_of(self, table: "Table") -> Generator[Found, None, None]:
+        return table.rows(None, AsArrow(self._threads, is_for_survey=True))
+
+    def _survey_of(self, table: "Table", founds: Iterable[Found]) -> _Survey:
+        from cachepipe.formats.text.csv_inference import survey
+
+        names = [name for name in table.names if not self._dtype.get(name)]
+        header = table.header.names if table.header else []
+        columns = survey(map(_rows_in, founds), header, names, table.decimals, table.missing)
+        return _Survey(table.header, columns)
+
     def flush(self) -> Iterator[Block]:
         files, self._files, self._has_checked = self._files, [], True
         for block in files:
-            (file,) = block.items()
+            file, *_ = block.items()  # several are small, and so were not guessed
             self._being_read = key = self._survey_key(file, self._node.skips)
             yield from super().push(block)
             if proved := self._guesses.pop(key, None):

@@ -107,15 +107,16 @@ class UnitKeys:
 
     def _digests(self, block: Block) -> tuple[list[bytes], dict[int, list[Any]]]:
         batch, digest = block.arrow() if self._takes_arrow else None, self._digest
-        path = self._paths[block.trail.source or 0] if self._paths else ""
+        paths = [self._paths[each] for each in block.trail.sources()] if self._paths else []
         # A function's results may pass on the types of its columns.
         salt = xxhash.xxh3_128_digest(repr(Layout.of(block, batch)).encode())
         if batch is not None and self._takes_batches:
             # A slice's buffers would bring some bytes of its neighbours.
             copy = encodings.serialized(encodings.take(batch, np.arange(len(batch))))
-            return [digest((path, xxhash.xxh3_128_digest(copy)), salt)], {}
+            return [digest((paths[-1] if paths else "", xxhash.xxh3_128_digest(copy)), salt)], {}
         keys, files = [], {}
-        for unit in [list(block.items())] if self._takes_batches else block.items():
+        for at, unit in enumerate([list(block.items())] if self._takes_batches else block.items()):
+            path = paths[at] if paths else ""
             is_bundled_file = path and isinstance(unit, File)  # one block has many of those
             keys.append(digest((_location(unit) if is_bundled_file else path, unit), salt))
             if digest.files:

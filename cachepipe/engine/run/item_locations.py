@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from cachepipe.arrow.types import Array
 from cachepipe.errors import CachepipeError
 from cachepipe.extraction.members import member_name
 from cachepipe.table.index import Index, as_array, pick
@@ -67,6 +68,20 @@ class Trail(NamedTuple):
         serials = self.serials
         return [] if serials is None else (as_array(serials) >> UNIT_BITS).tolist()
 
+    def sources(self) -> list[int]:
+        """Return the number of each item's source. Small local files share their blocks."""
+        found: list[int] = []
+        for container, positions in self.runs:
+            if isinstance(container, LocalFiles):
+                found += as_array(positions).tolist()
+            elif isinstance(container, JoinedLines):
+                found += np.take(container.files.sources(), container.file_of(positions)).tolist()
+            elif isinstance(container, Inside):
+                found += container.file.sources() * len(positions)
+            else:
+                found += [self.source or 0] * len(positions)
+        return found
+
     def where(self, index: int) -> str:
         """Name an item, as in "member a.story of cnn_stories.tgz"."""
         ((container, positions),) = self.slice(index, index + 1).runs
@@ -96,6 +111,16 @@ class OneFile(NamedTuple):
         return self.file_name
 
 
+class LocalFiles(NamedTuple):
+    """Sources in a row. A position is a source's number."""
+
+    first: int
+    names: list[str]
+
+    def name(self, position: int) -> str:
+        return self.names[position - self.first]
+
+
 class Inside(NamedTuple):
     """The lines or records of a file, counted from 1."""
 
@@ -104,6 +129,21 @@ class Inside(NamedTuple):
 
     def name(self, position: int) -> str:
         return f"{self.noun} {position + 1} of {self.file.where(0)}"
+
+
+class JoinedLines(NamedTuple):
+    """The lines of files that were read as one text, below the first file's header."""
+
+    files: Trail
+    starts: Array  # the line of the text at which each file's own lines start
+
+    def file_of(self, positions: Index) -> Array:
+        return np.searchsorted(self.starts, as_array(positions), side="right") - 1
+
+    def name(self, position: int) -> str:
+        (file,) = self.file_of(range(position, position + 1)).tolist()
+        line = int(position - self.starts[file] + self.starts[0])
+        return Inside("line", self.files.slice(file, file + 1)).name(line)
 
 
 class OneMember(NamedTuple):

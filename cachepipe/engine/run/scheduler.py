@@ -12,7 +12,7 @@ from cachepipe.engine.run.batcher import Batcher
 from cachepipe.engine.run.blocks import Block
 from cachepipe.engine.run.context import BuildContext
 from cachepipe.engine.run.tasks import ParallelOp
-from cachepipe.plan.nodes import Chain
+from cachepipe.plan.nodes import Chain, Stage
 from cachepipe.plan.planner import Segment, plan
 from cachepipe.writer.row_writer import RowWriter
 
@@ -28,6 +28,7 @@ class _Running(NamedTuple):
     context: BuildContext
     op_count: int
     consumer: Consumer  # of the origin's blocks
+    stages: tuple[Stage, ...]  # all that those go through
 
 
 def run(
@@ -52,10 +53,11 @@ def run(
             ops.insert(count, op)
             count += 1
         first = segments[0].stages[0] if segments else last
-        origin = chain.origin if running else chain.origin.before(chain.stages)
+        stages = (*chain.stages, *(running[-1].stages if running else ()))
+        origin = chain.origin.before(stages)
         origin = origin if first is None or isinstance(first, Declared) else origin.feeding(first)
         blocks = counted_origin(origin_blocks(origin, context), chain.origin, context.tally)
-        running.append(_Running(blocks, context, count, first))
+        running.append(_Running(blocks, context, count, first, stages))
 
     try:
         declared = writer.declared if writer else None

@@ -37,7 +37,7 @@ def layout_of(dataset: Entry) -> Layout | None:
         names, total = meta["parts"], meta["rows"]
         if (rows := older.rows_in_files(dataset)) is None:
             return None
-        are_counts = all(type(count) is int and count >= 0 for count in rows)
+        are_counts = {*map(type, rows)} == {int} and min(rows) >= 0
         if not (names and len(rows) == len(names) and are_counts and sum(rows) == total < 2**62):
             raise ValueError("its files' rows do not add up")
         if meta["shape"] not in ("tuple", "list", "dict", "value"):

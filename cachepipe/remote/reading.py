@@ -1,11 +1,10 @@
 """Reading a remote cache's files, with the retries, waits and ranges of a download."""
 
+import os
 import re
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
-
-import xxhash
 
 from cachepipe.log import log
 from cachepipe.progress import Advance
@@ -16,8 +15,8 @@ from cachepipe.store import FORMAT_VERSION, DamagedEntry, Entry, EntryId, FileIn
 from cachepipe.store.entry import RECORD
 
 _LARGEST_RECORD = 2**28
-_PLAIN_NAME, _CHECKSUM = re.compile(r"\w[\w.-]{0,100}"), re.compile("[0-9a-f]{32}")
-_last_large: dict[tuple[bytes, Path, EntryId], Entry] = {}
+_PLAIN_NAME = re.compile(r"\w[\w.-]{0,100}")
+_last_large: list[tuple[tuple[Path, EntryId, bytes], Entry]] = []
 
 
 def url_of(remote: str, entry_id: EntryId, name: str) -> str:
@@ -29,24 +28,37 @@ def checked_record(record: bytes, folder: Path, entry_id: EntryId) -> Entry:
 
     So the last record of many files is kept, and parsed again only if its bytes differ.
     """
-    asked = xxhash.xxh3_128_digest(record), folder, entry_id
-    if (listed := _last_large.get(asked)) is None:
+    asked = folder, entry_id, record
+    listed = next((entry for was_asked, entry in _last_large if was_asked == asked), None)
+    if listed is None:
         listed = _with_plain_files(Entry.from_record(record, folder, entry_id))
         if not listed.has_many_files:
             return listed
-        _last_large.clear()
-        _last_large[asked] = listed
+        _last_large[:] = [(asked, listed)]
     return listed._replace(files=dict(listed.files), meta=dict(listed.meta))
+
+
+def text_of(listed: Entry) -> bytes:
+    """Return an entry's record, without spelling a large one again that was just read."""
+    return (
+        next((asked[2] for asked, entry in _last_large if entry == listed), b"") or listed.record()
+    )
 
 
 def _with_plain_files(listed: Entry) -> Entry:
     """Its files' names and checksums become paths, so they must be plain."""
-    is_name, is_checksum = _PLAIN_NAME.fullmatch, _CHECKSUM.fullmatch
-    for name, info in listed.files.items():
-        is_plain = is_name(name) and name != RECORD and is_checksum(info.checksum)
-        if not is_plain or not (info.stored is info or is_checksum(info.stored.checksum)):
-            raise DamagedEntry(f"its record lists the file {name!r} wrongly")
+    if not _are_plain(listed.files):
+        name = next(name for name, info in listed.files.items() if not _are_plain({name: info}))
+        raise DamagedEntry(f"its record lists the file {name!r} wrongly")
     return listed
+
+
+def _are_plain(files: dict[str, FileInfo]) -> bool:
+    checksums = [info.checksum for info in files.values()]
+    checksums += [info.stored.checksum for info in files.values() if type(info) is not FileInfo]
+    others = "".join(checksums).encode(errors="replace").translate(None, b"0123456789abcdef")
+    are_checksums = {*map(len, checksums)} <= {32} and not others
+    return are_checksums and RECORD not in files and all(map(_PLAIN_NAME.fullmatch, files))
 
 
 def record_at(url: str, *, must_know: bool = False) -> bytes | None:
@@ -65,7 +77,8 @@ def record_at(url: str, *, must_know: bool = False) -> bytes | None:
             if isinstance(error, FileNotFoundError) if must_know else means_absent(error, url):
                 return None
     try:
-        return b"".join(_chunks(url, _LARGEST_RECORD, is_pinned=False, in_ranges=False))
+        chunks = _chunks(url, _LARGEST_RECORD, is_pinned=False, in_ranges=False)
+        return _read_at_once(url, _LARGEST_RECORD) or b"".join(chunks)
     except Absent:
         return None
     except Forbidden:
@@ -111,9 +124,25 @@ def copy_file(url: str, info: FileInfo, staging: Staging, name: str, advance: Ad
     raise DamagedEntry(f"{name} does not match its checksum")
 
 
+def _read_at_once(url: str, most: int) -> bytes | None:
+    """Return a local file's bytes, or None to leave it to a download, which explains any fault.
+
+    A download takes longer to set up than a small file takes to read.
+    """
+    if urls.is_local(url):
+        with suppress(OSError), open(url, "rb", buffering=0) as file:
+            size = os.fstat(file.fileno()).st_size
+            if size <= most and len(data := file.read(size + 1)) == size:
+                return data
+    return None
+
+
 def _chunks(
     url: str, most: int, *, is_pinned: bool, in_ranges: bool
 ) -> Generator[bytes, None, None]:
+    if most < LARGE_BYTES and (whole := _read_at_once(url, most)):
+        yield whole
+        return
     from cachepipe.sources.net.stream import stream
 
     received = 0

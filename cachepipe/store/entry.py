@@ -3,9 +3,10 @@
 import errno
 import itertools
 import json
+import operator
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -19,6 +20,8 @@ RECORD = "record.json"
 MANY_FILES = 256
 # An earlier release refuses a record with this field of a file, and its message quotes the name.
 COMPRESSED = "zstd_since_0.3"
+_MOST_INDENTED = 64  # files and inputs in a record
+_LARGE_RECORD_BYTES = 2**20  # past this, msgspec saves more time than its import takes
 
 Kind = Literal[
     "downloads",
@@ -52,6 +55,9 @@ class FileInfo(NamedTuple):
         return self
 
 
+_SIZE, _CHECKSUM = operator.itemgetter(0), operator.itemgetter(1)
+
+
 class CompressedInfo(FileInfo):
     """A file that a remote cache holds compressed. It equals the `FileInfo` of the file itself."""
 
@@ -73,9 +79,19 @@ def _listed(info: FileInfo) -> dict[str, Any]:
     return facts if info.stored is info else facts | {COMPRESSED: info.stored._asdict()}
 
 
-def _info_of(facts: dict[str, Any]) -> FileInfo:
+def _infos_of(listed: dict[str, dict[str, Any]]) -> dict[str, FileInfo]:
+    """A record may list 100,000 files, so only the compressed ones cost a call."""
+    pairs = map(operator.itemgetter(*FileInfo._fields), listed.values())
+    infos = dict(zip(listed, map(tuple.__new__, itertools.repeat(FileInfo), pairs), strict=True))
+    for name, facts in listed.items():
+        if len(facts) != 2:
+            infos[name] = _compressed_info(facts)
+    return infos
+
+
+def _compressed_info(facts: dict[str, Any]) -> FileInfo:
     if COMPRESSED not in facts:
-        return FileInfo(**facts)
+        return FileInfo(**facts)  # which names the field that it does not know
     stored = FileInfo(**facts.pop(COMPRESSED))
     if tuple(map(type, stored)) != (int, str):
         raise TypeError("a field is of the wrong type")
@@ -97,7 +113,7 @@ class Entry(NamedTuple):
 
     @property
     def size(self) -> int:
-        return sum(info.size for info in self.files.values())
+        return sum(map(_SIZE, self.files.values()))
 
     def record(self) -> bytes:
         body = {
@@ -110,21 +126,20 @@ class Entry(NamedTuple):
             "inputs": [entry_id._asdict() for entry_id in self.inputs],
             "meta": self.meta,
         }
-        # `json` indents in Python, which takes seconds for the record of a very large dataset.
-        indent = None if self.has_many_files else 1
+        # `json` indents in Python, which takes ten times as long.
+        indent = None if len(self.files) + len(self.inputs) > _MOST_INDENTED else 1
         return json.dumps({**body, "checksum": record_checksum(body)}, indent=indent).encode()
 
     @classmethod
     def from_record(cls, record: bytes, folder: Path, entry_id: EntryId) -> "Entry":
         try:
-            body = json.loads(record)
-            if body.pop("checksum") != record_checksum(body):
-                raise ValueError("its checksum does not match")
+            body = _checked_body(record)
             if (body["format"], body["kind"], body["key"]) != (FORMAT_VERSION, *entry_id):
                 raise ValueError("it describes another entry")
-            files = {name: _info_of(info) for name, info in body["files"].items()}
-            if outside := [name for name in files if not _stays_inside(name)]:
-                raise ValueError(f"it lists {outside[0]!r}, which is outside the entry")
+            files = _infos_of(body["files"])
+            if files and not _stays_inside("/".join(files)):
+                outside = next(itertools.filterfalse(_stays_inside, files))
+                raise ValueError(f"it lists {outside!r}, which is outside the entry")
             inputs = tuple(EntryId(**source) for source in body["inputs"])
             entry = cls(
                 folder, entry_id, body["name"], body["created"], files, inputs, body["meta"]
@@ -140,9 +155,8 @@ class Entry(NamedTuple):
         texts = [self.name, *(part for entry_id in self.inputs for part in entry_id)]
         return (
             all(isinstance(text, str) for text in texts)
-            and all(
-                type(size) is int and type(digits) is str for size, digits in self.files.values()
-            )
+            and {*map(type, map(_SIZE, self.files.values()))} <= {int}
+            and {*map(type, map(_CHECKSUM, self.files.values()))} <= {str}
             and isinstance(self.created, int | float)
             and isinstance(self.meta, dict)
         )
@@ -218,6 +232,21 @@ def checksum_of(path: Path) -> str:
         while chunk := file.read(2**20):
             checksum.update(chunk)
     return checksum.hexdigest()
+
+
+def _checked_body(record: bytes) -> Any:
+    if len(record) > _LARGE_RECORD_BYTES:
+        import msgspec
+
+        # It spells a few values otherwise than `json` does, so only a match proves anything.
+        with suppress(msgspec.MsgspecError):
+            checksum = (body := msgspec.json.decode(record)).pop("checksum")
+            if checksum == xxhash.xxh3_128_hexdigest(msgspec.json.encode(body, order="sorted")):
+                return body
+    body = json.loads(record)
+    if body.pop("checksum") != record_checksum(body):
+        raise ValueError("its checksum does not match")
+    return body
 
 
 def record_checksum(body: dict[str, Any]) -> str:

@@ -14,11 +14,12 @@ import json
 import os
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from cachepipe.remote.reading import text_of
 from cachepipe.store.entry import RECORD, Entry, EntryId
 from cachepipe.store.folders import make_folder
 from cachepipe.store.locks import owner
@@ -84,7 +85,7 @@ class StreamedFiles:
         if self.store.find(self.id) is None:
             with self.store.building(self.id, self._dataset.name) as staging:
                 staging.meta["dataset"] = self._dataset.id.key
-                staging.write(DATASET_RECORD, self._dataset.record())
+                staging.write(DATASET_RECORD, text_of(self._dataset))
                 self.store.publish(staging, self.id)
         self._reading = hold_for_reading(self.folder)
         with writing_to(self.store.root):
@@ -97,7 +98,7 @@ class StreamedFiles:
                 self._locks_work = is_held(self._lock)
 
     def has(self, checksum: str) -> bool:
-        return os.path.exists(self._rows / checksum)
+        return os.path.exists(f"{self._rows}/{checksum}")
 
     def hold(self, checksum: str) -> Hold | None:
         """Keep a file from being dropped. Return None if it is not here."""
@@ -131,7 +132,7 @@ class StreamedFiles:
         """Publish what a reader wants. `check` is given the other readers' facts, and may raise."""
         with self._turn():
             if check:
-                check(self._read_notes()[0])
+                check(self._readers())
             if note is None or not note.is_ours:
                 note = Note(self._notes / owner.private_name(_READER))
             note.write(facts)
@@ -140,11 +141,11 @@ class StreamedFiles:
     def claim(self, checksum: str, urgency: Urgency) -> Note | None:
         """Reserve a file's room. Return None if it is here, is on its way, or must wait."""
         with self._turn():
-            readers, coming = self._read_notes()
+            coming = [label for label, _ in self._live_notes(self._sizes)]
             if checksum in coming:
                 return None
             # A download is renamed before its note goes, so this order cannot miss it.
-            if self.has(checksum) or not self._make_room([*coming, checksum], readers, urgency):
+            if self.has(checksum) or not self._make_room([*coming, checksum], urgency):
                 return None
             return Note(self._notes / owner.private_name(checksum))
 
@@ -152,16 +153,20 @@ class StreamedFiles:
     def receiving(self, claim: Note, checksum: str) -> Iterator[Staging]:
         """Yield a place to write the file `checksum`, and then sync it and publish it by rename."""
         folder = self.store.tmp / claim.path.name
+        file = folder / checksum
         try:
             with writing_to(self.store.root):
                 make_folder(folder, self.store.root)
             yield Staging(self.store.root, folder)
             with writing_to(self.store.root):
-                sync_path(folder / checksum)
+                sync_path(file)
             with self._turn():
-                os.rename(folder / checksum, self._rows / checksum)
+                os.rename(file, f"{self._rows}/{checksum}")
         finally:
-            shutil.rmtree(folder, ignore_errors=True)
+            try:
+                folder.rmdir()
+            except OSError:  # the download failed, and left its file
+                shutil.rmtree(folder, ignore_errors=True)
             claim.remove()
 
     @contextmanager
@@ -172,22 +177,27 @@ class StreamedFiles:
             hold.lock(wait=True)
             yield
 
-    def _read_notes(self) -> tuple[list[Any], list[str]]:
-        """Return the readers' facts, and the checksums of the files that are on their way."""
-        readers, coming = [], []
-        for path in filter(lambda path: owner.is_work(path.name), self._notes.iterdir()):
-            label = path.name.partition(".")[0]
-            if not (is_held(path) if self._locks_work else not owner.is_abandoned(path)):
-                shutil.rmtree(self.store.tmp / path.name, ignore_errors=True)
+    def _live_notes(self, labels: Container[str]) -> Iterator[tuple[str, Path]]:
+        """Yield the notes with these labels, and remove those of processes that died."""
+        for name in filter(owner.is_work, os.listdir(self._notes)):
+            if (label := name.partition(".")[0]) not in labels:
+                continue
+            path = self._notes / name
+            if is_held(path) if self._locks_work else not owner.is_abandoned(path):
+                yield label, path
+            else:
+                shutil.rmtree(self.store.tmp / name, ignore_errors=True)
                 path.unlink(missing_ok=True)
-            elif label == _READER:
-                with suppress(FileNotFoundError, ValueError):
-                    readers.append(json.loads(path.read_bytes()))
-            elif label in self._sizes:
-                coming.append(label)
-        return readers, coming
 
-    def _make_room(self, coming: Sequence[str], readers: list[Any], urgency: Urgency) -> bool:
+    def _readers(self) -> list[Any]:
+        """Return the facts of the root's readers."""
+        readers = []
+        for _, path in self._live_notes([_READER]):
+            with suppress(FileNotFoundError, ValueError):
+                readers.append(json.loads(path.read_bytes()))
+        return readers
+
+    def _make_room(self, coming: Sequence[str], urgency: Urgency) -> bool:
         room, disk = self.cap - self.record_bytes, shutil.disk_usage(self.folder).free
         over_disk = sum(self._sizes[each] for each in coming) + _SPARE_DISK_BYTES - disk
         if self._total <= room and over_disk <= 0:
@@ -197,7 +207,7 @@ class StreamedFiles:
         if max(over_cap, over_disk) <= 0:
             return True
         wanted: Counter[str] = Counter()
-        for reader in readers:
+        for reader in self._readers():
             wanted |= Counter(reader["wants"])
         oldest_first = self._oldest_first(here)
         for level in range(urgency):

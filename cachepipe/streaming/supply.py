@@ -125,7 +125,7 @@ class RemoteSupply:
     ) -> None:
         self.remote, self.dataset, self.layout, self.window = remote, dataset, layout, window
         self.checksums = [file.checksum for file in layout.files]
-        sizes = {file.checksum: file.size for file in layout.files}
+        sizes = dict(zip(self.checksums, [file.size for file in layout.files], strict=True))
         self._largest_first = sorted(sizes.values(), reverse=True)
         self.files = StreamedFiles(store, streamed_key(dataset, layout), dataset, sizes, cap)
         self.files.prepare()

@@ -6,6 +6,7 @@ that, and are plain Arrow calls for every other type.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,12 @@ from cachepipe.arrow import cast, types
 
 # A dictionary up to this size keeps its unused words, as they may be a column's categories.
 _SMALL_DICTIONARY = 1024
+# With so many, the size that a batch has in a file is far quicker to find than `nbytes`.
+_MANY_COLUMNS = 256
 
 
 def has_dictionary(schema: pa.Schema) -> bool:
-    return any(types.holds(kind, pa.types.is_dictionary) for kind in schema.types)
+    return types.any_special(schema, lambda kind: types.holds(kind, pa.types.is_dictionary))
 
 
 def is_encoded(kind: pa.DataType) -> bool:
@@ -26,6 +29,9 @@ def is_encoded(kind: pa.DataType) -> bool:
 
 
 def size_of(batch: pa.RecordBatch) -> int:
+    if batch.num_columns >= _MANY_COLUMNS and not types.any_special(batch.schema, is_encoded):
+        with suppress(pa.ArrowException):  # it cannot be written, which the row writer explains
+            return int(pa.ipc.get_record_batch_size(batch))
     try:
         return int(batch.nbytes)
     except pa.ArrowTypeError:  # pyarrow 21 cannot measure views
@@ -41,7 +47,7 @@ def take(values: Any, rows: Any) -> Any:
     """Return those rows of an array or a record batch, in the same types."""
     rows = types.arrow_numbers(rows) if isinstance(rows, np.ndarray) else rows
     if isinstance(values, pa.RecordBatch):
-        if not any(kind.num_fields or types.is_view(kind) for kind in values.schema.types):
+        if not types.any_special(values.schema, _is_taken_apart):
             return values.take(rows)
         return _like(values, [take(column, rows) for column in values.columns])
     if not types.holds(values.type, types.is_view):
@@ -49,6 +55,10 @@ def take(values: Any, rows: Any) -> Any:
     if 32 * len(rows) < len(values):  # converting them all would cost more
         return concat([values[:0], *(values.slice(row, 1) for row in pa.array(rows).to_pylist())])
     return cast.cast(take(plain(values), rows), values.type)
+
+
+def _is_taken_apart(kind: pa.DataType) -> bool:
+    return types.holds(kind, types.is_view) or types.holds_matrices(kind)
 
 
 def concat(arrays: Sequence[pa.Array]) -> pa.Array:
@@ -64,7 +74,7 @@ def concat(arrays: Sequence[pa.Array]) -> pa.Array:
 
 
 def concat_batches(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
-    if not any(map(is_encoded, batches[0].schema.types)):
+    if not types.any_special(batches[0].schema, is_encoded):
         return pa.concat_batches(batches)
     columns = zip(*(batch.columns for batch in batches), strict=True)
     return _like(batches[0], [concat(arrays) for arrays in columns])

@@ -26,6 +26,7 @@ Fields = Mapping[Slot, pa.Field]
 
 _INFERRED = {kind.id for kind in (pa.string(), pa.binary(), pa.int64(), pa.float64(), pa.bool_())}
 _SHARED = (int, str, bytes, type(None))
+_MAPPINGS = (dict, Mapping)  # the first is quicker to test for
 _ABSENT = object()
 
 
@@ -71,6 +72,7 @@ class GivenValues:
         self._fields = fields
         self._values = {slot: _values_at(rows, slot) for slot in fields}
         self._labels = {slot: field for slot, field in fields.items() if labels.has_names(field)}
+        self._indexed_rows: dict[int, dict[int, list[Slot]]] = {}
 
     def passed_on(self, results: Sequence[Any], origins: Sequence[int]) -> Fields:
         """Return the fields that the results keep. `origins` has the row that gave each result."""
@@ -110,8 +112,16 @@ class GivenValues:
         # Python shares small ints and short texts, so their identity shows nothing.
         for row, value in zip(origins, values, strict=True):
             if not isinstance(value, _SHARED):
-                return sources + [s for s, given in self._values.items() if given[row] is value]
+                return sources + self._slots_by_identity(row).get(id(value), [])
         return sources
+
+    def _slots_by_identity(self, row: int) -> dict[int, list[Slot]]:
+        """A search of the row for each column would take time with the columns squared."""
+        if row not in self._indexed_rows:
+            slots = self._indexed_rows[row] = {}
+            for slot, given in self._values.items():
+                slots.setdefault(id(given[row]), []).append(slot)
+        return self._indexed_rows[row]
 
 
 def are_same(values: Sequence[Any], given: Sequence[Any]) -> bool:
@@ -178,7 +188,7 @@ def _values_at(rows: Sequence[Any], slot: Slot) -> list[Any]:
         sides = _values_at(rows, slot[0])  # A row that has no match has None for a label.
         return [None if side is None else _values_at([side], slot[1])[0] for side in sides]
     if isinstance(slot, str):
-        return [row.get(slot) if isinstance(row, dict | Mapping) else _ABSENT for row in rows]
+        return [row.get(slot) if isinstance(row, _MAPPINGS) else _ABSENT for row in rows]
     return [
         row[slot] if isinstance(row, tuple | list) and slot < len(row) else _ABSENT for row in rows
     ]

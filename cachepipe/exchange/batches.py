@@ -47,8 +47,9 @@ class Batches:
             fields = [field.with_nullable(True) for field in self._widest]
             self._widest = pa.schema(fields, self._widest.metadata)
         self.shape = batch_shape(known[0]) if known else "dict"
-        self.schema = retyped(self._widest, _with_typed_files)
-        if any(map(features.holds_files, self.schema.types)):
+        self.schema = self._widest
+        if types.any_special(self.schema, features.holds_files):
+            self.schema = retyped(self.schema, _with_typed_files)
             self._take_sample()
             self.schema = features.with_media(self.schema, self._first)
         elif stated := features.stated(self.schema):
@@ -76,8 +77,9 @@ class Batches:
 
     def _require_fit(self, batch: pa.RecordBatch) -> None:
         wider = unify(self.schema, batch, all_rows=lambda: [batch])
+        names = set(self.schema.names)
         for field in wider:
-            known = self.schema.field(field.name) if field.name in self.schema.names else None
+            known = self.schema.field(field.name) if field.name in names else None
             if known is not None and types.is_encoding(known.type):
                 continue  # dictionaries that cannot be merged come as plain text
             if known is None or known.type != field.type:

@@ -34,5 +34,5 @@ def _series(pandas: Any, column: pa.ChunkedArray) -> Any:
         return pandas.Series(values, dtype=object)
     if pa.types.is_integer(kind) and column.null_count:
         dtype = pandas.api.types.pandas_dtype(str(kind).replace("u", "U").replace("i", "I"))
-        return column.to_pandas(types_mapper={kind: dtype}.get)
+        return dtype.__from_arrow__(column)
     return None

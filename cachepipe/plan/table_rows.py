@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from cachepipe.arrow import encodings
+from cachepipe.arrow import encodings, types
 from cachepipe.arrow.decode import batch_rows, python_values
 from cachepipe.arrow.json_exchange import imported_array
 
@@ -96,13 +96,18 @@ def _inferred(column: pa.ChunkedArray) -> pa.DataType:
         return pa.int64()
     if kind in (pa.float32(), pa.float64()):
         return pa.float64()
-    if pa.types.is_boolean(kind):
+    if pa.types.is_boolean(kind) or pa.types.is_date32(kind):
         return kind
+    if pa.types.is_timestamp(kind) and kind.tz is None and kind.unit != "ns":
+        return pa.timestamp("us")
+    if pa.types.is_dictionary(kind) and types.is_text(kind.value_type):
+        return _inferred(column.cast(kind.value_type))
     if kind in (pa.string(), pa.large_string(), pa.string_view()):
         return pa.string()
     if kind in (pa.binary(), pa.large_binary(), pa.binary_view()):
         return pa.binary()
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+    is_fixed_list = types.fixed_size(kind) and types.stored_as(kind) == types.LIST
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or is_fixed_list:
         items = [chunk.flatten() for chunk in column.chunks]
         return pa.list_(_inferred(pa.chunked_array(items, kind.value_type)))
     if pa.types.is_struct(kind):

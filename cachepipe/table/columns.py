@@ -22,6 +22,7 @@ from cachepipe.table.index import Index, as_array, as_slice, grouped
 _BYTES_WORTH_A_SLICE = 2**12
 # A call of Arrow's `take` costs about as much as cutting out this many rows.
 _ROWS_WORTH_A_TAKE = 16
+_SMALL_ROW_BYTES = 16
 
 
 class ArrayColumn:
@@ -66,6 +67,7 @@ class ArrowColumn:
         self._starts = [0, *itertools.accumulate(map(len, chunks))]
         self._edges = np.array(self._starts)
         self._readers: dict[int, Reader] = {}
+        self._whole = chunks[0] if len(chunks) == 1 else None
 
     # A table may have thousands of columns, of which few are read.
 
@@ -80,6 +82,15 @@ class ArrowColumn:
     @cached_property
     def _widens(self) -> bool:
         return token_ids.are_narrow(self.kind)
+
+    @cached_property
+    def _is_small(self) -> bool:
+        """Whether a joined copy would take no more memory than an index of the rows."""
+        return self.nbytes <= _SMALL_ROW_BYTES * self._starts[-1]
+
+    @cached_property
+    def _demand(self) -> gather.Demand:
+        return gather.Demand(self._starts[-1])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ArrowColumn, (self.kind, self.chunks)
@@ -129,8 +140,10 @@ class ArrowColumn:
             slices = self._slices(rows)
             return slices[0] if len(slices) == 1 else encodings.concat(slices)
         rows = as_array(rows)
-        if len(self.chunks) == 1:
-            return encodings.take(self.chunks[0], rows)
+        if self._whole is None and self._is_small and self._demand.pays_for_index(rows):
+            self._whole = encodings.concat(self.chunks)
+        if self._whole is not None:
+            return encodings.take(self._whole, rows)
         if self.nbytes <= min(_BYTES_WORTH_A_SLICE * len(rows), 2**26):
             return encodings.take(encodings.concat(self.chunks), rows)
         chunks = self._edges[1:].searchsorted(rows, "right")
@@ -215,6 +228,9 @@ class ArrowColumn:
 
 def batch_column(array: pa.Array) -> Array | ragged.Ragged | list[Any]:
     """Return an Arrow array as a batch holds it. Numbers are read-only, and shared if they can."""
+    if types.is_basic(kind := array.type) and len(array):  # a table may have thousands of these
+        is_dense = not array.null_count and types.number_dtype(kind) is not None
+        return _read_only(decode.numbers(array)) if is_dense else decode.decoder(kind)(array)
     array = token_ids.widened(cast.cast(array, types.with_default_dtype(array.type)))
     layout = _batch_layout(array.type)
     if layout is None:

@@ -20,7 +20,7 @@ from cachepipe.store import Entry
 from cachepipe.store.locks.readers import hold_for_reading
 from cachepipe.table.batch import Batch
 from cachepipe.table.checked import CheckedFiles, CheckedTable
-from cachepipe.table.columns import ArrowColumn, batch_column_of
+from cachepipe.table.columns import batch_column_of
 from cachepipe.table.index import Index, as_array, grouped
 from cachepipe.table.merging import in_pieces, joined, ordered, unified
 from cachepipe.table.ragged import Ragged, map_arrays
@@ -100,10 +100,7 @@ class FileByFile(CheckedTable):
         if schema is None:
             schema = files.get(0, (), self._load).arrow(range(0)).schema
         self._row_bytes: int = entry.size // max(self.edges.item(-1), 1)
-        columns = {field.name: ArrowColumn(field.type, []) for field in schema}
-        super().__init__(
-            columns, self.edges.item(-1), self.shape, schema, self.key, self.name, reopen
-        )
+        super().__init__(self.edges.item(-1), self.shape, schema, self.key, self.name, reopen)
 
     @property
     def checksums(self) -> Sequence[str]:
@@ -159,7 +156,7 @@ class FileByFile(CheckedTable):
     def arrow(self, rows: Index) -> pa.RecordBatch:
         if not len(rows):
             return Table.arrow(self, rows)
-        batches, order = self._read(rows, _copied_arrow if self._copies else Table.arrow)
+        batches, order = self._read(rows, _copied_arrow if self._copies else _own_arrow)
         batch = batches[0] if len(batches) == 1 else encodings.concat_batches(unified(batches))
         return self._batch_of((batch if order is None else encodings.take(batch, order)).columns)
 
@@ -212,6 +209,10 @@ def _copied_batch(table: Table, rows: Index) -> Batch:
         return column.copy() if is_shared else column
 
     return Batch({name: copied(column) for name, column in table.take(rows).items()})
+
+
+def _own_arrow(table: Table, rows: Index) -> pa.RecordBatch:
+    return table.arrow(rows)
 
 
 def _copied_arrow(table: Table, rows: Index) -> pa.RecordBatch:

@@ -78,6 +78,8 @@ def join_exactly(schemas: Sequence[pa.Schema]) -> bool:
 
 
 def unified(batches: Sequence[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    if len(batches) == 1:
+        return list(batches)
     from cachepipe.arrow.schema import conform, rows_before, unify
 
     schema, result = batches[0].schema, []

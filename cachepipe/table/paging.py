@@ -27,6 +27,7 @@ Stretch = tuple[pa.Array, int, int]  # an array, and the start and stop of some 
 _NEAR_BYTES = 2**14
 # Fetching one scattered row takes about as long as reading this many bytes in order.
 _ROW_COST_BYTES = 2**16
+_CELL_COST_BYTES = 2**13  # for each column, if that is more
 # Once this many rows in a row have needed no disk, the table is taken to be in memory.
 _PROBE_ROWS = 32
 _FIXED_WIDTH = (
@@ -60,13 +61,15 @@ class RowFetcher:
     for good once it has cost as much as reading all of it would, as in a shuffled epoch.
     """
 
-    def __init__(self, columns: Sequence[Sequence[pa.Array]], edges: types.Array) -> None:
-        """`columns` holds each column's chunks. `edges` is their first rows, and then the end."""
-        self._columns, self._edges = columns, edges
-        size = sum(chunk.get_total_buffer_size() for chunks in columns for chunk in chunks)
+    def __init__(
+        self, batches: Sequence[pa.RecordBatch], names: Sequence[str], edges: types.Array, size: int
+    ) -> None:
+        """`edges` is the batches' first rows, and then the end. The named columns take `size`."""
+        self._batches, self._names, self._edges = batches, names, edges
         self._near_rows = max(_NEAR_BYTES * edges.item(-1) // max(size, 1), 2)
         fits = size < os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 2
-        self._rows_left = size // _ROW_COST_BYTES if fits else float("inf")
+        row_cost = max(_ROW_COST_BYTES, _CELL_COST_BYTES * len(names))
+        self._rows_left = size // row_cost if fits else float("inf")
         self._disk_reads, self._idle_rows = -1, 0
         self._last_row, self._rows_to_pass = -self._near_rows - 1, 0
 
@@ -113,7 +116,7 @@ class RowFetcher:
     def _fetch(self, rows: types.Array) -> None:
         chunks = self._edges[1:].searchsorted(rows, "right")
         places = list(zip(chunks.tolist(), (rows - self._edges[chunks]).tolist(), strict=True))
-        level = [(column[chunk], at, at + 1) for column in self._columns for chunk, at in places]
+        level = [(self._batches[n][name], at, at + 1) for name in self._names for n, at in places]
         # Offsets say where the next level is. All of a level is asked for before any is awaited.
         while level:
             for stretch in level:

@@ -22,7 +22,7 @@ from cachepipe.table import merging, selection
 from cachepipe.table.batch import Batch
 from cachepipe.table.cells import Reader, cell_reader
 from cachepipe.table.columns import ArrayColumn, ArrowColumn
-from cachepipe.table.index import Index
+from cachepipe.table.index import Index, as_array
 from cachepipe.table.paging import RowFetcher, without_readahead
 
 # Each column of each block has a fixed cost. With less, time would grow with the columns squared.
@@ -165,7 +165,6 @@ class StoredTable(Table):
 
     def __init__(
         self,
-        columns: Mapping[str, Column],
         length: int,
         shape: Shape,
         schema: pa.Schema,
@@ -173,11 +172,25 @@ class StoredTable(Table):
         name: str,
         reopen: Callable[[], Any],
     ) -> None:
-        super().__init__(columns, length, shape)
+        self.length, self.shape = length, shape
         self.key, self.name, self._reopen = key, name, reopen
-        self._stored_names = self.names
+        self._stored_names = self.names = tuple(schema.names)
         self._schema = schema.with_metadata({**(schema.metadata or {}), types.SHAPE_KEY: shape})
-        self._has_dictionary = encodings.has_dictionary(schema)
+        self._made_columns: dict[str, Column] = {}  # shared with the tables that `only` gives
+
+    @cached_property
+    def columns(self) -> Mapping[str, Column]:  # type: ignore[override]
+        """A table may have thousands, so they are made when rows are first read by column."""
+        made = self._made_columns
+        made |= {name: self._column(name) for name in self.names if name not in made}
+        return {name: made[name] for name in self.names}
+
+    def _column(self, name: str) -> Column:
+        return ArrowColumn(self._schema.field(name).type, [])
+
+    @cached_property
+    def _has_dictionary(self) -> bool:
+        return encodings.has_dictionary(self._schema)
 
     def __reduce__(self) -> tuple[Any, ...]:
         names = self.names if self._is_narrowed else None
@@ -186,18 +199,23 @@ class StoredTable(Table):
     def only(self, names: tuple[str, ...]) -> Self:
         selection.check_columns(names, self.names)
         table = self._copy()
-        table.columns, table.names = {name: self.columns[name] for name in names}, names
+        table.names = names
         table._schema = pa.schema(map(self._schema.field, names), self._schema.metadata)
         return table
 
     def label_names(self) -> dict[str, list[labels.Name]]:
-        return {f.name: names for f in self._schema if (names := labels.names_in(f)) is not None}
+        return {field.name: labels.names_in(field) or [] for field in self._label_fields}
+
+    @cached_property
+    def _label_fields(self) -> list[pa.Field]:
+        return list(filter(labels.has_names, self._schema))
 
     def _copy(self) -> Self:
         table = object.__new__(type(self))  # `copy.copy` would open the entry again.
         vars(table).update(vars(self))
-        for cached in ("_fetcher", "_readers"):
-            vars(table).pop(cached, None)
+        for name in list(vars(table)):  # what was cached is of the columns that it had
+            if isinstance(getattr(type(self), name, None), cached_property):
+                del vars(table)[name]
         return table
 
     def where(self, row: int) -> str:
@@ -231,21 +249,53 @@ class MappedTable(StoredTable):
     ) -> None:
         self._files = files
         table = pa.concat_tables(file.read() for file in files)
-        chunks = [list(filter(len, column.chunks)) for column in table.columns]
-        self._starts = np.array([0, *itertools.accumulate(map(len, chunks[0] if chunks else ()))])
-        columns = {
-            field.name: ArrowColumn(field.type, pieces)
-            for field, pieces in zip(table.schema, chunks, strict=True)
-        }
-        super().__init__(columns, int(self._starts[-1]), shape, table.schema, key, name, reopen)
-        self._chunks = dict(zip(table.schema.names, chunks, strict=True))
-        self._first_rows: list[int] = self._starts.tolist()
+        super().__init__(len(table), shape, table.schema, key, name, reopen)
+        self._table = table.replace_schema_metadata(self._schema.metadata)
+        self._batches = list(filter(len, self._table.to_batches()))
+        self._first_rows = [0, *itertools.accumulate(map(len, self._batches))]
+        self._starts = np.array(self._first_rows)
+
+    def _column(self, name: str) -> Column:
+        column = self._table.column(name)
+        return ArrowColumn(column.type, list(filter(len, column.chunks)))
+
+    def _batch(self, number: int) -> pa.RecordBatch:
+        batch = self._batches[number]
+        return batch.select(self.names) if self._is_narrowed else batch
+
+    @property
+    def row_bytes(self) -> int:
+        return self._nbytes // max(self.length, 1)
+
+    def values(self, rows: Index) -> list[list[Any]]:
+        if (batch := self._run_in_one_batch(rows)) is None:
+            return super().values(rows)
+        pairs = zip(self._decoders, batch.columns, strict=True)
+        return [values_of(array) for values_of, array in pairs]
+
+    def arrow(self, rows: Index) -> pa.RecordBatch:
+        """Rows of one stored batch are read with one call, however many columns they have."""
+        if (batch := self._run_in_one_batch(rows)) is not None:
+            return batch
+        if len(rows) and len(self._batches) > 1:
+            return super().arrow(rows)
+        self._before_reading(rows)
+        return encodings.take(self._batch(0), as_array(rows)) if len(rows) else self._empty
+
+    def _run_in_one_batch(self, rows: Index) -> pa.RecordBatch | None:
+        if not (isinstance(rows, range) and rows.step == 1 and rows):
+            return None
+        number = bisect.bisect_right(self._first_rows, rows.start) - 1
+        if rows.stop > self._first_rows[number + 1]:
+            return None
+        self._before_reading(rows)
+        return self._batch(number).slice(rows.start - self._first_rows[number], len(rows))
 
     def cells(self, row: int) -> list[Any]:
         self._fetcher.before_row(row)
         chunk = bisect.bisect_right(self._first_rows, row) - 1
         if (readers := self._readers[chunk]) is None:
-            readers = [cell_reader(self._chunks[name][chunk]) for name in self.names]
+            readers = list(map(cell_reader, self._batch(chunk).columns))
             self._readers[chunk] = readers
         row -= self._first_rows[chunk]
         return [read(row) for read in readers]
@@ -272,7 +322,23 @@ class MappedTable(StoredTable):
 
     @cached_property
     def _fetcher(self) -> RowFetcher:
-        return RowFetcher([self._chunks[name] for name in self.names], self._starts)
+        return RowFetcher(self._batches, self.names, self._starts, self._nbytes)
+
+    @cached_property
+    def _nbytes(self) -> int:
+        if self._is_narrowed:
+            return int(self._table.select(self.names).get_total_buffer_size())
+        return sum(file.memory.size for file in self._files)
+
+    @cached_property
+    def _decoders(self) -> list[Callable[[pa.Array], list[Any]]]:
+        return list(map(decode.decoder, self._schema.types))
+
+    @cached_property
+    def _empty(self) -> pa.RecordBatch:
+        from cachepipe.arrow.schema import empty_batch
+
+        return empty_batch(self._schema)
 
     def _before_reading(self, rows: Index) -> None:
         self._fetcher.before_reading(rows)

@@ -42,6 +42,7 @@ _CUT_ROWS = 1024
 # A column that stays Arrow is gathered in larger cuts, as each has a fixed cost.
 _COLUMN_CUT_BYTES = 2**23
 _COLUMN_CUT_ROWS = 2**18
+_WHOLE_CUT_BYTES = 2**26  # where all the rows are kept anyway
 # What a function makes of a row may be far larger, such as a decoded image.
 _MAPPED_CUT_ROWS = 64
 
@@ -292,7 +293,7 @@ class View:
         from cachepipe.arrow.schema import rows_before
 
         batches = []
-        for cut in self.arrow_cuts() if len(self) else [range(0)]:
+        for cut in self.arrow_cuts(_WHOLE_CUT_BYTES) if len(self) else [range(0)]:
             with rows_before(cut.start):
                 batches += self.batches(cut)
         table = pa.Table.from_batches(batches := merging.unified(batches))
@@ -347,11 +348,11 @@ class View:
             return table.fetching_ahead(*self.by_file(), cuts)
         return iter(cuts)
 
-    def arrow_cuts(self) -> Iterator[range]:
+    def arrow_cuts(self, most_bytes: int = _COLUMN_CUT_BYTES) -> Iterator[range]:
         """Cut rows that stay Arrow. Streamed ones come in small cuts, which span few files."""
         if self.streamed:
             return self.stored_cuts()
-        return self.stored_cuts(_COLUMN_CUT_BYTES, _COLUMN_CUT_ROWS)
+        return self.stored_cuts(most_bytes, _COLUMN_CUT_ROWS)
 
     def stored_cuts(
         self, most_bytes: int = _CUT_BYTES, most_rows: int = _CUT_ROWS

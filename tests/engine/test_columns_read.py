@@ -6,7 +6,7 @@ import pytest
 
 from cachepipe import Pipe
 from cachepipe.keys.subscripts import keys_read
-from cachepipe.table.columns import ArrowColumn
+from cachepipe.table.tables import MappedTable
 
 ROW = {"a": 1, "b": "two", "c": [3]}
 
@@ -64,10 +64,10 @@ def test_the_results_are_those_of_whole_rows(fn, keys):
 def test_only_a_first_map_is_spared_and_a_filter_keeps_all_columns(monkeypatch):
     ds, decoded = Pipe([ROW]).cache("row"), []
     len(ds)
-    values = ArrowColumn.values
-    monkeypatch.setattr(ArrowColumn, "values", lambda c, at: decoded.append(c) or values(c, at))
+    values = MappedTable.values
+    monkeypatch.setattr(MappedTable, "values", lambda t, at: decoded.append(t) or values(t, at))
     assert list(Pipe(ds).map(lambda row: row["b"], parallel=True).cache("b")) == ["two"]
-    assert {str(column.kind) for column in decoded} == {"string"}
+    assert [table.names for table in decoded if table.name == "row"] == [("b",)]
     assert list(Pipe(ds).filter(lambda row: row["a"]).cache("kept")) == [ROW]
     with pytest.raises(KeyError, match="d"):
         list(Pipe(ds).map(lambda row: row["a"] + row["d"]))

@@ -103,8 +103,13 @@ COLUMNS = {
     "none": (pa.nulls(3, pa.int64()), False),
     "empty lists": (pa.array([[], [], None], pa.list_(pa.string())), False),
     "huge": (pa.array([2**64 - 1, 0, 1], pa.uint64()), False),
-    "dates": (pa.array([0, 1, None], pa.date32()), False),
-    "coded": (pa.array(["a", "b", "a"]).dictionary_encode(), False),
+    "dates": (pa.array([0, 1, None], pa.date32()), True),
+    "times": (pa.array([0, 1001, None], pa.timestamp("ms")), True),
+    "zoned": (pa.array([0, 1, None], pa.timestamp("us", "UTC")), False),
+    "nanoseconds": (pa.array([0, 1000, None], pa.timestamp("ns")), False),
+    "vectors": (pa.array([[0.5, 1], None, [2, None]], pa.list_(pa.float32(), 2)), True),
+    "coded": (pa.array(["a", "b", "a"]).dictionary_encode(), True),
+    "coded none": (pa.nulls(3, pa.string()).dictionary_encode(), False),
 }
 
 
@@ -120,6 +125,7 @@ def test_a_table_is_stored_as_its_values_would_be(name, library):
             given["x"] = table["x"].to_pylist()
     elif library == "polars":
         given = pytest.importorskip("polars").from_arrow(table)
+        stays_arrow &= name != "coded"  # Arrow cannot cast a dictionary of views
     if library != "pandas":
         assert bool(TableRows(given).as_arrow()) == stays_arrow
     ours, by_values = Pipe(given).cache("table"), Pipe(list(Pipe(given))).cache("values")

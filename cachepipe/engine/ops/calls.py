@@ -213,7 +213,7 @@ class FilterOp(CallOp):
         while start < len(block):
             # A record batch that a function returned is never cut.
             stop = len(block) if isinstance(block, ArrowBlock) else start + self._most
-            piece, start, self._most = block.slice(start, stop), stop, min(2 * self._most, 2**12)
+            piece, start, self._most = block.slice(start, stop), stop, min(4 * self._most, 2**12)
             if sum(1 for _ in self._kept(piece, piece.items(), indices)):
                 yield piece.take(indices)
                 indices.clear()

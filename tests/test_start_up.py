@@ -19,15 +19,19 @@ CATALOG = """
 from cachepipe.datasets import CNNDM
 CNNDM(split="val", sample=True)[0]
 """
+PLACE = """
+import cachepipe
+cachepipe.load("./a.txt")[0]
+"""
 NEVER_IN_A_HIT = """
     click concurrent.futures filelock fractions fsspec html.parser loky multiprocessing
     numpy.random pandas pyarrow.compute pydantic ray requests torch urllib3
 """
 OURS_NEVER_IN_A_HIT = """
-    arrow.encode arrow.infer datasets.glue engine extraction formats.text.columns plan.table_stages
-    reads.record remote sources.address sources.copies sources.fetch sources.freshness
-    sources.net.transport table.arrays table.file_by_file table.gather table.mapping
-    table.order.epoch threads workers
+    arrow.cast arrow.encode arrow.infer datasets.glue engine extraction formats.compression
+    plan.item_replay plan.table_rows plan.table_stages reads.record remote sources.address
+    sources.copies sources.fetch sources.file sources.freshness sources.net.transport store.foreign
+    table.arrays table.file_by_file table.gather table.mapping table.order.epoch threads workers
 """
 
 
@@ -41,7 +45,7 @@ def loaded_by(code):
     return set(run_python(f"{code}\nimport sys; print(*sys.modules)").splitlines()[-1].split())
 
 
-@pytest.mark.parametrize("code", [OWN_PIPE, CATALOG], ids=["own", "catalog"])
+@pytest.mark.parametrize("code", [OWN_PIPE, CATALOG, PLACE], ids=["own", "catalog", "place"])
 def test_a_first_warm_row_imports_nothing_that_only_builds(code):
     assert "cachepipe.engine" in loaded_by(code)
     ours = {f"cachepipe.{name}" for name in OURS_NEVER_IN_A_HIT.split()}

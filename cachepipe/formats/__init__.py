@@ -7,4 +7,4 @@ just the same way. `parquet` is always Arrow.
 
 from cachepipe import lazy_names
 
-lazy_names.provide(globals(), deferred="chunks compression")
+lazy_names.provide(globals(), deferred="chunks")

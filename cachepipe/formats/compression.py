@@ -31,15 +31,10 @@ _MAGIC = {
 }
 # The first bytes of a stream, and those that show a stream, or a block of one, further on.
 _STREAM_STARTS = {"gzip": (b"\x1f\x8b\x08", b"\x1f\x8b\x08"), "bzip2": (b"BZh", b"1AY&SY")}
-_SUFFIX = re.compile(r"(?<=[^/])\.(gz|gzip|bz2|xz|zst|zstd)$", re.IGNORECASE)
 
 
 def codec_of(head: bytes) -> str | None:
     return next((codec for codec, magic in _MAGIC.items() if magic.match(head)), None)
-
-
-def without_suffix(name: str) -> str:
-    return _SUFFIX.sub("", name)
 
 
 @dataclass

@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
@@ -205,7 +205,7 @@ def check_sources(unknown: Iterable[Unknown], policy: Policy) -> bool:
     return bool(unchecked)
 
 
-@dataclass(eq=False, repr=False)
+@frozen
 class Binder:
     """What a node asks while it is bound. Its copies note their findings in the same lists."""
 
@@ -272,7 +272,7 @@ class Binder:
         policy, is_local = self.policy, urls.is_local(wanted.source.url)
         if policy.by_address and not is_local:
             return address_of(wanted.source)
-        self.used += filter(None, [wanted.reference])
+        self.used.extend(filter(None, [wanted.reference]))
         digest = None if policy.refresh else known.digest_of(self.store, wanted)
         if digest is None:
             digest = self.answers.digests.get((self.store.root, wanted))
@@ -320,14 +320,14 @@ class Binder:
             self.unknown.append(UnknownItems(self.store, chain))
             return ()
         items, used = answer
-        self.used += used
+        self.used.extend(used)
         return items
 
     def key_of(self, parent: Parent) -> BoundDataset:
         """Bind a dataset whose key enters the one that is being made."""
         bound = self.settled.parents.get((parent, self.policy))
         bound = bound or parent.bound(self.policy, self.answers)
-        self.used += [bound.id, *bound.references]
+        self.used.extend([bound.id, *bound.references])
         self.roots.update(bound.roots)
         self.parents.append((parent, bound))
         if bound.unknown:

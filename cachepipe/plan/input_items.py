@@ -79,7 +79,7 @@ def as_items(given: Any) -> Iterable[Any]:
     """Return an iterable that is safe to go through for a key, and then again for the rows."""
     if isinstance(given, set | frozenset):
         raise TypeError("A set has no fixed order. Give Pipe sorted(items).")
-    if isinstance(given := unwrapped(given), list):
+    if isinstance(given := unwrapped(given), list) or type(given) is tuple:
         return tuple(given)
     if isinstance(given, pa.Array | pa.ChunkedArray):
         return table_rows.ColumnValues(given)

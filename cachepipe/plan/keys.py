@@ -48,7 +48,7 @@ def dataset_of(target: Target, bound: Chain, binder: Binder) -> BoundDataset:
     found = Found(plain)
     if variants and not (binder.unknown or policy.by_address):
         found = variants.find(may_write=policy.may_write)
-        binder.used += [variants.reference, variants.stamps]
+        binder.used.extend([variants.reference, variants.stamps])
     return BoundDataset(
         target,
         bound,

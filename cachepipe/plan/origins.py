@@ -8,14 +8,12 @@ from typing import Any, Self, cast
 from cachepipe.frozen import frozen
 from cachepipe.keys import Function, key_of
 from cachepipe.keys.fingerprint import Fingerprint
+from cachepipe.plan import item_replay, table_rows
 from cachepipe.plan.bind import Binder, BoundDataset, Parent
-from cachepipe.plan.item_replay import Unsteady, in_chunks
 from cachepipe.plan.nodes import Chain, Origin, Scope, Stage, call_text
 from cachepipe.plan.stages import Extract
-from cachepipe.plan.table_rows import TableRows
 from cachepipe.reads.hooks import observer
-from cachepipe.sources import File, Listing, Source, Wanted, urls
-from cachepipe.sources.file import local_stamps
+from cachepipe.sources import Listing, Source, Wanted, digests, urls
 from cachepipe.sources.local import folder_source, many_files
 from cachepipe.sources.location import address_of, note_use
 from cachepipe.sources.source import LocalSources, as_source
@@ -49,17 +47,17 @@ class Items(Origin):
         return len(self.values) if isinstance(self.values, Sized) else None
 
     def bind(self, binder: Binder) -> Self:
-        if isinstance(self.values, TableRows) and (batches := self.values.as_arrow()):
+        if isinstance(self.values, table_rows.TableRows) and (batches := self.values.as_arrow()):
             from cachepipe.arrow.content import content_digest
 
             schema = batches[0].schema.serialize().to_pybytes()
             return replace(self, batches=batches, digest=key_of(schema, content_digest(batches)))
         fingerprint = Fingerprint()
         values = binder.listed(self.values) if isinstance(self.values, Listing) else self.values
-        if isinstance(values, Unsteady):
+        if isinstance(values, item_replay.Unsteady):
             values = values.draw(fingerprint.add_items)
         else:
-            for items in in_chunks(values):
+            for items in item_replay.in_chunks(values):
                 fingerprint.add_items(items)
         return replace(self, values=values, digest=fingerprint.hexdigest())
 
@@ -71,6 +69,7 @@ class Items(Origin):
 
     def local_paths(self) -> list[str]:
         from cachepipe.extraction.in_place import FolderMember
+        from cachepipe.sources.file import File, local_stamps
 
         values = self.values if isinstance(self.values, tuple) else ()
         files = (item for item in values if isinstance(item, File | FolderMember))
@@ -102,7 +101,7 @@ class Download(Origin):
 
     def _identity(self, wanted: Wanted) -> tuple[str | None, str]:
         """No stage sees the name of a folder that is extracted, so it may be renamed."""
-        is_nameless = self.extraction and folder_source.is_folder_digest(wanted.digest)
+        is_nameless = self.extraction and digests.is_of_folder(wanted.digest)
         return (wanted.digest, "") if is_nameless else identity_of(wanted)
 
     def __str__(self) -> str:
@@ -148,7 +147,7 @@ class Download(Origin):
         resolved, ledgers = many_files.resolve(
             sources, binder.store, rest, binder.answers.folders, may_write=may_write
         )
-        binder.used += ledgers
+        binder.used.extend(ledgers)
         return replace(node, upstream=None, resolved=resolved)
 
     def input_count(self) -> int:

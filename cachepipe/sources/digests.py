@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 DEFAULT_ALGORITHM = "sha256"
+FOLDER_PREFIX = "folder:"  # before the digest of a folder's names and contents
 _HEX_DIGITS = {"md5": 32, "sha1": 40, "sha256": 64, "sha512": 128}
 
 
@@ -21,6 +22,10 @@ def normalized(digest: str) -> str:
 
 def algorithm_of(digest: str | None) -> str:
     return digest.partition(":")[0] if digest else DEFAULT_ALGORITHM
+
+
+def is_of_folder(digest: str | None) -> bool:
+    return digest is not None and digest.startswith(FOLDER_PREFIX)
 
 
 def hasher(algorithm: str) -> Any:

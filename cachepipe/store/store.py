@@ -55,16 +55,14 @@ class Store:
 
         Any other error means that a new build could not take its place.
         """
+        folder = self.folder(entry_id)
         try:
-            entry = Entry.read(self.folder(entry_id), entry_id)
+            entry = Entry.read(folder, entry_id)
             if check:
                 entry.check_contents(self._checked)
         except DamagedEntry:
-            from cachepipe.store.foreign import why_foreign  # not needed by a hit
-
-            folder = self.folder(entry_id)
-            if (foreign := why_foreign(folder)) and not foreign.may_move:
-                raise foreign.error(folder) from None
+            if os.path.lexists(folder):
+                _refuse_if_foreign(folder)
             raise
         except PermissionError as error:
             raise CachepipeError(
@@ -220,6 +218,13 @@ class Store:
         import shutil
 
         shutil.rmtree(trash, ignore_errors=True)
+
+
+def _refuse_if_foreign(folder: Path) -> None:
+    from cachepipe.store.foreign import why_foreign  # not needed by a hit
+
+    if (foreign := why_foreign(folder)) and not foreign.may_move:
+        raise foreign.error(folder) from None
 
 
 def _rename_unless_taken(source: Path, target: Path) -> bool:

@@ -19,10 +19,11 @@ from cachepipe.compat.old_errors import UnknownCompression, damage_as_in
 from cachepipe.errors import CachepipeError
 from cachepipe.formats.archives.names import place_members
 from cachepipe.formats.archives.reader import read_archive
-from cachepipe.formats.compression import inflate, without_suffix
+from cachepipe.formats.compression import inflate
 from cachepipe.formats.faults import Damaged, damaged
 from cachepipe.formats.members import Allowance, MemberBatch, UnreadBatch
 from cachepipe.formats.streams import Cursor, stream_of
+from cachepipe.formats.suffixes import without_suffix
 
 Named = tuple[str, StreamWrapper]
 

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 
 from cachepipe.config.mistakes import PlaceError
 from cachepipe.config.places import splits
-from cachepipe.formats.compression import without_suffix
+from cachepipe.formats.suffixes import without_suffix
+from cachepipe.patterns import regex
 
 TABLES = {
     "parquet": "parquet pq geoparquet gpq",
@@ -26,28 +27,28 @@ _FORMAT_OF = {ending: name for name, endings in FORMATS.items() for ending in en
 _UNREADABLE = ("zip", "7z", "lz4", "arrow", "feather", "orc", "avro", "tar.gz")
 _MOST_ILLUSTRATIONS = 10
 
-_NOT_DATA = re.compile(
+_NOT_DATA = regex(
     r"(readme|licen[sc]e)(\.txt)?|.*\.(md|py|crc|tmp|bak|inprogress|crdownload)|dummy_data\.zip"
     r"|_(success|(common_)?metadata|(committed|started)_.*)|~\$.*|.*_\$folder\$"
     r"|(config|dataset_infos?|dataset_dict)\.json",
     re.IGNORECASE,
 )
-_WORK_FOLDER = re.compile(r"\.|__(?!HIVE)|_(temporary|te?mp\b|staging|spark_metadata|logs$)")
-_EXTRA = re.compile(
+_WORK_FOLDER = regex(r"\.|__(?!HIVE)|_(temporary|te?mp\b|staging|spark_metadata|logs$)")
+_EXTRA = regex(
     r"(.*[-_ ]|sample)?submission\.csv|(logo|cover|banner|thumbnail)\.(png|jpe?g)"
     r"|(requirements|changelog|checksums?|(md5|sha\d+)(sums?)?|data_description)\.txt",
     re.IGNORECASE,
 )
 # Data may have these names too, so they are passed over only beside files of another sort.
-_SUMMARY = re.compile(
+_SUMMARY = regex(
     r"(.*[-_.])?(stats|statistics|summary|manifest|meta(data)?|info|index|schema|sizes)\.(json|txt)"
     r"|(stats|statistics|summary|manifest|metadata)\.(csv|jsonl|parquet)"
     r"|(classes|class_?(names|list|map)|label_?(names|map)|categories)\.(txt|json|csv)"
     r"|(labels|synsets?|wnids|vocab|notes?|credits|citation)\.txt|(id2label|label2id|labels)\.json",
     re.IGNORECASE,
 )
-_PART_NUMBER = re.compile(r"\.(part[-_]?)?\d+$")
-_NUMBERED = re.compile(r"\d(\.[a-z][a-z0-9]*)+$|\.\d+$", re.IGNORECASE)
+_PART_NUMBER = regex(r"\.(part[-_]?)?\d+$")
+_NUMBERED = regex(r"\d(\.[a-z][a-z0-9]*)+$|\.\d+$", re.IGNORECASE)
 _METADATA_NAMES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 
 

@@ -1,9 +1,10 @@
 """Finding splits in the names of files and folders. Each file gets one split, or none does."""
 
 import functools
-import re
 from collections.abc import Sequence
 from urllib.parse import unquote
+
+from cachepipe.patterns import regex
 
 KEYWORDS = {
     "train": ("train", "training"),
@@ -11,11 +12,11 @@ KEYWORDS = {
     "test": ("test", "testing", "eval", "evaluation"),
 }
 _SPLIT_OF = {word: split for split, words in KEYWORDS.items() for word in words}
-_ANY_KEYWORD = re.compile("|".join(_SPLIT_OF))
-_WORD = re.compile(r"[^\W\d_]+")
-_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
-_FILLER = re.compile(r"(set|data|dataset|split)$")
-_HUB_SHARD = re.compile(r"data/([^/]+?)-[0-9]{5}-of-[0-9]{5}[^/]*\.[^/]*")
+_ANY_KEYWORD = regex("|".join(_SPLIT_OF))
+_WORD = regex(r"[^\W\d_]+")
+_HUMP = regex(r"(?<=[a-z])(?=[A-Z])")
+_FILLER = regex(r"(set|data|dataset|split)$")
+_HUB_SHARD = regex(r"data/([^/]+?)-[0-9]{5}-of-[0-9]{5}[^/]*\.[^/]*")
 _PLAIN_WORDS = {"", "of", "part", "shard"}
 
 

@@ -20,8 +20,9 @@ from cachepipe.formats.faults import Damaged
 from cachepipe.limits import DOWNLOADS_AT_ONCE
 from cachepipe.plan.origins import Download, identity_of
 from cachepipe.sources import File, Wanted, urls
+from cachepipe.sources.digests import is_of_folder
 from cachepipe.sources.file import local_stamps
-from cachepipe.sources.local.folder_source import Folder, is_folder_digest
+from cachepipe.sources.local.folder_source import Folder
 from cachepipe.sources.local.many_files import stamped_as_drawn
 from cachepipe.threads import in_order, in_thread
 from cachepipe.tracebacks import call_notes
@@ -122,7 +123,7 @@ class _Failed(NamedTuple):
 
 def _is_folder(wanted: Wanted) -> bool:
     if wanted.digest:
-        return is_folder_digest(wanted.digest)
+        return is_of_folder(wanted.digest)
     return urls.is_local(wanted.source.url) and os.path.isdir(wanted.source.url)
 
 

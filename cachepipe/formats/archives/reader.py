@@ -15,10 +15,11 @@ from cachepipe.formats.archives.zip import (
     starts_like_program,
     starts_like_zip,
 )
-from cachepipe.formats.compression import Ending, codec_of, inflate, without_suffix
+from cachepipe.formats.compression import Ending, codec_of, inflate
 from cachepipe.formats.faults import Damaged, guarded, is_named_like_part, one_part
 from cachepipe.formats.members import Allowance, MemberBatch, Single, Size, UnreadBatch
 from cachepipe.formats.streams import Cursor, chunks_of, stream_of, temporary_copy
+from cachepipe.formats.suffixes import without_suffix
 
 _TAR_NAME = re.compile(r"\.(tar(\.\w+)?|tgz|tbz2?|txz|tzst)$", re.IGNORECASE)
 # Formats that may hold a stored zip, which must not be taken for a zip behind a stub.

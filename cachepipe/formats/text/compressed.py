@@ -6,9 +6,10 @@ from itertools import chain
 from typing import BinaryIO
 
 from cachepipe.errors import CachepipeError
-from cachepipe.formats.compression import codec_of, inflate, without_suffix
+from cachepipe.formats.compression import codec_of, inflate
 from cachepipe.formats.members import Allowance
 from cachepipe.formats.streams import Cursor, stream_of
+from cachepipe.formats.suffixes import without_suffix
 
 _TAR_MAGIC = slice(257, 263)
 

@@ -12,7 +12,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from cachepipe.formats.compression import without_suffix
+from cachepipe.formats.suffixes import without_suffix
 from cachepipe.patterns import regex
 
 # Takes a file's name and bytes. Returns the length of its header, or None if it must be read alone.

@@ -11,8 +11,8 @@ import numpy as np
 from cachepipe.errors import CachepipeError, did_you_mean
 from cachepipe.formats import bad_lines
 from cachepipe.formats.chunks import decoded
-from cachepipe.formats.compression import without_suffix
 from cachepipe.formats.found import Found
+from cachepipe.formats.suffixes import without_suffix
 from cachepipe.formats.text import json_layouts
 from cachepipe.formats.text.compressed import peeked
 from cachepipe.formats.text.lines import not_json

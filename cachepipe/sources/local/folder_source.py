@@ -14,15 +14,13 @@ from cachepipe.errors import CachepipeError
 from cachepipe.frozen import frozen_value
 from cachepipe.reads.digests import Stamp
 from cachepipe.reads.hooks import declared, note_path_asked, observer
-from cachepipe.sources.digests import stand_in
+from cachepipe.sources.digests import FOLDER_PREFIX, stand_in
 from cachepipe.sources.file import File, local_stamps, path_of
 from cachepipe.sources.local import folders
 from cachepipe.sources.local.files import LFS_POINTER, FolderLedger
 from cachepipe.sources.location import path_as_given
 from cachepipe.sources.source import Source
 from cachepipe.store import Store
-
-_DIGEST_PREFIX = "folder:"
 
 
 class Contents(NamedTuple):
@@ -90,10 +88,6 @@ def _checksum(names: list[str]) -> int:
     return zlib.crc32(os.fsencode("\0".join(names)))
 
 
-def is_folder_digest(digest: str | None) -> bool:
-    return digest is not None and digest.startswith(_DIGEST_PREFIX)
-
-
 def read_folder(
     store: Store, path: str, name: str, *, may_write: bool = True, hashes: bool = True
 ) -> Folder:
@@ -124,7 +118,7 @@ def read_folder(
     names = [each[start:] for each in paths]
     pointers = {each[start:] for each, fault in faults.items() if fault == LFS_POINTER}
     listing = "\0".join([*names, *digests]).encode("utf-8", "surrogateescape")
-    digest = _DIGEST_PREFIX + hashlib.sha256(listing).hexdigest()
+    digest = FOLDER_PREFIX + hashlib.sha256(listing).hexdigest()
     size = sum(stamp[0] for stamp in stamps)
     contents = Contents(names, stamps, digests, pointers)
     return Folder(name, size, Path(path), digest, _stamp=stamps[0], _contents=contents)

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from cachepipe.store.entry import RECORD
-from cachepipe.store.locks.file_holds import Hold
+from cachepipe.store.locks import file_holds
 
 # A prune holds the lock for a rename or less. A reader that cannot have it goes on without.
 _PAUSES = (0.001, 0.01, 0)
@@ -49,5 +49,5 @@ def without_readers(folder: Path) -> Iterator[bool]:
     with ExitStack() as stack:
         is_free = True
         with suppress(OSError):
-            is_free = stack.enter_context(Hold.to_change(folder / RECORD)).lock()
+            is_free = stack.enter_context(file_holds.Hold.to_change(folder / RECORD)).lock()
         yield is_free

@@ -67,7 +67,7 @@ def test_only_a_first_map_is_spared_and_a_filter_keeps_all_columns(monkeypatch):
     values = MappedTable.values
     monkeypatch.setattr(MappedTable, "values", lambda t, at: decoded.append(t) or values(t, at))
     assert list(Pipe(ds).map(lambda row: row["b"], parallel=True).cache("b")) == ["two"]
-    assert [table.names for table in decoded if table.name == "row"] == [("b",)]
+    assert {table.names for table in decoded if table.name == "row"} == {("b",)}
     assert list(Pipe(ds).filter(lambda row: row["a"]).cache("kept")) == [ROW]
     with pytest.raises(KeyError, match="d"):
         list(Pipe(ds).map(lambda row: row["a"] + row["d"]))

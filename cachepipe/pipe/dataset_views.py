@@ -249,7 +249,7 @@ class ViewMethods(DatasetBase):
 
         Args:
             fn: Takes a row, and returns the row that replaces it.
-            batch_size: With this, `fn` takes a list of up to so many rows, whichever are being
+            batch_size: With this, `fn` takes a list of at most this many rows, whichever are being
                 read, and returns as many. So its result for a row must not depend on the others in
                 the list.
             key: As for `Pipe.map`. It matters only to a later `cache`.

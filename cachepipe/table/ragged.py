@@ -1,6 +1,7 @@
 """Rows of numbers that differ in length, held as two arrays."""
 
 import numbers
+import itertools
 import operator
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Literal
@@ -163,7 +164,10 @@ class Ragged:
             >>> ids.tolist()
             [[7, 8], [9]]
         """
-        return [row.tolist() for row in self]
+        if self.axis:
+            return [row.tolist() for row in self]
+        values = self.values.tolist()
+        return [values[start:stop] for start, stop in itertools.pairwise(self.offsets.tolist())]
 
     def pin_memory(self) -> "Ragged":
         """Return the tensors in pinned memory. A `DataLoader` with `pin_memory=True` calls this."""

@@ -161,6 +161,17 @@ def test_each_build_checks_once_and_a_hit_never(root, monkeypatch):
     assert_right_or_refused(ROUTES["captured"](words).cache("new"))
 
 
+def test_a_parent_that_is_read_twice_is_checked_once_for_each_build(root, monkeypatch):
+    len(words := words_in())
+    reads, checksum_of = [], entry.checksum_of
+    monkeypatch.setattr(entry, "checksum_of", lambda p: reads.append(p) or checksum_of(p))
+    twice = Pipe(words).concat(Pipe(words))
+    assert list(twice.cache("first")) == WORDS * 2
+    assert [path.suffix for path in reads].count(".arrow") == 1
+    flip(next(e for e in dataset_records(Store()) if e.name == "words").folder)
+    assert list(twice.cache("second")) == WORDS * 2
+
+
 def test_a_pass_without_cache_stores_no_damaged_manifest(root):
     words = words_in()
     assert list(words) == WORDS

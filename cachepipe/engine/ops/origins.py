@@ -95,7 +95,11 @@ def _rows_of(parent: Parent, bound: BoundDataset | None, context: BuildContext) 
         return parent.rows(context.session.policy)
     from cachepipe.engine.build import miss  # a worker can do without it
 
-    entry = miss.obtain(parent, bound, context.session, check=True, follows_changes=False).entry
+    # A pipe may read one dataset several times. A new build of it would have other files.
+    entry = context.checked_parents.get(folder := bound.store.folder(bound.id))
+    if not (entry and (found := bound.find()) and found.files == entry.files):
+        entry = miss.obtain(parent, bound, context.session, check=True, follows_changes=False).entry
+        context.checked_parents[folder] = entry
     if entry.id != bound.id:
         raise CachepipeError(
             f"{parent.name} was built again from other files while a dataset was being made from "

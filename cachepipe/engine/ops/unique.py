@@ -98,6 +98,7 @@ def _firsts(slots: Array) -> Array:
     """Return where each number first occurs. `np.unique` takes a stable sort, which is slow."""
     bits = len(slots).bit_length()
     pairs = np.sort(slots << bits | np.arange(len(slots)))
-    is_first = np.diff(pairs >> bits, prepend=-1) != 0
+    ascending, is_first = pairs >> bits, np.ones(len(pairs), bool)
+    is_first[1:] = ascending[1:] != ascending[:-1]
     firsts: Array = pairs[is_first] & (2**bits - 1)
     return firsts

@@ -59,6 +59,7 @@ class BuildContext:
     is_input: bool = False  # whether it makes a manifest or the like, as even a bare pass may
     # For a reader of typed files, by its node's id, a record batch with its columns and no rows.
     columns_read: dict[int, Any] = field(default_factory=dict)
+    checked_parents: dict[Path, Entry] = field(default_factory=dict)  # by folder
 
     def at(self, root: Path | None) -> "BuildContext":
         return self if root is None else replace(self, store=Store(root))

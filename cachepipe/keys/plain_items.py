@@ -1,12 +1,14 @@
 """The digest of many items that are made of dicts, lists, tuples, text and numbers.
 
 The walk in `values` runs Python for each value. Here all the values at one depth are sorted by kind
-and hashed together, so Python runs only for each kind. Values of other types are left to the walk.
-As there, the digest does not depend on which equal objects are shared.
+and hashed together, so Python runs only for each kind. Most values of other types are left to the
+walk. As there, the digest does not depend on which equal objects are shared.
 """
 
+import datetime
 import hashlib
 import marshal
+import sys
 from itertools import chain, compress, repeat
 from typing import Any
 
@@ -84,7 +86,10 @@ class _Chunk:
             return
         if kind == _OTHER:
             self._put_numbers([len(values)])
-            self.others += values
+            for value in values:
+                self._put(spelled := _spelled(value))
+                if not spelled:
+                    self.others.append(value)
             return
         self._put_numbers(lengths := list(map(len, values)))
         is_string = kind in (_TEXT, _BYTES)
@@ -118,3 +123,16 @@ class _Chunk:
     def _put(self, data: bytes) -> None:
         self.hash.update(b"%d:" % len(data))
         self.hash.update(data)
+
+
+def _spelled(value: Any) -> bytes:
+    """Spell a date, or a few of NumPy's numbers, as rows often hold. Return nothing for others."""
+    kind = type(value)
+    if kind is datetime.date or (kind is datetime.datetime and value.tzinfo is None):
+        return repr(value).encode()
+    np = sys.modules.get("numpy")
+    is_scalar = np and isinstance(value, np.generic) and kind is value.dtype.type
+    is_numpys = is_scalar or (np and kind is np.ndarray)
+    if is_numpys and value.dtype.kind in "biuf" and value.nbytes < LONG:
+        return marshal.dumps((value.dtype.str, value.shape, value.tobytes()), 2)
+    return b""

@@ -41,7 +41,7 @@ CODE_TYPES = (
 )
 _STANDARD_STREAMS = ("stdout", "stderr", "__stdout__", "__stderr__")
 _PLAIN_TYPES = {str, bytes, int, float}
-_ROW_TYPES = {dict, list, tuple}
+_ROW_TYPES = {dict, list, tuple, int, float}
 _DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 
 
@@ -152,7 +152,8 @@ class ValueDigest(ABC):
     def add_items(self, items: list[Any]) -> None:
         """Add a chunk of a pipe's items, without walking again what many of them share.
 
-        If any is a dict, a list or a tuple, the digest depends on where the chunks are cut.
+        If any is a row or a number, the digest depends on where the chunks are cut. Lists of names
+        are always walked, as the keys of manifests hold their digests.
         """
         if not _ROW_TYPES.isdisjoint(map(type, items)):
             with suppress(plain_items.Tangled):

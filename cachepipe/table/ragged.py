@@ -1,7 +1,7 @@
 """Rows of numbers that differ in length, held as two arrays."""
 
-import numbers
 import itertools
+import numbers
 import operator
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Literal

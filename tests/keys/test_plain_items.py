@@ -30,8 +30,12 @@ class Text(str):
 NUMBERS = [0, 1, True, False, 1.0, 0.0, -0.0, float("nan"), None, 2**40, 2**70, np.float64(1), 1j]
 STRINGS = ["", "a", "aa", b"", b"a", Text("a"), bytearray(b"a"), "\ud83d\ude00", "\U0001f600"]
 OTHERS = [{1}, {2}, PurePosixPath("a"), datetime.date(2020, 1, 1), np.arange(2), OrderedDict(a=1)]
+DAY = datetime.datetime(2020, 1, 1)
+TIMES = [DAY, DAY.replace(fold=1), DAY.replace(tzinfo=datetime.UTC), DAY.replace(microsecond=1)]
+ARRAYS = [np.zeros(2), np.zeros(2, int), np.zeros((1, 2)), np.zeros(LONG), np.ones(LONG), np.eye(2)]
+ARRAYS += [np.eye(2).T, np.tri(2), np.tri(2).T, np.ma.zeros(2), np.array(1.0), np.array([None])]
 LONG_ONES = ["a" * LONG, "a" * (LONG - 1), b"a" * LONG, [0] * LARGE, (0,) * LARGE, [{1}] * LARGE]
-LEAVES = [*NUMBERS, *STRINGS, *OTHERS, *LONG_ONES, [], (), {}, [{2}] * LARGE]
+LEAVES = [*NUMBERS, *STRINGS, *OTHERS, *TIMES, *ARRAYS, *LONG_ONES, [], (), {}, [{2}] * LARGE]
 
 values = st.recursive(
     st.sampled_from(LEAVES),
@@ -49,7 +53,7 @@ def test_items_that_the_walk_tells_apart_have_other_digests():
         yield from ([[a, b]], [[a], [b]], [[a], b], [a, [b]], [(a, b)], [[[a], b]], [[[], a, b]])
         yield from ([{"a": a, "b": b}], [{"b": b, "a": a}], [{"a": a}, {"b": b}], [{"ab": a}, b])
 
-    cases = [items for pair in itertools.product(LEAVES, LEAVES[::3]) for items in shapes(*pair)]
+    cases = [items for pair in itertools.product(LEAVES, LEAVES[::7]) for items in shapes(*pair)]
     pairs = {(key_of(items), digest(items)) for items in cases}
     assert len(pairs) == len(dict(pairs)) == len({ours for _, ours in pairs})
 

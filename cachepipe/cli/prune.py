@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -13,14 +14,15 @@ from cachepipe.cli.ls import sized_by_kind
 from cachepipe.cli.options import command
 from cachepipe.cli.output import Report, complain, size, table
 from cachepipe.cli.selection import Selection, Stopped, names_datasets
-from cachepipe.cli.stored_names import as_stored, split_by_code
 from cachepipe.config.mistakes import WrongCall
-from cachepipe.pipe.cached_dataset import CachedDataset
 from cachepipe.store import Store
 from cachepipe.store.sizes import bytes_in
 from cachepipe.store.upkeep import eviction, maintenance
 from cachepipe.store.upkeep.inventory import named_records, results_records
 from cachepipe.store.upkeep.removal import Pruned
+
+if TYPE_CHECKING:  # a prune that names no dataset needs no Arrow
+    from cachepipe.pipe.cached_dataset import CachedDataset
 
 _SECONDS = {"h": 3600, "d": 86_400, "w": 7 * 86_400}
 
@@ -110,6 +112,8 @@ def _superseded(
 ) -> list[Pruned]:
     if selection.is_default:
         return [eviction.prune_superseded(Store(), None, (), before, dry_run, force)]
+    from cachepipe.cli.stored_names import split_by_code
+
     stored, with_code = split_by_code(selection)
     names = defaultdict(set, {Store().root: {build.name for build in stored}})
     current = set()
@@ -153,6 +157,8 @@ def _report(outcomes: list[Pruned], dry_run: bool) -> Report:
 
 def _stored_names(selection: Selection) -> dict[Path, list[str]]:
     """Return the names to remove from each root. No list is empty, as that would mean all."""
+    from cachepipe.cli.stored_names import as_stored
+
     targets: dict[Path, list[str]] = {}
     to_open = []
     for word in selection.names:
@@ -168,7 +174,7 @@ def _stored_names(selection: Selection) -> dict[Path, list[str]]:
     return targets
 
 
-def _known(datasets: list[CachedDataset | Stopped]) -> Iterator[CachedDataset]:
+def _known(datasets: list["CachedDataset | Stopped"]) -> Iterator["CachedDataset"]:
     for each in datasets:
         if isinstance(each, Stopped):
             complain(

@@ -1,4 +1,9 @@
-"""Which datasets a command line names: NAME[:SPLITS], NAME@KEY, places, and their options."""
+"""Which datasets a command line names: NAME[:SPLITS], NAME@KEY, places, and their options.
+
+Arrow is imported only once a dataset is named, as `prune` may name none.
+"""
+
+from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
@@ -7,22 +12,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from cachepipe.cli.arguments import with_args
 from cachepipe.cli.options import Body, given_root
-from cachepipe.config import lookup
-from cachepipe.config.choice import Choice
 from cachepipe.config.mistakes import WrongCall
 from cachepipe.errors import CachepipeError, ProgramStopped
-from cachepipe.pipe import Dataset
-from cachepipe.pipe.cached_dataset import CachedDataset
-from cachepipe.pipe.dataset import cached_of
-from cachepipe.pipe.use import commanding
-from cachepipe.plan.policy import Allowance, Policy
 from cachepipe.store import Store
 from cachepipe.store.upkeep.inventory import dataset_records, name_and_digits, named
 
 if TYPE_CHECKING:
+    from cachepipe.config.choice import Choice
     from cachepipe.config.entries import ConfigEntry
+    from cachepipe.pipe import Dataset
+    from cachepipe.pipe.cached_dataset import CachedDataset
+    from cachepipe.plan.policy import Allowance
     from cachepipe.remote import Remote
 
 
@@ -51,6 +52,9 @@ class Selection(NamedTuple):
 
     def choices(self) -> list[Choice]:
         """Return the datasets named, or with no names all those in the configs."""
+        from cachepipe.cli.arguments import with_args
+        from cachepipe.config import lookup
+
         if not (self.names or self.configs):
             raise click.UsageError("Name a dataset, or give a config with -c.")
         entries = lookup.read_configs(self.configs)
@@ -67,6 +71,8 @@ class Selection(NamedTuple):
 
         A name is `Stopped` only after `build_nothing`.
         """
+        from cachepipe.pipe.dataset import cached_of
+
         found: list[Dataset | Stopped] = []
         for choice in self.choices():
             try:
@@ -85,6 +91,8 @@ class Selection(NamedTuple):
 
     def cached_datasets(self, allowed: Allowance = "look") -> list[CachedDataset | Stopped]:
         """Run the datasets' code, but let it build nothing."""
+        from cachepipe.pipe.dataset import cached_of
+
         build_nothing(allowed)
         found = self.datasets()
         return list(filter(None, (d if isinstance(d, Stopped) else cached_of(d) for d in found)))
@@ -92,6 +100,9 @@ class Selection(NamedTuple):
 
 def build_nothing(allowed: Allowance) -> None:
     """Keep the datasets' code from building anything, until the command ends."""
+    from cachepipe.pipe.use import commanding
+    from cachepipe.plan.policy import Policy
+
     click.get_current_context().with_resource(commanding(Policy(allowed)))
 
 
@@ -121,9 +132,11 @@ def names_datasets(body: Body) -> Body:
 
 
 def build_named(
-    word: str, entries: Sequence["ConfigEntry"] = (), remote: "Remote | None" = None
+    word: str, entries: Sequence[ConfigEntry] = (), remote: Remote | None = None
 ) -> tuple[str, str] | None:
     """Return the name and the whole key that NAME@KEY means, or None for any other word."""
+    from cachepipe.config import lookup
+
     if not name_and_digits(word)[1] or lookup.is_place(word) or lookup.is_name(word, entries):
         return None
     from cachepipe.pipe.stored import as_build, key_of_build
@@ -144,7 +157,11 @@ def build_named(
     return name, key_of_build(name, digits, store, remote)
 
 
-def _named(word: str, entries: Sequence["ConfigEntry"]) -> list[Choice]:
+def _named(word: str, entries: Sequence[ConfigEntry]) -> list[Choice]:
+    from cachepipe.config import lookup
+    from cachepipe.config.choice import Choice
+    from cachepipe.pipe import Dataset
+
     if build := build_named(word, entries):
         name, key = build
         return [Choice(word, lambda: Dataset.from_cache(name, key=key))]

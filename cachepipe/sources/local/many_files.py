@@ -26,10 +26,11 @@ from cachepipe.sources.wanted import ManySources, Wanted
 from cachepipe.store import EntryId, Store
 
 MANY = 32  # with fewer, each file has a record of its own, which any other pipe can use
+_MANY_IF_TINY = 8  # files so small in all that hashing them again costs less than their records
 _MOST_DRAWN_AHEAD = 1024
 # From so many small files on, a shard holds a bundle of them. Below, each is parsed again alone.
 _LEAST_BUNDLED = 1024
-_LEAST_BUNDLED_IF_CHEAP = 64  # A reader takes less time over a small file than its shard does.
+_LEAST_BUNDLED_IF_CHEAP = 8  # A reader takes less time over a small file than its shard does.
 _USUAL_BUNDLE_FILES, _MOST_BUNDLE_FILES = 256, 2048
 _USUAL_BUNDLE_BYTES = 4 * 2**20
 
@@ -65,8 +66,8 @@ def resolve(
         return rest(list(map(if_folder, all_wanted)))
 
     many = _columns(sources)
-    regular = _regular_files(many) if len(many) >= MANY else []
-    if len(regular) >= MANY:
+    regular = _regular_files(many) if len(many) >= min(MANY, _MANY_IF_TINY) else []
+    if _share_a_ledger(many, regular):
         if isinstance(sources, LocalSources):
             folder = sources.folder
         else:
@@ -80,6 +81,13 @@ def resolve(
         return many, used
     few = sources if isinstance(sources, list) else [Wanted(s, None, None) for s in sources]
     return tuple(others(few)), used
+
+
+def _share_a_ledger(many: ManySources, regular: list[int]) -> bool:
+    if len(regular) >= MANY:
+        return True
+    size = sum(stamp[0] for stamp in many.stamps if stamp)
+    return len(regular) >= _MANY_IF_TINY and size < files.LARGE_BYTES
 
 
 def stamped_as_drawn(sources: Iterable[Wanted], store: Store) -> Generator[Wanted, None, None]:

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from cachepipe.formats import bad_lines
-from cachepipe.formats.chunks import Chunk, decodable, line_chunks
+from cachepipe.formats.chunks import CHUNK_BYTES, Chunk, decodable, line_chunks
 from cachepipe.formats.found import AsArrow, Found, attempts, converted, is_worth_arrow
 from cachepipe.formats.text.columns import JsonColumns
 from cachepipe.formats.text.json_documents import ADVICE, Documents, is_document
@@ -59,8 +59,9 @@ def read_jsonl(
 
     parser = JsonParser(columns, arrow)
     sample = first.data[: first.data.find(b"\n", _SAMPLE_BYTES) + 1 or None]
-    with bad_lines.listening(lambda *_: None):  # a bad line is reported in its turn
-        parser.learn(values_of(first._replace(data=sample)).rows)
+    if len(sample) < CHUNK_BYTES:  # a huge line is left to Python, and so is parsed only once
+        with bad_lines.listening(lambda *_: None):  # a bad line is reported in its turn
+            parser.learn(values_of(first._replace(data=sample)).rows)
     with closing(attempts(parser.parse, chunks, arrow.threads)) as parsed:
         for chunk, found in parsed:
             if found := found or parser.retry(chunk):

@@ -20,6 +20,7 @@ RECORD = "record.json"
 MANY_FILES = 256
 # An earlier release refuses a record with this field of a file, and its message quotes the name.
 COMPRESSED = "zstd_since_0.3"
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False)
 _MOST_INDENTED = 64  # files and inputs in a record
 _LARGE_RECORD_BYTES = 2**20  # past this, msgspec saves more time than its import takes
 
@@ -165,7 +166,7 @@ class Entry(NamedTuple):
     def read(cls, folder: Path, entry_id: EntryId) -> "Entry":
         """Read the record, and check that each file is there at its size. No data is read."""
         with _as_damage():
-            entry = cls.from_record((folder / RECORD).read_bytes(), folder, entry_id)
+            entry = cls.from_record(record_in(folder), folder, entry_id)
             entry.check_sizes(len(entry.files) // 64 if entry.has_many_files else 1)
         return entry
 
@@ -234,6 +235,12 @@ def checksum_of(path: Path) -> str:
     return checksum.hexdigest()
 
 
+def record_in(folder: Path) -> bytes:
+    """It takes half the time of `Path.read_bytes`, and a command may read every record."""
+    with open(f"{folder}/{RECORD}", "rb", buffering=0) as file:
+        return file.readall()
+
+
 def _checked_body(record: bytes) -> Any:
     if len(record) > _LARGE_RECORD_BYTES:
         import msgspec
@@ -250,8 +257,7 @@ def _checked_body(record: bytes) -> Any:
 
 
 def record_checksum(body: dict[str, Any]) -> str:
-    canonical = json.dumps(body, sort_keys=True, separators=(",", ":"))
-    return xxhash.xxh3_128_hexdigest(canonical.encode())
+    return xxhash.xxh3_128_hexdigest(_CANONICAL.encode(body).encode())
 
 
 def _stays_inside(name: str) -> bool:

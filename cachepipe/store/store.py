@@ -35,7 +35,7 @@ class Store:
         self._checked: set[object] = set()  # see Entry.check_contents
 
     def folder(self, entry_id: EntryId) -> Path:
-        return self.base / entry_id.kind / entry_id.key
+        return self.base.joinpath(entry_id.kind, entry_id.key)
 
     def ids(self, kind: Kind) -> list[EntryId]:
         """List the published entries of one kind, damaged ones too."""

@@ -1,6 +1,7 @@
 """No command deletes what it does not understand."""
 
 import errno
+import io
 import json
 import os
 import shutil
@@ -116,15 +117,16 @@ def test_a_flipped_bit_in_the_format_is_damage(cli, root):
 @pytest.mark.parametrize("failures", [1, 10**6])
 def test_a_record_that_cannot_be_read_is_not_damage(cli, root, monkeypatch, code, failures):
     len(numbers())
-    before, read, left = contents(root), Path.read_bytes, iter(range(failures))
+    before, real_open, left = contents(root), io.open, iter(range(failures))
 
-    def failing(path):
-        if path.name == "record.json" and next(left, None) is not None:
+    def failing(path, *args, **options):
+        if str(path).endswith("/record.json") and next(left, None) is not None:
             raise OSError(code, os.strerror(code), str(path))
-        return read(path)
+        return real_open(path, *args, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Path, "read_bytes", failing)
+        patch.setattr(io, "open", failing)
+        patch.setattr("builtins.open", failing)
         cli("verify", "--repair", status=None)
         if failures > 1:
             run_all_removals(cli)

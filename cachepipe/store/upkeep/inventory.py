@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple, get_args
 
 from cachepipe.errors import CachepipeError, did_you_mean
-from cachepipe.store.entry import FORMAT_VERSION, RECORD, DamagedEntry, Entry, EntryId, Kind
+from cachepipe.store.entry import FORMAT_VERSION, DamagedEntry, Entry, EntryId, Kind, record_in
 from cachepipe.store.locks import owner
 from cachepipe.store.older import recency, unlisted_real_files
 from cachepipe.store.store import Store
@@ -66,7 +66,8 @@ def inventory(store: Store) -> Inventory:
     unfinished = [
         Unfinished(path, size_of([path]), owner.is_abandoned(path)) for path in store.work()
     ]
-    folders = [store.folder(entry_id) for entry_id in (*sound, *(fault.id for fault in faults))]
+    folders = [entry.folder for entry in sound.values()]
+    folders += (store.folder(fault.id) for fault in faults)
     size = size_of([*folders, *(work.path for work in unfinished)])
     damaged = [fault for fault in faults if fault.is_damage]
     foreign = [fault for fault in faults if not fault.is_damage]
@@ -81,7 +82,7 @@ def record_of(store: Store, entry_id: EntryId) -> Entry | None:
     """Return what an entry says of itself, whatever the state of its other files."""
     folder = store.folder(entry_id)
     with suppress(OSError, DamagedEntry):
-        return Entry.from_record((folder / RECORD).read_bytes(), folder, entry_id)
+        return Entry.from_record(record_in(folder), folder, entry_id)
     return None
 
 

@@ -44,7 +44,7 @@ from cachepipe.plan.stages import (
     call_of,
 )
 from cachepipe.sources import Source, Wanted, urls
-from cachepipe.sources.source import as_source
+from cachepipe.sources.source import as_source, as_sources
 from cachepipe.store import Store
 from cachepipe.tracebacks import ShortTracebacks
 
@@ -127,7 +127,7 @@ class Pipe(PipeOfLines):
         chain = self._chain
         if isinstance(items := chain.given_items, tuple):
             # Make paths absolute now, in case the working folder changes before the build.
-            chain = replace(chain, origin=Items(tuple(map(as_source, items))))
+            chain = replace(chain, origin=Items(as_sources(items)))
         return self._starting(Download(chain, self._name, keep=bool(keep)))
 
     def extract(

@@ -35,7 +35,7 @@ class Items(Origin):
         return ("items", self.digest)
 
     def __str__(self) -> str:
-        if type(self.values) in (tuple, range) and isinstance(self.values, Sized):
+        if type(self.values) in (tuple, range, LocalSources) and isinstance(self.values, Sized):
             return f"{len(self.values):,} item{'' if len(self.values) == 1 else 's'}"
         return "a listing" if isinstance(self.values, Listing) else "items"
 
@@ -135,7 +135,11 @@ class Download(Origin):
         return replace(self, extraction=cast(Extract, stage)) if is_first else None
 
     def bind(self, binder: Binder) -> Self:
-        items = binder.items(self.upstream) if self.upstream else ()
+        items: Any = self.upstream.given_items if self.upstream else ()
+        is_listing = isinstance(items, Listing)
+        # A mirror's folder is for each source to hold.
+        if self.upstream and (self.folder or not isinstance(items, LocalSources)):
+            items = binder.items(self.upstream)
         sources: list[Wanted] | LocalSources
         if isinstance(items, LocalSources) and not observer.get():
             sources = items
@@ -145,7 +149,12 @@ class Download(Origin):
         rest = functools.partial(binder.resolve, download=node, total=len(sources))
         may_write = binder.policy.may_write
         resolved, ledgers = many_files.resolve(
-            sources, binder.store, rest, binder.answers.folders, may_write=may_write
+            sources,
+            binder.store,
+            rest,
+            binder.answers.folders,
+            is_listing=is_listing,
+            may_write=may_write,
         )
         binder.used.extend(ledgers)
         return replace(node, upstream=None, resolved=resolved)

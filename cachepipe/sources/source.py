@@ -9,6 +9,7 @@ import fnmatch
 import functools
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import PosixPath
 from typing import Any
 
 from cachepipe import limits
@@ -25,6 +26,7 @@ from cachepipe.store import EntryId, Store
 Facts = dict[str, Any]
 
 _MOST_EARLIER_COMMITS = 4
+_MANY_PATHS = 128
 _PLAIN_PATH = regex(r"/?(?:[^/:.~][^/:]*+/)*([^/:.~\0][^/:\0]{0,62})")
 
 
@@ -197,6 +199,18 @@ def as_source(item: object) -> Source:
     raise TypeError(f"Expected a Source, a URL or a path, but got a {type(item).__name__}.")
 
 
+def as_sources(items: Sequence[object]) -> Sequence[Source]:
+    """A long list of plain paths is kept as text, since a hit needs no `Source` for each."""
+    if len(items) >= _MANY_PATHS and {*map(type, items)} <= {str, PosixPath}:
+        paths = list(map(str, items))
+        are_absolute = {path[:1] == "/" for path in paths}
+        if len(are_absolute) == 1 and all(map(_PLAIN_PATH.fullmatch, paths)):
+            if True in are_absolute:
+                return LocalSources("", [path[1:] for path in paths], None)
+            return LocalSources((base := os.getcwd()).rstrip("/"), paths, base)
+    return tuple(map(as_source, items))
+
+
 def local_source(path: str, name: str, base: str | None) -> Source:
     """Return the source at a path that is absolute already, in a tenth of the time of `Source`."""
     source = object.__new__(_FileInFolder if "/" in name else Source)
@@ -210,7 +224,7 @@ def local_source(path: str, name: str, base: str | None) -> Source:
 
 
 class LocalSources(Sequence[Source]):
-    """The files that a local pattern matched. A `Source` is made only when it is asked for."""
+    """Local files, as a pattern matches them. A `Source` is made only when it is asked for."""
 
     def __init__(
         self, folder: str, paths: list[str], base: str | None, by_path: bool = False

@@ -14,7 +14,7 @@ from cachepipe.keys import key_of
 from cachepipe.keys.values import TextPairs
 from cachepipe.pipe.dataset import cached_of
 from cachepipe.sources.local import many_files
-from cachepipe.sources.source import as_source
+from cachepipe.sources.source import as_source, as_sources
 from tests.sources.test_lfs import POINTER
 from tests.support.calls import calls  # noqa: F401
 from tests.support.files import entries, snapshot
@@ -121,6 +121,27 @@ def test_pairs_are_spelled_as_a_list_is(text, count):
 @given(st.text("ab/.~:", max_size=8).filter(lambda text: not text.startswith("~")))
 def test_a_path_in_a_list_is_the_source_that_the_constructor_gives(text):
     assert list(vars(as_source(text)).items()) == list(vars(Source(text)).items())
+
+
+@settings(max_examples=200)
+@given(st.lists(st.text("ab/.:", min_size=1, max_size=5), min_size=1, max_size=2), st.booleans())
+def test_so_is_a_path_in_a_long_list(texts, as_paths):
+    given = (list(map(Path, texts)) if as_paths else texts) * 128
+    assert list(map(vars, as_sources(given)[:2])) == [vars(Source(each)) for each in given[:2]]
+
+
+def test_a_long_list_holds_to_the_working_folder_that_it_was_given_in(monkeypatch):
+    dataset = rows(as_list())
+    monkeypatch.chdir("data")
+    assert list(dataset) == ROWS
+
+
+def test_a_few_tiny_files_share_a_record_and_a_few_large_ones_do_not(root):
+    write("large", {f"{n}.txt": bytes(2**17) + b"%d" % n for n in range(10)})
+    assert list(rows(as_list()[:10])) == ROWS[:10]
+    assert len(entries(root, "references")) == 1
+    assert len(rows(Source.glob("large/*"))) == 10
+    assert len(entries(root, "references")) == 11
 
 
 def test_a_list_may_mix_them_with_any_other_source(server):

@@ -43,6 +43,7 @@ def resolve(
     rest: Resolve,
     listed: dict[Wanted, file.File],
     *,
+    is_listing: bool,
     may_write: bool,
 ) -> tuple[Sequence[Wanted], list[EntryId]]:
     """Give each source its digest, and name the ledgers that were used.
@@ -68,7 +69,7 @@ def resolve(
     many = _columns(sources)
     regular = _regular_files(many) if len(many) >= min(MANY, _MANY_IF_TINY) else []
     if _share_a_ledger(many, regular):
-        if isinstance(sources, LocalSources):
+        if is_listing and isinstance(sources, LocalSources):
             folder = sources.folder
         else:
             folder = _common_folder([many.paths[at] for at in regular])

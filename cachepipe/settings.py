@@ -5,7 +5,6 @@ library that is not loaded has its defaults, and is imported only to write somet
 """
 
 import contextvars
-import csv
 import importlib
 import sys
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
@@ -120,14 +119,14 @@ def _write_matmul(torch: Any, precision: str | list[str]) -> None:
         backends.cuda.matmul.fp32_precision, backends.mkldnn.matmul.fp32_precision = precision
 
 
-def _read_dialects(_: object) -> object:
+def _read_dialects(csv: Any) -> object:
     return {
         name: {field: getattr(csv.get_dialect(name), field) for field in _DIALECT_FIELDS}
         for name in csv.list_dialects()
     }
 
 
-def _write_dialects(_: object, dialects: dict[str, Any]) -> None:
+def _write_dialects(csv: Any, dialects: dict[str, Any]) -> None:
     for name in csv.list_dialects():
         csv.unregister_dialect(name)
     for name, fields in dialects.items():
@@ -211,8 +210,8 @@ _SETTINGS = (
         "csv's field size limit",
         "csv",
         128 * 1024,
-        lambda _: csv.field_size_limit(),
-        lambda _, limit: csv.field_size_limit(limit),
+        lambda csv: csv.field_size_limit(),
+        lambda csv, limit: csv.field_size_limit(limit),
         deciding=_nothing,
     ),
     _Setting(
@@ -236,9 +235,16 @@ _SETTINGS = (
 _PER_THREAD = tuple(setting for setting in _SETTINGS if setting.is_per_thread)
 
 
+def _chosen(per_thread: bool) -> tuple[_Setting, ...]:
+    if per_thread:
+        return _PER_THREAD
+    importlib.import_module("csv")  # its dialects have no default that could stand for them
+    return _SETTINGS
+
+
 def current(*, per_thread: bool = False) -> Values:
     """Return the settings that differ from their defaults, or only those that a thread owns."""
-    return _read(_PER_THREAD if per_thread else _SETTINGS)
+    return _read(_chosen(per_thread))
 
 
 def deciding(libraries: Container[str]) -> Values:
@@ -252,7 +258,7 @@ def deciding(libraries: Container[str]) -> Values:
 @contextmanager
 def applied(values: Values, *, per_thread: bool = False) -> Iterator[None]:
     """Run a block under what `current` returned, and then undo that and the block's own changes."""
-    chosen = _PER_THREAD if per_thread else _SETTINGS
+    chosen = _chosen(per_thread)
     with ExitStack() as stack:
         if values.get(_INFERENCE_MODE):
             stack.enter_context(importlib.import_module("torch").inference_mode())

@@ -4,11 +4,14 @@ import importlib.util
 import pkgutil
 import subprocess
 import sys
+from pathlib import Path
 
+import platformdirs
 import pytest
 
 from cachepipe.engine import ops
 from cachepipe.engine.ops import base
+from cachepipe.store.folders import default_root
 from tests.support.files import run_python
 
 OWN_PIPE = """
@@ -24,8 +27,8 @@ import cachepipe
 cachepipe.load("./a.txt")[0]
 """
 NEVER_IN_A_HIT = """
-    click concurrent.futures filelock fractions fsspec html.parser loky multiprocessing
-    numpy.random pandas pyarrow.compute pydantic ray requests torch urllib3
+    click concurrent.futures csv filelock fractions fsspec html.parser loky multiprocessing
+    numpy.random pandas platformdirs pyarrow.compute pydantic ray requests torch urllib3
 """
 OURS_NEVER_IN_A_HIT = """
     arrow.cast arrow.encode arrow.infer datasets.glue engine extraction formats.compression
@@ -46,7 +49,11 @@ def loaded_by(code):
 
 
 @pytest.mark.parametrize("code", [OWN_PIPE, CATALOG, PLACE], ids=["own", "catalog", "place"])
-def test_a_first_warm_row_imports_nothing_that_only_builds(code):
+def test_a_first_warm_row_imports_nothing_that_only_builds(code, tmp_path, monkeypatch):
+    if sys.platform == "linux":  # so that the root is the default one
+        monkeypatch.setenv("HOME", str(tmp_path))
+        for variable in ("CACHEPIPE_ROOT", "XDG_CACHE_HOME"):
+            monkeypatch.delenv(variable, raising=False)
     assert "cachepipe.engine" in loaded_by(code)
     ours = {f"cachepipe.{name}" for name in OURS_NEVER_IN_A_HIT.split()}
     assert all(map(importlib.util.find_spec, ours))
@@ -139,3 +146,11 @@ def test_a_command_flushes_the_files_that_the_users_module_left_open(tmp_path):
     )
     subprocess.run([sys.executable, "-m", "cachepipe", "warm", "mine:numbers"], check=True)
     assert (tmp_path / "notes.txt").read_text() == "called"
+
+
+@pytest.mark.parametrize("variable", ["HOME", "XDG_CACHE_HOME"])
+@pytest.mark.parametrize("value", ["/some/where", "/some/where/", ""])
+def test_the_default_root_is_the_platforms(monkeypatch, variable, value):
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    monkeypatch.setenv(variable, value)
+    assert default_root() == Path(platformdirs.user_cache_dir("cachepipe")).absolute()

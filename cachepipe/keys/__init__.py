@@ -16,5 +16,5 @@ if TYPE_CHECKING:
 __all__ = ["Function", "key_of", "versioned"]
 
 lazy_names.provide(
-    globals(), dict.fromkeys(__all__, "functions"), deferred="class_fields plain_items"
+    globals(), dict.fromkeys(__all__, "functions"), deferred="class_fields instructions plain_items"
 )

@@ -4,15 +4,16 @@ A script's options hold far more than one stage needs. If code does nothing with
 fields by name, only those fields decide its results.
 """
 
+from __future__ import annotations
+
 import functools
 import inspect
 from collections.abc import Collection, Iterator, Mapping
 from types import CodeType, FunctionType, MemberDescriptorType
 from typing import Any, NamedTuple
 
-from cachepipe.keys import bytecode
+from cachepipe.keys import bytecode, instructions
 from cachepipe.keys.captured_values import attributes_of
-from cachepipe.keys.instructions import VARIABLE_LOADS, Instruction, listing_of
 from cachepipe.keys.libraries import home_of, is_library, is_own_function
 
 
@@ -29,7 +30,7 @@ _INDIRECT = frozenset(
     {"locals", "f_locals", "vars", "super", "globals", "f_globals", "eval", "exec", "query"}
 )
 _NOT_VARIABLES = ("LOAD_CONST", "LOAD_ATTR", "LOAD_CLOSURE")
-_SIMPLE_LOADS = (*VARIABLE_LOADS, "LOAD_CONST")
+
 _CONFIG_LIBRARIES = ("omegaconf", "ml_collections", "easydict", "yacs", "box", "munch")
 _MOST_CALLS = 4  # through which a value is followed
 _UNKNOWN = object()
@@ -40,7 +41,8 @@ def paths_in(code: CodeType) -> Mapping[str, set[Path]]:
     """Return all that `code` reads from each variable. Variables of one name are not told apart."""
     found: dict[str, set[Path]] = {}
     for block in bytecode.with_inner(code):
-        listing, cells = list(listing_of(block)), (*block.co_cellvars, *block.co_freevars)
+        listing = list(instructions.listing_of(block))
+        cells = (*block.co_cellvars, *block.co_freevars)
         for at, instr in enumerate(listing):
             if not instr.op.startswith("LOAD_") or instr.op in _NOT_VARIABLES:
                 continue
@@ -50,7 +52,7 @@ def paths_in(code: CodeType) -> Mapping[str, set[Path]]:
     return found
 
 
-def _path_from(listing: list[Instruction], load: int) -> Path:
+def _path_from(listing: list[instructions.Instruction], load: int) -> Path:
     path, at = [], load + 1
     while True:
         ops = [instr.op for instr in listing[at : at + 4]]
@@ -67,7 +69,7 @@ def _path_from(listing: list[Instruction], load: int) -> Path:
             return tuple(path) or _as_argument(listing, load)
 
 
-def _length_of_get(listing: list[Instruction]) -> int:
+def _length_of_get(listing: list[instructions.Instruction]) -> int:
     """Return the number of instructions in `.get("name")` or `.get("name", default)`, or else 0."""
     if listing[0][:2] != ("LOAD_ATTR", "get") or listing[1].op != "LOAD_CONST":
         return 0
@@ -75,13 +77,13 @@ def _length_of_get(listing: list[Instruction]) -> int:
         return 0
     if listing[2][:2] == ("CALL", 1):
         return 3
-    return 4 if listing[2].op in _SIMPLE_LOADS and listing[3][:2] == ("CALL", 2) else 0
+    return 4 if listing[2].op in instructions.SIMPLE_LOADS and listing[3][:2] == ("CALL", 2) else 0
 
 
-def _as_argument(listing: list[Instruction], load: int) -> Path:
+def _as_argument(listing: list[instructions.Instruction], load: int) -> Path:
     """Recognise `helper(row, args)`: a global that is called with variables and literals alone."""
     call = load
-    while listing[call].op in _SIMPLE_LOADS:
+    while listing[call].op in instructions.SIMPLE_LOADS:
         call += 1
     if listing[call].op != "CALL" or listing[call].has_keywords:
         return ()
@@ -89,7 +91,8 @@ def _as_argument(listing: list[Instruction], load: int) -> Path:
     if not 0 <= callee < load or listing[callee].op != "LOAD_GLOBAL":
         return ()
     if any(
-        instr.is_target or instr.op not in _SIMPLE_LOADS for instr in listing[callee + 1 : call]
+        instr.is_target or instr.op not in instructions.SIMPLE_LOADS
+        for instr in listing[callee + 1 : call]
     ):
         return ()
     return (Access("argument", (listing[callee].value, load - callee - 1)),)

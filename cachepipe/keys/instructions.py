@@ -7,6 +7,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 VARIABLE_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_FAST")
+SIMPLE_LOADS = (*VARIABLE_LOADS, "LOAD_CONST")
 
 _SKIPPED = ("EXTENDED_ARG", "PRECALL", "KW_NAMES", "PUSH_NULL", "NOP", "RESUME", "NOT_TAKEN")
 _SYNONYMS = {
@@ -19,7 +20,7 @@ _SYNONYMS = {
 }
 # How many values an instruction takes from the stack. Each of these leaves one there.
 _TAKES = {
-    **dict.fromkeys((*VARIABLE_LOADS, "LOAD_CONST"), 0),
+    **dict.fromkeys(SIMPLE_LOADS, 0),
     **dict.fromkeys(("LOAD_ATTR", "FORMAT_VALUE"), 1),
     **dict.fromkeys(("BINARY_OP", "BINARY_SUBSCR", "LIST_EXTEND"), 2),
 }

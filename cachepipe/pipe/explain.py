@@ -7,13 +7,14 @@ from datetime import datetime
 
 from cachepipe.pipe.cached_dataset import CachedDataset
 from cachepipe.pipe.use import Use
-from cachepipe.plan.bind import BoundDataset, UnknownDigests, UnknownKey
+from cachepipe.plan.bind import BoundDataset, UnknownKey
 from cachepipe.plan.nodes import Chain
 from cachepipe.plan.origins import Download
 from cachepipe.plan.planner import plan
 from cachepipe.plan.policy import NotCached, Policy
 from cachepipe.plan.reasons import adoption_hint, nearest_build
 from cachepipe.plan.tolerance import Losses
+from cachepipe.plan.unknowns import UnknownDigests
 from cachepipe.store import Entry
 
 

@@ -7,4 +7,6 @@ looks up what its key depends on, as far as the `policy` lets it, and lists the 
 
 from cachepipe import lazy_names
 
-lazy_names.provide(globals(), deferred="item_replay manifests readers table_rows table_stages")
+lazy_names.provide(
+    globals(), deferred="item_replay manifests readers table_rows table_stages unknowns"
+)

@@ -10,17 +10,18 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from cachepipe.arrow.declared import Declared
 from cachepipe.errors import CachepipeError
 from cachepipe.frozen import frozen, frozen_value
 from cachepipe.once import Once
+from cachepipe.plan import unknowns
 from cachepipe.plan.cached_paths import has_lost_paths
 from cachepipe.plan.nodes import Chain, Node, Origin, fold, with_inputs
 from cachepipe.plan.policy import NotCached, Policy, holding_users_code_to
 from cachepipe.plan.variants import Variants
-from cachepipe.sources import Listing, Source, Wanted, copies, digests, failed, known, lfs, urls
+from cachepipe.sources import Listing, Source, Wanted, digests, failed, known, lfs, urls
 from cachepipe.sources.location import address_of
 from cachepipe.store import Entry, EntryId, Store
 from cachepipe.table.view import View
@@ -131,58 +132,6 @@ class Parent(Protocol):
     def checked_rows(self, store: Store, entry: Entry) -> View: ...
 
 
-class UnknownDigests(NamedTuple):
-    """Unpinned URLs that were never fetched, and local files that were never hashed."""
-
-    store: Store
-    sources: list[Wanted]
-    download: Origin | None  # the node that lists them, which says how they are fetched
-    spares_downloads: bool = False  # whether to leave unknown what only a download can tell
-    total: int = 0  # how many sources that node has in all, if that is known
-
-    def is_within(self, policy: Policy) -> bool:
-        return policy.may_pull
-
-
-class UnknownListing(NamedTuple):
-    """The files of a remote folder."""
-
-    store: Store
-    listing: Listing
-
-    def is_within(self, policy: Policy) -> bool:
-        return policy.may_list or policy.may_pull
-
-
-class Unchecked(NamedTuple):
-    """A listing, or copies of URLs, that this process has yet to ask their servers about.
-
-    Most turn out to be current, so they are got without the engine.
-    """
-
-    store: Store
-    subject: Listing | list[Wanted]
-
-    def is_within(self, policy: Policy) -> bool:
-        return True  # it is listed only under a policy that checks
-
-    def get(self, policy: Policy) -> None:
-        if isinstance(self.subject, Listing):
-            self.subject.check(self.store)
-        else:
-            copies.Copies(self.store, policy.may_write).check(self.subject)
-
-
-class UnknownItems(NamedTuple):
-    """The URLs that a chain's stages make."""
-
-    store: Store
-    chain: Chain
-
-    def is_within(self, policy: Policy) -> bool:
-        return True  # the chain may need nothing but what is cached
-
-
 class UnknownKey(NamedTuple):
     """A dataset that the chain reads or a function captures, and that has unknowns of its own."""
 
@@ -194,12 +143,12 @@ class UnknownKey(NamedTuple):
         return any(each.is_within(policy) for each in self.bound.unknown)
 
 
-Unknown = UnknownDigests | UnknownListing | Unchecked | UnknownItems | UnknownKey
+Unknown: TypeAlias = "unknowns.UnknownInput | UnknownKey"
 
 
 def check_sources(unknown: Iterable[Unknown], policy: Policy) -> bool:
     """Get what is merely unchecked. Return whether there was any, so that binding must go again."""
-    unchecked = [each for each in unknown if isinstance(each, Unchecked)]
+    unchecked = [each for each in unknown if isinstance(each, unknowns.Unchecked)]
     for each in unchecked:
         each.get(policy)
     return bool(unchecked)
@@ -247,14 +196,14 @@ class Binder:
     ) -> list[Wanted]:
         """Return the sources, each with its digest, or else `FAILED` or `NOT_FETCHED`."""
         if self.policy.may_check and (unchecked := known.unchecked(self.store, sources)):
-            self.unknown.append(Unchecked(self.store, unchecked))
+            self.unknown.append(unknowns.Unchecked(self.store, unchecked))
             return [w if w.digest else w._replace(digest=NOT_FETCHED) for w in sources]
         found = [w if w.digest else w._replace(digest=self.digest(w)) for w in sources]
         if download and download.skips:
             found = [w._replace(digest=failed.FAILED) if self._has_failed(w) else w for w in found]
         if not (unknown := [wanted for wanted in found if not wanted.digest]):
             return found
-        self.unknown.append(UnknownDigests(self.store, unknown, download, total=total))
+        self.unknown.append(unknowns.UnknownDigests(self.store, unknown, download, total=total))
         return [w if w.digest else w._replace(digest=NOT_FETCHED) for w in found]
 
     def _has_failed(self, wanted: Wanted) -> bool:
@@ -292,12 +241,12 @@ class Binder:
             self.used.append(listing.reference)
             sources = self.answers.listings.get(key)
             if sources is None and self.policy.may_check and listing.is_unchecked(store):
-                self.unknown.append(Unchecked(store, listing))
+                self.unknown.append(unknowns.Unchecked(store, listing))
                 return ()
             if sources is None and not self.policy.refresh:
                 sources = listing.remembered(store) or None
         if sources is None:
-            self.unknown.append(UnknownListing(store, listing))
+            self.unknown.append(unknowns.UnknownListing(store, listing))
             return ()
         return listing.narrowed(store, sources)
 
@@ -317,7 +266,7 @@ class Binder:
         if given is not None and key not in self.answers.items:
             self.answers.items[key] = list(given), []  # another pass might give other URLs
         if (answer := self.answers.items.get(key)) is None:
-            self.unknown.append(UnknownItems(self.store, chain))
+            self.unknown.append(unknowns.UnknownItems(self.store, chain))
             return ()
         items, used = answer
         self.used.extend(used)

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,7 +10,13 @@ _SHARED_BY_GROUP = stat.S_ISGID | stat.S_IWGRP
 
 
 def default_root() -> Path:
-    import platformdirs
+    home, has_own_place = (
+        os.getenv("HOME"),
+        os.getenv("XDG_CACHE_HOME") or os.getenv("ANDROID_ROOT"),
+    )
+    if sys.platform == "linux" and home and not has_own_place:
+        return Path(home, ".cache", "cachepipe").absolute()
+    import platformdirs  # it would give the same above, but its import is slow for a hit
 
     return Path(platformdirs.user_cache_dir("cachepipe")).absolute()
 

@@ -24,10 +24,14 @@ def parse(line):
 
 Pipe([{path!r}]).download().read_lines().map(parse).cache("own")[0]
 """
+_PLACE = "import cachepipe; cachepipe.load({path!r})[0]"
+_BY_NAME = "from cachepipe import Dataset; Dataset.from_cache('own')[0]"
 # Each job's yardstick, and the highest ratio that meets its target.
 _TARGETS = {
     "First warm row of a built-in dataset": ("import pyarrow, numpy", 1.35),
     "First warm row of a pipe with a function": ("import pyarrow, numpy", 1.35),
+    "First warm row through `load`": ("import pyarrow, numpy", None),
+    "First warm row through `from_cache`": ("import pyarrow, numpy", None),
     "`cachepipe --help`": ("import click", 2),
 }
 
@@ -36,7 +40,13 @@ def measure(work: Path, scale: float) -> dict[str, list[float]]:
     tree = trees.prepare([], python_of("run"), work)[trees.CHECKOUT]
     (lines := work / "lines.txt").write_text("a line of text\n" * int(10_000 * scale + 1))
     (program := work / "own.py").write_text(_OWN_PIPE.format(path=str(lines)))
-    ours = [["-c", _CATALOG], [str(program)], ["-m", "cachepipe", "--help"]]
+    ours = [
+        ["-c", _CATALOG],
+        [str(program)],
+        ["-c", _PLACE.format(path=str(lines))],
+        ["-c", _BY_NAME],
+        ["-m", "cachepipe", "--help"],
+    ]
     commands = dict(zip(_TARGETS, ours, strict=True))
     commands |= {code: ["-c", code] for code, _ in _TARGETS.values()}
     env, seconds = {"CACHEPIPE_ROOT": str(work / "root")}, defaultdict(list)

@@ -17,17 +17,14 @@ from cachepipe.plan.bind import (
     BoundDataset,
     Parent,
     Settled,
-    Unchecked,
     Unknown,
-    UnknownDigests,
-    UnknownItems,
     UnknownKey,
-    UnknownListing,
 )
 from cachepipe.plan.keys import bind_dataset
 from cachepipe.plan.planner import plan
 from cachepipe.plan.policy import NotCached, Policy, Status
 from cachepipe.plan.reasons import suggest_adoption
+from cachepipe.plan.unknowns import Unchecked, UnknownDigests, UnknownItems, UnknownListing
 from cachepipe.sources import Fetcher, SourceChanged, Wanted, references, urls
 from cachepipe.sources.failed import FAILED
 from cachepipe.store import Entry, EntryId, Store

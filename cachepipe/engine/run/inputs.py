@@ -17,10 +17,11 @@ from cachepipe.engine.run.scratch import Scratch
 from cachepipe.engine.run.session import Session
 from cachepipe.errors import CachepipeError
 from cachepipe.limits import DOWNLOADS_AT_ONCE
-from cachepipe.plan.bind import NOT_FETCHED, UnknownDigests, UnknownItems, UnknownListing
+from cachepipe.plan.bind import NOT_FETCHED
 from cachepipe.plan.nodes import Chain
 from cachepipe.plan.origins import Download
 from cachepipe.plan.policy import NotCached, holding_users_code_to
+from cachepipe.plan.unknowns import UnknownDigests, UnknownItems, UnknownListing
 from cachepipe.sources import Fetcher, Listing, Source, Wanted, failed, urls
 from cachepipe.sources.file import file_digest
 from cachepipe.sources.refresh import refresh_listings_of

@@ -60,6 +60,12 @@ def test_a_first_warm_row_imports_nothing_that_only_builds(code, tmp_path, monke
     assert loaded_by(code) & {*ours, *NEVER_IN_A_HIT.split()} == set()
 
 
+def test_opening_a_local_build_by_name_imports_nothing_for_a_remote():
+    loaded_by(OWN_PIPE)
+    loaded = loaded_by("from cachepipe import Dataset; Dataset.from_cache('own')[0]")
+    assert loaded & {"cachepipe.remote.remote", *NEVER_IN_A_HIT.split()} == set()
+
+
 def test_a_deferred_module_is_imported_on_first_use_and_then_is_the_module():
     code = """
     import pickle, sys

@@ -4,26 +4,31 @@ The choice reads only records. It settles the key, so rows are fetched when they
 a pointer that moves later changes nothing for this dataset or for its copies in workers.
 """
 
+from __future__ import annotations
+
 import os
 import re
 import shlex
 from contextlib import suppress
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 from cachepipe.arrow.declared import Declared
 from cachepipe.errors import CachepipeError, did_you_mean
 from cachepipe.log import log
 from cachepipe.pipe.cached_dataset import CachedDataset, _of_entry, absolute_root, checked_target
 from cachepipe.plan.notices import warn_if_doubted
-from cachepipe.remote import Remote, team_cache
-from cachepipe.remote.builds import listed_keys, records_of
-from cachepipe.remote.pointers import read_pointer, require_pointer
+from cachepipe.remote import builds as remote_builds
+from cachepipe.remote import pointers, team_cache
 from cachepipe.store import Entry, EntryId, Store
 from cachepipe.store.older import is_older
 from cachepipe.store.store import is_key
 from cachepipe.store.streamed import streamed_dataset
 from cachepipe.store.upkeep.inventory import ambiguous, dataset_records, name_and_digits, record_of
 from cachepipe.store.upkeep.name_index import builds_named
+
+if TYPE_CHECKING:
+    from cachepipe.remote import Remote
 
 _DIGITS_SHOWN = 8
 
@@ -59,7 +64,7 @@ def as_build(word: str, store: Store, remote: Remote | None) -> tuple[str, str |
     is_here = any(build.id.key.startswith(digits) for build in _builds_here(name, store))
     if remote and not (is_here and len(digits) >= _DIGITS_SHOWN):
         consequence = f"Without the remote, it is not known what {word} names."
-        if require_pointer(remote, store, word, consequence, may_be_denied=True):
+        if pointers.require_pointer(remote, store, word, consequence, may_be_denied=True):
             return word, None
     return name, digits
 
@@ -80,7 +85,7 @@ def _current(name: str, store: Store, remote: Remote | None) -> str:
         f"Without the remote, the current build of {name} is not known. To use one that is here, "
         "give its key= from `cachepipe ls --long`, or set CACHEPIPE_OFFLINE=1."
     )
-    if remote and (pointer := require_pointer(remote, store, name, consequence)):
+    if remote and (pointer := pointers.require_pointer(remote, store, name, consequence)):
         return pointer.key
     builds = _builds_here(name, store)
     if not builds:
@@ -105,13 +110,14 @@ def key_of_build(name: str, start: str, store: Store, remote: Remote | None) -> 
         if is_key(digits):  # which also finds what was pushed before there were pointers
             record = remote.record(store, EntryId("datasets", digits))
             keys = [digits] if record and record.name == name else []
-        if not keys and (pointer := read_pointer(remote, store, name)):
+        if not keys and (pointer := pointers.read_pointer(remote, store, name)):
             pushed = [pointer.key, *pointer.earlier]
             keys = [key for key in pushed if key.startswith(digits)]
         if not (keys or is_key(digits) or remote.fault):  # it may never have been the current one
             with suppress(CachepipeError):
-                alike = (key for key in listed_keys(remote) if key.startswith(digits))
-                keys = [e.id.key for e in records_of(remote, store, alike) if e.name == name]
+                alike = (key for key in remote_builds.listed_keys(remote) if key.startswith(digits))
+                records = remote_builds.records_of(remote, store, alike)
+                keys = [record.id.key for record in records if record.name == name]
     if len(keys) == 1:
         return keys[0]
     if keys:

@@ -5,6 +5,16 @@ and then moves its name's entry in `pointers`. For a streamed dataset, `layout` 
 file has. `compression` is applied to each file on its way, and `builds` lists what is there.
 """
 
-from cachepipe.remote.remote import Remote, team_cache
+from typing import TYPE_CHECKING
+
+from cachepipe import lazy_names
+
+if TYPE_CHECKING:
+    from cachepipe.remote.remote import Remote
+    from cachepipe.remote.team import team_cache
 
 __all__ = ["Remote", "team_cache"]
+
+lazy_names.provide(
+    globals(), {"Remote": "remote", "team_cache": "team"}, deferred="builds pointers remote"
+)

@@ -27,11 +27,6 @@ if TYPE_CHECKING:
 _FILES_AT_ONCE = 4
 
 
-def team_cache() -> "Remote | None":
-    url = os.environ.get("CACHEPIPE_REMOTE")
-    return Remote(url) if url else None
-
-
 class Remote:
     def __init__(self, url: str | os.PathLike[str]) -> None:
         self.url = urls.normalized(url)

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from cachepipe import CachepipeError, Pipe, Source
+from cachepipe.remote import team_cache
 from cachepipe.remote.push import push_dataset
-from cachepipe.remote.remote import team_cache
 from cachepipe.store import Store, entry
 from cachepipe.store.upkeep import maintenance
 from tests.support.archives import members, shell, tar_with, write

@@ -319,7 +319,7 @@ class Pipe(PipeOfLines):
 
         Args:
             fn: Takes an item, and returns the item that replaces it.
-            batch_size: With this, `fn` takes a list of so many items, and returns as many as a list
+            batch_size: `fn` then takes a list of this many items, and returns as many as a list
                 or a `pyarrow.RecordBatch`. Each source's last list may be shorter.
             key: Identifies the values that `fn` captures, in place of the values themselves. Use it
                 where they change during use or cannot be fingerprinted, and put into it whatever
@@ -328,10 +328,10 @@ class Pipe(PipeOfLines):
                 timestamp, a token or a memo. They enter no key, and a hit does not restore them.
             parallel: Says that `fn` keeps no state. It then runs on all cores, and each source's
                 rows are kept as a shard, so that a new source costs only itself. It changes neither
-                the rows nor the key. A number over 1 runs it in at most so many workers and never
+                the rows nor the key. A number over 1 runs it in at most that many workers and never
                 in this process, so a model that it loads at its first call is loaded once in each
                 worker. See `worker_index`. The number 1 runs it in this process alone.
-            concurrency: Says that `fn` keeps no state, and keeps so many calls in flight, as for a
+            concurrency: Says that `fn` keeps no state. This many calls are in flight, as for a
                 slow API. They run in threads, or as tasks if `fn` is an `async def`, for which the
                 default is 64. With `parallel` they are shared among the workers. The order is kept,
                 and it is in no key.
@@ -507,7 +507,7 @@ class Pipe(PipeOfLines):
             column: The name of the column of text. Items that are text themselves need none.
             into: The name of the column of ids.
             add_special_tokens: Whether to add the tokenizer's own, such as `[CLS]`.
-            max_length: Truncate to so many ids, with the special tokens, as the tokenizer does.
+            max_length: Truncate to this many ids, with the special tokens, as the tokenizer does.
 
         Example:
             >>> from tokenizers import Tokenizer, models

@@ -34,7 +34,7 @@ _PLAIN_PATH = regex(r"/?(?:[^/:.~][^/:]*+/)*([^/:.~\0][^/:\0]{0,62})")
 class Source(Location):
     """One file at a URL or a local path, or one local folder.
 
-    A plain URL or path serves wherever a source does. Use this class to add a digest, mirrors or
+    A plain URL or path works wherever a source does. Use this class to add a digest, mirrors or
     credentials.
 
     Args:
@@ -93,7 +93,7 @@ class Source(Location):
         """Return the files that match a pattern, as a sequence of sources sorted by path.
 
         A local folder is listed as by the shell, each time that a dataset's key is worked out. A
-        remote one is listed once in a process, and its last listing serves if that fails.
+        remote one is listed once in a process, and its last listing is used if that fails.
 
         Args:
             pattern: A local path or an fsspec URL, with `*`, `?`, `[...]` or `**` in it.

@@ -1,5 +1,7 @@
 """Fixtures for tests that work in an empty folder, and count calls."""
 
+import os
+
 import pytest
 
 
@@ -23,7 +25,9 @@ class Calls:
 
 
 @pytest.fixture
-def calls(tmp_path):
+def calls(tmp_path, monkeypatch):
+    # On a busy machine a quick function may seem slow enough for reuse, which would spare calls.
+    monkeypatch.setenv(threshold := "CACHEPIPE_REUSE_MICROSECONDS", os.getenv(threshold, "9999999"))
     return Calls(tmp_path / "calls")
 
 

@@ -81,7 +81,7 @@ def parse_stories(
     unfinished[mentioning] = False
     markers = mentioning[starts[mentioning] == mentions]
 
-    story_starts = np.cumsum([len(_MARGIN) + 1, *(len(story) + 1 for story in stories)])
+    story_starts = (np.fromiter(map(len, [_MARGIN, *stories]), np.int64) + 1).cumsum()
     first_lines = starts.searchsorted(story_starts)
     next_markers = np.append(markers, len(starts))[markers.searchsorted(first_lines[:-1])]
     article_ends = np.minimum(next_markers, first_lines[1:])

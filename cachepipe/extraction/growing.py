@@ -22,8 +22,10 @@ import pyarrow as pa
 from cachepipe.arrow.buffers import numbers_in
 from cachepipe.arrow.files import removed
 from cachepipe.arrow.types import Array, arrow_numbers
+from cachepipe.extraction.manifests import hash_names
 from cachepipe.extraction.members import LARGEST_OPENED_IN_MEMORY, PACK, Extraction, Members
 from cachepipe.store import EntryId, Staging, Store
+from cachepipe.store.staging import writing_to
 from cachepipe.store.temporary import UNKEPT, Lease
 
 MOST_WAITING = 128  # portions, each of which holds its members' names
@@ -65,6 +67,7 @@ class Portion(Extraction):
     """Consecutive members, the first of which is at position `first` in the finished extraction."""
 
     is_packed, is_complete = True, False
+    store: Store | None = None  # is known only to the process that inflates
 
     def __init__(self, folder: Path, entry_id: EntryId, first: int, batch: pa.RecordBatch) -> None:
         self.folder, self.id, self.first = folder, entry_id, first
@@ -79,38 +82,37 @@ class Portion(Extraction):
         return _packs.get(str(path)) or _packs.setdefault(str(path), _Pack(path))
 
     def contents(self, starts: Array, sizes: Array) -> list[memoryview]:
-        first, stop = int(starts[0]), int(starts[-1] + sizes[-1])
+        first, stop = int(starts.min()), int((starts + sizes).max())
         if stop - first > 2 * sizes.sum():
             return super().contents(starts, sizes)
         starts = starts - first
         spans = map(slice, starts.tolist(), (starts + sizes).tolist())
         return list(map(self.pack[first:stop].__getitem__, spans))
 
+    @functools.cached_property
+    def hashes(self) -> Array:
+        """Those of all its names, which the manifest of each split looks up."""
+        return hash_names(self.members().names())
+
     def only(self, positions: Array) -> Members:
-        """A few members are copied, or a small split would keep every portion in memory."""
-        if 4 * len(positions) > self.starts[-1] or not len(positions):
+        """A few members are copied, or a small split would keep every portion in memory.
+
+        They get a pack of their own, which a worker reads far sooner than it does a pickle.
+        """
+        if self.store is None or not 0 < 4 * len(positions) <= self.starts[-1]:
             return super().only(positions)
         batch = self.index[0].take(arrow_numbers(positions))
         starts, sizes = (numbers_in(batch[name], np.int64) for name in ("offset", "size"))
+        data = b"".join(self.contents(starts, sizes))
+        lease = Lease.on_new_folder(self.store, UNKEPT)
+        with lease.ended_on_error(), writing_to(self.store.root):
+            (lease.folder / PACK).write_bytes(data)
         batch = batch.set_column(1, "offset", arrow_numbers(sizes.cumsum() - sizes))
-        return _Copied(self.id, batch, b"".join(self.contents(starts, sizes))).members()
+        return Portion(lease.path(lease.folder), self.id, 0, batch).members()
 
 
 def _portion(folder: Path, entry_id: EntryId, first: int, batch: pa.RecordBatch) -> Portion:
     return _portions.get((str(folder), first)) or Portion(folder, entry_id, first, batch)
-
-
-class _Copied(Extraction):
-    """Members that are held in memory."""
-
-    is_packed, is_complete = True, False
-
-    def __init__(self, entry_id: EntryId, batch: pa.RecordBatch, data: bytes) -> None:
-        self.id, self.pack = entry_id, memoryview(data)
-        self.index, self.starts = [batch], np.array([0, len(batch)])
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Copied, (self.id, self.index[0], self.pack.obj)
 
 
 class Announcer:
@@ -152,6 +154,7 @@ class Announcer:
         if sizes.max() > LARGEST_OPENED_IN_MEMORY or self._may_repeat(hashes) or not self._folder:
             return False
         portion = Portion(self._folder, entry_id, self._count, batch)
+        portion.store = Store(self._staging.root)
         _portions[str(self._folder), self._count] = portion
         self._count += len(batch)
         if is_wanted := tell(portion):

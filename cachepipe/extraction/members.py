@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from cachepipe.arrow.buffers import numbers_in, plain_strings
+from cachepipe.arrow.buffers import numbers_in, pieces
 from cachepipe.arrow.files import mapped, read_batches, removed
 from cachepipe.arrow.types import arrow_numbers
 from cachepipe.errors import CachepipeError
@@ -44,11 +44,10 @@ def encode_name(name: str) -> bytes:
 
 
 def encode_names(names: list[str]) -> pa.Array:
-    if (array := plain_strings(names, pa.binary())) is not None:
-        return array
-    encoded = list(map(encode_name, names))
-    array = plain_strings(encoded, pa.binary())  # `pa.array` would import pandas
-    return pa.array(encoded, pa.binary()) if array is None else array
+    text = "".join(names)
+    sizes = map(len, names) if text.isascii() else map(len, map(encode_name, names))
+    cuts = np.fromiter(itertools.accumulate(sizes, initial=0), np.int32)
+    return pieces(encode_name(text), cuts).view(pa.binary())
 
 
 class Extraction:
@@ -198,13 +197,20 @@ class Members:
 
 
 def contents_of(members: Iterable[Any]) -> list[bytes | memoryview]:
-    """Return each member's bytes. Those in a pack are not copied, and no `Member` is made."""
-    if not (isinstance(members, Members) and members.extraction.is_packed):
-        return [member.read() for member in members]
+    """Return each member's bytes. Neighbours in a pack are read together, and not copied."""
     found: list[bytes | memoryview] = []
-    for batch, rows in members._index_rows():
-        starts, sizes = (numbers_in(batch[name], np.int64)[rows] for name in ("offset", "size"))
-        found += members.extraction.contents(starts, sizes)
+    if isinstance(members, Members) and members.extraction.is_packed:  # no `Member` is made
+        for batch, rows in members._index_rows():
+            starts, sizes = (numbers_in(batch[name], np.int64)[rows] for name in ("offset", "size"))
+            found += members.extraction.contents(starts, sizes)
+        return found
+    for extraction, some in itertools.groupby(
+        members, lambda each: getattr(each, "_extraction", 0)
+    ):
+        if isinstance(extraction, Extraction) and extraction.is_packed:
+            found += extraction.contents(*np.array([(each._offset, each.size) for each in some]).T)
+        else:
+            found += (member.read() for member in some)
     return found
 
 

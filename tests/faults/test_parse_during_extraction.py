@@ -83,16 +83,20 @@ def test_the_first_members_are_parsed_before_the_last_is_inflated(kind, store):
     assert [(member.name, member.read()) for member in members] == STORIES
 
 
-def test_splits_that_are_warmed_together_get_their_own_members(server):
+@pytest.mark.parametrize("parallel", [False, 2])
+def test_splits_that_are_warmed_together_get_their_own_members(parallel, server, store):
     members = Pipe([server.add("news.tgz", archive("tgz"))]).download().extract(last_waits)
     chosen = {"most": lambda n: n % 20, "few": lambda n: n % 20 == 0, "late": lambda n: n > 1400}
     splits, expected = [], []
     for name, is_chosen in chosen.items():
         expected.append([row for n, row in enumerate(ROWS) if is_chosen(n)])
         listed = write(f"{name}.txt", "\n".join(row[0] for row in expected[-1]).encode())
-        splits.append(members.filter_by_manifest(Manifest(listed)).map(parse).cache(name))
+        own = members.filter_by_manifest(Manifest(listed))
+        own = own.filter(lambda member: member.read(), parallel=parallel)
+        splits.append(own.map(parse).cache(name))
     warm(splits)
     assert list(map(list, splits)) == expected
+    assert not list(store.tmp.iterdir())
 
 
 @pytest.mark.parametrize("parallel", [False, 2])

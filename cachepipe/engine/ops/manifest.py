@@ -13,6 +13,7 @@ from cachepipe.engine.run.context import BuildContext
 from cachepipe.engine.run.item_locations import Inside, OneFile, Trail
 from cachepipe.engine.run.scheduler import run
 from cachepipe.errors import CachepipeError, warn
+from cachepipe.extraction.growing import Portion
 from cachepipe.extraction.manifests import (
     Lines,
     ManifestIndex,
@@ -109,6 +110,8 @@ class _ManifestOp(Op):
         return Selection.read(self._context.ensure(entry_id, f"by {index.entry.name}", build))
 
     def _hashes(self, members: Members) -> Array:
+        if isinstance(of := members.extraction, Portion) and len(members) == of.starts[-1]:
+            return of.hashes
         if not (members.is_whole and self._context.keeps_evidence):
             return hash_names(members.names())
         # They are needed again for the evidence, and by each of the other splits.

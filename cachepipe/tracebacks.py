@@ -10,6 +10,7 @@ from cachepipe.errors import printable
 _CARRIERS = (
     *(f"cachepipe.{name}" for name in ("arrow", "engine", "extraction", "formats", "keys", "pipe")),
     *(f"cachepipe.{name}" for name in ("plan", "store", "table", "threads", "workers", "writer")),
+    "cachepipe.once",
     "cachepipe.reads",
     "concurrent.futures",
     "contextlib",

@@ -109,6 +109,8 @@ class Node:
 class Stage(Node):
     # Whether one core has to take a whole file through this stage, so that slicing it gains little.
     reads_whole_files: ClassVar[bool] = False
+    # Whether a block may hold several sources' items, though its scope is `SOURCE`.
+    mixes_sources: ClassVar[bool] = False
     # Whether its arguments stay out of a shard's key. Its op's evidence is checked in their place.
     needs_evidence: ClassVar[bool] = False
     drops_items: ClassVar[bool] = False

@@ -168,7 +168,7 @@ class Download(Origin):
         return replace(self, consumer=stage)
 
     def before(self, stages: tuple[Stage, ...]) -> Self:
-        others = (stage for stage in stages if not stage.reads_whole_files)
+        others = (stage for stage in stages if not stage.mixes_sources)
         tells_apart = any(stage.batch_size or stage.scope is Scope.SOURCE for stage in others)
         return replace(self, shares_blocks=not tells_apart)
 

@@ -29,6 +29,7 @@ class Read(Stage):
 
     expands = True
     reads_whole_files = True
+    mixes_sources = True
 
     @property
     def takes_streams(self) -> bool:
@@ -124,6 +125,7 @@ class PlaceColumns(Stage):
     labels: dict[str, list[str]]  # the names of each column of labels
 
     takes_arrow = True
+    mixes_sources = True
 
     def __cachepipe_key__(self) -> tuple[object, ...]:
         return ("place columns", list(self.partitions.items()), sorted(self.labels.items()))

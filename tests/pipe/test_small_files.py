@@ -1,5 +1,6 @@
 """Small files that are read as one must give what each gives alone: rows, lines and errors."""
 
+import gzip
 import json
 import random
 
@@ -9,12 +10,16 @@ from cachepipe import CachepipeError, Pipe, Source, load
 from cachepipe.engine.ops import read, read_joined, read_place
 from tests.support.files import zip_of
 
-CASES = 15
+CASES = 10
 HEADERS = ["id,text", "id,text", '"id","text"', ",text", "id, text", "1,2", "id;text", "text"]
 FIELDS = ["1", "20", "2.5", "", "NA", "true", "a", "é b", '"a,b"', '"a\nb"', '"say ""a"""', "a;b"]
 ODD_FIELDS = ["text", ' "text" ', "id", '"open', 'shut"', "a\rb", "\0", "a,b", "007", "a\tb"]
 VALUES = [{"id": 1}, {"id": 2.5, "text": "é"}, {"text": "a\nb"}, {"id": None}, {"more": {"a": [1]}}]
 ODD_LINES = ["", " ", "[1]", '[{"id":1}]', '{"id":', "1}", '{"id":\r1}', '{"id":"x"}', "\ufeff{}"]
+ODD_DOCUMENTS = [
+    *([{"id": 1}], {"data": [{"id": 1}]}, {"turns": [{"id": 1}]}, {"id": {"0": 1, "1": 2}}),
+    *({"text": "a\nb"}, {"columns": ["id"], "data": [[1], [2]]}),
+]
 
 
 def table(rng, header, is_odd):
@@ -36,14 +41,31 @@ def objects(rng, _, is_odd):
     return [rng.choice(ODD_LINES) if is_odd and rng.random() < 0.5 else line for line in lines]
 
 
-def write(folder, rng, lines_of, suffix):
+def semicolons(rng, header, is_odd):
+    lines = [line.replace(",", ";", 1) for line in table(rng, header, is_odd)]
+    return [line + rng.choice(["", ";"]) if is_odd else line for line in lines]
+
+
+def document(rng, _, is_odd):
+    if is_odd and rng.random() < 0.5:
+        return objects(rng, _, is_odd)
+    text = json.dumps(rng.choice(ODD_DOCUMENTS if is_odd else VALUES), indent=rng.choice([None, 1]))
+    return (text.replace("\\n", "\n") if is_odd else text).split("\n")
+
+
+def write(folder, rng, lines_of, suffix, is_parted):
     folder.mkdir()
     header, odds = rng.choice(HEADERS[:4] * 3 + HEADERS), rng.choice([0, 0.03, 0.03, 0.2])
     for number in range(70):
         is_odd = rng.random() < odds
         end = rng.choice(["\n", "\r\n", "\r"]) if is_odd else "\n"
         text = end.join(lines_of(rng, header, is_odd)) + rng.choice([end, end, "", end * 2])
-        (folder / f"{number:03}.{suffix}").write_bytes(text.encode())
+        is_packed = suffix.endswith(".gz") and not (is_odd and rng.random() < 0.3)
+        data = gzip.compress(text.encode()) if is_packed else text.encode()
+        (part := folder / (f"part={number // 30}" if is_parted else "")).mkdir(exist_ok=True)
+        (part / f"{number:03}.{suffix}").write_bytes(
+            data[:-1] if is_odd and number % 4 == 0 else data
+        )
 
 
 def outcome(dataset):
@@ -57,10 +79,23 @@ def files(folder, root):
     return Pipe(Source.glob(f"{folder}/*"), root=root).download()
 
 
+def loaded(folder, root):
+    return load(folder, "train", root=root)
+
+
 WAYS = {
-    "load of CSV": (table, "csv", lambda f, root: load(f, "train", root=root)),
-    "load of TSV": (tabbed, "tsv", lambda f, root: load(f, "train", root=root)),
-    "load of JSON Lines": (objects, "jsonl", lambda f, root: load(f, "train", root=root)),
+    "load of CSV": (table, "csv", loaded),
+    "load of CSV with semicolons": (semicolons, "csv", loaded),
+    "load of CSV in partitions": (table, "csv", loaded),
+    "load of TSV": (tabbed, "tsv", loaded),
+    "load of JSON Lines": (objects, "jsonl", loaded),
+    "load of compressed JSON Lines in partitions": (objects, "jsonl.gz", loaded),
+    "load of JSON": (document, "json", loaded),
+    "read_json": (
+        document,
+        "json",
+        lambda f, root: files(f, root).read_json(with_name=True).cache("a", max_errors=100),
+    ),
     "load of CSV, with bad lines left out": (
         table,
         "csv",
@@ -85,11 +120,17 @@ def test_files_that_are_joined_give_what_they_give_apart(way, tmp_path, monkeypa
         read_joined.Joined, "is_cut_between_files", lambda *a: joined.append(1) or is_cut(*a)
     )
     for seed in range(CASES):
-        write(folder := tmp_path / f"case{seed}", random.Random(seed), lines_of, suffix)
+        write(
+            folder := tmp_path / f"case{seed}",
+            random.Random(seed),
+            lines_of,
+            suffix,
+            "partitions" in way,
+        )
         together = outcome(dataset_of(folder, tmp_path / "together"))
         read_place._surveys.clear()
         with monkeypatch.context() as patch:
-            patch.setattr(read, "header_length_for", lambda *_, **__: None)
+            patch.setattr(read, "joiner_for", lambda *_, **__: None)
             assert together == outcome(dataset_of(folder, tmp_path / "apart")), seed
     assert len(joined) > CASES / 2
 

@@ -1,6 +1,7 @@
 """Reading files into lines or rows."""
 
 import importlib
+import itertools
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -16,13 +17,13 @@ from cachepipe.engine.ops.read_position import ReadPosition
 from cachepipe.engine.run.bad_items import require_tolerance
 from cachepipe.engine.run.blocks import Block
 from cachepipe.engine.run.context import BuildContext
-from cachepipe.engine.run.item_locations import Inside, Trail
+from cachepipe.engine.run.item_locations import Inside, JoinedLines, Trail
 from cachepipe.errors import CachepipeError
 from cachepipe.extraction.members import lasting
 from cachepipe.formats.found import AsArrow, Found
 from cachepipe.formats.text.column_casts import keeping_types
 from cachepipe.formats.text.compressed import inflated
-from cachepipe.formats.text.joining import header_length_for
+from cachepipe.formats.text.joining import joiner_for
 from cachepipe.formats.text.lines import found_lines
 from cachepipe.plan.readers import Read, ReadAsFound
 from cachepipe.sources import File
@@ -49,13 +50,9 @@ class ReadOp(Op):
         self._gives_lists = node.reader == "read_csv" and not (
             node.columns or node.options["header"]
         )
-        finds_documents = isinstance(node, ReadAsFound)
-        is_apart = node.with_name or self._is_peek
-        self._header_length = (
-            None
-            if is_apart
-            else header_length_for(node.reader, node.options, finds_documents=finds_documents)
-        )
+        self._noun = _NOUNS.get(node.reader, "line")
+        facts = {"finds_layout": isinstance(node, ReadAsFound), "has_columns": bool(node.columns)}
+        self._joiner = None if self._is_peek else joiner_for(node.reader, node.options, **facts)
 
     def worked_on(self) -> float:
         finished, position = self._progress
@@ -65,19 +62,26 @@ class ReadOp(Op):
         self._arrow = arrow_for(consumer, self._node, self._gives_lists, self._threads)
 
     def push(self, block: Block) -> Iterator[Block]:
-        for files, joined in joined_runs(block, self._header_length):
-            if joined and (founds := self._found_in(joined)):
-                for found in founds:
-                    yield self._block(found.rows, joined.name, joined.trail(files.trail, found))
-                self._progress = self._progress[0] + len(files), None
-            else:
+        for files, joined in joined_runs(block, self._joiner):
+            if not (joined and (founds := self._found_in(joined))):
                 yield from self._one_by_one(files)
+                continue
+            place = JoinedLines(self._noun, files.trail, joined.starts)
+            for rows, lines in founds:
+                numbers = place.file_of(lines).tolist() if self._node.with_name else [0]
+                names = [joined.names[number] for number in numbers]
+                yield self._block(rows, names, Trail.of(place, lines, files.trail.source))
+            self._progress = self._progress[0] + len(files), None
 
     def _found_in(self, joined: Joined) -> list[Found]:
         """Return no rows after any fault, which only the files' own reading can place."""
+        # A record batch is given the name of one file.
+        arrow = None if self._node.with_name else self._arrow
         try:
-            founds = list(self._found_on(joined.open(), joined.name, is_joined=True))
+            founds = list(self._found_on(joined.open(), joined.names[0], arrow, is_joined=True))
         except CachepipeError:
+            return []
+        if self._node.with_name and any(self._typed(rows) is not rows for rows, _ in founds):
             return []
         return founds if joined.is_cut_between_files(founds) else []
 
@@ -85,7 +89,7 @@ class ReadOp(Op):
         node = self._node
         for index, item in enumerate(block.items()):
             file = as_file(item, node.reader)
-            place = Inside(_NOUNS.get(node.reader, "line"), block.trail.slice(index, index + 1))
+            place = Inside(self._noun, block.trail.slice(index, index + 1))
             finished, position = self._progress[0], ReadPosition(file, node.seeks)
             self._progress = finished, position
             with closing(self._blocks_of(file, place)) as blocks:
@@ -98,10 +102,12 @@ class ReadOp(Op):
         def read() -> Generator[Block, None, None]:
             with (
                 self._opened(file, place) as stream,
-                closing(self._found_on(stream, file.name)) as founds,
+                closing(self._found_on(stream, file.name, self._arrow)) as founds,
             ):
                 for rows, lines in founds:
-                    block = self._block(rows, file.name, Trail.of(place, lines, place.file.source))
+                    block = self._block(
+                        rows, [file.name], Trail.of(place, lines, place.file.source)
+                    )
                     if self._shows_columns and (batch := block.arrow()) is not None:
                         self._columns_read.setdefault(id(self._node), empty_batch(batch.schema))
                         self._shows_columns = False
@@ -119,17 +125,19 @@ class ReadOp(Op):
             file = lasting(file)
             yield from read_whole.whole_or_nothing(read, self._node, file, place)
 
-    def _block(self, rows: list[Any] | pa.RecordBatch, file: str, trail: Trail) -> Block:
-        name = file if self._node.with_name else None
-        if isinstance(rows, list) and self._arrow:
-            rows = keeping_types(rows, self._types)
-        if isinstance(rows, list):
-            return Block(rows if name is None else [(name, row) for row in rows], trail)
+    def _typed(self, rows: list[Any] | pa.RecordBatch) -> list[Any] | pa.RecordBatch:
+        return keeping_types(rows, self._types) if isinstance(rows, list) and self._arrow else rows
+
+    def _block(self, rows: list[Any] | pa.RecordBatch, names: list[str], trail: Trail) -> Block:
+        """`names` has each row's file, or the one file of them all."""
+        with_name = self._node.with_name
+        if isinstance(rows := self._typed(rows), list):
+            return Block(list(zip(itertools.cycle(names), rows)) if with_name else rows, trail)
         if self._node.reader == "read_lines":
             return value_rows(rows, trail)
         if self._gives_lists:
             return list_rows(rows, self._arrow and self._arrow.names, trail)
-        return dict_rows(rows, name, trail)
+        return dict_rows(rows, names[0] if with_name else None, trail)
 
     @contextmanager
     def _opened(self, file: Any, place: Inside) -> Iterator[BinaryIO]:
@@ -146,9 +154,9 @@ class ReadOp(Op):
             raise
 
     def _found_on(
-        self, stream: BinaryIO, name: str, *, is_joined: bool = False
+        self, stream: BinaryIO, name: str, arrow: AsArrow | None, *, is_joined: bool = False
     ) -> Generator[Found, None, None]:
-        node, options, arrow = self._node, self._node.options, self._arrow
+        node, options = self._node, self._node.options
         if node.reader == "read_parquet":
             yield from self._read(stream, name, threads=self._threads, **options)
         elif node.reader == "read_jsonl":
@@ -161,6 +169,8 @@ class ReadOp(Op):
             yield from self._read(stream, name, columns=node.columns, arrow=arrow, **options)
         elif node.reader == "read_lines":
             yield from found_lines(stream, name, arrow=arrow, **options)
+        elif is_joined:  # each document is on a line
+            yield from _reader_named("read_jsonl")(stream, name)
         else:
             yield from (Found(rows, range(1)) for rows in self._read(stream, name, **options))
 

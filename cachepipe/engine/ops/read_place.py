@@ -48,22 +48,22 @@ class AsFoundOp(ReadOp):
         self._doubt = ""  # why a JSON file's one row may be a whole table
 
     def _found_on(
-        self, stream: BinaryIO, name: str, *, is_joined: bool = False
+        self, stream: BinaryIO, name: str, arrow: AsArrow | None, *, is_joined: bool = False
     ) -> Generator[Found, None, None]:
         if self._node.reader == "read_csv":
-            yield from self._table_rows(self._table(stream, name))
+            yield from self._table_rows(self._table(stream, name), arrow)
         elif self._node.reader == "read_parquet":
             options = {"columns": self._named or None, "may_lack": True, "threads": self._threads}
             yield from self._read(stream, name, **options)
         else:
-            yield from super()._found_on(stream, name, is_joined=is_joined)
+            yield from super()._found_on(stream, name, arrow, is_joined=is_joined)
 
-    def _block(self, rows: Any, file: str, trail: Trail) -> Block:
+    def _block(self, rows: Any, names: list[str], trail: Trail) -> Block:
         self._row_count += len(rows)
         if self._unseen and len(rows):
-            names = rows if isinstance(rows, list) else [rows.schema.names]
-            self._unseen.difference_update(*names)
-        block = super()._block(rows, file, trail)
+            columns = rows if isinstance(rows, list) else [rows.schema.names]
+            self._unseen.difference_update(*columns)
+        block = super()._block(rows, names, trail)
         if self._node.reader != "read_parquet" or self._node.with_name or isinstance(rows, list):
             return block
         shape = written_shape(rows.schema)
@@ -77,9 +77,9 @@ class AsFoundOp(ReadOp):
             stream, name, TableOptions.of(self._node.options), columns, is_checked=self._has_checked
         )
 
-    def _table_rows(self, table: "Table") -> Generator[Found, None, None]:
+    def _table_rows(self, table: "Table", arrow: AsArrow | None) -> Generator[Found, None, None]:
         self._types = table.present(cast(CsvColumns, self._node.columns).types or ())
-        return table.rows(self._types, self._arrow)
+        return table.rows(self._types, arrow)
 
     def _documents(self) -> "Documents":
         from cachepipe.formats.text.json_documents import Documents
@@ -147,7 +147,7 @@ class InferringOp(AsFoundOp):
         self._may_guess = is_stored and self._key not in self._misjudged
 
     def push(self, block: Block) -> Iterator[Block]:
-        for files, joined in joined_runs(block, self._header_length):
+        for files, joined in joined_runs(block, self._joiner):
             if not (joined and self._takes_together(files, joined)):
                 for index, item in enumerate(files.items()):
                     self._take(item, files.slice(index, index + 1))
@@ -171,7 +171,7 @@ class InferringOp(AsFoundOp):
     def _takes_together(self, files: Block, joined: Joined) -> bool:
         """Return False after any fault, and add nothing then."""
         try:
-            table = self._table(joined.open(), joined.name)
+            table = self._table(joined.open(), joined.names[0])
             founds = list(self._fields_of(table))
             if not joined.is_cut_between_files(founds):
                 return False
@@ -241,7 +241,7 @@ class InferringOp(AsFoundOp):
             if proved := self._guesses.pop(key, None):
                 _remember(key, proved)
 
-    def _table_rows(self, table: "Table") -> Generator[Found, None, None]:
+    def _table_rows(self, table: "Table", arrow: AsArrow | None) -> Generator[Found, None, None]:
         decimal, types, commas = self._node.options.get("decimal"), {}, set()
         self._unused.update(table.unused)
         for name in table.names:
@@ -252,7 +252,7 @@ class InferringOp(AsFoundOp):
                 types[name] = _TYPES[kind]
                 commas |= {name} if kind == "," else set()
         self._types = tuple(types.items())
-        return table.rows(self._types, self._arrow, frozenset(commas), partial(self._check, table))
+        return table.rows(self._types, arrow, frozenset(commas), partial(self._check, table))
 
     def _check(self, table: "Table", rows: "list[Any] | Fields") -> None:
         """Add rows to their file's survey, if that was a guess. They must leave all types alone."""

@@ -134,6 +134,7 @@ class Inside(NamedTuple):
 class JoinedLines(NamedTuple):
     """The lines of files that were read as one text, below the first file's header."""
 
+    noun: str
     files: Trail
     starts: Array  # the line of the text at which each file's own lines start
 
@@ -143,7 +144,7 @@ class JoinedLines(NamedTuple):
     def name(self, position: int) -> str:
         (file,) = self.file_of(range(position, position + 1)).tolist()
         line = int(position - self.starts[file] + self.starts[0])
-        return Inside("line", self.files.slice(file, file + 1)).name(line)
+        return Inside(self.noun, self.files.slice(file, file + 1)).name(line)
 
 
 class OneMember(NamedTuple):

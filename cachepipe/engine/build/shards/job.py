@@ -139,7 +139,7 @@ class ShardJob:
     def pieces(self, dataset: BoundDataset) -> Sequence[Wanted]:
         """Return what each shard is made from: a source, or a bundle of small local files."""
         sources = self.download_of(dataset).resolved
-        only_reads = all(stage.mixes_sources for stage in self.stages)
+        only_reads = all(stage.mixes_sources for stage in self.stages)  # or adds folders' columns
         return sources if self.download.extraction else bundled(sources, is_cheap=only_reads)
 
     def auditors(self, context: BuildContext, stack: ExitStack) -> list[Op]:

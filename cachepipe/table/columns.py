@@ -80,6 +80,11 @@ class ArrowColumn:
         return _batch_layout(self.kind)
 
     @cached_property
+    def _is_listed(self) -> bool:
+        """Whether a batch holds a list of its values, whichever rows they are."""
+        return self._layout is None and types.stored_as(self.kind) != types.ARRAY
+
+    @cached_property
     def _widens(self) -> bool:
         return token_ids.are_narrow(self.kind)
 
@@ -125,6 +130,8 @@ class ArrowColumn:
         return _as_int64(self._take(rows)) if self._widens else self._take(rows)
 
     def _take(self, rows: Index) -> Array | ragged.Ragged | list[Any]:
+        if self._is_listed:
+            return self.values(rows)
         if isinstance(rows, range):
             if rows.step == 1:
                 return self._take_run(rows)
@@ -191,8 +198,6 @@ class ArrowColumn:
         ]
 
     def _take_run(self, rows: range) -> Array | ragged.Ragged | list[Any]:
-        if self._layout is None and types.stored_as(self.kind) != types.ARRAY:
-            return self.values(rows)
         chunk = bisect.bisect_right(self._starts, rows.start) - 1
         if rows and self._dense is not None and rows.stop <= self._starts[chunk + 1]:
             first = self._starts[chunk]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from cachepipe.errors import did_you_mean
 from cachepipe.formats.text import column_types
@@ -14,6 +14,7 @@ from cachepipe.keys.functions import dialect_identity
 from cachepipe.plan.nodes import Scope, Stage, call_text
 
 Columns = Sequence[str] | Mapping[str, str | None]
+TextColumns: TypeAlias = "text_columns.CsvColumns | text_columns.JsonColumns"
 
 TYPES_ONLY = "and for their types"
 
@@ -25,7 +26,7 @@ class Read(Stage):
     reader: str  # the name of the `Pipe` method
     options: dict[str, Any]
     with_name: bool
-    columns: text_columns.CsvColumns | text_columns.JsonColumns | None = None
+    columns: TextColumns | None = None
 
     expands = True
     reads_whole_files = True

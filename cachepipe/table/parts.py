@@ -22,6 +22,7 @@ from cachepipe.table.tables import Table
 
 if TYPE_CHECKING:
     from cachepipe.table.coding import Coding
+    from cachepipe.table.shapes import ShapeCheck
 
 RowsOrBatch: TypeAlias = list[Any] | pa.RecordBatch
 
@@ -36,7 +37,7 @@ class Step:
 
     function: Function
     batch_size: int | None
-    check: shapes.ShapeCheck | None = field(default=None, compare=False)  # if a concat follows it
+    check: ShapeCheck | None = field(default=None, compare=False)  # if a concat follows it
     rng: bool | str = False
     beside: Part | None = None  # has columns to add, under the same row numbers
 

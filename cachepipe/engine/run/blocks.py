@@ -47,8 +47,11 @@ class Block:
             return self
         return replace(self, content=self.content[start:stop], trail=self.trail.slice(start, stop))
 
-    def pieces(self) -> Iterable["Block"]:
-        """Cut an origin's block into blocks of a size that suits the stages."""
+    def pieces(self, stays_arrow: bool) -> Iterable["Block"]:
+        """Cut an origin's block into blocks of a size that suits the stages.
+
+        `stays_arrow` says that no Python runs for each row, so that larger ones are quicker.
+        """
         return [self]
 
     def pieces_to_store(self) -> Iterable["Block"]:

@@ -78,11 +78,12 @@ class DatasetBlock(Block):
             return DatasetBlock, (self.content, self.trail)
         return self.portable().__reduce__()
 
-    def pieces(self) -> Iterable[Block]:
+    def pieces(self, stays_arrow: bool) -> Iterable[Block]:
         view = self.content.view
         if not _joins_exactly(view):
             return [block_of(view.known_rows(self.content.chosen), self.trail)]
-        size = view.parts[0].table.rows_in_block(_BLOCK_BYTES, _BLOCK_ROWS)
+        scale = 4 if stays_arrow else 1
+        size = view.parts[0].table.rows_in_block(scale * _BLOCK_BYTES, scale * _BLOCK_ROWS)
         return (self.slice(start, start + size) for start in range(0, len(self), size))
 
     def pieces_to_store(self) -> Iterator[Block]:

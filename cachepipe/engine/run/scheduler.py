@@ -74,7 +74,9 @@ def run(
                 if writer and len(running) == 1 and not len(given):
                     _note_columns(given, chain, writer)
                 is_stored_as_is = writer is not None and not ops and len(given) > 0
-                yield from push(given.pieces_to_store() if is_stored_as_is else given.pieces(), ops)
+                stays_arrow = writer is not None and _stay_in_arrow(running[-1].stages)
+                pieces = given.pieces_to_store() if is_stored_as_is else given.pieces(stays_arrow)
+                yield from push(pieces, ops)
             else:
                 for _ in range(running.pop().op_count):
                     with closing(op := ops.pop(0)):
@@ -103,6 +105,11 @@ def write(
             writer.add(block.rows(), block.trail.where)
     if making := [stage for stage in chain.stages if not stage.only_selects]:
         writer.columns_if_empty = context.columns_read.get(id(making[-1]))
+
+
+def _stay_in_arrow(stages: tuple[Stage, ...]) -> bool:
+    """Stages that see only part of the stream may run in workers, which need small blocks."""
+    return all(stage.takes_arrow and stage.sees_whole_stream for stage in stages)
 
 
 def _note_columns(empty: Block, chain: Chain, writer: RowWriter) -> None:

@@ -4,7 +4,8 @@ import itertools
 import operator
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ import pyarrow as pa
 from cachepipe.arrow.json_exchange import imported
 from cachepipe.arrow.passed_on import GivenValues
 from cachepipe.engine.ops.base import Op, runs
-from cachepipe.engine.run.bad_items import leave_out, require_tolerance
+from cachepipe.engine.run.bad_items import collector, leave_out, require_tolerance
 from cachepipe.engine.run.blocks import (
     ArrowBlock,
     Block,
@@ -88,29 +89,56 @@ class CallOp(Op):
 
 
 class BatchOp(CallOp):
-    """If items may be left out, a batch whose call fails is tried item by item."""
+    """If items may be left out, a batch whose call fails is tried item by item.
+
+    If such a batch is recorded, its items are the units that follow its own.
+    """
 
     def push(self, block: Block) -> Iterator[Block]:
+        unknown, outcomes, is_split = block.trail.unknown, [], False
+        if unknown is not None:  # it failed before. If an item still fails, the whole would too
+            block = replace(block, trail=block.trail._replace(unknown=None))
+            outcomes = list(self._tried_singly(block, unknown))
+            is_split = not unknown or any(isinstance(each, Exception) for _, each in outcomes)
+        if not is_split:
+            if isinstance(whole := self._tried(block), list) or len(block) == 1:
+                yield from self._given(block, whole)
+                return
+            del whole  # its traceback holds what the function made of the batch
+        if (unit := block.trail.unit(0)) is not None:
+            collector().split[unit] = range(unit + 1, unit + 1 + len(block))
+        for single, outcome in self._tried_singly(block) if unknown is None else outcomes:
+            yield from self._given(single, outcome)
+
+    def _tried_singly(
+        self, batch: Block, only: Collection[int] | None = None
+    ) -> Iterator[tuple[Block, list[Block] | Exception]]:
+        unit = batch.trail.unit(0)
+        for at, single in enumerate(batch.singly()):
+            if only is None or at in only:
+                if unit is not None:
+                    single = replace(single, trail=single.trail.as_unit(unit + 1 + at))
+                yield single, self._tried(single)
+
+    def _tried(self, block: Block) -> list[Block] | Exception:
         if (unit := block.trail.unit(0)) is not None:
             hooks.begin_item(unit)
         try:
             # The function may edit its items before it fails.
-            blocks = list(self._blocks_of(block.copied() if self._stage.skips else block))
+            return list(self._blocks_of(block.copied() if self._stage.skips else block))
         except Exception as error:
             if not call_notes(error):  # it returned something that is no batch
                 raise
             require_tolerance(self._stage.tolerance, error)
-            blocks = None
-            if len(block) == 1:
-                leave_out(self._stage, error, block.trail, *block.items())
-                return
+            return error
         finally:
             hooks.end_item()
-        if blocks is None:
-            for single in block.singly():
-                yield from self.push(single)
-        else:
-            yield from blocks
+
+    def _given(self, block: Block, outcome: list[Block] | Exception) -> list[Block]:
+        if isinstance(outcome, list):
+            return outcome
+        leave_out(self._stage, outcome, block.trail, *block.items())
+        return []
 
 
 class Yielded(NamedTuple):

@@ -25,7 +25,7 @@ from cachepipe.engine.run.bad_items import (
     BadItems,
     add_found,
     collecting,
-    failed_units,
+    collector,
     is_of_an_item,
 )
 from cachepipe.engine.run.blocks import Block, KnownBlock
@@ -185,7 +185,7 @@ class ConcurrentOp(Op):
                         blocks = list(replay.push(single))
                     if blocks is not None and not bad.items:
                         yield single.trail.unit(0), key, blocks
-                elif not results[0][1].items:
+                elif not (results[0][1].items or results[0][1].split):
                     yield block.trail.unit(0), key, results[0][0]
 
     def _admit(self, block: Block, item_bytes: int) -> None:
@@ -249,7 +249,7 @@ class ConcurrentOp(Op):
                 block = block.slice(0, count)
             if self._node.batch_size:
                 [(blocks, bad)] = self._pool.take(calls[0])
-                failed_units().update(bad.units)
+                collector().take_units(bad)
                 add_found(bad)
                 yield from blocks
             else:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from cachepipe.arrow import encodings
 from cachepipe.engine.reuse import values
@@ -34,6 +35,12 @@ class Making:
     positions: tuple[int, ...] = ()
     encoded: tuple[Any, ...] = ()
     nbytes: int = 0
+
+    def item(self, at: int) -> "Making":
+        """Return the unit of one item of this batch, for when it is tried item by item."""
+        key, placed = self.key and xxhash.xxh3_128_digest(self.key + b"item", at), self.placed
+        placed = placed and placed._replace(key=xxhash.xxh3_128_digest(placed.key + b"item", at))
+        return Making(key, placed, 1)
 
     def add(self, block: Block, encoder: values.Encoder, *, has_positions: bool) -> None:
         self.add_rows(*rows_in(block), encoder)

@@ -29,7 +29,7 @@ from cachepipe.engine.reuse.pace import Pace
 from cachepipe.engine.reuse.passes import Pass
 from cachepipe.engine.reuse.results import KEY
 from cachepipe.engine.reuse.stretches import Stretches
-from cachepipe.engine.run.bad_items import failed_units
+from cachepipe.engine.run.bad_items import collector, failed_units
 from cachepipe.engine.run.blocks import Block
 from cachepipe.engine.run.context import BuildContext
 from cachepipe.engine.run.item_locations import UNIT_BITS
@@ -58,6 +58,7 @@ class _Waiting(NamedTuple):
     items: int
     block: Block  # with no content, unless the run only selects
     size: int
+    share: float = 1.0  # of a unit's seconds that each took. It is less for an item of a batch
 
 
 class ReusingOp(Op):
@@ -91,6 +92,8 @@ class ReusingOp(Op):
         self._units: deque[int] = deque()  # of `_making`, in order
         self._waiting: deque[_Waiting] = deque()
         self._waiting_bytes = 0
+        # By batch: known results of single items, which serve if it fails again.
+        self._known_items: dict[int, dict[int, _Waiting]] = {}
         self._most_items = _FIRST_ITEMS
         self._input_bytes = self._output_bytes = 0.0  # of an item, lately
         self._is_started = self._is_recording = self._has_reused = False
@@ -190,6 +193,7 @@ class ReusingOp(Op):
         self._finish_before(min((unit for unit in held if unit is not None), default=_NEVER))
 
     def early_results(self, stage: Stage) -> EarlyResults:
+        self._split_failed_batches()
         if stage not in self._early:
             shelf, at = self._pass.shelf, self._stages.index(stage)
             place = shelf, f"{self._run}/{at}", self._pass.home, self._context.reads
@@ -232,7 +236,7 @@ class ReusingOp(Op):
 
     def _numbered(self, block: Block) -> Block:
         first, step = self._pass.units << UNIT_BITS, 1 if self._takes_batches else 1 << UNIT_BITS
-        self._pass.units += 1 if self._takes_batches else len(block)
+        self._pass.units += len(block) + self._takes_batches  # a batch's items follow it
         serials = range(first, first + step * len(block), step)
         return replace(block, trail=block.trail._replace(serials=serials))
 
@@ -242,30 +246,69 @@ class ReusingOp(Op):
         if size is not None and size <= _LARGEST_HELD_MEMBER:
             block = replace(block, content=list(map(lasting, block.content)))
         block, (keys, placed) = self._numbered(block), self._keys.of(block)
-        if not (known := self._journal.known).entries or (block.is_fleeting and self._only_selects):
+        if not self._journal.known.entries or (block.is_fleeting and self._only_selects):
             return self._to_record(block, keys, placed)
-        hits: list[Hit | None] = [None] * len(keys)
-        known.find(np.array(keys, KEY), hits)
-        if placed and not all(hits):
-            others = [placed[at].key if at in placed else b"" for at in range(len(keys))]
-            known.find(np.array(others, KEY), hits)
-        unknown, start = list[int](), 0
+        hits, unknown, start = self._look_up(keys, placed), list[int](), 0
         for is_unknown, group in itertools.groupby(hits, lambda hit: hit is None):
             found: list[Any] = list(group)
             if is_unknown:
                 unknown += range(start, start + len(found))
             else:
-                self._wait(
-                    found, block if self._takes_batches else block.slice(start, start + len(found))
-                )
+                given = block if self._takes_batches else block.slice(start, start + len(found))
+                self._wait(self._waiting_of(found, given))
             start += len(found)
         if not unknown:
             return Block([], block.trail)
         placed = {new: placed[old] for new, old in enumerate(unknown) if old in placed}
         rest = block if self._takes_batches else block.take(unknown)
-        return self._to_record(rest, [keys[index] for index in unknown], placed)
+        rest = self._to_record(rest, [keys[index] for index in unknown], placed)
+        return self._with_known_items(rest) if self._takes_batches else rest
 
-    def _wait(self, hits: list[Hit], block: Block) -> None:
+    def _look_up(self, keys: list[bytes], placed: dict[int, Placed]) -> list[Hit | None]:
+        hits: list[Hit | None] = [None] * len(keys)
+        self._journal.known.find(np.array(keys, KEY), hits)
+        if placed and not all(hits):
+            others = [placed[at].key if at in placed else b"" for at in range(len(keys))]
+            self._journal.known.find(np.array(others, KEY), hits)
+        return hits
+
+    def _with_known_items(self, batch: Block) -> Block:
+        """If an earlier build tried this batch item by item, say which items still need a call."""
+        if not self._stages[0].skips:
+            return batch
+        unit = self._units[-1]
+        items = list(map(self._making[unit].item, range(len(batch))))
+        placed = {at: item.placed for at, item in enumerate(items) if item.placed}
+        if not any(hits := self._look_up([item.key for item in items], placed)):
+            return batch
+        known = self._known_items[unit] = {}
+        for at, hit in enumerate(hits):
+            if hit:
+                single = Block([None], batch.trail.slice(at, at + 1).as_unit(unit + 1 + at))
+                # The stage has counted the whole batch as its input.
+                known[at] = self._waiting_of([hit], single)._replace(items=0, share=1 / len(batch))
+        unknown = tuple(at for at in range(len(batch)) if at not in known)
+        return replace(batch, trail=batch.trail._replace(unknown=unknown))
+
+    def _split_failed_batches(self) -> None:
+        """Put the units of their items in their place, as soon as the stage has told of them."""
+        split, uses = collector().split, self._context.reads.uses
+        for unit in split.keys() & self._making.keys() if split else ():
+            batch, known = self._making.pop(unit), self._known_items.pop(unit, {})
+            read = frozenset(uses.pop(unit)[0] or ())  # which may be why it failed
+            for at, own in enumerate(split.pop(unit)):
+                if at not in known:
+                    self._making[own] = batch.item(at)
+                    uses.share(own, read)
+            self._units = deque(sorted(self._making))
+            self._wait(*known.values())
+            self._waiting = deque(sorted(self._waiting, key=lambda each: each.unit))
+
+    def _wait(self, *results: _Waiting) -> None:
+        self._waiting += results
+        self._waiting_bytes += sum(each.size for each in results)
+
+    def _waiting_of(self, hits: list[Hit], block: Block) -> _Waiting:
         sample = [hit.parts for hit in hits[:: len(hits) // 4 + 1]]
         size = int(weight(sample) / len(sample) * len(hits))
         self._output_bytes = size / len(block)
@@ -274,9 +317,8 @@ class ReusingOp(Op):
         unit, block = block.trail.unit(0), _unnumbered(block)
         assert unit is not None
         given = block if self._only_selects else Block([], block.trail)
-        self._waiting.append(_Waiting(unit, hits, len(block), given, size))
-        self._waiting_bytes += size
         self._has_reused = True
+        return _Waiting(unit, hits, len(block), given, size)
 
     def _to_record(self, block: Block, keys: list[bytes], placed: dict[int, Placed]) -> Block:
         units, size = block.trail.units()[: len(keys)], len(block) // len(keys)
@@ -302,6 +344,7 @@ class ReusingOp(Op):
         yield from self._known_before(self._units[0] if self._units else _NEVER)
 
     def _merged(self, block: Block, units: Array) -> Iterator[Block]:
+        self._split_failed_batches()
         start = 0
         while start < len(block):
             yield from self._known_before(int(units[start]))
@@ -333,9 +376,11 @@ class ReusingOp(Op):
         self._output_bytes = size / len(starts)
 
     def _finish_before(self, limit: int) -> None:
+        self._split_failed_batches()
         units, journal, failed = self._units, self._journal, failed_units()
         while units and units[0] < limit:
             making = self._making.pop(unit := units.popleft())
+            self._known_items.pop(unit, None)
             counts, given = [], making.size
             for count in self._counted:
                 counts.append(given := count.by_unit.pop(unit, 0) if count else given)
@@ -379,13 +424,14 @@ class ReusingOp(Op):
         rows = itertools.accumulate((each[-1] for each in counts[:-1]), initial=first_row)
         self._journal.note_reused(hits, rows)
         sources = Counter(hit.source for hit in hits).items()
-        seconds = [sum(its.seconds[at] * n for its, n in sources) for at in range(len(counts[0]))]
+        stages = range(len(counts[0]))
+        seconds = [waiting.share * sum(its.seconds[at] * n for its, n in sources) for at in stages]
         totals = zip(map(sum, zip(*counts, strict=True)), seconds, strict=True)
         self._context.tally.add(self._stages, waiting.items, list(totals))
 
 
 def _unnumbered(block: Block) -> Block:
-    return replace(block, trail=block.trail._replace(serials=None))
+    return replace(block, trail=block.trail._replace(serials=None, unknown=None))
 
 
 def _takes_columns(consumer: Consumer) -> bool:

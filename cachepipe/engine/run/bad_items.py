@@ -76,6 +76,8 @@ class BadItems:
         self.limit, self._outlook = limit, outlook
         self.items: list[BadItem] = []
         self.units: set[int] = set()  # the recorded items that failed, whose results are not kept
+        # The recorded batches that were tried item by item, each with the units of its items.
+        self.split: dict[int, range] = {}
         self.first: BaseException | None = None  # the exception of the first item
         self.has_earlier = False  # whether any is of an earlier build, and was not tried in this
         self._expected: dict[BadItem, BaseException | None] = {}
@@ -84,6 +86,10 @@ class BadItems:
         """Take the first exception of shards that are built out of turn, and are added later."""
         if found.items and not self.items:
             self._expected[found.items[0]] = found.first
+
+    def take_units(self, found: "BadItems") -> None:
+        self.units |= found.units
+        self.split |= found.split
 
     def add(self, items: Sequence[BadItem], first: BaseException | None = None) -> None:
         """Raise the first error of all, if the limit can no longer hold."""
@@ -116,12 +122,15 @@ class BadItems:
 
         first = self.first
         sent = first and Failure.of(first, lambda v: cloudpickle.loads(cloudpickle.dumps(v)))
-        return _arrived, (self.items, self.units, sent)
+        return _arrived, (self.items, self.units, self.split, sent)
 
 
-def _arrived(items: list[BadItem], units: set[int], failure: Any) -> BadItems:
+def _arrived(
+    items: list[BadItem], units: set[int], split: dict[int, range], failure: Any
+) -> BadItems:
     found = BadItems()
-    found.items, found.units, found.first = items, units, failure and failure.restored()
+    found.items, found.units, found.split = items, units, split
+    found.first = failure and failure.restored()
     return found
 
 

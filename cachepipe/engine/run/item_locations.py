@@ -30,6 +30,8 @@ class Trail(NamedTuple):
     source: int | None = None
     # Only within a run whose results are recorded: what each item was made of. They ascend.
     serials: Index | None = None
+    # Only for a batch that failed in an earlier build: its items whose results are not known.
+    unknown: tuple[int, ...] | None = None
 
     @classmethod
     def of(cls, container: Container, positions: Index, source: int | None = None) -> "Trail":
@@ -63,6 +65,10 @@ class Trail(NamedTuple):
     def unit(self, index: int) -> int | None:
         """Return the number of the item or batch that an item was made of, if it is recorded."""
         return None if self.serials is None else int(self.serials[index]) >> UNIT_BITS
+
+    def as_unit(self, unit: int) -> "Trail":
+        """Return the trail of one item, which is recorded by itself."""
+        return self._replace(serials=range(unit << UNIT_BITS, (unit << UNIT_BITS) + 1))
 
     def units(self) -> list[int]:
         serials = self.serials

@@ -14,7 +14,7 @@ from cachepipe.arrow.declared import Declared
 from cachepipe.arrow.schema import rows_before
 from cachepipe.engine.ops.base import PAUSE, Op, push, push_all, stage_op
 from cachepipe.engine.ops.counted import counted
-from cachepipe.engine.run.bad_items import BadItems, add_found, collecting, failed_units
+from cachepipe.engine.run.bad_items import BadItems, add_found, collecting, collector
 from cachepipe.engine.run.blocks import Block
 from cachepipe.engine.run.context import BuildContext
 from cachepipe.engine.run.tally import Counts, Tally
@@ -90,7 +90,8 @@ def _work(
         taken: list[int] = []
         results = push_all(_in_time(blocks, ops[0], is_timed, taken), ops)
         output = list(results) if to is None else _written(results, to)
-        hooks.take_stock({unit for block in blocks for unit in block.trail.units()})
+        units = {unit for block in blocks for unit in block.trail.units()}
+        hooks.take_stock(units.union(*bad.split.values()))
     seconds, by_unit = time.perf_counter() - started, [tally[stage].by_unit for stage in stages]
     return _Result(output, reads, sum(taken), seconds, tally.counts(stages), by_unit, bad)
 
@@ -246,7 +247,7 @@ class ParallelOp(Op):
             self._context.tally.add(self._segment.stages, result.items, result.counts)
             for stage, by_unit in zip(self._segment.stages, result.by_unit, strict=True):
                 self._context.tally[stage].by_unit.update(by_unit)
-            failed_units().update(result.bad.units)
+            collector().take_units(result.bad)
             self._sizer.learn(result.items, result.seconds)
             self._items_done += result.items
             self._seconds += result.seconds

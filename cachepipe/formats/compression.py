@@ -14,7 +14,7 @@ from isal import igzip_lib
 
 from cachepipe.formats.faults import damaged, guarded
 from cachepipe.formats.members import Allowance
-from cachepipe.formats.streams import chunks_of, growing_sizes
+from cachepipe.formats.streams import chunks_of, growing_sizes, keep_freed_memory
 from cachepipe.threads import read_ahead
 
 CHUNK_BYTES = 2**22
@@ -57,6 +57,8 @@ def inflate(
         for chunk in chunks:
             total += len(chunk)
             allowance.check_bytes(total)
+            if total > CHUNK_BYTES:
+                keep_freed_memory()
             yield chunk
 
 

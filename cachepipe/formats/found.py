@@ -1,6 +1,5 @@
 """What a reader yields, and how a caller asks it for Arrow."""
 
-import functools
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 from cachepipe.errors import CachepipeError
 from cachepipe.formats import bad_lines
 from cachepipe.formats.chunks import Chunk
+from cachepipe.formats.streams import keep_freed_memory
 from cachepipe.threads import failed, in_order
 from cachepipe.tracebacks import note_call
 
@@ -65,21 +65,12 @@ def attempts(
 
     if first := next(chunks, None):  # many files have no second
         yield attempt(first)
-    _keep_freed_memory()
+    keep_freed_memory()
     if threads == 1:
         yield from map(attempt, chunks)
         return
     with ThreadPoolExecutor(threads, "cachepipe") as pool:
         yield from in_order(started(pool), 2 * threads)
-
-
-@functools.cache
-def _keep_freed_memory() -> None:
-    """Stop glibc from returning each chunk's memory to the system, only to fault it in again.
-
-    It keeps up to twice the size of the largest mapped block that was freed (see mallopt(3)).
-    """
-    np.empty(2**24, np.uint8)
 
 
 def converted(found: Found, convert: Callable[[Any], Any], reader: object, file: str) -> Found:

@@ -1,5 +1,6 @@
 """Binary streams over chunks of bytes."""
 
+import functools
 import io
 import itertools
 import os
@@ -18,6 +19,15 @@ def growing_sizes(most: int) -> Iterator[int]:
         yield size
         size *= 2
     yield from itertools.repeat(most)
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each chunk's memory to the system, only to fault it in again.
+
+    It keeps up to twice the size of the largest mapped block that was freed (see mallopt(3)).
+    """
+    bytes(2**24)
 
 
 def chunks_of(file: BinaryIO, most: int) -> Iterator[bytes]:

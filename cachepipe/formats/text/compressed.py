@@ -14,10 +14,9 @@ from cachepipe.formats.suffixes import without_suffix
 _TAR_MAGIC = slice(257, 263)
 
 
-def peeked(stream: BinaryIO, size: int) -> tuple[bytes, BinaryIO]:
-    """Return a stream's first bytes, and a stream that starts with them again."""
-    start = stream.read(size)
-    return start, stream_of(Cursor(chain([start], iter(lambda: stream.read(2**20), b""))).take)
+def rewound(start: bytes, stream: BinaryIO) -> BinaryIO:
+    """Return a stream that gives again the `start` that was read, and then the rest."""
+    return stream_of(Cursor(chain([start], iter(lambda: stream.read(2**20), b""))).take)
 
 
 @contextmanager
@@ -26,7 +25,7 @@ def inflated(stream: BinaryIO, name: str, size: int | None) -> Iterator[BinaryIO
     if without_suffix(name) == name:
         yield stream
         return
-    start, whole = peeked(stream, 16)
+    whole = rewound(start := stream.read(16), stream)
     if (codec := codec_of(start)) is None:
         yield whole
         return

@@ -14,12 +14,11 @@ from cachepipe.formats.chunks import decoded
 from cachepipe.formats.found import Found
 from cachepipe.formats.suffixes import without_suffix
 from cachepipe.formats.text import json_layouts
-from cachepipe.formats.text.compressed import peeked
+from cachepipe.formats.text.compressed import rewound
 from cachepipe.formats.text.lines import not_json
 from cachepipe.limits import LINE_BYTES
 
 _SPACE = re.compile(r"[ \t\r\n]*")
-_LINE = re.compile(r"[^\r\n]*")
 _OBJECTS = re.compile(r"\[\s*[{\]]")
 _GROWTH = 4
 _SAMPLE_BYTES = 2**15
@@ -35,18 +34,20 @@ def is_document(stream: BinaryIO, name: str, encoding: str, skip: int) -> tuple[
     A file of one line could be either. It is a document if it is named so, or is a list of objects.
     """
     is_named_so, size = without_suffix(name).lower().endswith(".json"), _SAMPLE_BYTES
+    data = b""
     while True:
-        data, stream = peeked(stream, size)
+        data += stream.read(size - len(data))
+        whole = rewound(data, stream)
         below = data.decode(encoding, "replace").split("\n", skip)[skip:]
         start = "".join(below).lstrip("\ufeff \t\r\n")
         if start[:1] not in ("[", "{", ""):
-            return False, stream
-        end = _LINE.match(start).end()  # type: ignore[union-attr]
+            return False, whole
+        end = min((at for at in map(start.find, "\r\n") if at >= 0), default=len(start))
         if start[end:].strip():
-            return not (_is_json(start[:end]) or _has_bad_first_line(start[end:])), stream
+            return not (_is_json(start[:end]) or _has_bad_first_line(start[end:])), whole
         is_long_array = is_named_so and start.startswith("[") and end == len(start)
         if len(data) < size or size > LINE_BYTES.value or is_long_array:
-            return is_named_so or bool(_OBJECTS.match(start)), stream
+            return is_named_so or bool(_OBJECTS.match(start)), whole
         size *= _GROWTH
 
 

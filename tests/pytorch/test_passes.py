@@ -168,6 +168,7 @@ def test_a_loaders_sampler_has_its_ranks_rows():
 def test_accelerate_moves_batches_to_its_device_also_after_skipping(monkeypatch):
     accelerate = pytest.importorskip("accelerate")
     monkeypatch.setenv("ACCELERATE_TORCH_DEVICE", "meta")
+    accelerate.state.AcceleratorState._reset_state(reset_partial_state=True)  # it keeps its device
     ds = Dataset.from_arrays(ids=[[1, 2], [3], [4]])
     try:
         accelerator = accelerate.Accelerator()

@@ -160,18 +160,21 @@ def test_a_killed_worker_is_an_error_and_not_a_hang(root):
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_after_a_failure_only_the_unfinished_shards_are_built(server, tmp_path, root, jobs):
     def parse(line):
-        if line == "36" and not (tmp_path / "mended").exists():
+        # A file would be watched, and mending it would outdate the worker's later shards too.
+        if line == os.readlink(tmp_path / "failing"):
             raise ValueError(line)
         with open(tmp_path / "calls", "a") as calls:
             print(line, file=calls)
         return int(line)
 
     sources = [server.pinned(f"{n}.txt", b"%d" % n) for n in range(40)]
+    (tmp_path / "failing").symlink_to("36")
     numbers = Pipe(sources).download().read_lines().map(parse, parallel=True)
     with pytest.raises(ValueError, match="36"):
         cachepipe.warm(numbers.cache("n"), jobs=jobs)
     (tmp_path / "calls").unlink()
-    (tmp_path / "mended").touch()
+    (tmp_path / "failing").unlink()
+    (tmp_path / "failing").symlink_to("none")
     cachepipe.warm(dataset := numbers.cache("n"), jobs=jobs)
     assert list(dataset) == list(range(40))
     assert "36" in set((tmp_path / "calls").read_text().split()) <= {"36", "37", "38", "39"}

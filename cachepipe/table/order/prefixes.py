@@ -72,11 +72,24 @@ def _bytes_at(matrix: Array, rows: Array, start: int, size: int) -> Array:
 
 def refine(ranks: Array, rows: Array, matrix: Array) -> None:
     """Tell apart those of `rows` that have one rank, by wide windows. They are whole groups."""
+    if len(uneven := _in_uneven_groups(ranks[rows], matrix)) < len(rows):
+        rows, matrix = rows[uneven], matrix.take(uneven, 0)
+    if not len(rows):
+        return
     own = ranks[rows]
     keys = np.hstack([own.astype(">u8")[:, None].view(np.uint8), matrix])
     order = (keys := keys.view(f"S{keys.shape[1]}")[:, 0]).argsort()
     own = own[order]
     ranks[rows[order]] = own + _firsts(_is_first(keys.take(order))) - _firsts(_is_first(own))
+
+
+def _in_uneven_groups(groups: Array, matrix: Array) -> Array:
+    """Leave out groups whose rows are all equal, such as copies of a text. They need no sort."""
+    member = np.zeros(groups.max() + 1, np.int64)
+    member[groups] = np.arange(len(groups))
+    is_uneven = np.zeros(len(member), bool)
+    is_uneven[groups[(matrix != matrix.take(member[groups], 0)).any(1)]] = True
+    return np.flatnonzero(is_uneven[groups])
 
 
 def _is_first(keys: Array) -> Array:

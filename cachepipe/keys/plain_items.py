@@ -37,12 +37,19 @@ class PlainItems:
         # Only repeated values are held, by id, so that temporary ones do not pile up in memory.
         self._repeated: dict[int, tuple[bytes, object]] = {}
         self._open: set[int] = set()
+        self._last_names: tuple[list[str], bytes] = ([], b"")
 
     def digest(self, items: list[Any]) -> tuple[bytes, list[Any]]:
         """Return the digest, and the values of which it covers only the position."""
         chunk = _Chunk(self)
         chunk.add(items, 0)
         return chunk.hash.digest(), chunk.others
+
+    def digest_of_names(self, names: list[str]) -> bytes:
+        """A wide row is a large value, and mostly has the keys of the row before it."""
+        if names != self._last_names[0]:
+            self._last_names = (names, hashlib.sha256(marshal.dumps(names, 2)).digest())
+        return self._last_names[1]
 
     def digest_of_large(self, value: Any) -> bytes:
         """Return nothing if it holds a value of another type. The walk then gets all of it."""
@@ -111,10 +118,18 @@ class _Chunk:
             self._put("".join(values).encode("utf-8", "surrogatepass"))
         elif kind == _BYTES:
             self._put(b"".join(values))
+        elif kind == _DICT:
+            self._add_keys(list(chain.from_iterable(values)), depth + 1)
+            self.add(list(chain.from_iterable(map(dict.values, values))), depth + 1)
         else:
             self.add(list(chain.from_iterable(values)), depth + 1)
-            if kind == _DICT:
-                self.add(list(chain.from_iterable(map(dict.values, values))), depth + 1)
+
+    def _add_keys(self, keys: list[Any], depth: int) -> None:
+        if set(map(type, keys)) == {str}:
+            self._put(self._items.digest_of_names(keys))
+        else:
+            self._put(b"")
+            self.add(keys, depth)
 
     def _put_numbers(self, numbers: list[Any]) -> None:
         # Version 2 of marshal tells 1, 1.0 and True apart, and does not note what is shared.

@@ -98,6 +98,14 @@ def test_parts_that_are_shared_many_times_over_are_not_all_visited(depth):
     assert digest([item(1)]) == digest([item(1)]) != digest([item(2)])
 
 
+def test_the_keys_of_each_wide_row_count():
+    def row(last):
+        return dict.fromkeys([*map(str, range(LARGE)), last])
+
+    lasts = ["a", "b", Text("a"), 1, True]
+    assert len({digest([row(a), row(b)]) for a in lasts for b in lasts}) == len(lasts) ** 2
+
+
 def test_a_pipe_has_one_key_however_its_rows_are_given():
     rows = [{"n": n, "ids": [n] * (n % 200), "x": np.full(2, n)} for n in range(3000)]
     edited = [*rows[:-1], rows[-1] | {"x": np.full(2, 0)}]

@@ -142,6 +142,13 @@ def test_a_quote_that_one_file_opens_is_not_closed_by_the_next(tmp_path):
         list(Pipe([archive]).download().extract().read_csv(header=True))
 
 
+def test_a_field_that_is_cut_off_gains_no_line_end(tmp_path):
+    texts = {"a.csv": b"id,text\n1,x\n", "b.csv": b'id,text\n2,"cut'}
+    (archive := tmp_path / "all.zip").write_bytes(zip_of(texts))
+    rows = Pipe([archive]).download().extract().read_csv(header=True, strict=False)
+    assert list(rows) == [{"id": "1", "text": "x"}, {"id": "2", "text": "cut"}]
+
+
 def test_a_later_error_names_the_row_s_own_file_and_line(tmp_path):
     for number in range(70):
         (tmp_path / f"{number:02}.csv").write_text(f'n,text\n1,"a\nb"\n\n{number - 41},c\n')

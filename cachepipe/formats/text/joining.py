@@ -123,6 +123,9 @@ def _of_table(
     # Each TSV file shows for itself what its quotes mean.
     if (is_tsv or delimiter == "\t") and b'"' in data:
         return None
+    # A quote may be open at the end, and would take in the line end that joining adds.
+    if not options.get("strict", True) and b'"' in data and not data.endswith(b"\n"):
+        return None
     repeated_name = _repeated_name(header, delimiter)
     if repeated_name is None or repeated_name.search(text, text.find("\n")):
         return None

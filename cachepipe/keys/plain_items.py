@@ -149,5 +149,5 @@ def _spelled(value: Any) -> bytes:
     is_scalar = np and isinstance(value, np.generic) and kind is value.dtype.type
     is_numpys = is_scalar or (np and kind is np.ndarray)
     if is_numpys and value.dtype.kind in "biuf" and value.nbytes < LONG:
-        return marshal.dumps((value.dtype.str, value.shape, value.tobytes()), 2)
+        return marshal.dumps((is_scalar, value.dtype.str, value.shape, value.tobytes()), 2)
     return b""

@@ -244,7 +244,8 @@ class ValueDigest(ABC):
         """Identify an array by its content, and not by its memory layout or library version."""
         np, pa, torch = (sys.modules.get(name) for name in ("numpy", "pyarrow", "torch"))
         if np and (type(value) in (np.ndarray, np.memmap) or isinstance(value, np.generic)):
-            self._add_all("array", [str(value.dtype), value.shape])
+            is_scalar = isinstance(value, np.generic)  # which has the shape of an array of no axes
+            self._add_all("scalar" if is_scalar else "array", [str(value.dtype), value.shape])
             if value.dtype.hasobject or value.dtype.kind == "T":
                 self.add(value.tolist())
             elif value.size:

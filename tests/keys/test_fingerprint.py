@@ -139,6 +139,7 @@ def test_values_that_python_calls_equal_are_told_apart():
         (1,),
         {1},
         np.int8(1),
+        np.array(1, np.int8),
         np.array([1]),
         [[1], []],
         [[], [1]],

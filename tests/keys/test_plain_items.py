@@ -125,3 +125,10 @@ def test_names_keep_the_digest_of_the_walk():
     for name in names:
         walked.add(name)
     assert digest(names) == walked.hexdigest()
+
+
+def test_a_numpy_scalar_is_not_an_array_of_no_axes():
+    def kinds(value):
+        return list(Pipe([{"n": value}]).map(lambda row: type(row["n"]).__name__).cache("kinds"))
+
+    assert [kinds(np.int64(1)), kinds(np.array(1))] == [["int64"], ["ndarray"]]

@@ -179,9 +179,9 @@ class Contest:
             for name, value in seconds.items():
                 times.setdefault(name, []).append(value)
 
-        for number in range(to_take(ROUNDS)):
-            if not (IS_QUICK and number):
-                note(earlier_cpu=self.build(earlier).cpu_seconds)
+        self.build()  # in a virtual machine, the first to touch so many pages pays seconds for them
+        for _ in range(to_take(ROUNDS)):
+            note(earlier_cpu=self.build(earlier).cpu_seconds)
             note(isal=run([python, "-c", _ISAL, *archives]).seconds)
             builds.append(self.build())
             note(build=builds[-1].seconds, cpu=builds[-1].cpu_seconds)

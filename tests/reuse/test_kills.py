@@ -162,6 +162,7 @@ def test_a_function_that_turns_slow_is_recorded_from_then_on(options):
     write_lines("a.jsonl", rows_of(6000))
     code = f"""
         def sometimes(row):
+            tasks._MOST_TASK_SECONDS = 0.1  # in workers too, or a few tasks take all the slow rows
             if row["id"] == int(os.readlink("kill_at")):
                 time.sleep(3)  # the tasks before this one end
             if row["id"] >= 5000:

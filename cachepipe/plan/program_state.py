@@ -128,8 +128,8 @@ def _note_held_files(dataset: BoundDataset, keyed: list[Function]) -> None:
     from cachepipe.reads import memory
 
     if keyed and dataset.variants and (reads := dataset.variants.find(may_write=False).reads):
-        for function in keyed:  # what the others hold enters their next key
-            memory.by_holder.setdefault((working_folder(), function.digest), {}).update(reads.files)
+        # What the other functions hold enters their next key.
+        memory.keep(reads.files, [function.digest for function in keyed], working_folder())
 
 
 def _check_settings(dataset: BoundDataset, recorded: list[dict[str, str]]) -> None:

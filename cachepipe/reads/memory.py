@@ -20,6 +20,11 @@ by_holder: dict[tuple[str, str], dict[str, str]] = {}
 lock = threading.RLock()  # held while a task's files are sorted into those that are held, and not
 
 
+def keep(files: dict[str, str], holders: Iterable[str], folder: str) -> None:
+    for holder in holders:
+        by_holder.setdefault((folder, holder), {}).update(files)
+
+
 def kept_by(holders: Iterable[str], folder: str) -> dict[str, str]:
     kept: dict[str, str] = {}
     for holder in holders:

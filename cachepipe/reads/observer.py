@@ -379,9 +379,8 @@ class Observer:
         holders = [name for name in caller.functions if name in self._cached]
         if caller.is_import or caller.is_users_import:
             holders += [IMPORTED_MODULES, *(each.digest for each in self._watch.functions)]
-        for holder in holders:
-            memory.by_holder.setdefault((self._folder, holder), {})[path] = digest
         if holders:
+            memory.keep({path: digest}, holders, self._folder)
             self._so_far.held[path] = digest
         elif caller.may_be_kept:
             self._so_far.through_library.setdefault(caller.site, {})[path] = digest
@@ -430,8 +429,7 @@ class Observer:
 
     def _keep_for_later_builds(self, files: dict[str, str]) -> None:
         """What a function loaded into any other variable enters its next key."""
-        for holder in self._watch.unkeyed_holders:
-            memory.by_holder.setdefault((self._folder, holder), {}).update(files)
+        memory.keep(files, self._watch.unkeyed_holders, self._folder)
 
     def finish(self) -> None:
         """Take over the files that this process may still hold in memory."""

@@ -33,7 +33,8 @@ def _numbered(container: Container, all_rows: Iterable[Any]) -> Iterator[Block]:
 @runs(Items)
 def _items(node: Items, context: BuildContext) -> OriginBlocks:
     if node.batches:
-        yield from _numbered(Given("item"), map(as_read, node.batches))
+        batches = (as_read(batch, is_inferred=True) for batch in node.batches)
+        yield from _numbered(Given("item"), batches)
     else:
         items = map(unshared, inputs.listed(node.values, context))
         yield from _numbered(Given("item"), Gatherer()(items))

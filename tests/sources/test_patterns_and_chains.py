@@ -2,13 +2,14 @@
 
 import shutil
 import subprocess
+import tarfile
 
 import fsspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cachepipe import CachepipeError, Pipe, Source
+from cachepipe import CachepipeError, Pipe, Source, load
 from cachepipe.sources import urls
 from cachepipe.sources.net.drive import direct_url
 from tests.support.files import zip_of
@@ -93,6 +94,28 @@ def test_globs_in_chains_work_offline(tmp_path, memory, monkeypatch):
         list(Source.glob(f"zip://z.txt::{folder}/*.zip"))
     with pytest.raises(CachepipeError, match="CACHEPIPE_OFFLINE"):
         list(Source.glob("zip://*.txt::s3://bucket/a.zip"))
+
+
+def tar_at(path, compression):
+    (rows := path.with_name("rows.csv")).write_text("a,b\n1,2\n")
+    with tarfile.open(path, f"w:{compression}") as archive:
+        archive.add(rows, rows.name)
+    return path
+
+
+@pytest.mark.parametrize("chain", ["tar://::", "tar://rows.csv::", "tar://::simplecache::"])
+@pytest.mark.parametrize(
+    ("name", "compression"), [("a.tgz", "gz"), ("a.tbz2", "bz2"), ("a.txz", "xz"), ("a.tar", "")]
+)
+def test_a_chain_reads_a_tar_with_a_short_suffix(tmp_path, chain, name, compression):
+    assert list(load(f"{chain}{tar_at(tmp_path / name, compression)}")) == [{"a": 1, "b": 2}]
+
+
+def test_a_tar_whose_name_hides_its_compression_is_explained(tmp_path):
+    path = tar_at(tmp_path / "a.tar", "gz")
+    with pytest.raises(CachepipeError, match=r"does not show its compression.*\.extract\(\)"):
+        list(load(f"tar://::{path}"))
+    assert [file.read() for file in Pipe([path]).download().extract()] == [b"a,b\n1,2\n"]
 
 
 def test_an_empty_file_in_a_listing_is_an_empty_file(memory):

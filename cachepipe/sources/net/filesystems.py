@@ -1,6 +1,7 @@
 """Opening and listing any location that fsspec knows, and explaining its errors."""
 
 import re
+import tarfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -30,6 +31,8 @@ _REQUIREMENTS = {
     **dict.fromkeys(("sftp", "ssh"), "paramiko"),
     **dict.fromkeys(("http", "https"), "aiohttp"),
 }
+# fsspec tells a tar's compression by its name, and does not know these short forms.
+_TAR_COMPRESSIONS = {"tgz": "gzip", "tbz": "bz2", "tbz2": "bz2", "txz": "xz"}
 _last_servers: dict[str, list[str]] = {}  # what the environment chose at each protocol's last use
 
 
@@ -41,7 +44,19 @@ def opened(location: Location, **more_options: Any) -> tuple[Any, str]:
         location = commits.at(location, {root: quote(resolved.revision, safe="")})
     options = environment.filled_in(location.storage_options or {}) | more_options
     _forget_other_servers(location.url, options)
+    if compression := _tar_compression(location.url):
+        options["tar"] = {"compression": compression, **options.get("tar", {})}
     return fsspec.url_to_fs(location.url, **options)  # type: ignore[no-any-return]
+
+
+def _tar_compression(url: str) -> str | None:
+    """fsspec gives the options under "tar" to the last `tar://` link of a chain."""
+    links = urls.links_of(url)
+    tars = [at for at, link in enumerate(links[:-1]) if link.startswith("tar://")]
+    if not tars:
+        return None
+    _, archive, _ = urls.around_path("::".join(links[tars[-1] + 1 :]))
+    return _TAR_COMPRESSIONS.get(archive.partition("?")[0].rpartition(".")[2].lower())
 
 
 def opened_afresh(location: Location) -> tuple[Any, str]:
@@ -159,4 +174,9 @@ def reason_for(error: Exception, location: Location) -> str:
     protocol = urls.links_of(location.url)[-1].partition("://")[0]
     if isinstance(error, ImportError) and protocol in _REQUIREMENTS:
         reason += f' (run: pip install "{_REQUIREMENTS[protocol]}")'
+    if isinstance(error, tarfile.ReadError):
+        reason += (
+            " (it is no sound tar, or its name does not show its compression; a pipe's "
+            ".download().extract() tells that from the content)"
+        )
     return reason

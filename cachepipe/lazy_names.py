@@ -53,6 +53,11 @@ class _DeferredModule:
         return importlib.import_module, (self.__name__,)
 
 
+def loaded(value: object) -> object:
+    """Return the module that `value` stands for, or else `value`."""
+    return importlib.import_module(value.__name__) if type(value) is _DeferredModule else value
+
+
 @contextmanager
 def without_collecting() -> Iterator[None]:
     """Imports make many objects and almost no garbage, so collections among them are wasted."""

@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from cachepipe import lazy_names
 from cachepipe.keys import bytecode, class_fields, fields, generators, rule_triggers
 from cachepipe.keys.captured_values import attributes_of
 from cachepipe.keys.labels import (
@@ -121,6 +122,7 @@ class CodeWalk(ValueDigest):
         """Add what `fn` reads of one of its variables: some fields, or else all of it."""
         if self._is_ignored(name, value):
             return
+        value = lazy_names.loaded(value)
         is_data = not isinstance(value, str | int | float | types.FunctionType | types.ModuleType)
         paths = fields.paths_of(fn, name) if is_data else fields.WHOLE
         self._add_fields(name, fields.fields_read(name, value, paths), label)
@@ -454,13 +456,16 @@ class CodeWalk(ValueDigest):
 
 
 def _imported(scope: Any, name: str) -> object:
-    """Return a global. A `lazy import` of Python 3.15 is carried out, as its first use would."""
+    """Return a global. A `lazy import` of Python 3.15 is carried out, as its first use would.
+
+    So is one of ours, as a name is bound to a stand-in only if the module was not loaded yet.
+    """
     if type(value := scope[name]) is getattr(types, "LazyImportType", None):
         try:
             value = scope[name] = value.resolve()
         except ImportError:  # the function may have a fallback
             return None
-    return value
+    return lazy_names.loaded(value)
 
 
 def _is_setting(cls: type, name: str, member: object) -> bool:

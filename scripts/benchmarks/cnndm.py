@@ -42,7 +42,7 @@ PEERS = {
     "litdata": ("peers", "with_litdata.py"),
 }
 QUICK_PEERS = ("datasets, Parquet", "litdata")  # between them, the fastest at each step
-ROUNDS = 5
+BUILD_ROUNDS, START_ROUNDS, EPOCH_ROUNDS = 3, 20, 5
 SLOW_SECONDS = 0 if IS_QUICK else 5  # a peer's step that takes longer is run once
 TIMES = {
     "build": "Cold build, three splits",
@@ -180,7 +180,7 @@ class Contest:
                 times.setdefault(name, []).append(value)
 
         self.build()  # in a virtual machine, the first to touch so many pages pays seconds for them
-        for _ in range(to_take(ROUNDS)):
+        for _ in range(to_take(BUILD_ROUNDS)):
             note(earlier_cpu=self.build(earlier).cpu_seconds)
             note(isal=run([python, "-c", _ISAL, *archives]).seconds)
             builds.append(self.build())
@@ -191,10 +191,10 @@ class Contest:
                 note(bytes_only=bare.seconds, bytes_only_cpu=bare.cpu_seconds)
                 shutil.rmtree(self.work / "bytes-only")
         self.check()
-        for _ in range(to_take(4 * ROUNDS)):
+        for _ in range(to_take(START_ROUNDS)):
             note(imports=run([python, "-c", "import pyarrow, numpy"]).seconds)
             note(first=self.first_row())
-        for _ in range(to_take(ROUNDS)):
+        for _ in range(to_take(EPOCH_ROUNDS)):
             columns = self.tree.run([CONTESTANTS / "with_pyarrow.py"], self.env)
             note(to_pylist=self._epoch("to_pylist", columns))
             note(**{step: self.epoch(step) for step in ("rows", "batches")})

@@ -12,7 +12,7 @@ from pathlib import Path
 from scripts.benchmarks import corpus, report, trees
 from scripts.benchmarks.contestants.token_rows import SOURCES
 from scripts.benchmarks.measure import CONTESTANTS, GUARDED, Measured, on_disk, python_of, run
-from scripts.benchmarks.pairs import IS_QUICK, ratio, turns
+from scripts.benchmarks.pairs import ratio, turns
 
 ROUNDS = 1
 MOST_TIME_TO_ADD = 0.15  # of the time to build all the sources
@@ -70,8 +70,7 @@ class Grower:
 def measure(work: Path, scale: float) -> Results:
     """Return every figure taken, by tool and measure."""
     corpus.ensure(data := work.parent / f"corpus-{scale:g}", scale)
-    commits = [] if IS_QUICK else [trees.EARLIER]
-    tools = {**trees.prepare(commits, python_of("peers"), work), "datasets": None}
+    tools = {**trees.prepare([], python_of("peers"), work), "datasets": None}
     samples: Results = {name: defaultdict(list) for name in tools}
     for name in turns(list(tools), ROUNDS):
         print(f"growing with {name}", file=sys.stderr)

@@ -11,7 +11,7 @@ from scripts.benchmarks.measure import CONTESTANTS, GUARDED, PROJECT, run
 from scripts.benchmarks.pairs import ratio, turns
 
 IMAGES, IMAGE_BYTES, CLASSES = 50_000, 4096, 100
-ROUNDS = 2
+ROUNDS = 1  # the peer takes a minute
 STEPS = {"pass": "To the end of a first pass over the bytes", "open": "To open it again"}
 
 Results = dict[str, list[float]]

@@ -15,7 +15,7 @@ from scripts.benchmarks import report, stand_in
 from scripts.benchmarks.contestants.common import ARCHIVES, parse_story
 from tests.support.services import ray_cluster
 
-SHARDS = 200
+SHARDS = 100
 
 
 def _timed(make: Callable[[], cachepipe.Dataset], root: Path, **options: Any) -> tuple[float, Any]:

@@ -19,7 +19,7 @@ from scripts.benchmarks.measure import CONTESTANTS, GUARDED, most_on_disk, pytho
 RATE = 25e6
 TAR_BYTES, SAMPLE_BYTES = 1_000_000_000, 100_000
 MOST_OF_LINK, MOST_HEAD_BYTES, MOST_DISK_BYTES = 1.2, 10e6, 100e6
-WARM_ROUNDS, HEAD_ROUNDS = 2, 5
+WARM_ROUNDS, HEAD_ROUNDS = 1, 5  # the link sets a warm's time, so it hardly varies
 
 _SCRIPT = CONTESTANTS / "slow_link.py"
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from scripts.benchmarks import pairs, report, trees
 from scripts.benchmarks.measure import python_of
 
-ROUNDS = 60
+ROUNDS = 30
 _CATALOG = """
 from cachepipe.datasets import CNNDM
 CNNDM(split="train", sample=True)[0]

@@ -15,7 +15,8 @@ from scripts.benchmarks.pairs import IS_QUICK, turns
 
 RATE, LATENCY = 50e6, 0.02
 ROWS = 50_000  # at scale 1
-ROUNDS, RANKS = 3, 4
+ROUNDS = 1  # the link sets an epoch's time, so it hardly varies
+RANKS = 4
 TOOLS = ("cachepipe", "litdata", "mosaic")
 
 

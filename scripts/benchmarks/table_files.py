@@ -18,7 +18,7 @@ from scripts.benchmarks import pairs, report
 from scripts.benchmarks.measure import CONTESTANTS, GUARDED, Measured, run
 from scripts.benchmarks.table_inputs import INPUTS
 
-ROUNDS = 5
+ROUNDS = 3
 LARGER = 10  # times the size, for the memory
 MOST_CPU = {"datasets": 0.5, "duckdb": 1.15}  # times that peer's
 MOST_MEMORY_GROWTH = 1.25

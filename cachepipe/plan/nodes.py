@@ -222,6 +222,10 @@ class Origin(Node):
         """Return the origin, told of the first stage that takes its items, even past a concat."""
         return self
 
+    def only_stored(self) -> Self:
+        """Return the origin, told that its items go to the row writer and nothing else runs."""
+        return self
+
     def merged_with(self, stage: Stage) -> Self | None:
         """Return an origin that also does the work of the stage right after it, if there is one."""
         return None

@@ -30,6 +30,7 @@ class Items(Origin):
     values: Iterable[Any]
     digest: str | None = None
     batches: Sequence[Any] = ()  # a table's rows as Arrow, once it is bound, if they are plain
+    needs_copies: bool = True  # whether any code could edit an item before it is stored
 
     def __cachepipe_key__(self) -> tuple[object, ...]:
         return ("items", self.digest)
@@ -60,6 +61,10 @@ class Items(Origin):
             for items in item_replay.in_chunks(values):
                 fingerprint.add_items(items)
         return replace(self, values=values, digest=fingerprint.hexdigest())
+
+    def only_stored(self) -> Self:
+        # Another iterable may run code between its items, and give the same object again.
+        return replace(self, needs_copies=type(self.values) not in (tuple, range))
 
     def outline(self) -> str:
         return "items"

@@ -109,3 +109,20 @@ def test_an_iterator_that_another_pipe_used_up_is_refused():
         with pytest.raises(CachepipeError, match="used it up"):
             len(Pipe(items).cache("test"))
     assert list(Pipe(growing(0))) == []
+
+
+def test_a_list_is_stored_as_it_was_before_a_later_function_edited_it():
+    rows = [{"ids": [1]}, {"ids": [2]}]
+
+    def bump(row):
+        rows[0]["ids"][0] += 10
+        return row
+
+    both = Pipe(rows).concat(Pipe([{"ids": [3]}]).map(bump)).cache("both")
+    assert [row["ids"] for row in both] == [[1], [2], [3]]
+
+
+def test_a_pass_with_no_stage_gives_copies():
+    rows = [{"ids": [1]}]
+    next(iter(Pipe(rows)))["ids"].append(2)
+    assert list(Pipe(rows).cache("rows")) == rows == [{"ids": [1]}]

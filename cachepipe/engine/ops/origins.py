@@ -36,7 +36,8 @@ def _items(node: Items, context: BuildContext) -> OriginBlocks:
         batches = (as_read(batch, is_inferred=True) for batch in node.batches)
         yield from _numbered(Given("item"), batches)
     else:
-        items = map(unshared, inputs.listed(node.values, context))
+        items = inputs.listed(node.values, context)
+        items = map(unshared, items) if node.needs_copies else items
         yield from _numbered(Given("item"), Gatherer()(items))
 
 

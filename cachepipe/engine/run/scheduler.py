@@ -56,6 +56,7 @@ def run(
         stages = (*chain.stages, *(running[-1].stages if running else ()))
         origin = chain.origin.before(stages)
         origin = origin if first is None or isinstance(first, Declared) else origin.feeding(first)
+        origin = origin.only_stored() if writer and not (ops or running) else origin
         blocks = counted_origin(origin_blocks(origin, context), chain.origin, context.tally)
         running.append(_Running(blocks, context, count, first, stages))
 

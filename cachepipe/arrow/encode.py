@@ -25,6 +25,7 @@ from cachepipe.arrow.types import (
     is_list,
     with_inferred_mark,
 )
+from cachepipe.value_types import types_of
 
 __all__ = [
     "KnownRows",
@@ -226,7 +227,7 @@ def _shape_of(kind: type) -> Shape:
 
 
 def _shape(rows: Sequence[Any], names: Names, fields: Mapping[str, pa.Field]) -> Shape:
-    shapes = {_shape_of(kind) for kind in set(map(type, rows))}
+    shapes = set(map(_shape_of, types_of(rows)))
     if "list" in shapes and "tuple" not in shapes and "dict" not in shapes:
         if names is None and "value" in shapes:
             return "value"  # None may stand between lists; anything else is refused by type.

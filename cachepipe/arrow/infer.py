@@ -30,6 +30,7 @@ from cachepipe.arrow.json_text import to_json
 from cachepipe.arrow.sparse import refuse_sparse_dicts
 from cachepipe.arrow.token_lists import small_ints
 from cachepipe.arrow.types import Array, Irregular, Misfit, inside
+from cachepipe.value_types import types_of
 
 _MAX_OFFSET = 2**31 - 1
 
@@ -80,7 +81,7 @@ def infer_exactly(values: Sequence[Any]) -> pa.Array:
 
 
 def _array(values: Sequence[Any], nested: _Nested) -> pa.Array:
-    kinds = set(map(type, values)) - {NoneType}
+    kinds = types_of(values) - {NoneType}
     if not kinds:
         return pa.nulls(len(values))
     try:
@@ -235,7 +236,7 @@ def dict_keys(values: Sequence[Any]) -> list[str]:
     return keys
 
 
-def regular_columns(values: Sequence[Any]) -> dict[str, Sequence[Any]] | None:
+def regular_columns(values: Sequence[Any]) -> dict[str, list[Any]] | None:
     """Return the values by key, if all are plain dicts with the same text keys in one order."""
     if set(map(type, values)) != {dict}:
         return None

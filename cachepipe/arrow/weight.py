@@ -8,10 +8,14 @@ import pyarrow as pa
 from cachepipe.arrow.encodings import size_of
 
 _DEEPEST = 32
+_NUMBERS = frozenset({int, float, bool, type(None)})
+_OTHER_BYTES = 32
 
 
 def weight(value: Any, depth: int = 0) -> int:
     """Estimate the bytes in an item, or in a list of items, from a few of its parts."""
+    if type(value) in _NUMBERS:  # the commonest, which would otherwise fail every test below
+        return _OTHER_BYTES
     if isinstance(value, str | bytes):
         return 48 + len(value)
     if isinstance(value, dict):
@@ -23,4 +27,4 @@ def weight(value: Any, depth: int = 0) -> int:
     if isinstance(value, pa.RecordBatch):
         return size_of(value)
     size = getattr(value, "nbytes", None) or getattr(value, "size", None)
-    return size if isinstance(size, int) else 32
+    return size if isinstance(size, int) else _OTHER_BYTES

@@ -13,6 +13,7 @@ from itertools import chain, compress, repeat
 from typing import Any
 
 from cachepipe.keys.hasher import LARGE, LONG
+from cachepipe.value_types import types_of
 
 _NUMBER, _TEXT, _BYTES, _LIST, _TUPLE, _DICT, _OTHER = range(7)
 _KINDS: dict[type, int] = {str: _TEXT, bytes: _BYTES, list: _LIST, tuple: _TUPLE, dict: _DICT}
@@ -78,7 +79,7 @@ class _Chunk:
         self._nested_values = 0
 
     def add(self, values: list[Any], depth: int) -> None:
-        kinds = sorted({_KINDS.get(each, _OTHER) for each in set(map(type, values))})
+        kinds = sorted({_KINDS.get(each, _OTHER) for each in types_of(values)})
         self._put(bytes(kinds))
         if len(kinds) == 1:
             self._add_alike(values, kinds[0], depth)
@@ -125,7 +126,7 @@ class _Chunk:
             self.add(list(chain.from_iterable(values)), depth + 1)
 
     def _add_keys(self, keys: list[Any], depth: int) -> None:
-        if set(map(type, keys)) == {str}:
+        if types_of(keys) == {str}:
             self._put(self._items.digest_of_names(keys))
         else:
             self._put(b"")

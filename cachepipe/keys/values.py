@@ -160,8 +160,7 @@ class ValueDigest(ABC):
                 digest, items = self._plain_items.digest(items)
                 self._put("items", digest)
         self._items_are_fixed = True
-        for item in items:
-            self.add(item)
+        self._add_each(items)
         self._items_are_fixed = False
 
     @functools.cached_property
@@ -175,6 +174,11 @@ class ValueDigest(ABC):
     def _add_all(self, tag: str, items: Iterable[object]) -> None:
         pieces = self._stream.pieces
         pieces.append(tag.encode() + b" 0:")
+        self._add_each(items)
+        pieces.append(b"end 0:")
+
+    def _add_each(self, items: Iterable[object]) -> None:
+        pieces = self._stream.pieces
         for item in items:
             # The two commonest cases of `add` are repeated here, which saves two calls each.
             if type(item) is int:
@@ -187,7 +191,6 @@ class ValueDigest(ABC):
                 self.add(item)
             if len(pieces) > BUFFERED_PIECES:
                 self._stream.flush()
-        pieces.append(b"end 0:")
 
     def _add_compound(self, value: Any) -> None:
         kind = type(value)

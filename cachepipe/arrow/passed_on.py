@@ -26,6 +26,7 @@ Fields = Mapping[Slot, pa.Field]
 
 _INFERRED = {kind.id for kind in (pa.string(), pa.binary(), pa.int64(), pa.float64(), pa.bool_())}
 _SHARED = (int, str, bytes, type(None))
+_SHARED_TYPES = {*_SHARED, bool}
 _MAPPINGS = (dict, Mapping)  # the first is quicker to test for
 _ABSENT = object()
 
@@ -77,8 +78,7 @@ class GivenValues:
     def passed_on(self, results: Sequence[Any], origins: Sequence[int]) -> Fields:
         """Return the fields that the results keep. `origins` has the row that gave each result."""
         kept = {}
-        for slot in _slots_of(results[0]) if self._fields and results else ():
-            values = _values_at(results, slot)
+        for slot, values in _by_slot(results).items() if self._fields and results else ():
             for source in self._sources_of(slot, values, origins):
                 field, given = self._fields[source], self._values[source]
                 # No other type would hold JSON or a map, so they stay even if some rows changed.
@@ -107,9 +107,9 @@ class GivenValues:
     def _sources_of(self, slot: Slot, values: list[Any], origins: Sequence[int]) -> list[Slot]:
         """Return the columns that `values` may come from: that of their slot, or a renamed one."""
         sources = [slot] if slot in self._values else []
-        if sources and isinstance(slot, str):
-            return sources
         # Python shares small ints and short texts, so their identity shows nothing.
+        if (sources and isinstance(slot, str)) or _SHARED_TYPES.issuperset(map(type, values)):
+            return sources
         for row, value in zip(origins, values, strict=True):
             if not isinstance(value, _SHARED):
                 return sources + self._slots_by_identity(row).get(id(value), [])
@@ -167,6 +167,13 @@ def _is_inferred(kind: pa.DataType) -> bool:
     if pa.types.is_list(kind) or pa.types.is_struct(kind):
         return all(_is_inferred(kind.field(at).type) for at in range(kind.num_fields))
     return bool(pa.types.is_null(kind))
+
+
+def _by_slot(rows: Sequence[Any]) -> Mapping[Any, list[Any]]:
+    """Return the values in each slot that the first row has."""
+    from cachepipe.arrow.infer import regular_columns
+
+    return regular_columns(rows) or {slot: _values_at(rows, slot) for slot in _slots_of(rows[0])}
 
 
 def _slots_of(row: Any) -> Iterable[Slot]:

@@ -34,7 +34,7 @@ def typed(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
 
 
 def is_never_inferred(kind: pa.DataType) -> bool:
-    return any(pa.types.is_map(each) or types.is_json(each) for each in types.walk(kind))
+    return types.holds(kind, lambda each: pa.types.is_map(each) or types.is_json(each))
 
 
 def _by_parts(values: Sequence[Any], kind: pa.DataType) -> pa.Array:

@@ -17,7 +17,9 @@ def to_pandas(view: View) -> Any:
     own = {
         name: series for name, column in pairs if (series := _series(pandas, column)) is not None
     }
-    frame = table.drop_columns(list(own)).replace_schema_metadata(None).to_pandas()
+    # `drop_columns` makes a table for each column that it drops.
+    others = table.select([at for at, name in enumerate(table.column_names) if name not in own])
+    frame = others.replace_schema_metadata(None).to_pandas()
     if not own:
         return frame
     return pandas.concat([frame, pandas.DataFrame(own)], axis=1)[table.column_names]

@@ -43,9 +43,8 @@ class TableRows:
             elif hasattr(table, "iter_rows") and "Object" in str(table.schema):
                 return None
             table = pa.table(table)
-            schema = pa.schema(_inferred_fields(table.schema, table.columns))
-            if not table.schema.equals(schema, check_metadata=True):
-                table = table.cast(schema)
+            schema = pa.schema(_inferred_fields(table.schema, columns := table.columns))
+            table = pa.Table.from_arrays(list(map(_as_type, columns, schema.types)), schema=schema)
         except (pa.ArrowException, TypeError, ValueError):
             return None
         batches = list(filter(len, table.to_batches()))
@@ -78,6 +77,11 @@ class ColumnValues:
         for start in range(0, len(self), _ROWS_AT_ONCE):
             piece = self._column.slice(start, _ROWS_AT_ONCE)
             yield from python_values(imported_array(piece, "value", "a pipe's items"))
+
+
+def _as_type(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    """A cast takes long even to find that it has nothing to do, and columns may be thousands."""
+    return column if types.is_basic(kind) and column.type == kind else column.cast(kind)
 
 
 def _inferred_fields(fields: Any, columns: list[pa.ChunkedArray]) -> list[pa.Field]:

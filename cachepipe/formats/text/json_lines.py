@@ -17,6 +17,7 @@ from cachepipe.formats.text.json_documents import ADVICE, Documents, is_document
 from cachepipe.formats.text.lines import not_json, split_lines
 
 _SAMPLE_BYTES = 2**15
+_SAMPLE_LINES = 8  # in fewer wide rows, some column is likely to hold only null
 
 
 def read_jsonl(
@@ -58,7 +59,8 @@ def read_jsonl(
     from cachepipe.formats.text.json_arrow import JsonParser
 
     parser = JsonParser(columns, arrow)
-    sample = first.data[: first.data.find(b"\n", _SAMPLE_BYTES) + 1 or None]
+    size = max(_SAMPLE_BYTES, min(_SAMPLE_LINES * first.data.find(b"\n"), CHUNK_BYTES // 4))
+    sample = first.data[: first.data.find(b"\n", size) + 1 or None]
     if len(sample) < CHUNK_BYTES:  # a huge line is left to Python, and so is parsed only once
         with bad_lines.listening(lambda *_: None):  # a bad line is reported in its turn
             parser.learn(values_of(first._replace(data=sample)).rows)

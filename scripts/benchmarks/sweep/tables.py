@@ -40,6 +40,21 @@ def _wide(columns: int, rows: int, rng: Any) -> dict[str, Any]:
     return {f"c{n}": rng.random(rows).round(4) for n in range(columns)}
 
 
+def _mixed(columns: int, rows: int, rng: Any) -> dict[str, Any]:
+    """Columns of five types. In every other one, a tenth of the values are None."""
+    makers = [
+        lambda: rng.integers(100, size=rows, dtype=np.int32),
+        lambda: rng.random(rows).round(3),
+        lambda: rng.random(rows) < 0.5,
+        lambda: np.array([f"w{n}é" for n in rng.integers(50, size=rows)]),
+        lambda: rng.integers(2**40, size=rows),
+    ]
+    return {
+        f"m{n}": pa.array(makers[n % 5](), mask=rng.random(rows) < 0.1 if n % 2 else None)
+        for n in range(columns)
+    }
+
+
 def _nested(rows: int, rng: Any) -> dict[str, Any]:
     turn = {"role": "user", "content": "Will it rain? " * 10}
     return {
@@ -51,11 +66,13 @@ def _nested(rows: int, rng: Any) -> dict[str, Any]:
 
 def sizes(scale: float) -> dict[str, Callable[[Scratch], pa.Table]]:
     long, wide = max(int(200_000 * scale), 2000), max(int(2000 * scale), 20)
+    mixed = 3 * wide // 4
     return {
         "1,000 rows": partial(_table, 1000, partial(_wide, 0)),
         f"{long:,} rows": partial(_table, long, partial(_wide, 0)),
         f"{long // 4:,} nested rows": partial(_table, long // 4, _nested),
         f"{wide:,} columns of 256 rows": partial(_table, 256, partial(_wide, wide)),
+        f"{mixed:,} mixed columns of 64 rows": partial(_table, 64, partial(_mixed, mixed)),
     }
 
 
@@ -256,6 +273,10 @@ def _stages(ds: Dataset, table: pa.Table, scratch: Scratch) -> Iterator[Race]:
         hashlib.sha256(pickle.dumps(given)).digest()
         return stored(given)
 
+    def plain_numbers() -> int:
+        hashlib.sha256(pickle.dumps(numbers)).digest()
+        return stored(pa.table({"value": numbers}))
+
     def plain_unique() -> int:
         firsts = table.select(["text", "id"]).group_by("text").aggregate([("id", "min")])
         return stored(table.take(np.sort(firsts["id_min"].to_numpy())))
@@ -271,7 +292,9 @@ def _stages(ds: Dataset, table: pa.Table, scratch: Scratch) -> Iterator[Race]:
         )
 
     rows = table.to_pylist()
+    numbers = np.random.default_rng(0).random(table.num_rows * table.num_columns).tolist()
     yield "`Pipe` of a list", lambda: built(Pipe(rows)), partial(keyed, rows)
+    yield "`Pipe` of a number for each cell", lambda: built(Pipe(numbers)), plain_numbers
     yield "`Pipe` of an Arrow table", lambda: built(Pipe(table)), partial(keyed, table)
     yield (
         "`Pipe.map`",

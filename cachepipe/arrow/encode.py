@@ -245,7 +245,7 @@ def _shape(rows: Sequence[Any], names: Names, fields: Mapping[str, pa.Field]) ->
 
 def _split(
     rows: Sequence[Any], shape: Shape, names: tuple[str, ...] | None
-) -> dict[str, Sequence[Any]]:
+) -> Mapping[str, Sequence[Any]]:
     from cachepipe.arrow.infer import dict_keys, regular_columns
 
     if shape == "value":

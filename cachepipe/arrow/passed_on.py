@@ -173,7 +173,9 @@ def _by_slot(rows: Sequence[Any]) -> Mapping[Any, list[Any]]:
     """Return the values in each slot that the first row has."""
     from cachepipe.arrow.infer import regular_columns
 
-    return regular_columns(rows) or {slot: _values_at(rows, slot) for slot in _slots_of(rows[0])}
+    if columns := regular_columns(rows):
+        return columns
+    return {slot: _values_at(rows, slot) for slot in _slots_of(rows[0])}
 
 
 def _slots_of(row: Any) -> Iterable[Slot]:

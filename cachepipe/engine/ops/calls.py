@@ -23,7 +23,7 @@ from cachepipe.engine.run.blocks import (
     MemberBlock,
     StreamedBlock,
 )
-from cachepipe.engine.run.item_locations import Trail
+from cachepipe.engine.run.item_locations import Trail, units_of_items
 from cachepipe.plan.fetch import Fetch
 from cachepipe.plan.item_copies import unshared
 from cachepipe.plan.stages import BatchedMap, Call, Filter, FlatMap, Map
@@ -89,10 +89,7 @@ class CallOp(Op):
 
 
 class BatchOp(CallOp):
-    """If items may be left out, a batch whose call fails is tried item by item.
-
-    If such a batch is recorded, its items are the units that follow its own.
-    """
+    """If items may be left out, a batch whose call fails is tried item by item."""
 
     def push(self, block: Block) -> Iterator[Block]:
         unknown, outcomes, is_split = block.trail.unknown, [], False
@@ -106,7 +103,7 @@ class BatchOp(CallOp):
                 return
             del whole  # its traceback holds what the function made of the batch
         if (unit := block.trail.unit(0)) is not None:
-            collector().split[unit] = range(unit + 1, unit + 1 + len(block))
+            collector().split[unit] = units_of_items(unit, len(block))
         for single, outcome in self._tried_singly(block) if unknown is None else outcomes:
             yield from self._given(single, outcome)
 
@@ -117,7 +114,8 @@ class BatchOp(CallOp):
         for at, single in enumerate(batch.singly()):
             if only is None or at in only:
                 if unit is not None:
-                    single = replace(single, trail=single.trail.as_unit(unit + 1 + at))
+                    own = units_of_items(unit, len(batch))[at]
+                    single = replace(single, trail=single.trail.as_unit(own))
                 yield single, self._tried(single)
 
     def _tried(self, block: Block) -> list[Block] | Exception:

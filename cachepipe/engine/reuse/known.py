@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cachepipe.arrow.types import Array
+from cachepipe.engine.reuse.digests import Placed
 from cachepipe.engine.reuse.results import KEY, Form, Results, Rows
 from cachepipe.log import log
 from cachepipe.reads.uses import FILE, SOURCE, Use
@@ -29,6 +30,15 @@ class Known:
         self._keys = keys[self._order]
         self._starts = np.cumsum([0, *(len(each.keys) for each in entries)])
         self._verdicts: dict[tuple[frozenset[Use], bool], bool] = {}
+
+    def look_up(self, keys: list[bytes], placed: dict[int, Placed]) -> list[Hit | None]:
+        """Return each unit's result, by its key or else by the one that it has in `placed`."""
+        hits: list[Hit | None] = [None] * len(keys)
+        self.find(np.array(keys, KEY), hits)
+        if placed and not all(hits):
+            others = [placed[at].key if at in placed else b"" for at in range(len(keys))]
+            self.find(np.array(others, KEY), hits)
+        return hits
 
     def find(self, keys: Array, hits: list[Hit | None]) -> None:
         """Fill in the gaps in `hits`, which has a place for each key."""

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -66,6 +66,17 @@ class Making:
         value = values.joined(self.encoded) if self.encoded else None
         form = counts, self.parts, positions, self.is_lenient
         return Made(unit, self.key, self.placed, *form, value, self.row)
+
+
+class Waiting(NamedTuple):
+    """Known results of units that follow one another."""
+
+    unit: int  # the first
+    hits: list[Hit]
+    items: int
+    block: Block  # with no content, unless the run only selects
+    size: int
+    share: float = 1.0  # of a unit's seconds that each took. It is less for an item of a batch
 
 
 def rows_in(block: Block) -> tuple[Layout, Rows]:

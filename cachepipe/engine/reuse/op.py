@@ -10,7 +10,7 @@ from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,18 +21,18 @@ from cachepipe.engine.ops.base import PAUSE, Consumer, Op, push, push_all
 from cachepipe.engine.reuse import values
 from cachepipe.engine.reuse.digests import Placed, UnitKeys
 from cachepipe.engine.reuse.early import EarlyResults
+from cachepipe.engine.reuse.failed_batches import FailedBatches
 from cachepipe.engine.reuse.followed import FollowedOp
 from cachepipe.engine.reuse.journal import Journal
 from cachepipe.engine.reuse.known import Hit
-from cachepipe.engine.reuse.making import Making, blocks_of, rows_in
+from cachepipe.engine.reuse.making import Making, Waiting, blocks_of, rows_in
 from cachepipe.engine.reuse.pace import Pace
 from cachepipe.engine.reuse.passes import Pass
-from cachepipe.engine.reuse.results import KEY
 from cachepipe.engine.reuse.stretches import Stretches
-from cachepipe.engine.run.bad_items import collector, failed_units
+from cachepipe.engine.run.bad_items import failed_units
 from cachepipe.engine.run.blocks import Block
 from cachepipe.engine.run.context import BuildContext
-from cachepipe.engine.run.item_locations import UNIT_BITS
+from cachepipe.engine.run.item_locations import UNIT_BITS, units_of_items
 from cachepipe.errors import CachepipeError
 from cachepipe.extraction.members import lasting
 from cachepipe.plan.nodes import Stage
@@ -48,17 +48,6 @@ _MOST_WAITING_BYTES = 64 * 2**20  # of known results, behind one that is being m
 _LARGEST_HELD_MEMBER = 16 * 2**20  # of a streamed archive, which is read to get its digest
 _ROWS_OF_A_BATCH_LIKE_AN_ITEM = 4  # in what it costs to record them
 _NEVER = 2**62
-
-
-class _Waiting(NamedTuple):
-    """Known results of units that follow one another."""
-
-    unit: int  # the first
-    hits: list[Hit]
-    items: int
-    block: Block  # with no content, unless the run only selects
-    size: int
-    share: float = 1.0  # of a unit's seconds that each took. It is less for an item of a batch
 
 
 class ReusingOp(Op):
@@ -90,10 +79,9 @@ class ReusingOp(Op):
         )
         self._making: dict[int, Making] = {}
         self._units: deque[int] = deque()  # of `_making`, in order
-        self._waiting: deque[_Waiting] = deque()
+        self._waiting: deque[Waiting] = deque()
         self._waiting_bytes = 0
-        # By batch: known results of single items, which serve if it fails again.
-        self._known_items: dict[int, dict[int, _Waiting]] = {}
+        self._failed_batches = FailedBatches(self._making, context)
         self._most_items = _FIRST_ITEMS
         self._input_bytes = self._output_bytes = 0.0  # of an item, lately
         self._is_started = self._is_recording = self._has_reused = False
@@ -235,8 +223,12 @@ class ReusingOp(Op):
         return self._records_all or self._pace.is_slow
 
     def _numbered(self, block: Block) -> Block:
-        first, step = self._pass.units << UNIT_BITS, 1 if self._takes_batches else 1 << UNIT_BITS
-        self._pass.units += len(block) + self._takes_batches  # a batch's items follow it
+        unit = self._pass.units
+        if self._takes_batches:
+            step, self._pass.units = 1, units_of_items(unit, len(block)).stop
+        else:
+            step, self._pass.units = 1 << UNIT_BITS, unit + len(block)
+        first = unit << UNIT_BITS
         serials = range(first, first + step * len(block), step)
         return replace(block, trail=block.trail._replace(serials=serials))
 
@@ -248,7 +240,7 @@ class ReusingOp(Op):
         block, (keys, placed) = self._numbered(block), self._keys.of(block)
         if not self._journal.known.entries or (block.is_fleeting and self._only_selects):
             return self._to_record(block, keys, placed)
-        hits, unknown, start = self._look_up(keys, placed), list[int](), 0
+        hits, unknown, start = self._journal.known.look_up(keys, placed), list[int](), 0
         for is_unknown, group in itertools.groupby(hits, lambda hit: hit is None):
             found: list[Any] = list(group)
             if is_unknown:
@@ -262,53 +254,23 @@ class ReusingOp(Op):
         placed = {new: placed[old] for new, old in enumerate(unknown) if old in placed}
         rest = block if self._takes_batches else block.take(unknown)
         rest = self._to_record(rest, [keys[index] for index in unknown], placed)
-        return self._with_known_items(rest) if self._takes_batches else rest
-
-    def _look_up(self, keys: list[bytes], placed: dict[int, Placed]) -> list[Hit | None]:
-        hits: list[Hit | None] = [None] * len(keys)
-        self._journal.known.find(np.array(keys, KEY), hits)
-        if placed and not all(hits):
-            others = [placed[at].key if at in placed else b"" for at in range(len(keys))]
-            self._journal.known.find(np.array(others, KEY), hits)
-        return hits
-
-    def _with_known_items(self, batch: Block) -> Block:
-        """If an earlier build tried this batch item by item, say which items still need a call."""
-        if not self._stages[0].skips:
-            return batch
-        unit = self._units[-1]
-        items = list(map(self._making[unit].item, range(len(batch))))
-        placed = {at: item.placed for at, item in enumerate(items) if item.placed}
-        if not any(hits := self._look_up([item.key for item in items], placed)):
-            return batch
-        known = self._known_items[unit] = {}
-        for at, hit in enumerate(hits):
-            if hit:
-                single = Block([None], batch.trail.slice(at, at + 1).as_unit(unit + 1 + at))
-                # The stage has counted the whole batch as its input.
-                known[at] = self._waiting_of([hit], single)._replace(items=0, share=1 / len(batch))
-        unknown = tuple(at for at in range(len(batch)) if at not in known)
-        return replace(batch, trail=batch.trail._replace(unknown=unknown))
+        if self._takes_batches and self._stages[0].skips:
+            return self._failed_batches.with_known_items(
+                rest, self._journal.known, self._waiting_of
+            )
+        return rest
 
     def _split_failed_batches(self) -> None:
-        """Put the units of their items in their place, as soon as the stage has told of them."""
-        split, uses = collector().split, self._context.reads.uses
-        for unit in split.keys() & self._making.keys() if split else ():
-            batch, known = self._making.pop(unit), self._known_items.pop(unit, {})
-            read = frozenset(uses.pop(unit)[0] or ())  # which may be why it failed
-            for at, own in enumerate(split.pop(unit)):
-                if at not in known:
-                    self._making[own] = batch.item(at)
-                    uses.share(own, read)
+        if (known := self._failed_batches.split()) is not None:
             self._units = deque(sorted(self._making))
-            self._wait(*known.values())
+            self._wait(*known)
             self._waiting = deque(sorted(self._waiting, key=lambda each: each.unit))
 
-    def _wait(self, *results: _Waiting) -> None:
+    def _wait(self, *results: Waiting) -> None:
         self._waiting += results
         self._waiting_bytes += sum(each.size for each in results)
 
-    def _waiting_of(self, hits: list[Hit], block: Block) -> _Waiting:
+    def _waiting_of(self, hits: list[Hit], block: Block) -> Waiting:
         sample = [hit.parts for hit in hits[:: len(hits) // 4 + 1]]
         size = int(weight(sample) / len(sample) * len(hits))
         self._output_bytes = size / len(block)
@@ -318,7 +280,7 @@ class ReusingOp(Op):
         assert unit is not None
         given = block if self._only_selects else Block([], block.trail)
         self._has_reused = True
-        return _Waiting(unit, hits, len(block), given, size)
+        return Waiting(unit, hits, len(block), given, size)
 
     def _to_record(self, block: Block, keys: list[bytes], placed: dict[int, Placed]) -> Block:
         units, size = block.trail.units()[: len(keys)], len(block) // len(keys)
@@ -380,7 +342,7 @@ class ReusingOp(Op):
         units, journal, failed = self._units, self._journal, failed_units()
         while units and units[0] < limit:
             making = self._making.pop(unit := units.popleft())
-            self._known_items.pop(unit, None)
+            self._failed_batches.forget(unit)
             counts, given = [], making.size
             for count in self._counted:
                 counts.append(given := count.by_unit.pop(unit, 0) if count else given)
@@ -417,7 +379,7 @@ class ReusingOp(Op):
             self._count_as_done(waiting)
             yield from blocks_of(waiting.hits, waiting.block, self._stages[0], self._only_selects)
 
-    def _count_as_done(self, waiting: _Waiting) -> None:
+    def _count_as_done(self, waiting: Waiting) -> None:
         hits = waiting.hits
         counts = [hit.form.counts for hit in hits]
         first_row = self._writer.offered if self._writer else 0

@@ -18,6 +18,11 @@ from cachepipe.table.index import Index, as_array, pick
 UNIT_BITS = 24
 
 
+def units_of_items(batch: int, size: int) -> range:
+    """Return the units that a batch's items become if tried singly. They follow its own."""
+    return range(batch + 1, batch + 1 + size)
+
+
 class Container(Protocol):
     """Something that holds numbered items."""
 

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+_has_frozen = False  # is remembered, as counting the frozen objects visits each of them
+
 
 def provide(namespace: dict[str, Any], homes: Mapping[str, str] = {}, deferred: str = "") -> None:
     """Give a package names whose modules are not imported yet.
@@ -76,6 +78,7 @@ def _skip_young_collection() -> None:
 
     Unfreezing puts them there. So a program that has frozen objects of its own is left alone.
     """
-    if not gc.get_freeze_count():
+    global _has_frozen
+    if not (_has_frozen := _has_frozen or gc.get_freeze_count() > 0):
         gc.freeze()
         gc.unfreeze()

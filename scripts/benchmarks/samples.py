@@ -16,7 +16,7 @@ from scripts.benchmarks import report
 from scripts.benchmarks.measure import CONTESTANTS, GUARDED, on_disk, python_of, run
 from scripts.benchmarks.pairs import ratio, turns
 
-SHARDS, SAMPLES = 10, 4000  # in each shard at scale 1, of 25 kB on average
+SHARDS, SAMPLES = 10, 2000  # in each shard at scale 1, of 25 kB on average
 ROUNDS = 3
 TOOLS = ("cachepipe", "litdata", "mosaic", "webdataset")
 

@@ -30,7 +30,7 @@ class Items(Origin):
     values: Iterable[Any]
     digest: str | None = None
     batches: Sequence[Any] = ()  # a table's rows as Arrow, once it is bound, if they are plain
-    needs_copies: bool = True  # whether any code could edit an item before it is stored
+    is_only_stored: bool = False  # whether no code can edit an item, so that it needs no copy
 
     def __cachepipe_key__(self) -> tuple[object, ...]:
         return ("items", self.digest)
@@ -64,7 +64,7 @@ class Items(Origin):
 
     def only_stored(self) -> Self:
         # Another iterable may run code between its items, and give the same object again.
-        return replace(self, needs_copies=type(self.values) not in (tuple, range))
+        return replace(self, is_only_stored=type(self.values) in (tuple, range))
 
     def outline(self) -> str:
         return "items"

@@ -165,3 +165,11 @@ def test_an_iterator_that_rewinds_in_iter_is_gone_through_once():
 def test_a_named_index_is_a_column():
     frame = pd.DataFrame({"id": ["a"], "n": [1]})
     assert list(Pipe(frame.set_index("id"))) == list(Pipe(frame)) == [{"id": "a", "n": 1}]
+
+
+def test_a_long_list_of_small_and_large_items_keeps_its_order_and_numbering():
+    items = [str(n) * (100 if 9000 < n < 17000 else 1) for n in range(30_000)]
+    assert list(Pipe(items).cache("text")) == items
+    assert list(Pipe(range(20_000)).cache("numbers")) == list(range(20_000))
+    with pytest.raises(CachepipeError, match=r"row 30000.*from item 30000"):
+        len(Pipe([*items, 1]).cache("mixed"))

@@ -1,7 +1,7 @@
 """The blocks that each origin gives, apart from a download."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -35,9 +35,10 @@ def _items(node: Items, context: BuildContext) -> OriginBlocks:
     if node.batches:
         batches = (as_read(batch, is_inferred=True) for batch in node.batches)
         yield from _numbered(Given("item"), batches)
+    elif node.is_only_stored and isinstance(node.values, Sequence):
+        yield from _numbered(Given("item"), Gatherer().slices(node.values))
     else:
-        items = inputs.listed(node.values, context)
-        items = map(unshared, items) if node.needs_copies else items
+        items = map(unshared, inputs.listed(node.values, context))
         yield from _numbered(Given("item"), Gatherer()(items))
 
 

@@ -24,6 +24,7 @@ from cachepipe.plan.item_copies import unshared
 _BLOCK_BYTES = 2**20
 _BLOCK_ITEMS = 2048
 _LONGEST_STRIDE = 64
+_SLICE_ITEMS = 8192
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -248,3 +249,10 @@ class Gatherer:
                 gathered, size = [], 0
         if gathered:
             yield gathered
+
+    def slices(self, items: Sequence[Any]) -> Iterator[list[Any]]:
+        """Cut items that are in memory already. Small ones need not be drawn a stride at a time."""
+        for start in range(0, len(items), _SLICE_ITEMS):
+            piece = list(items[start : start + _SLICE_ITEMS])
+            size = _LONGEST_STRIDE * sum(map(weight, piece[::_LONGEST_STRIDE]))
+            yield from [piece] if size <= _BLOCK_BYTES else self(piece)

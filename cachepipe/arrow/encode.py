@@ -34,7 +34,6 @@ __all__ = [
     "as_written",
     "encode",
     "for_others",
-    "has_inferred_types",
     "with_shape",
     "written_shape",
 ]
@@ -119,16 +118,10 @@ def with_shape(batch: pa.RecordBatch, shape: Shape) -> pa.RecordBatch:
     return batch.replace_schema_metadata({**(batch.schema.metadata or {}), SHAPE_KEY: shape})
 
 
-def as_read(batch: pa.RecordBatch, *, is_inferred: bool = False) -> pa.RecordBatch:
+def as_read(batch: pa.RecordBatch) -> pa.RecordBatch:
     """Mark a batch that a reader made. Its rows are dicts, and it may be cut to fit a file."""
-    is_inferred = is_inferred or has_inferred_types(batch)
-    marks = {SHAPE_KEY: "dict", READ_KEY: "inferred" if is_inferred else ""}
+    marks = {SHAPE_KEY: "dict", READ_KEY: ""}
     return batch.replace_schema_metadata({**(batch.schema.metadata or {}), **marks})
-
-
-def has_inferred_types(batch: pa.RecordBatch) -> bool:
-    """Whether it stands for Python rows, so that other rows of its source gave it its types."""
-    return bool((batch.schema.metadata or {}).get(READ_KEY))
 
 
 def as_written(schema: pa.Schema, shape: Shape) -> pa.Schema:

@@ -20,7 +20,6 @@ ITEMS = None
 # Schema metadata by which a record batch says what its rows are.
 SHAPE_KEY = b"cachepipe.shape"
 # Schema metadata of a batch that a reader made. The writer may cut such a batch to fit a file.
-# Its value is not empty if the types were inferred from the values, as those of JSON are.
 READ_KEY = b"cachepipe.read"
 # Schema metadata of a Parquet file that `Dataset.write` made: its rows' shape, and their columns.
 WRITTEN_KEY = b"cachepipe.written"

@@ -1,12 +1,10 @@
 """In `map_batches`, rows that are lists do what lists do, or refuse."""
 
-import json
-
 import numpy as np
 import pyarrow as pa
 import pytest
 
-from cachepipe import Pipe, Ragged, load
+from cachepipe import Pipe
 
 ROWS = [{"ids": [5, 6], "answer": [7, 8]}, {"ids": [0], "answer": [9]}, {"ids": [], "answer": [1]}]
 EQUAL = [{"ids": [5, 6], "answer": [7, 8]}, {"ids": [0, 0], "answer": [9, 9]}]
@@ -99,30 +97,3 @@ def test_a_list_too_deep_for_arrow_is_left_a_list(tmp_path, depth):
     (tmp_path / "a.jsonl").write_text('{"a": ' + "[" * depth + "1" + "]" * depth + "}")
     rows = Pipe([tmp_path / "a.jsonl"]).download().read_jsonl()
     assert list(rows.map_batches(lambda batch: {"n": [len(batch["a"])]})) == [{"n": 1}]
-
-
-def form_of_ids(batch):
-    if isinstance(batch, pa.RecordBatch):
-        return {"is_typed": [batch["ids"].type == pa.list_(pa.int64())]}
-    return {"is_typed": [isinstance(batch["ids"], Ragged)]}
-
-
-@pytest.mark.parametrize("arrow", [False, True])
-@pytest.mark.parametrize("padding", [0, 2**17])  # only a large file is parsed by Arrow
-def test_empty_lists_take_no_type_from_rows_outside_their_batch(tmp_path, padding, arrow):
-    rows = [{"ids": ids, "text": "a" * padding} for ids in ([1], [], [], [], [], [2, 3], [])]
-    (path := tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    read = Pipe([path]).download().read_jsonl()
-
-    def forms(pipe):
-        made = pipe.map_batches(form_of_ids, batch_size=2, arrow=arrow)
-        assert list(made) == list(made.cache("forms"))
-        return [row["is_typed"] for row in made]
-
-    for pipe in Pipe(rows), Pipe(pa.Table.from_pylist(rows)), read, read.filter(lambda _: True):
-        assert forms(pipe) == [True, False, True, False]
-    # A dataset states its types.
-    stored = load(path)
-    assert forms(Pipe(stored)) == [True] * 4
-    partly_stored = Pipe(stored[:3]).concat(Pipe(pa.Table.from_pylist(rows[3:])))
-    assert forms(partly_stored) == [True, False, True, False]

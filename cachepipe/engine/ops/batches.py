@@ -6,11 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from cachepipe.arrow import labels, token_ids, types
+from cachepipe.arrow import labels, token_ids
 from cachepipe.arrow.conflicts import RowConflict
-from cachepipe.arrow.decode import python_values
 from cachepipe.arrow.encode import KnownRows, encode, for_others, with_shape
-from cachepipe.arrow.infer import infer
 from cachepipe.arrow.json_exchange import imported_array
 from cachepipe.arrow.passed_on import Fields, are_same, in_type, is_passed_on
 from cachepipe.arrow.typed import is_never_inferred
@@ -161,24 +159,8 @@ def _copied(column: Any, given: dict[str, _Given]) -> _Given | None:
     return next(found, None) if isinstance(column, list) else None
 
 
-def _held_as_arrow(block: Block) -> pa.RecordBatch | None:
-    """Return the block's record batch, if it has one.
-
-    Where types are inferred, lists that are all empty get none from rows outside the batch. Whether
-    they were read with such rows depends on the file's size and on where blocks were cut.
-    """
-    if (batch := block.arrow()) is None or not block.has_inferred_types:
-        return batch
-    for field in types.special_fields(batch.schema):
-        array = batch[field.name]
-        if types.is_list(field.type) and not len(types.list_items(array)[1]):
-            at = batch.schema.get_field_index(field.name)
-            batch = batch.set_column(at, field.name, infer(python_values(array)))
-    return batch
-
-
 def _arrow_of(block: Block) -> pa.RecordBatch:
-    if (batch := _held_as_arrow(block)) is None:
+    if (batch := block.arrow()) is None:
         columns = columns_of(block, "map_batches")
         names, fields = tuple(columns), fields_by_name(block, list(columns))
         by_position: Fields = {at: fields[name] for at, name in enumerate(names) if name in fields}
@@ -208,7 +190,7 @@ def _with_label_names(rows: RowsOrBatch, named: dict[str, list[labels.Name]]) ->
 
 def _batch_of(block: Block) -> tuple[Batch, dict[str, _Given]]:
     given = {}
-    if (arrow := _held_as_arrow(block)) is None:
+    if (arrow := block.arrow()) is None:
         columns = columns_of(block, "map_batches")
         fields = fields_by_name(block, list(columns))
         for name, values in columns.items():

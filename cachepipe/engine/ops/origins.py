@@ -33,8 +33,7 @@ def _numbered(container: Container, all_rows: Iterable[Any]) -> Iterator[Block]:
 @runs(Items)
 def _items(node: Items, context: BuildContext) -> OriginBlocks:
     if node.batches:
-        batches = (as_read(batch, is_inferred=True) for batch in node.batches)
-        yield from _numbered(Given("item"), batches)
+        yield from _numbered(Given("item"), map(as_read, node.batches))
     elif node.is_only_stored and isinstance(node.values, Sequence):
         yield from _numbered(Given("item"), Gatherer().slices(node.values))
     else:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import pyarrow as pa
 
-from cachepipe.arrow.encode import as_read
 from cachepipe.arrow.schema import empty_batch
 from cachepipe.engine.ops import read_whole
 from cachepipe.engine.ops.base import Consumer, Op, as_file, runs
@@ -138,8 +137,6 @@ class ReadOp(Op):
             return value_rows(rows, trail)
         if self._gives_lists:
             return list_rows(rows, self._arrow and self._arrow.names, trail)
-        if self._node.reader == "read_jsonl":
-            rows = as_read(rows, is_inferred=True)
         return dict_rows(rows, names[0] if with_name else None, trail)
 
     @contextmanager

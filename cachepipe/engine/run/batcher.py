@@ -46,10 +46,6 @@ class JoinedBlock(Block):
         return _joined(batches)
 
     @property
-    def has_inferred_types(self) -> bool:
-        return any(piece.has_inferred_types for piece in self.content)
-
-    @property
     def names(self) -> tuple[str, ...] | None:
         first, *others = (piece.names for piece in self.content)
         return first if all(names == first for names in others) else None

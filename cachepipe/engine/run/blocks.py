@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from cachepipe.arrow import encodings
 from cachepipe.arrow.decode import batch_rows
-from cachepipe.arrow.encode import KnownRows, has_inferred_types
+from cachepipe.arrow.encode import KnownRows
 from cachepipe.arrow.passed_on import Fields, fields_to_keep
 from cachepipe.arrow.types import Array
 from cachepipe.arrow.weight import weight
@@ -92,11 +92,6 @@ class Block:
         return None
 
     @property
-    def has_inferred_types(self) -> bool:
-        """Whether its record batch stands for Python rows, and has types that no source stated."""
-        return False
-
-    @property
     def names(self) -> tuple[str, ...] | None:
         """The names of the columns, for tuple rows that have some."""
         return None
@@ -171,10 +166,6 @@ class ArrowBlock(Block):
 
     def arrow(self) -> pa.RecordBatch:
         return self.content
-
-    @property
-    def has_inferred_types(self) -> bool:
-        return has_inferred_types(self.content)
 
     @property
     def fields(self) -> Fields:

@@ -28,8 +28,13 @@ def concat_views(views: Sequence[View]) -> View:
             own = np.array([numbers.setdefault(part, len(numbers)) for part in view.parts])
         owners.append(own.repeat(len(view)) if view.owners is None else own[view.owners])
     parts = _of_one_shape(list(numbers), len(filled[0].parts))
+    # A view that knows its names has no steps, so its many parts need no search.
+    unnamed = [view for view in filled if view.known_names is None]
+    if any(part.steps for view in unnamed for part in view.parts):
+        parts, names = _with_shape_checks(parts), None
+    else:
+        names = parts[0].table.names
     index = np.concatenate([as_array(view.index) for view in filled])
-    names = None if any(part.steps for part in parts) else parts[0].table.names
     marks = frozenset[str]().union(*(view.marks for view in filled))
     if len(parts) == 1:
         return View(parts, as_run(index), None, names, marks)
@@ -37,20 +42,30 @@ def concat_views(views: Sequence[View]) -> View:
 
 
 def _of_one_shape(parts: list[Part], settled: int) -> tuple[Part, ...]:
-    """Give stored rows the shape of the first that are stored, and have mapped ones checked.
+    """Give stored rows the shape of the first that are stored.
 
     The first `settled` parts are those of one view, and so agree already.
     """
-    check = ShapeCheck()
-    if first := next((part for part in parts if not part.steps), None):
+    if first := _first_stored(parts):
         parts[settled:] = [part if part.steps else _like(first, part) for part in parts[settled:]]
-        names = first.table.names
-        check(assemble([[0]] * len(names), names, first.shape)[0])
+    return tuple(parts)
+
+
+def _with_shape_checks(parts: tuple[Part, ...]) -> tuple[Part, ...]:
+    """Have mapped rows checked against the stored rows' shape, and against each other's."""
     # Where the same functions get rows of the same shape, the concat is not what makes them differ.
     work = _work(parts[0])
-    if not any(part.steps for part in parts) or all(_work(part) == work for part in parts):
-        return tuple(parts)
+    if all(_work(part) == work for part in parts):
+        return parts
+    check = ShapeCheck()
+    if first := _first_stored(parts):
+        names = first.table.names
+        check(assemble([[0]] * len(names), names, first.shape)[0])
     return tuple(_checked(part, check) if part.steps else part for part in parts)
+
+
+def _first_stored(parts: Sequence[Part]) -> Part | None:
+    return next((part for part in parts if not part.steps), None)
 
 
 def _like(first: Part, part: Part) -> Part:

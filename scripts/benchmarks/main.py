@@ -34,7 +34,7 @@ PARTS = {
     "cnndm": 1,
     "table_files": 1,
     "wire": 0.3,
-    "columns": 0.2,
+    "columns": 0.3,
     "tokens": 1,  # on less text, starting the workers takes most of the time
     "exports": 0.3,
     "fetching": 1,  # on fewer URLs, img2dataset mostly starts up

@@ -48,6 +48,7 @@ ODD_SCALARS = [
 def arrow_for_any_size(monkeypatch):
     monkeypatch.setattr(found, "SMALLEST_ARROW_FILE", 0)
     monkeypatch.setattr(json_lines, "_SAMPLE_BYTES", 40)
+    monkeypatch.setattr(json_lines, "_SAMPLE_LINES", 0)
 
 
 def damaged(rng, data, pieces):
@@ -263,6 +264,7 @@ def test_arrow_takes_over_again_after_a_new_key(monkeypatch):
 
 def test_keys_that_are_data_never_become_columns(monkeypatch):
     monkeypatch.setattr(json_lines, "_SAMPLE_BYTES", 1000)
+    monkeypatch.setattr(json_lines, "_SAMPLE_LINES", 0)
     lines = [json.dumps({"n": n, "spans": {f"k{n}": 1}}) for n in range(600)]
     arrow, columns = AsArrow(1, True), JsonColumns((("n", "int"),))
     blocks = list(read_jsonl(io.BytesIO("\n".join(lines).encode()), "f", arrow=arrow))

@@ -42,6 +42,7 @@ def either_reader(request, monkeypatch):
 def small_files_go_to_arrow(monkeypatch):
     monkeypatch.setattr(found, "SMALLEST_ARROW_FILE", 0)
     monkeypatch.setattr(json_lines, "_SAMPLE_BYTES", 10)
+    monkeypatch.setattr(json_lines, "_SAMPLE_LINES", 0)
     monkeypatch.setattr(chunks, "CHUNK_BYTES", 64)
 
 
